@@ -1,0 +1,112 @@
+// Splits each argument of a verb into a port for the kernel and an operand for the planner.
+// The load rules are here.
+#pragma once
+
+#include "../array/operands.hpp"
+#include "../functor/port.hpp"
+#include "../plan/operand.hpp"
+
+namespace stridewise::detail {
+
+template <class T>
+inline constexpr bool is_view = is_instance<T, view>;
+
+template <class T>
+struct stored_in {
+  using type = void;
+};
+template <class T>
+struct stored_in<view<T>> {
+  using type = cstd::remove_const_t<T>;
+};
+
+/// A view's element type, and void for any other argument.
+template <class T>
+using stored_t = typename stored_in<T>::type;
+
+/// The precision in which these inputs' floating values arrive. Only views have a say.
+template <class... Inputs>
+using load_precision = precision_of<stored_t<Inputs>...>;
+
+/// Says what is wrong with an input, if anything is.
+template <class Input>
+constexpr bool check_input(type_tag<Input>) {
+  constexpr bool is_erased = cstd::is_same_v<Input, any_view>;
+  constexpr bool is_value = is_number<Input> || (cstd::is_trivially_copyable_v<Input> && !cstd::is_array_v<Input>);
+  static_assert(!is_erased, "Stridewise: give an any_view its type first, with sw::dispatch and .as<T>()");
+  static_assert(is_value, "Stridewise: an input must be an sw::view, an sw::index or a trivially copyable value");
+  return !is_erased && is_value;
+}
+
+template <class Seen, class Input>
+constexpr bool check_input(type_tag<cast_input<Seen, Input>>) {
+  constexpr bool is_nested = is_instance<Input, cast_input>;
+  static_assert(!is_nested, "Stridewise: an input takes one sw::cast");
+  return !is_nested && check_input(type_tag<Input>{});
+}
+
+template <class Output>
+constexpr bool check_output(type_tag<Output>) {
+  static_assert(is_view<Output>, "Stridewise: an output must be an sw::view; several go in sw::outputs");
+  return false;
+}
+
+template <class T>
+constexpr bool check_output(type_tag<view<T>>) {
+  static_assert(!cstd::is_const_v<T>, "Stridewise: an output cannot be a view of const elements");
+  return !cstd::is_const_v<T>;
+}
+
+template <class Seen, class Input>
+auto port_seen_as(const Input& input) {
+  if constexpr (is_view<Input>) return array_port<stored_t<Input>, Seen>{};
+  else if constexpr (cstd::is_same_v<Input, index_input>) return index_port<Seen>{};
+  else return value_port<Seen>{convert<Seen>(input)};
+}
+
+template <class Precision, class Input>
+auto make_port(const Input& input) {
+  if constexpr (is_view<Input>) return port_seen_as<with_precision<stored_t<Input>, Precision>>(input);
+  else if constexpr (cstd::is_same_v<Input, index_input>) return port_seen_as<int64_t>(input);
+  else return port_seen_as<with_precision<Input, Precision>>(input);
+}
+
+template <class Precision, class Seen, class Input>
+auto make_port(const cast_input<Seen, Input>& cast) {
+  return port_seen_as<Seen>(cast.input);
+}
+
+template <class Precision, class OutputPorts, int First = 0, class F, class... Inputs>
+auto make_mapping(const F& f, const Inputs&... inputs) {
+  using ports = tuple<decltype(make_port<Precision>(inputs))...>;
+  return mapping<F, OutputPorts, ports, First>{f, ports(make_port<Precision>(inputs)...)};
+}
+
+/// Describes an argument to the planner. The operand points into a view, which must outlive it.
+template <class Argument>
+void describe_operand(operand& into, const Argument& argument, role kind, int number, int group = whole_shape) {
+  into.number = number;
+  into.group = group;
+  if constexpr (is_instance<Argument, cast_input>) {
+    describe_operand(into, argument.input, kind, number, group);
+  } else if constexpr (is_view<Argument>) {
+    into.kind = kind;
+    into.array = &layout_of(argument);
+    into.data = reinterpret_cast<char*>(const_cast<stored_t<Argument>*>(argument.data()));
+    into.size = sizeof(stored_t<Argument>);
+    into.alignment = alignof(stored_t<Argument>);
+  } else if constexpr (cstd::is_same_v<Argument, index_input>) {
+    into.kind = role::index;
+    into.axis = argument.axis;
+  }
+}
+
+/// Describes the arguments in turn, numbered from `number`, and returns the operand after them.
+template <class... Arguments>
+operand* describe_operands(operand* next, [[maybe_unused]] role kind, [[maybe_unused]] int number,
+                           [[maybe_unused]] int group, const Arguments&... arguments) {
+  (describe_operand(*next++, arguments, kind, number++, group), ...);
+  return next;
+}
+
+}  // namespace stridewise::detail

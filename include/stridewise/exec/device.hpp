@@ -1,0 +1,84 @@
+// What a launch needs to know of the current device, and of the pointers that it is given.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "../plan/operand.hpp"
+
+namespace stridewise::detail {
+
+inline void check_cuda(cudaError_t code, const char* action) {
+  if (code == cudaSuccess) return;
+  cudaGetLastError();  // reported here, it must not fail someone else's next check
+  throw cuda_error(
+      code, text("Stridewise: ", action, " failed: ", cudaGetErrorString(code), " (", cudaGetErrorName(code), ")"));
+}
+
+inline int current_device() {
+  int device = 0;
+  check_cuda(cudaGetDevice(&device), "finding the current GPU");
+  return device;
+}
+
+/// While any thread captures a graph, CUDA refuses calls that it cannot record. Ours need no recording.
+class relaxed_capture {
+ public:
+  relaxed_capture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  ~relaxed_capture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  relaxed_capture(const relaxed_capture&) = delete;
+  relaxed_capture& operator=(const relaxed_capture&) = delete;
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+/// Whether the code that this device runs for a kernel was built for sm_90 or newer. Older code does
+/// not wait for its predecessor, even where the driver compiles it for a newer GPU.
+inline bool awaits_predecessor(const void* kernel, int device) {
+  struct entry {
+    const void* kernel;
+    int device;
+    bool awaits;
+  };
+  constexpr size_t slots = 251;
+  thread_local entry cache[slots] = {};
+  entry& slot = cache[(reinterpret_cast<uintptr_t>(kernel) + static_cast<uintptr_t>(device)) % slots];
+  if (slot.kernel != kernel || slot.device != device) {
+    const relaxed_capture relaxed;
+    cudaFuncAttributes attributes{};
+    check_cuda(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
+    slot = {kernel, device, attributes.ptxVersion >= 90};
+  }
+  return slot.awaits;
+}
+
+inline bool is_capturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check_cuda(cudaStreamIsCapturing(stream, &status), "querying the stream");
+  return status != cudaStreamCaptureStatusNone;
+}
+
+/// Refuses memory that the device cannot be counted on to reach. `name()` says whose it is.
+template <class Name>
+void check_reachable(const void* pointer, int device, cudaStream_t stream, Name name) {
+  cudaPointerAttributes memory{};
+  check_cuda(cudaPointerGetAttributes(&memory, pointer), "checking a pointer");
+  constexpr const char* otherwise =
+      "; where the GPU can reach it all the same, turn off check_pointers in an sw::context";
+  // Memory that a graph allocates does not exist until the graph runs.
+  if (memory.type == cudaMemoryTypeUnregistered && !is_capturing(stream)) {
+    fail(name(), " is in host memory, but the call is on a stream; use sw::host or device memory", otherwise);
+  }
+  if (memory.type == cudaMemoryTypeDevice && memory.device != device) {
+    fail(name(), " is on GPU ", memory.device, ", but the current one is GPU ", device, otherwise);
+  }
+}
+
+inline void check_reachable(operand_list operands, int device, cudaStream_t stream) {
+  for (const operand& each : operands) {
+    if (each.is_array() && each.array->size() > 0)
+      check_reachable(each.data, device, stream, [&] { return each.name(); });
+  }
+}
+
+}  // namespace stridewise::detail

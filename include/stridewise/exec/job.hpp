@@ -1,0 +1,89 @@
+// A checked call, ready for any executor: what to compute, and over which operands.
+#pragma once
+
+#include "../functor/fold.hpp"
+#include "../functor/port.hpp"
+#include "../plan/passes.hpp"
+#include "../plan/reduce_plan.hpp"
+
+namespace stridewise::detail {
+
+template <class Map, int... I>
+constexpr element_sizes sizes_of(indices<I...>) {
+  element_sizes sizes;
+  const auto add = [&sizes](auto stored, bool is_output) {
+    using T = typename decltype(stored)::type;
+    if constexpr (!cstd::is_void_v<T>) {
+      constexpr int64_t size = sizeof(T);
+      int64_t& widest = is_output ? sizes.widest_output : sizes.widest_input;
+      widest = std::max(widest, size);
+      if (is_output) return;
+      sizes.narrowest_input = sizes.all_inputs == 0 ? size : std::min(sizes.narrowest_input, size);
+      sizes.all_inputs += size;
+    }
+  };
+  (add(type_tag<typename Map::template stored<I>>{}, I < Map::first_input), ...);
+  return sizes;
+}
+
+template <class Map>
+inline constexpr element_sizes sizes_in = sizes_of<Map>(make_indices<Map::end>{});
+
+template <class Map, class Tuning>
+struct map_job {
+  static constexpr int pack = Tuning::pack_width(sizes_in<Map>);
+  static constexpr int unroll = Tuning::map_unroll(sizes_in<Map>);
+
+  const Map& map;
+  const Tuning& tune;
+  problem work;
+
+  map_plan plan() const { return plan_map(work, tune, pack, unroll); }
+};
+
+/// The largest state: a block keeps one for each thread in shared memory.
+inline constexpr size_t max_state_bytes = 128;
+
+template <class Map, class Fold, int K, size_t Groups, class Tuning>
+class reduce_job {
+  static constexpr int64_t state_bytes = sizeof(typename Fold::state);
+  static_assert(state_bytes <= max_state_bytes && alignof(typename Fold::state) <= chunk_bytes,
+                "Stridewise: the reducers' states may take 128 bytes in all, aligned to 16 at most");
+
+ public:
+  static constexpr reduce_traits traits{Tuning::pack_width(sizes_in<Map>),
+                                        Tuning::column_pack_width(sizes_in<Map>, state_bytes),
+                                        Tuning::reduce_unroll(sizes_in<Map>), state_bytes};
+
+  const Map& map;
+  const Fold& fold;
+  const Tuning& tune;
+
+  /// The operands have been lined up along `shape`; the counters are filled in here.
+  reduce_job(const Map& mapping, const Fold& folding, const Tuning& tuned, batch<operand, K>& operands,
+             const dims& shape, const cstd::array<output_group, Groups>& groups)
+      : map(mapping), fold(folding), tune(tuned) {
+    check_reduction(operands, shape, groups);
+    if (Fold::needs_positions) operands[position_counter<Map>].kind = role::position;
+    operands[result_counter<Map>].kind = role::result_number;
+    for (size_t group = 0; group < Groups; ++group) {
+      if (!has_pass(groups, group)) continue;
+      auto& own = group + 1 == Groups ? operands : (copies_[group] = operands);
+      passes_[pass_count_] = make_pass(own, shape, groups, group);
+      if (passes_[pass_count_].results > 0) ++pass_count_;
+    }
+  }
+
+  reduce_job(const reduce_job&) = delete;
+  reduce_job& operator=(const reduce_job&) = delete;
+
+  cstd::span<const problem> passes() const { return {passes_.data(), pass_count_}; }
+  reduce_plan plan(const problem& pass) const { return plan_reduce(pass, tune, traits); }
+
+ private:
+  cstd::array<batch<operand, K>, Groups> copies_;  // each pass merges its own axes
+  cstd::array<problem, Groups> passes_;
+  size_t pass_count_ = 0;
+};
+
+}  // namespace stridewise::detail

@@ -1,0 +1,78 @@
+// Runs jobs on a stream.
+#pragma once
+
+#include "job.hpp"
+#include "where.hpp"
+
+#ifdef STRIDEWISE_DETAIL_HAS_KERNELS
+
+#include "launch.cuh"
+#include "scratch.hpp"
+
+namespace stridewise::detail {
+
+struct stream_launcher {
+  const context& where;
+  int device = current_device();
+
+  void check(operand_list operands) const {
+    if (where.check_pointers) check_reachable(operands, device, where.stream);
+  }
+
+  template <class Params>
+  void operator()(const launch<Params>& work) const {
+    cudaLaunchAttribute dependent{};
+    dependent.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    dependent.val.programmaticStreamSerializationAllowed = 1;
+
+    cudaLaunchConfig_t config{};
+    config.gridDim = static_cast<unsigned>(work.shape.grid);
+    config.blockDim = static_cast<unsigned>(work.shape.threads);
+    config.dynamicSmemBytes = static_cast<size_t>(work.shape.shared_bytes);
+    config.stream = where.stream;
+    config.attrs = &dependent;
+    config.numAttrs =
+        where.dependent_launch && awaits_predecessor(reinterpret_cast<const void*>(work.kernel), device) ? 1 : 0;
+    check_cuda(cudaLaunchKernelEx(&config, work.kernel, work.params), "launching a kernel");
+  }
+};
+
+template <class Map, class Tuning>
+void execute(const context& where, const map_job<Map, Tuning>& job) {
+  if (job.work.results == 0) return;
+  const stream_launcher launcher{where};
+  launcher.check(job.work.operands);
+  make_launch(job, launcher);
+}
+
+template <class Map, class Fold, int K, size_t Groups, class Tuning>
+void execute(const context& where, const reduce_job<Map, Fold, K, Groups, Tuning>& job) {
+  const auto passes = job.passes();
+  if (passes.empty()) return;
+  const stream_launcher launcher{where};
+  cstd::array<reduce_plan, Groups> plans;
+  int64_t scratch_bytes = 0;
+  for (size_t i = 0; i < passes.size(); ++i) {
+    launcher.check(passes[i].operands);
+    plans[i] = job.plan(passes[i]);
+    scratch_bytes = std::max(scratch_bytes, plans[i].scratch_bytes);
+  }
+  const scratch partials(where, launcher.device, scratch_bytes);
+  for (size_t i = 0; i < passes.size(); ++i) make_launches(job, passes[i], plans[i], partials.data(), launcher);
+}
+
+}  // namespace stridewise::detail
+
+#else
+
+namespace stridewise::detail {
+
+template <class Job>
+void execute(const context&, const Job&) {
+  static_assert(never<Job>,
+                "Stridewise: a call on a stream must be compiled by nvcc; other compilers can use sw::host");
+}
+
+}  // namespace stridewise::detail
+
+#endif

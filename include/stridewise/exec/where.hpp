@@ -1,0 +1,42 @@
+// The first argument of every verb: where it runs.
+#pragma once
+
+#include <driver_types.h>
+
+#include "../scalar/config.hpp"
+
+namespace stridewise {
+
+/// A stream, with options. A `cudaStream_t` or a `cuda::stream_ref` converts to one.
+struct context {
+  cudaStream_t stream;
+
+  /// Device memory for reductions, aligned to 16 bytes, which no other stream uses meanwhile.
+  /// Without it they draw on a stream-ordered pool. `sw::explain` gives the size.
+  void* scratch = nullptr;
+  detail::size_t scratch_bytes = 0;
+
+  /// Lets a kernel be scheduled while the one before it finishes (sm_90 and newer).
+  bool dependent_launch = true;
+
+  /// Refuses memory that belongs to the host or to another GPU.
+  bool check_pointers = true;
+
+  context(cudaStream_t handle) : stream(handle) {}
+
+  template <class StreamRef, class = ::cuda::std::enable_if_t<::cuda::std::is_same_v<
+                                 decltype(::cuda::std::declval<const StreamRef&>().get()), cudaStream_t>>>
+  context(const StreamRef& ref) : stream(ref.get()) {}
+};
+
+struct host_t {};
+
+/// Runs the call on the CPU, and returns when it is done.
+inline constexpr host_t host{};
+
+struct explain_t {};
+
+/// Runs nothing: the call checks its arguments, and returns an `explanation` of what a stream would launch.
+inline constexpr explain_t explain{};
+
+}  // namespace stridewise

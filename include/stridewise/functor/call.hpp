@@ -1,0 +1,65 @@
+// Calling a user's function: arguments come as a tuple, and results leave as one.
+#pragma once
+
+#include <cuda/std/array>
+#include <cuda/std/tuple>
+
+#include "../scalar/config.hpp"
+
+namespace stridewise::detail {
+
+using cstd::get;
+using cstd::tuple;
+
+template <class T>
+inline constexpr bool is_tuple = is_instance<T, tuple>;
+
+template <class Tuple>
+inline constexpr int length_of = static_cast<int>(cstd::tuple_size<Tuple>::value);
+
+template <int I, class Tuple>
+using element_t = cstd::tuple_element_t<I, Tuple>;
+
+template <class T>
+STRIDEWISE_FN auto as_tuple(const T& value) {
+  if constexpr (is_tuple<T>) return value;
+  else return tuple<T>(value);
+}
+
+template <class F, class... Args>
+using result_t = cstd::decay_t<decltype(cstd::declval<const F&>()(cstd::declval<const Args&>()...))>;
+
+template <class F, class Arguments>
+inline constexpr bool accepts = false;
+template <class F, class... Args>
+inline constexpr bool accepts<F, tuple<Args...>> = compiles<result_t, F, Args...>;
+
+template <class T>
+inline constexpr int value_count = cstd::is_void_v<T> ? 0 : 1;
+template <class... Ts>
+inline constexpr int value_count<tuple<Ts...>> = sizeof...(Ts);
+
+template <class F, class Arguments>
+inline constexpr int result_count = 0;
+template <class F, class... Args>
+inline constexpr int result_count<F, tuple<Args...>> = value_count<result_t<F, Args...>>;
+
+STRIDEWISE_DETAIL_BEGIN_USER_CALLS
+
+template <class F, class Arguments, int... I>
+STRIDEWISE_FN auto call_with(const F& f, const Arguments& arguments, indices<I...>) {
+  return f(get<I>(arguments)...);  // Stridewise: mark this function STRIDEWISE_FN
+}
+
+STRIDEWISE_DETAIL_END_USER_CALLS
+
+template <class F, class Arguments>
+STRIDEWISE_FN auto call_with(const F& f, const Arguments& arguments) {
+  return detail::call_with(f, arguments, make_indices<length_of<Arguments>>{});
+}
+
+/// A few values that a thread holds in registers.
+template <class T, int N>
+using batch = cstd::array<T, static_cast<size_t>(N)>;
+
+}  // namespace stridewise::detail

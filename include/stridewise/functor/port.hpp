@@ -1,0 +1,73 @@
+// An operand as a kernel knows it at compile time: what is stored, and what the functor sees.
+#pragma once
+
+#include "../scalar/convert.hpp"
+#include "call.hpp"
+
+namespace stridewise::detail {
+
+/// An input in memory.
+template <class Stored, class Seen>
+struct array_port {
+  using stored = Stored;
+  using seen = Seen;
+};
+
+/// A scalar, which travels in the kernel's parameters.
+template <class Seen>
+struct value_port {
+  using stored = void;
+  using seen = Seen;
+  Seen value;
+};
+
+/// `sw::index`. It has strides like any operand, and its offset is its value.
+template <class Seen>
+struct index_port {
+  using stored = void;
+  using seen = Seen;
+};
+
+/// An output, which takes element `Result` of a tuple of results.
+template <int Result, class Stored>
+struct output_port {
+  using stored = Stored;
+  static constexpr int result = Result;
+};
+
+/// What a kernel does at each position. Its outputs, then its inputs, are the operands from number `First` on.
+template <class F, class Outputs, class Inputs, int First = 0>
+struct mapping;
+
+template <class F, class... Outputs, class... Inputs, int First>
+struct mapping<F, tuple<Outputs...>, tuple<Inputs...>, First> {
+  using output_ports = tuple<Outputs...>;
+  using arguments = tuple<typename Inputs::seen...>;
+  static constexpr int output_count = sizeof...(Outputs);
+  static constexpr int input_count = sizeof...(Inputs);
+  static constexpr int first_output = First;
+  static constexpr int first_input = First + output_count;
+  static constexpr int end = first_input + input_count;
+
+  /// The type that operand `K` has in memory, or void.
+  template <int K>
+  using stored = typename element_t<K - First, tuple<Outputs..., Inputs...>>::stored;
+
+  F f;
+  tuple<Inputs...> inputs;
+};
+
+/// The function of a plain reduction, whose reducer sees the inputs themselves.
+struct pass_through {
+  template <class... Ts>
+  STRIDEWISE_FN tuple<Ts...> operator()(const Ts&... values) const {
+    return tuple<Ts...>(values...);
+  }
+};
+
+/// The tuple that a mapping gives at each position.
+template <class Map>
+using results_t =
+    decltype(detail::as_tuple(detail::call_with(cstd::declval<Map>().f, cstd::declval<typename Map::arguments>())));
+
+}  // namespace stridewise::detail

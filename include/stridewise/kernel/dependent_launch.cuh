@@ -1,0 +1,17 @@
+// The kernel's half of programmatic dependent launch.
+#pragma once
+
+#include "../scalar/config.hpp"
+
+namespace stridewise::detail {
+
+/// Every kernel calls this before its first global access. It waits for the kernel before it, then
+/// lets the next one be scheduled, which in turn waits for this one to finish.
+__device__ inline void await_predecessor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+}  // namespace stridewise::detail

@@ -1,0 +1,124 @@
+// A mapping at N neighbouring positions, in three steps: fetch, evaluate, store.
+// Fetching only issues loads, so a thread that fetches several packs has them all in flight.
+#pragma once
+
+#include "../functor/port.hpp"
+#include "pack.hpp"
+
+namespace stridewise::detail {
+
+/// One input on its way from memory. After `settle`, `[j]` is what the functor sees.
+template <class Port, int N>
+struct fetched;
+
+template <class Stored, class Seen, int N>
+struct fetched<array_port<Stored, Seen>, N> {
+  // Only one of these is loaded. Left undefined, the other would hold its registers for the whole kernel.
+  pack<Stored, N> many{};
+  pack<Stored, 1> one{};
+  bool is_broadcast;
+
+  template <class Memory, class Int>
+  STRIDEWISE_FN fetched(array_port<Stored, Seen>, const Memory& memory, int k, Int offset)
+      : is_broadcast(memory.step(k) == 0) {
+    if (is_broadcast) one.load(memory.address(k, offset));
+    else many.load(memory.address(k, offset));
+  }
+
+  STRIDEWISE_FN void settle() {
+    if (is_broadcast) many.fill(one);
+  }
+
+  STRIDEWISE_FN Seen operator[](int j) const { return convert<Seen>(many[j]); }
+};
+
+template <class Stored, class Seen>
+struct fetched<array_port<Stored, Seen>, 1> {
+  Stored value;
+
+  template <class Memory, class Int>
+  STRIDEWISE_FN fetched(array_port<Stored, Seen>, const Memory& memory, int k, Int offset)
+      : value(*reinterpret_cast<const Stored*>(memory.address(k, offset))) {}
+
+  STRIDEWISE_FN void settle() {}
+  STRIDEWISE_FN Seen operator[](int) const { return convert<Seen>(value); }
+};
+
+template <class Seen, int N>
+struct fetched<value_port<Seen>, N> {
+  Seen value;
+
+  template <class Memory, class Int>
+  STRIDEWISE_FN fetched(const value_port<Seen>& port, const Memory&, int, Int) : value(port.value) {}
+
+  STRIDEWISE_FN void settle() {}
+  STRIDEWISE_FN Seen operator[](int) const { return value; }
+};
+
+template <class Seen, int N>
+struct fetched<index_port<Seen>, N> {
+  int64_t first;
+  int64_t step;
+
+  template <class Memory, class Int>
+  STRIDEWISE_FN fetched(index_port<Seen>, const Memory& memory, int k, Int offset)
+      : first(memory.count(k, offset)), step(memory.step(k)) {}
+
+  STRIDEWISE_FN void settle() {}
+  STRIDEWISE_FN Seen operator[](int j) const { return convert<Seen>(first + j * step); }
+};
+
+template <int I, class Input>
+struct numbered : Input {
+  using Input::Input;
+};
+
+/// All the inputs of a mapping, on their way from memory.
+template <class Map, int N, class = make_indices<Map::input_count>, class = make_indices<N>>
+struct fetched_inputs;
+
+template <class Map, int N, int... I, int... J>
+struct fetched_inputs<Map, N, indices<I...>, indices<J...>>
+    : numbered<I, fetched<element_t<I, decltype(Map::inputs)>, N>>... {
+  template <int Input>
+  using input = numbered<Input, fetched<element_t<Input, decltype(Map::inputs)>, N>>;
+
+  template <class Memory, class Offsets>
+  STRIDEWISE_FN fetched_inputs([[maybe_unused]] const Map& map, [[maybe_unused]] const Memory& memory,
+                               [[maybe_unused]] const Offsets& at)
+      : input<I>(get<I>(map.inputs), memory, Map::first_input + I, at[Map::first_input + I])... {}
+
+  STRIDEWISE_FN batch<results_t<Map>, N> evaluate(const Map& map) {
+    (input<I>::settle(), ...);
+    return {detail::as_tuple(detail::call_with(map.f, arguments(J)))...};
+  }
+
+ private:
+  STRIDEWISE_FN typename Map::arguments arguments([[maybe_unused]] int j) const {
+    return typename Map::arguments(input<I>::operator[](j)...);
+  }
+};
+
+template <int N, class Map, class Memory, class Places, int... U>
+STRIDEWISE_FN batch<fetched_inputs<Map, N>, sizeof...(U)> fetch(const Map& map, const Memory& memory, const Places& at,
+                                                                indices<U...>) {
+  return {fetched_inputs<Map, N>(map, memory, at[U])...};
+}
+
+/// Starts loading the packs at each of several places.
+template <int N, class Map, class Memory, class Offsets, size_t U>
+STRIDEWISE_FN auto fetch(const Map& map, const Memory& memory, const cstd::array<Offsets, U>& at) {
+  return fetch<N>(map, memory, at, make_indices<U>{});
+}
+
+template <class Map, int O = 0, class Memory, class Offsets, class Results>
+STRIDEWISE_FN void store(const Memory& memory, const Offsets& at, const Results& results) {
+  if constexpr (O < Map::output_count) {
+    using port = element_t<O, typename Map::output_ports>;
+    constexpr int k = Map::first_output + O;
+    store_pack<typename port::stored, port::result>(memory.address(k, at[k]), results);
+    store<Map, O + 1>(memory, at, results);
+  }
+}
+
+}  // namespace stridewise::detail

@@ -1,0 +1,59 @@
+// The elementwise kernels.
+#pragma once
+
+#include "dependent_launch.cuh"
+#include "evaluate.hpp"
+#include "params.hpp"
+#include "staging.cuh"
+
+namespace stridewise::detail {
+
+/// Straight from global memory and back: `U` packs of `N` elements a thread. With `N` = 1 it takes any strides.
+template <int N, int U, class Map>
+__global__ void __launch_bounds__(max_threads)
+    map_direct(const __grid_constant__ direct_map_params<Map, pack_index<N>> p) {
+  using Index = pack_index<N>;
+  await_predecessor();
+  const uint32_t block_packs = U * blockDim.x;
+  STRIDEWISE_DETAIL_ROLLED
+  for (Index first = Index{blockIdx.x} * block_packs + threadIdx.x; first < p.packs;
+       first += Index{gridDim.x} * block_packs) {
+    // Past the end a thread fetches its first pack again, which keeps branches from between the loads.
+    batch<Index, U> index;
+    for (int u = 0; u < U; ++u) index[u] = first + u * blockDim.x < p.packs ? first + u * blockDim.x : first;
+    const auto at = p.places.locate(index, offsets<Map::end>{});
+    auto inputs = fetch<N>(p.map, p.memory, at);
+    STRIDEWISE_DETAIL_UNROLL
+    for (int u = 0; u < U; ++u) {
+      if (u == 0 || index[u] != first) store<Map>(p.memory, at[u], inputs[u].evaluate(p.map));
+    }
+  }
+
+  if constexpr (N > 1) {
+    if (blockIdx.x == 0 && threadIdx.x < p.tail) {
+      const auto at = p.memory.step_from({}, int64_t{p.packs} * N + threadIdx.x);
+      store<Map>(p.memory, at, fetched_inputs<Map, 1>(p.map, p.memory, at).evaluate(p.map));
+    }
+  }
+}
+
+/// Through shared memory, for operands that disagree on the fastest axis or on alignment.
+template <int U, class Map>
+__global__ void __launch_bounds__(max_threads) map_tiled(const __grid_constant__ tiled_map_params<Map> p) {
+  await_predecessor();
+  STRIDEWISE_DETAIL_ROLLED
+  for (uint32_t index = blockIdx.x; index < p.tiles.count; index += gridDim.x) {
+    const tile<Map::end> where = p.tiles.locate(index);
+    const staged_tile<Map, Map::end> staged(p.runs, where);
+    staged.load();
+    p.items.template for_each<U>(threadIdx.x, blockDim.x, where.last_along, staged.origin(), [&](const auto& at) {
+      auto inputs = fetch<1>(p.map, staged, at);
+      STRIDEWISE_DETAIL_UNROLL
+      for (size_t u = 0; u < inputs.size(); ++u) store<Map>(staged, at[u], inputs[u].evaluate(p.map));
+    });
+    __syncthreads();
+    staged.store();  // the barrier in the next `load` keeps these reads from the next tile's results
+  }
+}
+
+}  // namespace stridewise::detail

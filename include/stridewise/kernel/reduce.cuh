@@ -1,0 +1,249 @@
+// The reduction kernels. A mapping gives the terms, and may store outputs of its own on the way.
+// Blocks that share a result take turns at its terms, and leave their states for `merge_partials`.
+#pragma once
+
+#include "dependent_launch.cuh"
+#include "seats.cuh"
+
+namespace stridewise::detail {
+
+/// Hands over the states of pack `index` of the results.
+template <class Fold, int K, class State, size_t N>
+__device__ void deliver(const destination<Fold, K>& to, uint32_t split, uint64_t index,
+                        const cstd::array<State, N>& states) {
+  if (to.splits == 1) return emit(to, index, states);
+  for (size_t j = 0; j < N; ++j) to.partials[split * to.result_count + index * N + j] = states[j];
+}
+
+/// Gives one pack's terms, and stores the mapping's own outputs.
+template <class Map, int K, class Memory, class Inputs, class Offsets>
+__device__ auto take_terms(const Map& map, const global_memory<K>& global, const Memory& memory, Inputs& inputs,
+                           const Offsets& at) {
+  const auto terms = inputs.evaluate(map);
+  if (writes<Map>(global)) store<Map>(memory, at, terms);
+  return terms;
+}
+
+/// Adds the packs `first`, `first + lanes`, ... up to `U` of them, which lie along a reduced axis, to one state.
+template <int N, int U, class Map, class Fold, int K, class State>
+__device__ void add_along(const direct_reduce_params<Map, Fold, K, uint32_t>& p, const offsets<K>& base, uint32_t first,
+                          uint32_t end, State& state) {
+  constexpr int position = position_counter<Map>;
+  const global_memory<K>& memory = p.to.memory;
+  // Past the end a thread fetches its first pack again, which keeps branches from between the loads.
+  const auto index =
+      tabulate<U>([&](int u) { return first + u * p.seats.lanes < end ? first + u * p.seats.lanes : first; });
+  const auto at = p.terms.locate(index, base);
+  auto inputs = fetch<N>(p.map, memory, at);
+  STRIDEWISE_DETAIL_UNROLL
+  for (int u = 0; u < U; ++u) {
+    if (u > 0 && index[u] == first) break;
+    state = p.to.fold.add(state, take_terms(p.map, memory, memory, inputs[u], at[u]),
+                          {at[u][position], memory.step(position)});
+  }
+}
+
+/// Adds the packs `first`, `first + lanes`, ... `U` of them, which lie across the results: each element to its own
+/// state.
+template <int U, class Map, class Fold, int K, class Index, class State, size_t N>
+__device__ void add_across(const direct_reduce_params<Map, Fold, K, Index>& p, const offsets<K>& base, Index first,
+                           cstd::array<State, N>& states) {
+  const Fold& fold = p.to.fold;
+  const global_memory<K>& memory = p.to.memory;
+  const auto at = p.terms.locate(tabulate<U>([&](int u) { return first + u * p.seats.lanes; }), base);
+  auto inputs = fetch<N>(p.map, memory, at);
+  const auto terms = tabulate<U>([&](int u) { return take_terms(p.map, memory, memory, inputs[u], at[u]); });
+  STRIDEWISE_DETAIL_UNROLL
+  for (size_t j = 0; j < N; ++j) {
+    if constexpr (Fold::needs_positions) {  // which need not be evenly spaced from pack to pack
+      STRIDEWISE_DETAIL_UNROLL
+      for (int u = 0; u < U; ++u)
+        states[j] = fold.add(states[j], batch<results_t<Map>, 1>{terms[u][j]}, {at[u][position_counter<Map>], 1});
+    } else {
+      states[j] = fold.add(states[j], tabulate<U>([&](int u) { return terms[u][j]; }), {});
+    }
+  }
+}
+
+/// The terms of a row before its first aligned pack.
+template <int N, class Map, class Fold, int K>
+__device__ uint32_t head_of_row(const direct_reduce_params<Map, Fold, K, uint32_t>& p, const offsets<K>& row) {
+  uint32_t head = 0;
+  for (int k = 0; k < Map::end; ++k) {
+    if (k == p.ragged_operand)
+      head = (-reinterpret_cast<uintptr_t>(p.to.memory.address(k, row[k])) >> p.ragged_size_log2) % N;
+  }
+  return head;
+}
+
+/// One lane's share of a result whose packs lie along a reduced axis.
+template <int N, int U, class Map, class Fold, int K, class State>
+__device__ void fold_row(const direct_reduce_params<Map, Fold, K, uint32_t>& p, offsets<K> base, uint32_t split,
+                         uint32_t lane, State& state) {
+  const global_memory<K>& memory = p.to.memory;
+  const uint32_t lanes = p.seats.lanes;
+  const uint32_t head = head_of_row<N>(p, base);
+  const auto packs = static_cast<uint32_t>(static_cast<uint64_t>(p.to.term_count - head) / N);
+  base = memory.step_from(base, head);
+  STRIDEWISE_DETAIL_ROLLED
+  for (uint32_t next = split * U * lanes + lane; next < packs; next += p.to.splits * U * lanes)
+    add_along<N, U>(p, base, next, packs, state);
+
+  const int64_t packed = int64_t{packs} * N;
+  const auto ends = static_cast<uint32_t>(split == 0 ? p.to.term_count - packed : 0);
+  STRIDEWISE_DETAIL_ROLLED
+  for (uint32_t j = lane; j < ends; j += lanes)
+    add_along<1, 1>(p, memory.step_from(base, int64_t{j} - head + (j < head ? 0 : packed)), 0, 1, state);
+}
+
+/// One lane's share of `N` neighbouring results.
+template <int U, class Map, class Fold, int K, class Index, class States>
+__device__ void fold_columns(const direct_reduce_params<Map, Fold, K, Index>& p, const offsets<K>& base, Index split,
+                             uint32_t lane, States& states) {
+  const Index lanes = p.seats.lanes;
+  const auto terms = static_cast<Index>(p.to.term_count);
+  Index next = split * U * lanes + lane;
+  STRIDEWISE_DETAIL_ROLLED
+  for (; next + (U - 1) * lanes < terms; next += p.to.splits * U * lanes) add_across<U>(p, base, next, states);
+  STRIDEWISE_DETAIL_ROLLED
+  for (; next < terms; next += lanes) add_across<1>(p, base, next, states);
+}
+
+/// Straight from global memory, `U` packs of `N` at a time. A pack holds terms of one result
+/// (`Results` = 1), or one term of each of `N` results. With `N` = 1 it takes any strides.
+/// Told how few blocks to fit, ptxas keeps all `U` loads ahead of their uses instead of saving registers.
+template <int N, int Results, int U, class Map, class Fold, int K>
+__global__ void __launch_bounds__(max_threads, 3)
+    reduce_direct(const __grid_constant__ direct_reduce_params<Map, Fold, K, pack_index<N>> p) {
+  using Index = pack_index<N>;
+  const seat me(p.seats);
+  await_predecessor();
+  STRIDEWISE_DETAIL_ROLLED
+  for (Index block = blockIdx.x; block < p.groups.value * p.to.splits; block += gridDim.x) {
+    Index split = block;
+    const Index index = p.groups.pop_digit(split) * p.seats.width + me.slot();
+    const bool has_result = me.is_taken() && uint64_t{index} * Results < p.to.result_count;
+    auto states = tabulate<Results>([&](int) { return p.to.fold.identity(); });
+
+    if (has_result) {
+      const offsets<K> base = p.to.results.locate(index);
+      if constexpr (Results < N) fold_row<N, U>(p, base, split, me.lane(), states[0]);
+      else fold_columns<U>(p, base, split, me.lane(), states);
+    }
+
+    me.merge(p.to.fold, states);
+    if (has_result && me.lane() == 0) deliver(p.to, static_cast<uint32_t>(split), index, states);
+  }
+}
+
+/// Evaluates the mapping at several places in a tile, and stores its outputs there.
+template <class Params, class Tile, class Offsets, size_t U>
+__device__ auto terms_at(const Params& p, const Tile& staged, const cstd::array<Offsets, U>& at) {
+  auto inputs = fetch<1>(p.map, staged, at);
+  return tabulate<U>([&](int u) { return take_terms(p.map, p.to.memory, staged, inputs[u], at[u])[0]; });
+}
+
+/// Through shared memory, for odd lengths, misaligned starts and operands that disagree. A tile has
+/// a seat for each of its results, and a thread keeps its state from tile to tile.
+template <int U, class Map, class Fold, int K>
+__global__ void __launch_bounds__(max_threads)
+    reduce_tiled(const __grid_constant__ tiled_reduce_params<Map, Fold, K> p) {
+  constexpr int position = position_counter<Map>;
+  const Fold& fold = p.to.fold;
+  const seat me(p.seats);
+  await_predecessor();
+
+  STRIDEWISE_DETAIL_ROLLED
+  for (uint32_t block = blockIdx.x; block < p.result_tiles.count * p.to.splits; block += gridDim.x) {
+    const uint32_t split = block / p.result_tiles.count;
+    const auto results = p.result_tiles.locate(block - split * p.result_tiles.count);
+    offsets<term_operands<Map>, int32_t> mine{};
+    const bool has_result = me.is_taken() && p.results.locate(me.slot(), results.last_along, mine) > 0;
+    batch<typename Fold::state, 1> state{fold.identity()};
+
+    STRIDEWISE_DETAIL_ROLLED
+    for (uint32_t index = split; index < p.term_tiles.count; index += p.to.splits) {
+      const auto where = p.term_tiles.locate(index, results);
+      const staged_tile<Map, term_operands<Map>> staged(p.runs, where);
+      staged.load();
+      const auto add_terms = [&](const auto& at) {
+        state[0] = fold.add(state[0], terms_at(p, staged, at),
+                            {staged.count(position, at[0][position]), p.terms.after_steps[1][position]});
+      };
+      if (has_result)
+        p.terms.template for_each<U>(me.lane(), p.seats.lanes, where.last_along, plus(staged.origin(), mine),
+                                     add_terms);
+      __syncthreads();
+      if (writes<Map>(p.to.memory)) staged.store();
+    }
+
+    me.merge(fold, state);
+    if (has_result && me.lane() == 0)
+      deliver(p.to, split, results.origin[result_counter<Map>] + mine[result_counter<Map>], state);
+  }
+}
+
+/// For results of so few terms that a tile holds them all. A thread sweeps along the results, `U` at a time.
+template <int U, class Map, class Fold, int K>
+__global__ void __launch_bounds__(max_threads)
+    reduce_tiled_short(const __grid_constant__ tiled_reduce_params<Map, Fold, K> p) {
+  constexpr int position = position_counter<Map>;
+  const Fold& fold = p.to.fold;
+  await_predecessor();
+
+  STRIDEWISE_DETAIL_ROLLED
+  for (uint32_t index = blockIdx.x; index < p.result_tiles.count; index += gridDim.x) {
+    const auto where = p.result_tiles.locate(index);
+    const staged_tile<Map, term_operands<Map>> staged(p.runs, where);
+    const auto reduce_at = [&](const auto& firsts) {
+      constexpr int count = length_of<cstd::decay_t<decltype(firsts)>>;
+      auto states = tabulate<count>([&](int) { return fold.identity(); });
+      p.terms.template for_each<1>(0, 1, 0, {}, [&](const auto& term) {
+        const auto at = tabulate<count>([&](int u) { return plus(firsts[u], term[0]); });
+        const auto terms = terms_at(p, staged, at);
+        STRIDEWISE_DETAIL_UNROLL
+        for (int u = 0; u < count; ++u) {
+          states[u] =
+              fold.add(states[u], batch<results_t<Map>, 1>{terms[u]}, {staged.count(position, at[u][position]), 1});
+        }
+      });
+      const auto number = [&](int u) {
+        return static_cast<uint64_t>(staged.count(result_counter<Map>, firsts[u][result_counter<Map>]));
+      };
+      const auto outputs = p.to.results.locate(tabulate<count>(number), offsets<K>{});
+      STRIDEWISE_DETAIL_UNROLL
+      for (int u = 0; u < count; ++u)
+        emit(fold, batch<typename Fold::state, 1>{states[u]}, p.to.term_count, p.to.memory, outputs[u]);
+    };
+
+    staged.load();
+    p.results.template for_each<U>(threadIdx.x, blockDim.x, where.last_along, staged.origin(), reduce_at);
+    __syncthreads();
+    if (writes<Map>(p.to.memory)) staged.store();
+  }
+}
+
+/// Merges the states that several blocks left for each result, and writes the results.
+template <int U, class Fold, int K>
+__global__ void __launch_bounds__(max_threads) merge_partials(const __grid_constant__ merge_params<Fold, K> p) {
+  const Fold& fold = p.to.fold;
+  const seat me(p.seats);
+  const uint64_t index = uint64_t{blockIdx.x} * p.seats.width + me.slot();
+  const bool has_result = me.is_taken() && index < p.to.result_count;
+  batch<typename Fold::state, 1> state{fold.identity()};
+  await_predecessor();
+
+  STRIDEWISE_DETAIL_ROLLED
+  for (uint32_t first = me.lane(); has_result && first < p.to.splits; first += U * p.seats.lanes) {
+    const auto partials = tabulate<U>([&](int u) {
+      const uint32_t split = first + u * p.seats.lanes;
+      return split < p.to.splits ? p.to.partials[split * p.to.result_count + index] : fold.identity();
+    });
+    STRIDEWISE_DETAIL_UNROLL
+    for (const auto& partial : partials) state[0] = fold.merge(state[0], partial);
+  }
+  me.merge(fold, state);
+  if (has_result && me.lane() == 0) emit(p.to, index, state);
+}
+
+}  // namespace stridewise::detail

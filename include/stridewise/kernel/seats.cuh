@@ -1,0 +1,92 @@
+// The threads that share a result, and how they merge their states in a fixed order.
+#pragma once
+
+#include "emit.hpp"
+#include "staging.cuh"
+
+namespace stridewise::detail {
+
+inline constexpr uint32_t warp_threads = 32;
+
+template <class State>
+__device__ State shuffle_down(const State& state, uint32_t distance) {
+  uint32_t words[(sizeof(State) + 3) / 4] = {};
+  memcpy(words, &state, sizeof(State));
+  STRIDEWISE_DETAIL_UNROLL
+  for (uint32_t& bits : words) bits = __shfl_down_sync(~0U, bits, distance);
+  return from_bytes<State>(words);
+}
+
+/// One thread's place in a `seating`.
+class seat {
+ public:
+  __device__ explicit seat(const seating& seats) : seats_(seats) {
+    uint32_t slower = threadIdx.x;
+    const uint32_t faster = seats.faster.pop_digit(slower);
+    lane_ = seats.lanes_are_adjacent ? faster : slower;
+    slot_ = seats.lanes_are_adjacent ? slower : faster;
+  }
+
+  __device__ uint32_t lane() const { return lane_; }
+  __device__ uint32_t slot() const { return slot_; }
+
+  /// The block may have a few threads more than seats.
+  __device__ bool is_taken() const { return lane_ < seats_.lanes && slot_ < seats_.width; }
+
+  /// Merges the lanes' states into lane 0. The whole block calls it, and may use the start of shared memory.
+  template <class Fold, class State, size_t N>
+  __device__ void merge(const Fold& fold, cstd::array<State, N>& states) const {
+    if (seats_.lanes == 1) return;
+    if constexpr (N == 1) {
+      if (seats_.lanes_are_adjacent) return merge_adjacent(fold, states[0]);
+    }
+    merge_apart(fold, states);
+  }
+
+ private:
+  template <class Fold, class State>
+  __device__ static void merge_in_warp(const Fold& fold, State& state, uint32_t lanes) {
+    STRIDEWISE_DETAIL_ROLLED
+    for (uint32_t half = lanes / 2; half > 0; half /= 2) {
+      const State other = shuffle_down(state, half);
+      if (threadIdx.x % lanes < half) state = fold.merge(state, other);
+    }
+  }
+
+  /// Within each warp, then across the warps.
+  template <class Fold, class State>
+  __device__ void merge_adjacent(const Fold& fold, State& state) const {
+    const uint32_t warps = seats_.lanes / warp_threads;
+    merge_in_warp(fold, state, warps == 0 ? seats_.lanes : warp_threads);
+    if (warps <= 1) return;
+    State* const shared = reinterpret_cast<State*>(shared_memory()) + slot_ * warps;
+    if (lane_ % warp_threads == 0 && is_taken()) shared[lane_ / warp_threads] = state;
+    __syncthreads();
+    if (lane_ < warps && is_taken()) state = shared[lane_];
+    __syncthreads();
+    if (lane_ < warp_threads) merge_in_warp(fold, state, warps);
+  }
+
+  /// Halves the lanes at each step.
+  template <class Fold, class States>
+  __device__ void merge_apart(const Fold& fold, States& states) const {
+    auto* const shared = reinterpret_cast<States*>(shared_memory());
+    STRIDEWISE_DETAIL_ROLLED
+    for (uint32_t lanes = seats_.lanes; lanes > 1; lanes = (lanes + 1) / 2) {
+      const uint32_t half = (lanes + 1) / 2;
+      if (lane_ >= half && lane_ < lanes) shared[threadIdx.x] = states;
+      __syncthreads();
+      if (lane_ + half >= lanes) continue;
+      STRIDEWISE_DETAIL_UNROLL
+      for (size_t j = 0; j < states.size(); ++j)
+        states[j] = fold.merge(states[j], shared[threadIdx.x + half * seats_.width][j]);
+    }
+    __syncthreads();
+  }
+
+  const seating& seats_;
+  uint32_t lane_;
+  uint32_t slot_;
+};
+
+}  // namespace stridewise::detail

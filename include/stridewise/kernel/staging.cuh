@@ -1,0 +1,191 @@
+// Copies a tile's operands between global and shared memory.
+#pragma once
+
+#include "../functor/port.hpp"
+#include "tile.hpp"
+
+namespace stridewise::detail {
+
+__device__ inline char* shared_memory() {
+  extern __shared__ uint4 stridewise_shared_chunks[];
+  return reinterpret_cast<char*>(stridewise_shared_chunks);
+}
+
+/// Starts a copy that needs no register while it is in flight; `finish_copies` waits for it.
+/// L2 fetches 256 bytes around it, which keeps DRAM efficient when the runs are shorter.
+__device__ inline void start_copy(uint4& shared, const uint4& global) {
+#if __CUDA_ARCH__ >= 800
+  const auto to = static_cast<uint32_t>(__cvta_generic_to_shared(&shared));
+  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(to), "l"(&global) : "memory");
+#else
+  shared = global;
+#endif
+}
+
+__device__ inline void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+  __syncthreads();
+}
+
+/// One run, and this thread's place among those that copy it.
+struct run {
+  char* global;
+  int32_t shared;
+  int32_t bytes;
+  int32_t lane;
+  int32_t lanes;
+
+  /// Visits each chunk that lies within the run, or with `slack` 15 each that it touches.
+  template <class Visit>
+  __device__ void for_each_chunk(int32_t slack, Visit visit) const {
+    const int32_t first = ((shared - slack + chunk_bytes - 1) & -chunk_bytes) + lane * chunk_bytes;
+    char* from = global + (first - shared);
+    STRIDEWISE_DETAIL_ROLLED
+    for (int32_t at = first; at <= shared + bytes + slack - chunk_bytes;
+         at += lanes * chunk_bytes, from += static_cast<uint32_t>(lanes * chunk_bytes)) {
+      visit(*reinterpret_cast<uint4*>(shared_memory() + at), *reinterpret_cast<uint4*>(from));
+    }
+  }
+
+  /// Visits the words before the first whole chunk and after the last.
+  template <class Word, class Visit>
+  __device__ void for_each_edge(Visit visit) const {
+    constexpr auto size = static_cast<int32_t>(sizeof(Word));
+    const int32_t head = (-shared & 15) < bytes ? -shared & 15 : bytes;
+    const int32_t middle = (bytes - head) & -chunk_bytes;
+    STRIDEWISE_DETAIL_ROLLED
+    for (int32_t edge = lane * size; edge < bytes - middle; edge += lanes * size) {
+      const int32_t at = edge < head ? edge : edge + middle;
+      visit(*reinterpret_cast<Word*>(shared_memory() + shared + at), *reinterpret_cast<Word*>(global + at));
+    }
+  }
+};
+
+/// One tile of a mapping's operands, and any counters after them, in shared memory.
+template <class Map, int K>
+class staged_tile {
+ public:
+  __device__ staged_tile(const tile_runs (&runs)[Map::end], const tile<K>& where) : runs_(runs), tile_(where) {}
+
+  /// Where the tile's first position is, for `address` and `count`.
+  __device__ offsets<K, int32_t> origin() const { return origin(make_indices<K>{}); }
+  __device__ char* address(int /*k*/, int32_t offset) const { return shared_memory() + offset; }
+  __device__ int64_t count(int k, int32_t offset) const { return tile_.origin[k] + offset; }
+  __device__ int64_t step(int /*k*/) const { return 0; }
+
+  /// The whole block loads the inputs. Loads that block come last, while the others fly.
+  __device__ void load() const {
+    start_loads<Map::first_input>();
+    load_the_rest<Map::first_input>();
+    finish_copies();
+  }
+
+  /// The whole block stores the outputs, once every thread has written its part.
+  template <int O = 0>
+  __device__ void store() const {
+    if constexpr (O < Map::output_count) {
+      for_each_run<O>([&](const run& r) {
+        const auto copy = [](const auto& shared, auto& global) { global = shared; };
+        r.for_each_chunk(0, copy);
+        if (runs_[O].is_ragged) r.for_each_edge<edge_word<O>>(copy);
+      });
+      store<O + 1>();
+    }
+  }
+
+ private:
+  template <int I>
+  using edge_word = word<access_width(alignof(typename Map::template stored<I>))>;
+
+  template <int I>
+  __device__ static constexpr bool in_memory() {
+    if constexpr (I < Map::end) return !cstd::is_void_v<typename Map::template stored<I>>;
+    else return false;
+  }
+
+  template <int I>
+  __device__ int32_t shared_origin() const {
+    if constexpr (in_memory<I>()) {
+      return runs_[I].shared_base +
+             static_cast<int32_t>(reinterpret_cast<uintptr_t>(runs_[I].data + tile_.origin[I]) % chunk_bytes);
+    } else {
+      return 0;
+    }
+  }
+
+  template <int... I>
+  __device__ offsets<K, int32_t> origin(indices<I...>) const {
+    return {shared_origin<I>()...};
+  }
+
+  __device__ bool widens(int k) const {
+    return tile_.origin[k] >= runs_[k].widens_from && tile_.origin[k] <= runs_[k].widens_to;
+  }
+
+  template <int I>
+  __device__ void start_loads() const {
+    if constexpr (in_memory<I>()) {
+      if (!runs_[I].is_small) {
+        const int32_t slack = widens(I) ? chunk_bytes - 1 : 0;
+        for_each_run<I>([slack](const run& r) {
+          r.for_each_chunk(slack, [](uint4& shared, const uint4& global) { start_copy(shared, global); });
+        });
+      }
+    }
+    if constexpr (I + 1 < Map::end) start_loads<I + 1>();
+  }
+
+  template <int I>
+  __device__ void load_the_rest() const {
+    if constexpr (in_memory<I>()) {
+      if (runs_[I].is_small || (runs_[I].is_ragged && !widens(I))) {
+        for_each_run<I>([&](const run& r) {
+          const auto copy = [](auto& shared, const auto& global) { shared = global; };
+          if (runs_[I].is_small) r.for_each_chunk(0, copy);
+          r.for_each_edge<edge_word<I>>(copy);
+        });
+      }
+    }
+    if constexpr (I + 1 < Map::end) load_the_rest<I + 1>();
+  }
+
+  template <int I, class Visit>
+  __device__ void for_each_run(Visit visit) const {
+    const tile_runs& runs = runs_[I];
+    if (threadIdx.x >> runs.lanes_log2 >= runs.lines) return;
+    const auto bytes = static_cast<int32_t>(runs.bytes.in(tile_.last_along));
+    const int32_t start = runs.backward_end == 0 ? 0 : runs.backward_end - bytes;
+    const int32_t lanes = 1 << runs.lanes_log2;
+    const int32_t lane = static_cast<int32_t>(threadIdx.x) & (lanes - 1);
+    STRIDEWISE_DETAIL_ROLLED
+    for (uint32_t line = threadIdx.x >> runs.lanes_log2; line < runs.lines; line += blockDim.x >> runs.lanes_log2) {
+      const tile_runs::axis& swept = runs.axes[0];
+      uint32_t rest = line;
+      uint32_t along = swept.radix.pop_digit(rest);
+      uint32_t extent = swept.extent.in(tile_.last_along);
+      char* global = runs.data + (tile_.origin[I] + start + along * swept.stride);
+      int32_t shared = shared_origin<I>() + start + static_cast<int32_t>(along) * swept.shared_stride;
+      STRIDEWISE_DETAIL_ROLLED
+      for (int d = 1; d < runs.rank; ++d) {
+        const tile_runs::axis& axis = runs.axes[d];
+        const uint32_t digit = axis.radix.pop_digit(rest);
+        if (digit >= axis.extent.in(tile_.last_along)) extent = 0;
+        global += digit * axis.stride;
+        shared += static_cast<int32_t>(digit) * axis.shared_stride;
+      }
+      STRIDEWISE_DETAIL_ROLLED
+      for (; along < extent; along += swept.radix.value) {
+        visit(run{global, shared, bytes, lane, lanes});
+        global += runs.step;
+        shared += runs.shared_step;
+      }
+    }
+  }
+
+  const tile_runs (&runs_)[Map::end];
+  tile<K> tile_;
+};
+
+}  // namespace stridewise::detail

@@ -1,0 +1,121 @@
+// Chooses a tile's extents.
+#pragma once
+
+#include <optional>
+
+#include "problem.hpp"
+#include "tuning.hpp"
+
+namespace stridewise::detail {
+
+struct box {
+  int64_t extents[max_fast_rank] = {1, 1, 1, 1, 1, 1};
+
+  int64_t volume(axis_set axes = first_axes(max_fast_rank)) const {
+    int64_t product = 1;
+    for (int axis = 0; axis < max_fast_rank; ++axis) product *= contains(axes, axis) ? extents[axis] : 1;
+    return product;
+  }
+
+  int64_t tiles_along(const problem& p, int axis) const { return ceil_div(p.extents[axis], extents[axis]); }
+
+  int64_t tiles(const problem& p, axis_set axes) const {
+    int64_t product = 1;
+    for (int axis = 0; axis < p.rank; ++axis) product *= contains(axes, axis) ? tiles_along(p, axis) : 1;
+    return product;
+  }
+
+  /// The extent along an axis, times `unit`.
+  clipped clip(const problem& p, int axis, int64_t unit = 1) const {
+    const int64_t last = p.extents[axis] - (tiles_along(p, axis) - 1) * extents[axis];
+    return {static_cast<uint32_t>(extents[axis] * unit), static_cast<uint32_t>(last * unit), 1U << axis};
+  }
+};
+
+/// One operand's part of a box. Its first `run_axes` axes make up a run, and the others count runs.
+struct footprint {
+  int axes[max_fast_rank] = {};  // along which the operand moves within the box, the fastest first
+  int rank = 0;
+  int run_axes = 0;
+  axis_set run_set = 0;
+  int64_t run_bytes;
+  int64_t runs = 1;
+
+  footprint(const problem& p, const operand& each, const box& tile) : run_bytes(each.size) {
+    const auto pace = [&](int axis) { return std::abs(each.strides[axis]); };
+    for (int axis = 0; axis < p.rank; ++axis) {
+      if (pace(axis) == 0 || tile.extents[axis] == 1) continue;
+      int place = rank++;
+      for (; place > 0 && pace(axes[place - 1]) > pace(axis); --place) axes[place] = axes[place - 1];
+      axes[place] = axis;
+    }
+    const int64_t direction = each.strides[axes[0]] < 0 ? -1 : 1;
+    while (run_axes < rank && each.strides[axes[run_axes]] == direction * run_bytes) {
+      const int axis = axes[run_axes++];
+      run_set |= 1U << axis;
+      run_bytes *= tile.extents[axis];
+      if (tile.extents[axis] < p.extents[axis]) break;
+    }
+    for (int i = run_axes; i < rank; ++i) runs *= tile.extents[axes[i]];
+  }
+};
+
+/// What copying a box's operands comes to.
+struct traffic {
+  int64_t runs = 0;
+  int64_t bytes = 0;
+
+  traffic(const problem& p, const box& tile) {
+    for (const operand& each : p.operands) {
+      if (!each.has_whole_shape()) continue;
+      const footprint part(p, each, tile);
+      runs += part.runs;
+      bytes += part.runs * part.run_bytes;
+    }
+  }
+};
+
+/// Grows a box an axis at a time, each time where that makes the copying cheapest per position.
+/// More results than threads are allowed only in a box that holds all their terms.
+inline box grow_box(const problem& p, const tuning& tune) {
+  const auto cost = [&](const box& tile) -> std::optional<double> {
+    const traffic moved(p, tile);
+    const bool fits =
+        moved.bytes + moved.runs * chunk_bytes <= tune.tile_bytes && tile.volume() <= tune.max_tile_elements;
+    if (!fits || (tile.volume(p.kept()) > tune.tiled_threads && tile.volume(p.reduced) < p.terms)) return std::nullopt;
+    return static_cast<double>(moved.runs * tune.run_cost_bytes + moved.bytes) / static_cast<double>(tile.volume());
+  };
+
+  for (box tile;;) {
+    box best = tile;
+    std::optional<double> least;
+    for (int axis = 0; axis < p.rank; ++axis) {
+      const int64_t now = tile.extents[axis];
+      const int64_t whole = p.extents[axis];
+      // A whole axis lets a run go on into the next one, which is worth more than doubling.
+      for (const int64_t extent : {whole < 4 * now ? whole : now, std::min(2 * now, whole)}) {
+        box larger = tile;
+        larger.extents[axis] = extent;
+        const std::optional<double> price = extent > now ? cost(larger) : std::nullopt;
+        if (!price) continue;
+        if (!least || *price < *least) {
+          best = larger;
+          least = price;
+        }
+        break;
+      }
+    }
+    if (!least) return tile;
+    tile = best;
+  }
+}
+
+/// Evens out the tiles along each axis, so that the last is no sliver. Their edges stay aligned.
+inline void balance(const problem& p, box& tile) {
+  for (int axis = 0; axis < p.rank; ++axis) {
+    const int64_t tiles = tile.tiles_along(p, axis);
+    if (tiles > 1) tile.extents[axis] = round_up(ceil_div(p.extents[axis], tiles), ceil_div(tile.extents[axis], 4));
+  }
+}
+
+}  // namespace stridewise::detail

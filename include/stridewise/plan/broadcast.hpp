@@ -1,0 +1,140 @@
+// Finds a call's shape, checks each operand's against it, and gives each strides along its axes.
+#pragma once
+
+#include "operand.hpp"
+
+namespace stridewise::detail {
+
+/// The extent `back` axes before the end, or 1 where there is no such axis.
+inline int64_t extent_from_end(const dims& shape, int back) {
+  return back <= shape.size() ? shape[shape.size() - back] : 1;
+}
+
+inline dims broadcast_shape(operand_list operands) {
+  int rank = 0;
+  for (const operand& each : operands) {
+    if (each.has_whole_shape()) rank = std::max(rank, each.array->rank());
+  }
+  dims shape;
+  for (int back = rank; back > 0; --back) {
+    const operand* source = nullptr;
+    int64_t extent = 1;
+    for (const operand& each : operands) {
+      const int64_t own = each.has_whole_shape() ? extent_from_end(each.array->shape(), back) : 1;
+      if (own == 1 || own == extent) continue;
+      if (source) fail(each.name(), " does not broadcast with ", source->name());
+      source = &each;
+      extent = own;
+    }
+    shape.push_back(extent);
+  }
+  if (count_elements(shape) < 0)
+    fail("the operands broadcast to shape ", shape, ", which overflows: the limit is 2^60 elements");
+  return shape;
+}
+
+/// Lines an array's last axes up with the last of `present`, among `rank` axes.
+inline void line_up(operand& each, int rank, axis_set present) {
+  int own = each.array->size() == 0 ? 0 : each.array->rank();  // an empty view's strides mean nothing
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    const bool moves = contains(present, axis) && --own >= 0 && each.array->shape()[own] != 1;
+    each.strides[axis] = moves ? each.array->strides()[own] * each.size : 0;
+  }
+}
+
+/// Returns the call's shape, and lines up the operands that have it.
+inline dims broadcast(operand_list operands) {
+  const dims shape = broadcast_shape(operands);
+  const int rank = shape.size();
+  for (operand& each : operands) {
+    if (each.has_whole_shape()) {
+      if (each.kind == role::output && each.array->shape() != shape) {
+        fail(each.name(), " must have the whole broadcast shape ", shape);
+      }
+      line_up(each, rank, first_axes(rank));
+      continue;
+    }
+    std::fill_n(each.strides, rank, 0);
+    if (each.kind != role::index) continue;
+    if (each.group != whole_shape) fail(each.name(), " is an sw::index; .then takes views and scalars");
+    if (each.axis < -rank || each.axis >= rank)
+      fail(each.name(), " is sw::index(", each.axis, "), which is no axis of the shape ", shape);
+    each.strides[each.axis < 0 ? each.axis + rank : each.axis] = 1;
+  }
+  return shape;
+}
+
+inline bool broadcasts_to(const dims& from, const dims& to) {
+  for (int back = 1; back <= from.size(); ++back) {
+    const int64_t extent = extent_from_end(from, back);
+    if (back > to.size() || (extent != 1 && extent != extent_from_end(to, back))) return false;
+  }
+  return true;
+}
+
+/// Lines up the inputs of a group's `.then` with its first output, which lies along `present`.
+inline void line_up_extras(operand_list operands, const operand& output, int rank, axis_set present) {
+  for (operand& each : operands) {
+    if (each.group != output.group || each.kind != role::input) continue;
+    if (!broadcasts_to(each.array->shape(), output.array->shape()))
+      fail(each.name(), " does not broadcast to ", output.name());
+    line_up(each, rank, present);
+  }
+}
+
+inline axis_set resolve_axes(all_axes_t, const dims& shape) {
+  return first_axes(shape.size());
+}
+
+inline axis_set resolve_axes(const axes& given, const dims& shape) {
+  axis_set set = 0;
+  for (const int64_t each : given.list()) {
+    const int64_t axis = each < 0 ? each + shape.size() : each;
+    if (axis < 0 || axis >= shape.size())
+      fail("axes ", given.list(), ": axis ", each, " is out of range for the shape ", shape);
+    if (contains(set, static_cast<int>(axis)))
+      fail("axes ", given.list(), ": axis ", axis, " of the shape ", shape, " is repeated");
+    set |= 1U << axis;
+  }
+  return set;
+}
+
+/// Lines up the outputs of `sw::reduce`, in which the reduced axes are dropped or kept as 1.
+inline void line_up_results(operand_list operands, const dims& shape, axis_set reduced) {
+  dims kept = shape;
+  dims dropped;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    if (contains(reduced, axis)) kept[axis] = 1;
+    else dropped.push_back(shape[axis]);
+  }
+  for (operand& each : operands) {
+    if (each.kind != role::output) continue;
+    const dims& own = each.array->shape();
+    if (own != kept && own != dropped)
+      fail(each.name(), " must have shape ", dropped, " or ", kept, ", for inputs of shape ", shape);
+    const axis_set present = own == kept ? first_axes(shape.size()) : ~reduced;
+    line_up(each, shape.size(), present);
+    if (each.number == 0) line_up_extras(operands, each, shape.size(), present);
+  }
+}
+
+/// Lines up the views of one `sw::reduced`, and returns the axes along which they broadcast.
+inline axis_set line_up_reduced(operand_list operands, const dims& shape, int group) {
+  const operand* first = nullptr;
+  for (operand& each : operands) {
+    if (each.group != group || each.kind != role::output) continue;
+    if (!first) first = &each;
+    if (!broadcasts_to(each.array->shape(), shape))
+      fail(each.name(), " is reduced, but does not broadcast to the shape ", shape);
+    if (each.array->shape() != first->array->shape()) fail(each.name(), " must have the shape of ", first->name());
+    line_up(each, shape.size(), first_axes(shape.size()));
+  }
+  line_up_extras(operands, *first, shape.size(), first_axes(shape.size()));
+  axis_set reduced = 0;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    if (extent_from_end(first->array->shape(), shape.size() - axis) != shape[axis]) reduced |= 1U << axis;
+  }
+  return reduced;
+}
+
+}  // namespace stridewise::detail

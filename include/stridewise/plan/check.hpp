@@ -1,0 +1,46 @@
+// Refuses pointers that cannot be used, and outputs that would race.
+#pragma once
+
+#include "overlap.hpp"
+
+namespace stridewise::detail {
+
+inline void check_pointer(const operand& each) {
+  if (each.array->size() == 0) return;
+  if (!each.data) fail(each.name(), " has a null pointer");
+  if ((reinterpret_cast<uintptr_t>(each.data) & static_cast<uintptr_t>(each.alignment - 1)) != 0) {
+    fail(each.name(), " has the misaligned pointer ", static_cast<const void*>(each.data), "; expected a multiple of ",
+         each.alignment);
+  }
+}
+
+/// Whether each element of the output is the input's element at the same position.
+inline bool is_in_place(const operand& output, const operand& input, int rank) {
+  return input.kind == role::input && output.data == input.data && output.size == input.size &&
+         std::equal(output.strides, output.strides + rank, input.strides);
+}
+
+/// The operands have been lined up along `rank` axes. In a call of several passes, the reduced
+/// outputs are written early, and so cannot take the place of what a later pass reads.
+inline void check_memory(operand_list operands, int rank, bool has_several_passes = false) {
+  for (const operand& each : operands) {
+    if (each.is_array()) check_pointer(each);
+  }
+  for (const operand& output : operands) {
+    if (output.kind != role::output) continue;
+    if (!elements_are_distinct(*output.array)) {
+      fail(output.name(), " has strides ", output.array->strides(), ", with which it may overlap itself");
+    }
+    for (const operand& other : operands) {
+      if (&other == &output || !other.is_array()) continue;
+      const bool read_in_time = other.group == output.group || (other.group == whole_shape && !has_several_passes);
+      if (read_in_time && is_in_place(output, other, rank)) continue;
+      const overlap found = find_overlap(output.data, *output.array, other.data, *other.array);
+      if (found == overlap::no) continue;
+      fail(output.name(), found == overlap::yes ? " overlaps " : " may overlap ", other.name(),
+           "; an output may share memory only with an input of the same address, element size, shape and strides");
+    }
+  }
+}
+
+}  // namespace stridewise::detail

@@ -1,0 +1,72 @@
+// What a call would launch, in words and numbers.
+#pragma once
+
+#include <vector>
+
+#include "reduce_plan.hpp"
+
+namespace stridewise {
+
+struct explained_launch {
+  std::string kernel;  // "packed", "packed columns", "tiled", "tiled short", "general" or "merge"
+  dims shape;          // after merging, the fastest axis last
+  dims reduced_axes;   // of that shape
+  dims tile;           // the tiled kernel's
+  int pack = 1;        // elements in each access
+  detail::int64_t grid = 0;
+  detail::int64_t threads = 0;
+  detail::int64_t shared_bytes = 0;
+};
+
+struct explanation {
+  std::vector<explained_launch> launches;
+  detail::size_t scratch_bytes = 0;
+};
+
+inline std::ostream& operator<<(std::ostream& out, const explanation& plan) {
+  if (plan.launches.empty()) out << "no launch\n";
+  for (const explained_launch& each : plan.launches) {
+    out << each.kernel << ": shape " << each.shape;
+    if (each.reduced_axes.size() > 0) out << ", reducing " << each.reduced_axes;
+    if (each.tile.size() > 0) out << ", tiles of " << each.tile;
+    if (each.pack > 1) out << ", packs of " << each.pack;
+    out << ", " << each.grid << " x " << each.threads << " threads";
+    if (each.shared_bytes > 0) out << ", " << each.shared_bytes << " shared bytes";
+    out << '\n';
+  }
+  if (plan.scratch_bytes > 0) out << "scratch: " << plan.scratch_bytes << " bytes\n";
+  return out;
+}
+
+namespace detail {
+
+inline void describe(const problem& p, const map_plan& plan, explanation& into) {
+  constexpr const char* names[] = {"packed", "packed columns", "tiled", "tiled short", "general"};
+  explained_launch launch{names[static_cast<int>(plan.kernel)],
+                          {},
+                          {},
+                          {},
+                          plan.pack,
+                          plan.shape.grid,
+                          plan.shape.threads,
+                          plan.shape.shared_bytes};
+  for (int axis = p.rank - 1; axis >= 0; --axis) {
+    if (contains(p.reduced, axis)) launch.reduced_axes.push_back(launch.shape.size());
+    if (plan.kernel == kernel_kind::tiled || plan.kernel == kernel_kind::tiled_short)
+      launch.tile.push_back(plan.tile.extents[axis]);
+    launch.shape.push_back(p.extents[axis]);
+  }
+  into.launches.push_back(launch);
+}
+
+inline void describe(const problem& p, const reduce_plan& plan, explanation& into) {
+  describe(p, static_cast<const map_plan&>(plan), into);
+  if (plan.splits == 1) return;
+  const launch_shape& shape = plan.merge_shape;
+  into.launches.push_back(
+      {"merge", {plan.splits, p.results}, {0}, {}, 1, shape.grid, shape.threads, shape.shared_bytes});
+  into.scratch_bytes = std::max(into.scratch_bytes, static_cast<size_t>(plan.scratch_bytes));
+}
+
+}  // namespace detail
+}  // namespace stridewise

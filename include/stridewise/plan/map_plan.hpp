@@ -1,0 +1,75 @@
+// Chooses an elementwise kernel and its grid.
+#pragma once
+
+#include "tiling.hpp"
+
+namespace stridewise::detail {
+
+enum class kernel_kind : uint8_t {
+  packed,          // aligned packs along the fastest axis
+  packed_columns,  // the same, where a reduction keeps that axis
+  tiled,           // through shared memory
+  tiled_short,     // the same, where a tile holds every term of many results
+  general,         // an element at a time
+};
+
+struct launch_shape {
+  int64_t grid = 0;
+  int64_t threads = 0;
+  int64_t shared_bytes = 0;
+};
+
+struct map_plan {
+  kernel_kind kernel = kernel_kind::general;
+  int pack = 1;
+  box tile;
+  launch_shape shape;
+};
+
+/// Whether an operand can be taken `width` elements at a time along axis 0: adjacent and aligned, or broadcast.
+inline bool is_packable(const problem& p, const operand& each, int width) {
+  if (!each.is_array()) return true;
+  const bool is_broadcast = each.strides[0] == 0 && each.kind == role::input;
+  if (!is_broadcast && each.strides[0] != each.size) return false;
+  auto addresses = static_cast<int64_t>(reinterpret_cast<uintptr_t>(each.data));
+  for (int axis = 1; axis < p.rank; ++axis) addresses |= each.strides[axis];
+  return width == 1 || (addresses & (access_width(each.size * (is_broadcast ? 1 : width)) - 1)) == 0;
+}
+
+/// Whether the packs along `axes` can be numbered in 32 bits, with room for a grid to run past their end.
+inline bool has_narrow_index(const problem& p, axis_set axes, int pack) {
+  constexpr int64_t limit = int64_t{1} << 31;
+  int64_t packs = 1;
+  for (int axis = 0, previous = -1; axis < p.rank; ++axis) {
+    if (!contains(axes, axis)) continue;
+    for (const operand& each : p.operands) {
+      const int64_t reached = previous < 0 ? 0 : each.strides[previous] * p.extents[previous];
+      if (std::abs(each.strides[axis] - reached) >= limit / (axis == 0 ? pack : 1)) return false;
+    }
+    packs *= axis == 0 ? p.extents[0] / pack : p.extents[axis];
+    previous = axis;
+  }
+  return p.rank <= max_fast_rank && packs < limit - (1 << 16);
+}
+
+/// `pack` and `unroll` are those that the packed kernel was compiled with.
+inline map_plan plan_map(const problem& p, const tuning& tune, int pack, int unroll) {
+  map_plan plan;
+  const auto packable = [&](const operand& each) { return is_packable(p, each, pack); };
+  if ((p.rank == 1 || p.extents[0] % pack == 0) && std::all_of(p.operands.begin(), p.operands.end(), packable) &&
+      has_narrow_index(p, p.kept(), pack)) {
+    plan.kernel = pack > 1 ? kernel_kind::packed : kernel_kind::general;
+    plan.pack = pack;
+  } else if (const auto tiles = plan_tiles(p, tune)) {
+    const int64_t grid = std::min(tiles->tile.tiles(p, p.kept()), tune.max_grid);
+    return {kernel_kind::tiled,
+            1,
+            tiles->tile,
+            {grid, tune.tiled_threads, std::max(tiles->shared_bytes, tune.min_map_shared_bytes)}};
+  }
+  const int64_t block_elements = tune.map_threads * (plan.pack > 1 ? pack * unroll : tuning::general_unroll);
+  plan.shape = {std::min(ceil_div(p.results, block_elements), tune.max_grid), tune.map_threads, 0};
+  return plan;
+}
+
+}  // namespace stridewise::detail

@@ -1,0 +1,65 @@
+// An operand as the planner knows it: no type, only a place, an element size and strides.
+#pragma once
+
+#include <cuda/std/span>
+
+#include "../array/layout.hpp"
+#include "../kernel/tile.hpp"
+
+namespace stridewise::detail {
+
+enum class role : uint8_t {
+  output,
+  input,
+  index,          // sw::index
+  position,       // counts a result's terms in C order
+  result_number,  // counts the results in the kernel's order
+  none,           // a scalar, or an operand that this pass does not use
+};
+
+/// The group of the operands that have the call's whole shape. Each set of reduced outputs, with
+/// the inputs of its `.then`, is a group from 0 up.
+inline constexpr int whole_shape = -1;
+
+struct operand {
+  role kind = role::none;
+  int group = whole_shape;
+  int number = 0;  // among the call's outputs or inputs, for messages
+
+  const layout* array = nullptr;
+  char* data = nullptr;
+  int64_t size = 0;
+  int64_t alignment = 1;
+  int64_t axis = 0;  // of an index
+
+  // The planner fills these in. Clearing them would take a good part of a small call's time.
+  int64_t strides[max_rank];  // in bytes, along the call's axes and later along the merged ones
+  int32_t shared_strides[max_fast_rank];
+  tile_runs runs;
+
+  operand() {}  // NOLINT(modernize-use-equals-default): `= default` would let `operand{}` clear them
+
+  bool is_array() const { return kind == role::output || kind == role::input; }
+  bool is_counter() const { return !is_array() && kind != role::none; }
+  bool has_whole_shape() const { return is_array() && group == whole_shape; }
+
+  std::string name() const {
+    const char* noun = kind == role::output ? "output " : group == whole_shape ? "input " : ".then input ";
+    return array ? text(noun, number, " (shape ", array->shape(), ")") : text(noun, number);
+  }
+};
+
+using operand_list = cstd::span<operand>;
+
+/// A set of axes, a bit for each.
+using axis_set = uint32_t;
+
+constexpr bool contains(axis_set set, int axis) {
+  return (set >> axis & 1U) != 0;
+}
+
+constexpr axis_set first_axes(int count) {
+  return (1U << count) - 1;
+}
+
+}  // namespace stridewise::detail

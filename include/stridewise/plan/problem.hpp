@@ -1,0 +1,105 @@
+// A call with as few axes as it can have, the fastest first.
+#pragma once
+
+#include "operand.hpp"
+
+namespace stridewise::detail {
+
+struct problem {
+  operand_list operands;
+  int rank = 0;  // at least 1
+  int64_t extents[max_rank] = {};
+  axis_set reduced = 0;
+  int64_t results = 1;  // the positions along the kept axes
+  int64_t terms = 1;    // and along the reduced ones
+
+  axis_set kept() const { return first_axes(rank) & ~reduced; }
+};
+
+/// The output, or else the largest input: its order in memory becomes the order of the axes.
+inline const operand* find_lead(operand_list operands) {
+  const operand* lead = nullptr;
+  int64_t most_bytes = -1;
+  for (const operand& each : operands) {
+    if (!each.has_whole_shape()) continue;
+    if (each.kind == role::output) return &each;
+    const int64_t bytes =
+        std::min(each.array->size(), (each.array->end_byte() - each.array->begin_byte()) / each.size) * each.size;
+    if (bytes > most_bytes) lead = &each;
+    most_bytes = std::max(most_bytes, bytes);
+  }
+  return lead;
+}
+
+/// Counts along some axes, from the first on or from the last on.
+inline void count_along(operand& counter, const int64_t* extents, int rank, axis_set axes, bool last_is_fastest) {
+  int64_t stride = 1;
+  for (int i = 0; i < rank; ++i) {
+    const int axis = last_is_fastest ? rank - 1 - i : i;
+    counter.strides[axis] = contains(axes, axis) ? stride : 0;
+    if (contains(axes, axis)) stride *= extents[axis];
+  }
+}
+
+/// Goes the other way along an axis, unless a counter needs its direction.
+inline void reverse_axis(operand_list operands, int axis, int64_t extent) {
+  const auto counts = [&](const operand& each) { return each.is_counter() && each.strides[axis] != 0; };
+  if (std::any_of(operands.begin(), operands.end(), counts)) return;
+  for (operand& each : operands) {
+    each.data += each.strides[axis] * (extent - 1);
+    each.strides[axis] = -each.strides[axis];
+  }
+}
+
+/// Drops axes of 1, sorts the rest by the lead's strides, and merges the neighbours that every
+/// operand runs through evenly. It rewrites the operands' strides and pointers to match.
+inline problem simplify(operand_list operands, const dims& shape, axis_set reduced = 0) {
+  problem p{operands};
+  for (int axis = 0; axis < shape.size(); ++axis) (contains(reduced, axis) ? p.terms : p.results) *= shape[axis];
+  for (operand& each : operands) {
+    if (each.kind == role::position) count_along(each, shape.begin(), shape.size(), reduced, true);
+  }
+
+  const operand* const lead = find_lead(operands);
+  // As an unsigned number, a stride of 0 less 1 sorts last.
+  const auto slowness = [&](int axis) { return lead ? static_cast<uint64_t>(std::abs(lead->strides[axis])) - 1 : 0; };
+  int order[max_rank];
+  int count = 0;
+  for (int axis = shape.size() - 1; axis >= 0 && p.results > 0; --axis) {
+    if (shape[axis] == 1 || (p.terms == 0 && contains(reduced, axis))) continue;
+    if (lead && lead->strides[axis] < 0) reverse_axis(operands, axis, shape[axis]);
+    int place = count++;
+    for (; place > 0 && slowness(order[place - 1]) > slowness(axis); --place) order[place] = order[place - 1];
+    order[place] = axis;
+  }
+
+  for (int i = 0; i < count; ++i) {
+    const int axis = order[i];
+    const int last = p.rank - 1;
+    const auto runs_on = [&](const operand& each) {
+      return each.strides[axis] == each.strides[order[last]] * p.extents[last];
+    };
+    if (p.rank > 0 && contains(reduced, axis) == contains(p.reduced, last) &&
+        std::all_of(operands.begin(), operands.end(), runs_on)) {
+      p.extents[last] *= shape[axis];
+      continue;
+    }
+    if (contains(reduced, axis)) p.reduced |= 1U << p.rank;
+    p.extents[p.rank] = shape[axis];
+    order[p.rank++] = axis;
+  }
+
+  for (operand& each : operands) {
+    int64_t merged[max_rank];
+    merged[0] = 0;
+    for (int axis = 0; axis < p.rank; ++axis) merged[axis] = each.strides[order[axis]];
+    std::copy_n(merged, std::max(p.rank, 1), each.strides);
+  }
+  if (p.rank == 0) p.extents[p.rank++] = 1;
+  for (operand& each : operands) {
+    if (each.kind == role::result_number) count_along(each, p.extents, p.rank, p.kept(), false);
+  }
+  return p;
+}
+
+}  // namespace stridewise::detail

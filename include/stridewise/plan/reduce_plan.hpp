@@ -1,0 +1,173 @@
+// Chooses a reduction kernel, and how many threads and blocks share each result.
+#pragma once
+
+#include "map_plan.hpp"
+
+namespace stridewise::detail {
+
+/// What a reduction's kernels were compiled with.
+struct reduce_traits {
+  int row_pack;
+  int column_pack;
+  int unroll;
+  int64_t state_bytes;
+};
+
+struct reduce_plan : map_plan {
+  seating seats{};
+  int64_t groups = 0;  // of results, a block for each
+  int64_t splits = 1;  // blocks that share a group
+  int64_t scratch_bytes = 0;
+  int ragged_operand = -1;
+  uint32_t ragged_size_log2 = 0;
+  seating merge_seats{};
+  launch_shape merge_shape;
+};
+
+inline seating make_seating(int64_t lanes, int64_t width, bool adjacent) {
+  const auto faster = divisor<uint32_t>::of(static_cast<uint32_t>(adjacent ? lanes : width));
+  return {static_cast<uint32_t>(lanes), static_cast<uint32_t>(width), adjacent, faster};
+}
+
+/// The shared memory in which lanes meet, when each has `state_bytes` to merge.
+inline int64_t merge_bytes(const seating& seats, int64_t threads, int64_t state_bytes) {
+  if (seats.lanes_are_adjacent) return seats.lanes > 32 ? threads / 32 * state_bytes : 0;
+  return seats.lanes > 1 ? threads * state_bytes : 0;
+}
+
+/// Lanes side by side along the terms, as many as can each have `unroll` packs in flight.
+inline seating seat_rows(int64_t packs, int64_t unroll, const tuning& tune) {
+  const int64_t threads = tune.row_threads;
+  const int64_t lanes = floor_pow2(std::min(packs / unroll, threads));
+  return make_seating(lanes, threads / lanes, true);
+}
+
+/// Threads side by side along the results, and as many lanes behind them as it takes to fill the GPU.
+inline seating seat_columns(int64_t packs, int64_t terms, int64_t unroll, const tuning& tune) {
+  const int64_t threads = tune.column_threads;
+  const int64_t most_lanes = std::max<int64_t>(terms / unroll, 1);
+  const int64_t wanted = std::max(tune.resident_threads / packs, ceil_div(terms, tune.max_thread_terms));
+  const int64_t widest = std::max(threads / floor_pow2(std::min(wanted, most_lanes)), tune.min_column_width);
+  const int64_t width = packs <= widest ? packs : round_up(ceil_div(packs, ceil_div(packs, widest)), 8);
+  return make_seating(std::min(threads / width, most_lanes), width, false);
+}
+
+inline int64_t scratch_limit(const problem& p, const tuning& tune) {
+  int64_t most = 0;
+  for (const operand& each : p.operands) {
+    if (!each.has_whole_shape() || each.kind != role::input) continue;
+    int64_t elements = 1;
+    for (int axis = 0; axis < p.rank; ++axis) elements *= each.strides[axis] == 0 ? 1 : p.extents[axis];
+    most = std::max(most, std::min(elements / 100, max_span / each.size) * each.size);
+  }
+  return std::max(most, tune.min_scratch_limit) - 1;
+}
+
+/// The splits that make one wave of `blocks`, or several waves if one would be far from full.
+inline int64_t splits_for_wave(int64_t blocks, int64_t groups) {
+  const bool fills = groups > blocks || 5 * (blocks % groups) <= blocks;
+  return (fills ? blocks : 4 * blocks) / groups;
+}
+
+/// Shares each group's terms among blocks: `to_fill` of them if each gets `share` of the `pieces`,
+/// and enough to keep each thread's chain of roundings short.
+inline void split_terms(const problem& p, const tuning& tune, int64_t state_bytes, int64_t pieces, int64_t share,
+                        int64_t to_fill, reduce_plan& plan) {
+  const int64_t for_accuracy = ceil_div(p.terms, plan.seats.lanes * tune.max_thread_terms);
+  const int64_t most = std::min({pieces, scratch_limit(p, tune) / state_bytes / p.results, int64_t{1} << 24});
+  plan.splits = std::max<int64_t>(std::min(std::max(std::min(to_fill, pieces / share), for_accuracy), most), 1);
+  plan.shape.grid = std::min(plan.groups * plan.splits, tune.max_grid);
+  if (plan.splits == 1) return;
+
+  plan.scratch_bytes = plan.splits * p.results * state_bytes;
+  const int64_t threads = tune.column_threads;
+  const int64_t lanes = floor_pow2(std::min(plan.splits / 2, threads / std::min<int64_t>(p.results, 8)));
+  plan.merge_seats = make_seating(lanes, std::min(threads / lanes, p.results), p.results == 1);
+  plan.merge_shape = {ceil_div(p.results, plan.merge_seats.width), threads,
+                      merge_bytes(plan.merge_seats, threads, state_bytes)};
+}
+
+inline reduce_plan plan_direct_reduce(const problem& p, const tuning& tune, const reduce_traits& traits, int pack) {
+  const bool along_terms = contains(p.reduced, 0);
+  const int64_t unroll = pack > 1 ? traits.unroll : tuning::general_unroll;
+  const int64_t result_packs = along_terms ? p.results : p.results / pack;
+  const int64_t term_packs = along_terms ? p.terms / pack : p.terms;
+  reduce_plan plan;
+  if (pack > 1) plan.kernel = along_terms ? kernel_kind::packed : kernel_kind::packed_columns;
+  plan.pack = pack;
+  plan.seats = along_terms ? seat_rows(term_packs, unroll, tune) : seat_columns(result_packs, term_packs, unroll, tune);
+  plan.groups = ceil_div(result_packs, plan.seats.width);
+  const int64_t threads = along_terms ? plan.seats.lanes * plan.seats.width : tune.column_threads;
+  plan.shape = {0, threads, merge_bytes(plan.seats, threads, traits.state_bytes * (along_terms ? 1 : pack))};
+  const int64_t to_fill =
+      along_terms ? tune.row_blocks / plan.groups : splits_for_wave(tune.column_blocks, plan.groups);
+  split_terms(p, tune, traits.state_bytes, term_packs, plan.seats.lanes * tune.min_split_packs, to_fill, plan);
+  return plan;
+}
+
+inline std::optional<reduce_plan> plan_tiled_reduce(const problem& p, const tuning& tune, const reduce_traits& traits) {
+  const int64_t threads = tune.tiled_threads;
+  const auto tiles = plan_tiles(p, tune, threads * traits.state_bytes);
+  if (!tiles) return std::nullopt;
+  reduce_plan plan;
+  plan.kernel = tiles->tile.volume(p.kept()) > threads ? kernel_kind::tiled_short : kernel_kind::tiled;
+  plan.tile = tiles->tile;
+  const bool adjacent = contains(p.reduced, 0);
+  const int64_t width = std::min(plan.tile.volume(p.kept()), threads);
+  const int64_t lanes = std::min(threads / width, plan.tile.volume(p.reduced));
+  plan.seats = make_seating(adjacent ? floor_pow2(lanes) : lanes, width, adjacent);
+  plan.groups = plan.tile.tiles(p, p.kept());
+  plan.shape = {0, threads, tiles->shared_bytes};
+  split_terms(p, tune, traits.state_bytes, plan.tile.tiles(p, p.reduced), 1,
+              splits_for_wave(tune.tiled_blocks, plan.groups), plan);
+  return plan;
+}
+
+/// If in every row the operands are equally far from a pack's start, one that shows how far.
+inline const operand* find_common_phase(const problem& p, int pack) {
+  const operand* first = nullptr;
+  for (const operand& each : p.operands) {
+    if (!each.has_whole_shape()) continue;
+    if (each.strides[0] == 0 && is_packable(p, each, pack)) continue;
+    if (each.strides[0] != each.size || each.alignment != each.size) return nullptr;
+    if (!first) first = &each;
+    const auto phase = [](const operand& of) {
+      return static_cast<int64_t>(reinterpret_cast<uintptr_t>(of.data)) / of.size;
+    };
+    int64_t differences = phase(each) - phase(*first);
+    for (int axis = 1; axis < p.rank; ++axis)
+      differences |= each.strides[axis] / each.size - first->strides[axis] / first->size;
+    if (differences % pack != 0) return nullptr;
+  }
+  return first;
+}
+
+inline reduce_plan plan_reduce(const problem& p, const tuning& tune, const reduce_traits& traits) {
+  if (p.terms == 0) return plan_direct_reduce(p, tune, traits, 1);
+  const bool along_terms = contains(p.reduced, 0);
+  const int pack = along_terms ? traits.row_pack : traits.column_pack;
+  const auto packable = [&](const operand& each) {
+    return (along_terms && each.group != whole_shape) || is_packable(p, each, pack);
+  };
+  const bool fits_index = has_narrow_index(p, p.reduced, pack) && p.results < int64_t{1} << 30;
+  const bool is_packed =
+      fits_index && p.extents[0] % pack == 0 && std::all_of(p.operands.begin(), p.operands.end(), packable);
+
+  if (!is_packed && fits_index && pack > 1 && p.reduced == 1 && p.terms >= tune.min_ragged_packs * pack) {
+    if (const operand* const ragged = find_common_phase(p, pack)) {
+      reduce_plan plan = plan_direct_reduce(p, tune, traits, pack);
+      plan.ragged_operand = static_cast<int>(ragged - p.operands.data());
+      plan.ragged_size_log2 = floor_log2(ragged->size);
+      return plan;
+    }
+  }
+
+  // With a short fastest axis and a third one, neighbouring threads would read far apart.
+  const bool is_scattered = p.rank > 2 && p.extents[0] < 4 * pack;
+  if (!is_packed || is_scattered) {
+    if (const auto tiled = plan_tiled_reduce(p, tune, traits)) return *tiled;
+  }
+  return plan_direct_reduce(p, tune, traits, is_packed ? pack : 1);
+}
+
+}  // namespace stridewise::detail

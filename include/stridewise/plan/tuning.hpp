@@ -1,0 +1,96 @@
+// Every number that was found by measuring, on an H100. None depends on a shape or on the device, so a plan
+// can be made without a GPU, and a reduction's order is the same on all of them.
+#pragma once
+
+#include <algorithm>
+
+#include "../kernel/params.hpp"
+
+namespace stridewise::detail {
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) {
+  return (a + b - 1) / b;
+}
+
+constexpr int64_t round_up(int64_t a, int64_t multiple) {
+  return ceil_div(a, multiple) * multiple;
+}
+
+/// 0 at least.
+constexpr uint32_t floor_log2(int64_t n) {
+  uint32_t log = 0;
+  while (n >> log > 1) ++log;
+  return log;
+}
+
+constexpr int64_t floor_pow2(int64_t n) {
+  return int64_t{1} << floor_log2(n);
+}
+
+/// The element sizes of a mapping's operands in memory; 0 where it has none.
+struct element_sizes {
+  int64_t widest_output = 0;
+  int64_t widest_input = 0;
+  int64_t narrowest_input = 0;
+  int64_t all_inputs = 0;
+};
+
+struct tuning {
+  /// Elements in a pack. Stores get one chunk a thread, since half-written sectors are slow;
+  /// an input may take two, which the L1 cache joins.
+  static constexpr int pack_width(element_sizes sizes) {
+    const int64_t pace = sizes.widest_output > 0 ? sizes.widest_output : sizes.narrowest_input;
+    if (pace == 0) return 4;
+    return static_cast<int>(floor_pow2(chunk_bytes / std::max(pace, ceil_div(sizes.widest_input, 2))));
+  }
+
+  /// A pack across results needs a state for each element, in registers.
+  static constexpr int column_pack_width(element_sizes sizes, int64_t state_bytes) {
+    return std::min(pack_width(sizes), static_cast<int>(floor_pow2(128 / state_bytes)));
+  }
+
+  /// Packs that a thread keeps in flight. A map wants few: DRAM does best when the blocks stay in order.
+  static constexpr int map_unroll(element_sizes sizes) {
+    return pack_width(sizes) * sizes.all_inputs < chunk_bytes ? 2 : 1;
+  }
+  static constexpr int reduce_unroll(element_sizes sizes) {
+    return pack_width(sizes) * sizes.all_inputs <= 2 * chunk_bytes ? 4 : 2;
+  }
+
+  /// Single elements, or states, that a thread keeps in flight.
+  static constexpr int general_unroll = 4;
+  static constexpr int tiled_map_unroll = 4;
+  static constexpr int tiled_reduce_unroll = 8;
+  static constexpr int merge_unroll(int64_t state_bytes) {
+    return static_cast<int>(std::clamp<int64_t>(128 / state_bytes, 2, 16));
+  }
+
+  int64_t map_threads = 256;
+  int64_t tiled_threads = 128;  // each warp pays for setting a tile up
+  int64_t row_threads = 128;
+  int64_t column_threads = 256;
+  int64_t max_grid = 0x7fffffff;
+
+  int64_t min_tiled_elements = 1 << 16;  // below this the general kernel is as fast, and quicker to plan
+  int64_t tile_bytes = 28 << 10;
+  int64_t min_map_shared_bytes = 27 << 10;  // 8 blocks on an H100's SM; more of them scatter the stores
+  int64_t max_tile_elements = 1 << 15;
+  int64_t run_cost_bytes = 256;  // starting a run costs about as much as moving this many bytes
+  int64_t min_run_bytes = 24;    // on average; shorter runs are better left to the L1 cache
+  int64_t small_operand_bytes = 16 << 10;
+
+  // Splitting a row costs one state, so rows get many short blocks, which even out the end of the
+  // kernel. Splitting columns or tiles costs a state for each, so those get one wave.
+  int64_t row_blocks = 8192;
+  int64_t column_blocks = 396;
+  int64_t tiled_blocks = 1056;
+  int64_t resident_threads = 1056 * 256;
+
+  int64_t min_split_packs = 8;          // a thread's share, below which a second kernel does not pay
+  int64_t min_ragged_packs = 256;       // in a row that starts or ends within a pack; shorter ones are tiled
+  int64_t min_column_width = 16;        // threads side by side
+  int64_t max_thread_terms = 4096;      // bounds the rounding error
+  int64_t min_scratch_limit = 4 << 20;  // scratch stays under this, or 1% of the input
+};
+
+}  // namespace stridewise::detail

@@ -1,0 +1,79 @@
+// The annotation that functors carry, and the vocabulary that every header shares.
+#pragma once
+
+#include <cuda/std/cstddef>
+#include <cuda/std/cstdint>
+#include <cuda/std/type_traits>
+#include <cuda/std/utility>
+
+#ifdef __CUDACC__
+/// Marks a function that Stridewise may call on the host and on the device.
+#define STRIDEWISE_FN __host__ __device__
+#define STRIDEWISE_DETAIL_UNROLL _Pragma("unroll")
+#define STRIDEWISE_DETAIL_ROLLED _Pragma("unroll 1")
+#define STRIDEWISE_DETAIL_HAS_KERNELS
+#else
+#define STRIDEWISE_FN
+#define STRIDEWISE_DETAIL_UNROLL
+#define STRIDEWISE_DETAIL_ROLLED
+#endif
+
+// When a host-device function calls a host one, nvcc only warns, and emits an empty kernel.
+// Code that calls a user's function stands between these two, where that is an error.
+#ifdef __NVCC_DIAG_PRAGMA_SUPPORT__
+#define STRIDEWISE_DETAIL_BEGIN_USER_CALLS \
+  _Pragma("nv_diagnostic push") _Pragma("nv_diag_error 20011, 20013, 20014, 20015")
+#define STRIDEWISE_DETAIL_END_USER_CALLS _Pragma("nv_diagnostic pop")
+#else
+#define STRIDEWISE_DETAIL_BEGIN_USER_CALLS
+#define STRIDEWISE_DETAIL_END_USER_CALLS
+#endif
+
+namespace stridewise {
+
+/// The most axes that a view or a call may have.
+inline constexpr int max_rank = 16;
+
+/// Carries a type as a value.
+template <class T>
+struct type_tag {
+  using type = T;
+};
+
+namespace detail {
+
+namespace cstd = ::cuda::std;
+using cstd::int32_t;
+using cstd::int64_t;
+using cstd::size_t;
+using cstd::uint16_t;
+using cstd::uint32_t;
+using cstd::uint64_t;
+using cstd::uint8_t;
+using cstd::uintptr_t;
+
+template <int... I>
+using indices = cstd::integer_sequence<int, I...>;
+
+template <int N>
+using make_indices = cstd::make_integer_sequence<int, N>;
+
+template <class...>
+inline constexpr bool never = false;
+
+template <class Void, template <class...> class Expression, class... Args>
+inline constexpr bool compiles_if_void = false;
+template <template <class...> class Expression, class... Args>
+inline constexpr bool compiles_if_void<cstd::void_t<Expression<Args...>>, Expression, Args...> = true;
+
+/// Whether `Expression<Args...>` names a type.
+template <template <class...> class Expression, class... Args>
+inline constexpr bool compiles = compiles_if_void<void, Expression, Args...>;
+
+template <class T, template <class...> class Template>
+inline constexpr bool is_instance = false;
+template <template <class...> class Template, class... Args>
+inline constexpr bool is_instance<Template<Args...>, Template> = true;
+
+}  // namespace detail
+}  // namespace stridewise

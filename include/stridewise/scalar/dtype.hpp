@@ -1,0 +1,136 @@
+// The element types: their run-time names, their lists and their kinds.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+
+#include <cuda/std/complex>
+
+#include "config.hpp"
+
+namespace stridewise {
+
+/// An element type known at run time, in the order of `all_dtypes`.
+enum class dtype : detail::uint8_t {
+  boolean,
+  int8,
+  int16,
+  int32,
+  int64,
+  uint8,
+  uint16,
+  uint32,
+  uint64,
+  float8_e4m3,
+  float8_e5m2,
+  float16,
+  bfloat16,
+  float32,
+  float64,
+  complex64,
+  complex128,
+};
+
+/// The types that `dispatch` chooses among. Lists join with `+`.
+template <class... Ts>
+struct dtype_list {};
+
+template <class... As, class... Bs>
+STRIDEWISE_FN constexpr dtype_list<As..., Bs...> operator+(dtype_list<As...>, dtype_list<Bs...>) {
+  return {};
+}
+
+template <class... Ts>
+inline constexpr dtype_list<Ts...> dtypes{};
+
+inline constexpr auto integers =
+    dtypes<::cuda::std::int8_t, ::cuda::std::int16_t, ::cuda::std::int32_t, ::cuda::std::int64_t, ::cuda::std::uint8_t,
+           ::cuda::std::uint16_t, ::cuda::std::uint32_t, ::cuda::std::uint64_t>;
+inline constexpr auto float8s = dtypes<__nv_fp8_e4m3, __nv_fp8_e5m2>;
+inline constexpr auto floats = dtypes<__half, __nv_bfloat16, float, double>;
+inline constexpr auto complexes = dtypes<::cuda::std::complex<float>, ::cuda::std::complex<double>>;
+inline constexpr auto all_dtypes = dtypes<bool> + integers + float8s + floats + complexes;
+
+namespace detail {
+
+template <class T, class... Ts>
+inline constexpr bool is_one_of = (cstd::is_same_v<T, Ts> || ...);
+
+template <class T>
+inline constexpr bool is_float8 = is_one_of<T, __nv_fp8_e4m3, __nv_fp8_e5m2>;
+
+/// A floating type that is only stored: its arithmetic is done in float.
+template <class T>
+inline constexpr bool is_narrow_float = is_float8<T> || is_one_of<T, __half, __nv_bfloat16>;
+
+template <class T>
+inline constexpr bool is_real_float = is_narrow_float<T> || is_one_of<T, float, double>;
+
+template <class T>
+inline constexpr bool is_complex = is_instance<T, cstd::complex>;
+
+template <class T>
+inline constexpr bool is_floating = is_real_float<T> || is_complex<T>;
+
+template <class T>
+inline constexpr bool is_number = is_floating<T> || cstd::is_integral_v<T>;
+
+template <class T>
+inline constexpr bool has_double_precision = is_one_of<T, double, cstd::complex<double>>;
+
+template <class... Ts>
+inline constexpr bool any_has_double_precision = (has_double_precision<Ts> || ...);
+
+/// double if any of the types has that precision, and float otherwise.
+template <class... Ts>
+using precision_of = cstd::conditional_t<any_has_double_precision<Ts...>, double, float>;
+
+/// `T` in that precision, if it is floating.
+template <class T, class Precision>
+using with_precision =
+    cstd::conditional_t<is_complex<T>, cstd::complex<Precision>, cstd::conditional_t<is_real_float<T>, Precision, T>>;
+
+/// `long` and `long long` are one dtype, and so are `char` and one of its siblings.
+template <class A, class B>
+STRIDEWISE_FN constexpr bool same_dtype() {
+  if constexpr (cstd::is_integral_v<A> && cstd::is_integral_v<B> && !is_one_of<bool, A, B>) {
+    return sizeof(A) == sizeof(B) && cstd::is_signed_v<A> == cstd::is_signed_v<B>;
+  } else {
+    return cstd::is_same_v<A, B>;
+  }
+}
+
+template <class T, class... Ts>
+STRIDEWISE_FN constexpr dtype find_dtype(dtype_list<Ts...>) {
+  static_assert((same_dtype<T, Ts>() || ...),
+                "Stridewise: this type has no run-time dtype; a struct needs a typed sw::view");
+  int position = 0;
+  static_cast<void>(((same_dtype<T, Ts>() || (++position, false)) || ...));
+  return static_cast<dtype>(position);
+}
+
+template <class... Ts>
+STRIDEWISE_FN constexpr size_t size_in(dtype_list<Ts...>, dtype type) {
+  const size_t sizes[] = {sizeof(Ts)...};
+  return sizes[static_cast<int>(type)];
+}
+
+}  // namespace detail
+
+template <class T>
+inline constexpr dtype dtype_of = detail::find_dtype<::cuda::std::remove_cv_t<T>>(all_dtypes);
+
+/// The bytes of one element.
+STRIDEWISE_FN constexpr detail::size_t size_of(dtype type) {
+  return detail::size_in(decltype(all_dtypes){}, type);
+}
+
+STRIDEWISE_FN constexpr const char* name_of(dtype type) {
+  const char* const names[] = {"bool",     "int8",    "int16",   "int32",       "int64",       "uint8",
+                               "uint16",   "uint32",  "uint64",  "float8_e4m3", "float8_e5m2", "float16",
+                               "bfloat16", "float32", "float64", "complex64",   "complex128"};
+  return names[static_cast<int>(type)];
+}
+
+}  // namespace stridewise

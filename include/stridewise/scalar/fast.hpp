@@ -1,0 +1,113 @@
+// Approximate math in float on the device. Doubles, and the host, get the precise functions.
+// Each error holds for results that are normal numbers; smaller ones may be flushed to zero.
+#pragma once
+
+#include "math.hpp"
+
+namespace stridewise {
+namespace detail {
+
+#ifdef __CUDA_ARCH__
+template <class T>
+inline constexpr bool is_approximated = cstd::is_same_v<T, float>;
+
+// One instruction each: CUDA's intrinsics spend three more on subnormal numbers.
+#define STRIDEWISE_DETAIL_APPROXIMATE(name, instruction) \
+  __device__ inline float name(float x) {                \
+    asm(instruction " %0, %0;" : "+f"(x));               \
+    return x;                                            \
+  }
+STRIDEWISE_DETAIL_APPROXIMATE(hardware_exp2, "ex2.approx.ftz.f32")
+STRIDEWISE_DETAIL_APPROXIMATE(hardware_reciprocal, "rcp.approx.ftz.f32")
+STRIDEWISE_DETAIL_APPROXIMATE(hardware_tanh, "tanh.approx.f32")
+#undef STRIDEWISE_DETAIL_APPROXIMATE
+
+#define STRIDEWISE_DETAIL_IF_APPROXIMATED(...)                  \
+  if constexpr (detail::is_approximated<T>) return __VA_ARGS__; \
+  else
+#else
+#define STRIDEWISE_DETAIL_IF_APPROXIMATED(...)
+#endif
+
+/// log2 of the normal distribution's tail beyond `z`: a minimax fit over [0, 13.5], off by 4e-5 at
+/// most. Past that the tail is subnormal, and the polynomial keeps falling.
+STRIDEWISE_FN inline float log2_normal_tail(float z) {
+  float p = -1.81414927e-9F;
+  p = p * z + 1.34304619e-7F;
+  p = p * z - 4.36565902e-6F;
+  p = p * z + 8.24511846e-5F;
+  p = p * z - 1.01276355e-3F;
+  p = p * z + 8.63616245e-3F;
+  p = p * z - 5.39011218e-2F;
+  p = p * z - 4.58812655e-1F;
+  p = p * z - 1.15102844F;
+  return p * z - 1.0F;
+}
+
+}  // namespace detail
+
+namespace fast {
+
+/// Relative error at most 3e-7 + 1.2e-7 |x|.
+template <class T>
+STRIDEWISE_FN T exp(T x) {
+  STRIDEWISE_DETAIL_IF_APPROXIMATED(detail::hardware_exp2(x * 1.44269504F))
+  return stridewise::exp(x);
+}
+
+/// Absolute error at most 4e-7 max(1, |log x|).
+template <class T>
+STRIDEWISE_FN T log(T x) {
+  STRIDEWISE_DETAIL_IF_APPROXIMATED(__logf(x))
+  return stridewise::log(x);
+}
+
+/// Relative error at most 3e-7, for 2^-126 <= |b| <= 2^126.
+template <class T>
+STRIDEWISE_FN T divide(T a, T b) {
+  STRIDEWISE_DETAIL_IF_APPROXIMATED(a * detail::hardware_reciprocal(b))
+  return a / b;
+}
+
+/// Absolute error at most 6e-7 + 2e-7 |x|.
+template <class T>
+STRIDEWISE_FN T sin(T x) {
+  STRIDEWISE_DETAIL_IF_APPROXIMATED(__sinf(x))
+  return stridewise::sin(x);
+}
+
+/// Absolute error at most 6e-7 + 2e-7 |x|.
+template <class T>
+STRIDEWISE_FN T cos(T x) {
+  STRIDEWISE_DETAIL_IF_APPROXIMATED(__cosf(x))
+  return stridewise::cos(x);
+}
+
+/// Relative error at most 2^-11.
+template <class T>
+STRIDEWISE_FN T tanh(T x) {
+  STRIDEWISE_DETAIL_IF_APPROXIMATED(detail::hardware_tanh(x))
+  return stridewise::tanh(x);
+}
+
+/// Relative error at most 5e-7 + 1.2e-7 |x|.
+template <class T>
+STRIDEWISE_FN T sigmoid(T x) {
+  STRIDEWISE_DETAIL_IF_APPROXIMATED(detail::hardware_reciprocal(1.0F + fast::exp(-x)))
+  return stridewise::sigmoid(x);
+}
+
+/// Relative error at most 2e-4, in the lower tail too.
+template <class T>
+STRIDEWISE_FN T normal_cdf(T x) {
+  STRIDEWISE_DETAIL_IF_APPROXIMATED([x] {
+    const float tail = detail::hardware_exp2(detail::log2_normal_tail(::fabsf(x)));
+    return x < 0 ? tail : 1.0F - tail;
+  }())
+  return stridewise::normal_cdf(x);
+}
+
+}  // namespace fast
+}  // namespace stridewise
+
+#undef STRIDEWISE_DETAIL_IF_APPROXIMATED

@@ -1,0 +1,6 @@
+// All of Stridewise.
+#pragma once
+
+#include "elementwise.cuh"
+#include "reduce.cuh"
+#include "scalar/fast.hpp"

@@ -40,7 +40,7 @@ auto run_reduce(const Where& where, const Tuning& tune, const Reducer& reducer, 
     using precision = load_precision<Inputs...>;
     const auto describe = [&](operand* next) { describe_operands(next, role::input, 0, whole_shape, inputs...); };
     const auto line_up = [&](operand_list operands, const dims& shape, int /*group*/) {
-      const axis_set reduced = resolve_axes(along, shape);
+      const axis_set reduced = resolve_axes(along, shape, operands[sizeof...(Inputs) + counter_count]);
       line_up_results(operands, shape, reduced);
       return reduced;
     };

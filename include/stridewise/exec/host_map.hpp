@@ -9,7 +9,7 @@
 #ifdef _OPENMP
 #define STRIDEWISE_DETAIL_PARALLEL_FOR _Pragma("omp parallel for schedule(static) if (is_large)")
 #else
-#define STRIDEWISE_DETAIL_PARALLEL_FOR static_cast<void>(is_large);
+#define STRIDEWISE_DETAIL_PARALLEL_FOR
 #endif
 
 namespace stridewise::detail {
@@ -109,7 +109,7 @@ void execute(host_t, const map_job<Map, Tuning>& job) {
   const auto rows = make_indexer<uint64_t, Map::end>(p, p.kept() & ~(1U << along));
   const int64_t row_count = p.results / p.extents[along];
   const int64_t row_pieces = ceil_div(p.extents[along], length);
-  const bool is_large = p.results >= min_parallel_elements;
+  [[maybe_unused]] const bool is_large = p.results >= min_parallel_elements;
 
   STRIDEWISE_DETAIL_PARALLEL_FOR
   for (int64_t index = 0; index < row_count * row_pieces; ++index) {

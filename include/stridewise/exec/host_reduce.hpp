@@ -28,7 +28,7 @@ class host_reduction {
     const int64_t groups = ceil_div(results, width_);
     const int64_t parts = std::clamp<int64_t>(terms / min_parallel_elements, 1, ceil_div(max_parts, groups));
     const int64_t part_terms = round_up(ceil_div(terms, parts), leaf_terms);
-    const bool is_large = results * terms >= min_parallel_elements;
+    [[maybe_unused]] const bool is_large = results * terms >= min_parallel_elements;
     std::vector<states> partials(parts > 1 ? groups * parts : 0, identities());
 
     STRIDEWISE_DETAIL_PARALLEL_FOR

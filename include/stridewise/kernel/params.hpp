@@ -27,12 +27,13 @@ struct tiled_map_params {
 
 // A reduction has two counters after its mapping's operands: a term's position among the reduced
 // elements, and its result's number. The operands that are shaped like the results come last.
+inline constexpr int counter_count = 2;
 template <class Map>
 inline constexpr int position_counter = Map::end;
 template <class Map>
 inline constexpr int result_counter = Map::end + 1;
 template <class Map>
-inline constexpr int term_operands = Map::end + 2;
+inline constexpr int term_operands = Map::end + counter_count;
 
 /// How a block's threads share results: `lanes` threads to each, and `width` results at a time.
 struct seating {

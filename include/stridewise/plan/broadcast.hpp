@@ -82,18 +82,19 @@ inline void line_up_extras(operand_list operands, const operand& output, int ran
   }
 }
 
-inline axis_set resolve_axes(all_axes_t, const dims& shape) {
+inline axis_set resolve_axes(all_axes_t, const dims& shape, const operand& /*output*/) {
   return first_axes(shape.size());
 }
 
-inline axis_set resolve_axes(const axes& given, const dims& shape) {
+inline axis_set resolve_axes(const axes& given, const dims& shape, const operand& output) {
   axis_set set = 0;
   for (const int64_t each : given.list()) {
     const int64_t axis = each < 0 ? each + shape.size() : each;
-    if (axis < 0 || axis >= shape.size())
-      fail("axes ", given.list(), ": axis ", each, " is out of range for the shape ", shape);
-    if (contains(set, static_cast<int>(axis)))
-      fail("axes ", given.list(), ": axis ", axis, " of the shape ", shape, " is repeated");
+    const bool exists = axis >= 0 && axis < shape.size();
+    if (!exists || contains(set, static_cast<int>(axis))) {
+      fail("axis ", each, " of ", given.list(), exists ? " is repeated" : " is out of range",
+           ", reducing inputs of shape ", shape, " into ", output.name());
+    }
     set |= 1U << axis;
   }
   return set;

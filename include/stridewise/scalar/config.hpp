@@ -9,11 +9,15 @@
 #ifdef __CUDACC__
 /// Marks a function that Stridewise may call on the host and on the device.
 #define STRIDEWISE_FN __host__ __device__
-#define STRIDEWISE_DETAIL_UNROLL _Pragma("unroll")
-#define STRIDEWISE_DETAIL_ROLLED _Pragma("unroll 1")
 #define STRIDEWISE_DETAIL_HAS_KERNELS
 #else
 #define STRIDEWISE_FN
+#endif
+
+#ifdef __CUDA_ARCH__
+#define STRIDEWISE_DETAIL_UNROLL _Pragma("unroll")
+#define STRIDEWISE_DETAIL_ROLLED _Pragma("unroll 1")
+#else
 #define STRIDEWISE_DETAIL_UNROLL
 #define STRIDEWISE_DETAIL_ROLLED
 #endif

@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.25)
+project(stridewise VERSION 0.1.0 DESCRIPTION "Elementwise and reduction kernels at memory speed" LANGUAGES CXX)
+
+option(STRIDEWISE_BUILD_EXAMPLES "Build the examples" OFF)
+option(STRIDEWISE_BUILD_TESTS "Build the tests" OFF)
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+
+add_library(stridewise INTERFACE)
+add_library(stridewise::stridewise ALIAS stridewise)
+target_include_directories(stridewise INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(stridewise INTERFACE cxx_std_17)
+target_link_libraries(stridewise INTERFACE libcudacxx::libcudacxx CUDA::toolkit)
+
+include(cmake/install.cmake)
+
+if(STRIDEWISE_BUILD_EXAMPLES OR STRIDEWISE_BUILD_TESTS)
+  include(cmake/development.cmake)
+  add_subdirectory(examples)
+endif()
+if(STRIDEWISE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,24 @@
+# How this project's own programs are built. None of it reaches a user's targets.
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  execute_process(COMMAND nvidia-smi -L RESULT_VARIABLE no_gpu OUTPUT_QUIET ERROR_QUIET)
+  if(no_gpu)
+    set(CMAKE_CUDA_ARCHITECTURES 90)
+  else()
+    set(CMAKE_CUDA_ARCHITECTURES native)
+  endif()
+endif()
+enable_language(CUDA)
+
+option(STRIDEWISE_WERROR "Treat warnings as errors" OFF)
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>")
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${STRIDEWISE_WERROR})
+
+find_package(OpenMP COMPONENTS CXX)
+add_library(stridewise_openmp INTERFACE)
+if(OpenMP_CXX_FOUND)
+  target_link_libraries(stridewise_openmp INTERFACE OpenMP::OpenMP_CXX)
+  target_compile_options(stridewise_openmp INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${OpenMP_CXX_FLAGS}>)
+endif()

@@ -1,0 +1,6 @@
+foreach(name IN ITEMS demo top_two)
+  add_executable(${name} ${name}.cu)
+  target_link_libraries(${name} PRIVATE stridewise::stridewise stridewise_openmp)
+endforeach()
+
+add_custom_target(run_demo COMMAND demo USES_TERMINAL)

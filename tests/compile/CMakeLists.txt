@@ -1,0 +1,82 @@
+# Tests of what the compilers make of the headers. They need no GPU.
+set(include "${PROJECT_SOURCE_DIR}/include")
+set(nvcc "${CMAKE_CUDA_COMPILER}" "-I${include}")
+set(cxx "${CMAKE_CXX_COMPILER}" -std=c++17 "-I${include}")
+foreach(folder IN LISTS CUDAToolkit_INCLUDE_DIRS)
+  list(APPEND cxx -isystem "${folder}" -isystem "${folder}/cccl")
+endforeach()
+
+function(add_compile_test name)
+  add_test(NAME "compile.${name}" COMMAND ${ARGN})
+  set_tests_properties("compile.${name}" PROPERTIES LABELS compile)
+endfunction()
+
+# Each header alone: the kernels' under nvcc, and the rest under the host compiler.
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${include}" "${include}/*")
+foreach(header IN LISTS headers)
+  string(MAKE_C_IDENTIFIER "${header}" name)
+  file(CONFIGURE OUTPUT "${name}.cu" CONTENT "#include <${header}>\n")
+  if(header MATCHES "\\.cuh$")
+    set(command ${nvcc} -Werror=all-warnings --cuda -o "${name}.ii")
+  else()
+    set(command ${cxx} -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c++)
+  endif()
+  add_compile_test("${header}.17" ${command} "${name}.cu")
+  list(TRANSFORM command REPLACE "\\.ii$" ".20.ii")
+  add_compile_test("${header}.20" ${command} -std=c++20 ${pytorch_flags} "${name}.cu")
+endforeach()
+
+set(misuse "${CMAKE_CURRENT_SOURCE_DIR}/misuse.cu")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${misuse}")
+file(STRINGS "${misuse}" cases REGEX "MISUSE ==")
+foreach(case IN LISTS cases)
+  string(REGEX MATCH "== ([0-9]+) +// ([^ ]+) expect (.*)" parts "${case}")
+  set(command ${cxx} -fsyntax-only -x c++)
+  if(CMAKE_MATCH_2 STREQUAL "nvcc")
+    set(command ${nvcc} -c -o "misuse_${CMAKE_MATCH_1}.o")
+  endif()
+  list(APPEND command "-DMISUSE=${CMAKE_MATCH_1}" "${misuse}")
+  list(JOIN command "$<SEMICOLON>" command)
+  add_compile_test("misuse.${CMAKE_MATCH_1}" "${CMAKE_COMMAND}" "-DCOMMAND=${command}" "-DEXPECTED=${CMAKE_MATCH_3}"
+    -P "${CMAKE_CURRENT_SOURCE_DIR}/expect_error.cmake")
+endforeach()
+add_compile_test(misuse.none ${nvcc} -Werror=all-warnings -c -o misuse.o "${misuse}")
+
+add_compile_test(instructions "${CMAKE_COMMAND}" "-DNVCC=${CMAKE_CUDA_COMPILER}" "-DINCLUDE=${include}"
+  -P "${CMAKE_CURRENT_SOURCE_DIR}/instructions.cmake")
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC reports a loop by its line, so find the one that precedes the functor's call.
+  set(host_map "${include}/stridewise/exec/host_map.hpp")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${host_map}")
+  file(READ "${host_map}" source)
+  string(REGEX REPLACE "f\\(inputs\\(j\\).*" "" source "${source}")
+  string(REGEX MATCHALL "\n" newlines "${source}")
+  list(LENGTH newlines line)
+  add_compile_test(vectorised ${cxx} -O3 -fopt-info-vec-optimized -S "${CMAKE_CURRENT_SOURCE_DIR}/vectorised.cpp")
+  set_tests_properties(compile.vectorised PROPERTIES PASS_REGULAR_EXPRESSION "host_map.hpp:${line}:[^\n]*loop vectorized")
+endif()
+
+# Each page's C++ blocks make one file, built with no flag but the include path.
+file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
+foreach(page IN LISTS pages)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${page}")
+  file(READ "${page}" text)
+  if(text MATCHES "```cpp")
+    cmake_path(GET page STEM name)
+    string(REGEX MATCHALL "```cpp\n[^`]*```" blocks "${text}")
+    string(REPLACE "```;```cpp" "" blocks "${blocks}")
+    string(REGEX REPLACE "```(cpp)?" "" code "${blocks}")
+    file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/docs_${name}.cu" "${code}")
+    add_compile_test("docs.${name}" ${nvcc} -c "docs_${name}.cu")
+  endif()
+endforeach()
+
+set(prefix "${CMAKE_CURRENT_BINARY_DIR}/installed")
+add_compile_test(install "${CMAKE_COMMAND}" --install "${PROJECT_BINARY_DIR}" --prefix "${prefix}")
+add_compile_test(find_package "${CMAKE_CTEST_COMMAND}" --build-and-test "${CMAKE_CURRENT_SOURCE_DIR}/consumer" consumer
+  --build-generator "${CMAKE_GENERATOR}"
+  --build-options "-DCMAKE_PREFIX_PATH=${prefix}" "-DCMAKE_CUDA_COMPILER=${CMAKE_CUDA_COMPILER}" -DCMAKE_CUDA_ARCHITECTURES=80
+  --test-command on_host)
+set_tests_properties(compile.install PROPERTIES FIXTURES_SETUP installed)
+set_tests_properties(compile.find_package PROPERTIES FIXTURES_REQUIRED installed)

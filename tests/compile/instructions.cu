@@ -1,0 +1,10 @@
+// Kernels whose instructions instructions.cmake reads.
+#include "../support/functors.cuh"
+
+namespace sw = stridewise;
+
+void calls(sw::view<__nv_bfloat16> y, sw::view<float> total, sw::view<const __nv_bfloat16> x,
+           sw::view<const float> weight) {
+  sw::elementwise(nullptr, test::Multiply{}, y, x, weight);
+  sw::reduce(nullptr, sw::sum, sw::axes{0}, total, x);
+}

@@ -1,0 +1,76 @@
+// Each call must fail to compile with one error, which holds the text after "expect".
+// Without a MISUSE, the file compiles.
+#include <stridewise/stridewise.cuh>
+#include <vector>
+
+namespace sw = stridewise;
+
+struct Add {
+  template <class T>
+  STRIDEWISE_FN T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+struct Unmarked {
+  template <class T>
+  T operator()(T x) const {
+    return x;
+  }
+};
+
+struct UnmarkedConstexpr {
+  constexpr float operator()(float x) const { return x; }
+};
+
+struct UnmarkedMerge : sw::reducer<UnmarkedMerge> {
+  STRIDEWISE_FN float identity() const { return 0; }
+  STRIDEWISE_FN float add(float total, float term) const { return total + term; }
+  float merge(float a, float b) const { return a + b; }
+  STRIDEWISE_FN float finish(float total) const { return total; }
+};
+
+void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::view<cuda::std::complex<float>> z) {
+#if MISUSE == 1  // g++ expect one parameter for each input
+  sw::elementwise(sw::host, Add{}, y, x);
+#elif MISUSE == 2   // nvcc expect one parameter for each input
+  sw::elementwise(nullptr, Add{}, y, x, x, x);
+#elif MISUSE == 3   // nvcc expect an output cannot be a view of const elements
+  sw::elementwise(nullptr, Add{}, x, x, x);
+#elif MISUSE == 4   // nvcc expect mark this function STRIDEWISE_FN
+  sw::elementwise(nullptr, Unmarked{}, y, x);
+#elif MISUSE == 5   // nvcc expect mark this function STRIDEWISE_FN
+  sw::elementwise(nullptr, UnmarkedConstexpr{}, y, x);
+#elif MISUSE == 6   // nvcc expect mark this function STRIDEWISE_FN
+  sw::reduce(nullptr, sw::sum.of(Unmarked{}), sw::all_axes, y, x);
+#elif MISUSE == 7   // nvcc expect mark this function STRIDEWISE_FN
+  sw::reduce(nullptr, UnmarkedMerge{}, sw::all_axes, y, x);
+#elif MISUSE == 8   // g++ expect one value for each output
+  sw::elementwise(sw::host, Add{}, sw::outputs(y, y), x, x);
+#elif MISUSE == 9   // g++ expect a complex value cannot become a real one
+  sw::elementwise(sw::host, Add{}, y, z, z);
+#elif MISUSE == 10  // g++ expect give an any_view its type first
+  sw::elementwise(sw::host, Add{}, y, x, sw::any_view(x));
+#elif MISUSE == 11  // g++ expect an input must be an sw::view
+  sw::elementwise(sw::host, Add{}, y, x, std::vector<float>(3));
+#elif MISUSE == 12  // g++ expect an output must be an sw::view
+  sw::elementwise(sw::host, Add{}, y.data(), x, x);
+#elif MISUSE == 13  // g++ expect must be compiled by nvcc
+  sw::elementwise(nullptr, Add{}, y, x, x);
+#elif MISUSE == 14  // g++ expect an output cannot be a view of const elements
+  sw::reduce(sw::host, sw::sum, sw::all_axes, x, x);
+#elif MISUSE == 15  // g++ expect one output for each of its results
+  sw::reduce(sw::host, sw::moments, sw::all_axes, y, x);
+#elif MISUSE == 16  // g++ expect combine several with .of
+  sw::reduce(sw::host, sw::sum, sw::all_axes, y, x, x);
+#elif MISUSE == 17  // g++ expect the function of .of must take
+  sw::reduce(sw::host, sw::sum.of(Add{}), sw::all_axes, y, x);
+#elif MISUSE == 18  // g++ expect the function of .then must take
+  sw::reduce(sw::host, sw::sum.then(Add{}), sw::all_axes, y, x);
+#elif MISUSE == 19  // g++ expect sw::axes or sw::all_axes
+  sw::reduce(sw::host, sw::sum, 0, y, x);
+#else
+  sw::elementwise(sw::host, Add{}, y, x, x);
+  sw::elementwise(sw::host, [](float value) { return value; }, y, x);  // on the host, any function will do
+#endif
+}

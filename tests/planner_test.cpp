@@ -1,0 +1,165 @@
+// The planner on sizes that no test could allocate, and the overlap check against brute force.
+#include "support/functors.cuh"
+#include "support/reduction.cuh"
+
+using namespace test;
+using sw::detail::overlap;
+
+namespace {
+
+/// An address that is never followed.
+template <class T>
+T* somewhere(int which) {
+  return reinterpret_cast<T*>((uintptr_t{1} + which) << 58);  // NOLINT(performance-no-int-to-ptr)
+}
+
+template <class T>
+sw::view<T> unallocated(int which, const layout& place) {
+  return {somewhere<T>(which) + place.shift, place.shape, place.strides};
+}
+
+template <class A, class B>
+overlap overlap_of(const sw::view<A>& a, const sw::view<B>& b) {
+  return sw::detail::find_overlap(reinterpret_cast<char*>(a.data()), layout_of(a), reinterpret_cast<char*>(b.data()),
+                                  layout_of(b));
+}
+
+template <class T>
+std::set<uintptr_t> bytes_of(const sw::view<T>& view) {
+  std::set<uintptr_t> bytes;
+  for (const int64_t offset : offsets_of(view.shape(), view.strides())) {
+    for (size_t byte = 0; byte < sizeof(T); ++byte)
+      bytes.insert(reinterpret_cast<uintptr_t>(view.data() + offset) + byte);
+  }
+  return bytes;
+}
+
+template <class T>
+sw::view<T> any_strides(dice& roll) {
+  sw::dims shape;
+  sw::dims strides;
+  for (int64_t rank = roll.below(4); rank > 0; --rank) {
+    shape.push_back(1 + roll.below(6));
+    strides.push_back(roll.below(61) - 30);
+  }
+  return {somewhere<T>(0) + roll.below(30), shape, strides};
+}
+
+sw::dims huge_shape(dice& roll) {
+  sw::dims shape = roll.shape();
+  if (shape.size() > 0)
+    shape[static_cast<int>(roll.below(shape.size()))] = (int64_t{1} << roll.below(33)) + roll.pick({0, 0, 1, 24});
+  return shape;
+}
+
+void check_launchable(const sw::explanation& plan) {
+  REQUIRE(!plan.launches.empty());
+  for (const sw::explained_launch& launch : plan.launches) {
+    CHECK((launch.grid >= 1 && launch.grid <= 0x7fffffff));
+    CHECK((launch.threads % 32 == 0 && launch.threads >= 32 && launch.threads <= 256));
+    CHECK(launch.shared_bytes <= 48 << 10);
+  }
+}
+
+}  // namespace
+
+TEST_CASE_TEMPLATE("division by multiplying is exact", UInt, uint32_t, uint64_t) {
+  constexpr UInt top = std::numeric_limits<UInt>::max() / 2;
+  std::mt19937_64 engine(1);  // NOLINT(bugprone-random-generator-seed): property tests are seeded
+  for (int i = 0; i < 20000; ++i) {
+    const UInt value = std::max<UInt>((static_cast<UInt>(engine()) & top) >> engine() % (8 * sizeof(UInt)), 1);
+    const auto by = sw::detail::divisor<UInt>::of(value);
+    for (const UInt n : {UInt{0}, value - 1, value, top, top / value * value - 1}) REQUIRE(by.divide(n) == n / value);
+  }
+}
+
+TEST_CASE("overlap of any strides and element sizes") {
+  dice roll(1);
+  int shared = 0;
+  for (int i = 0; i < 10000; ++i) {
+    const auto a = any_strides<float>(roll);
+    const auto b = any_strides<int16_t>(roll);
+    std::set<uintptr_t> bytes = bytes_of(a);
+    const size_t own = bytes.size();
+    if (sw::detail::elements_are_distinct(layout_of(a))) REQUIRE(own == a.size() * sizeof(float));
+    std::set<uintptr_t> others = bytes_of(b);
+    bytes.merge(others);  // leaves those that both have
+    REQUIRE(overlap_of(a, b) == (others.empty() ? overlap::no : overlap::yes));
+    shared += others.empty() ? 0 : 1;
+  }
+  CHECK((shared > 1000 && shared < 9000));
+}
+
+TEST_CASE("slices of one huge array are decided exactly") {
+  dice roll(2);
+  int shared = 0;
+  for (int i = 0; i < 5000; ++i) {
+    const sw::dims shape{1 + roll.below(3000), 1 + roll.below(3000), 1 + roll.below(9), 1 + roll.below(3000)};
+    sw::view<float> parts[] = {unallocated<float>(0, shape), unallocated<float>(0, shape)};
+    bool meet = true;
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      std::vector<int> takers(shape[axis]);
+      for (sw::view<float>& part : parts) {
+        const int64_t start = roll.below(std::min(shape[axis], roll.pick<int64_t>({3, 3000})));
+        const int64_t stop = shape[axis] - roll.below(shape[axis] - start) / 2;
+        const int64_t step = roll.pick({1, 1, 2, 3, 4, 6, 97});
+        for (int64_t at = start; at < stop; at += step) ++takers[at];
+        part = part.slice(axis, start, stop, step);
+        if (roll.one_in(3)) part = part.flip(axis);
+      }
+      meet = meet && std::count(takers.begin(), takers.end(), 2) > 0;
+    }
+    REQUIRE(sw::detail::elements_are_distinct(layout_of(parts[0])));
+    REQUIRE(overlap_of(parts[0], parts[1].permute({2, 0, 3, 1})) == (meet ? overlap::yes : overlap::no));
+    shared += meet ? 1 : 0;
+  }
+  CHECK((shared > 500 && shared < 4500));
+}
+
+TEST_CASE("a knapsack is given up on") {
+  dice roll(3);
+  const auto tangle = [&](int64_t shift) {
+    sw::dims strides;
+    while (strides.size() < 16) strides.push_back((int64_t{1} << 48) + roll.below(int64_t{1} << 46));
+    return sw::view(somewhere<char>(0) + shift, std::vector<int>(16, 2), strides);
+  };
+  const auto a = tangle(0);
+  CHECK(overlap_of(a, tangle(1)) == overlap::unknown);
+}
+
+TEST_CASE("every plan can be launched, and scratch stays small") {
+  for (int seed = 0; seed < 4000; ++seed) {
+    CAPTURE(seed);
+    dice roll(seed);
+    const sw::dims shape = huge_shape(roll);
+    const auto x = unallocated<__half>(0, roll.place(shape));
+    const auto partner = unallocated<float>(1, roll.place(roll.narrowed(shape)));
+    check_launchable(sw::elementwise(sw::explain, Add{}, unallocated<__half>(2, roll.place(shape)), x, partner));
+
+    const layout results = roll.place(roll.narrowed(shape));
+    const auto outputs = sw::reduced(sw::fuse(sw::moments, sw::argmax), unallocated<double>(2, results),
+                                     unallocated<float>(3, results), unallocated<int64_t>(4, results));
+    const sw::explanation plan = sw::elementwise(sw::explain, Square{}, outputs, x);
+    check_launchable(plan);
+    CHECK(static_cast<int64_t>(plan.scratch_bytes) < std::max<int64_t>(4 << 20, x.size() * 2 / 100));
+  }
+}
+
+TEST_CASE("a few long rows fill the GPU") {
+  const auto plan =
+      sw::reduce(sw::explain, sw::sum, sw::axes{1}, unallocated<float>(0, {3}), unallocated<float>(1, {3, 50000001}));
+  CHECK(plan.launches[0].pack == 4);
+  CHECK(plan.launches[0].grid > 1000);
+}
+
+TEST_CASE("explain shows the merged shape, the kernel and the grid") {
+  const auto x = unallocated<float>(0, {8, 16, 1, 64});
+  const auto y = unallocated<float>(1, x.shape());
+  CHECK(text(sw::elementwise(sw::explain, Add{}, y, x, unallocated<float>(2, {64}))) ==
+        "packed: shape [128, 64], packs of 4, 8 x 256 threads\n");
+  CHECK(
+      text(sw::elementwise(sw::explain, Square{}, y.permute({3, 2, 0, 1}).flip(0), x.permute({3, 2, 0, 1}).flip(0))) ==
+      "packed: shape [8192], packs of 4, 8 x 256 threads\n");
+  CHECK(text(sw::reduce(sw::explain, sw::sum, sw::axes{3}, unallocated<float>(1, {8, 16, 1}), x)) ==
+        "packed: shape [128, 64], reducing [1], packs of 4, 4 x 128 threads\n");
+}

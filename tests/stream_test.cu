@@ -1,0 +1,296 @@
+// Streams, graphs, threads and shared libraries. These need a GPU.
+#include <dlfcn.h>
+#include <thrust/device_vector.h>
+
+#include <cuda/stream_ref>
+#include <future>
+
+#include "support/allocations.hpp"
+#include "support/functors.cuh"
+#include "support/random.cuh"
+
+using namespace test;
+
+namespace {
+
+void require(cudaError_t code) {
+  REQUIRE_MESSAGE(code == cudaSuccess, std::string(cudaGetErrorName(code)));
+}
+
+struct stream {
+  cudaStream_t handle = nullptr;
+  stream() { require(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking)); }
+  ~stream() { cudaStreamDestroy(handle); }
+  stream(const stream&) = delete;
+  stream& operator=(const stream&) = delete;
+};
+
+class graph {
+ public:
+  template <class Calls>
+  graph(cudaStream_t on, const Calls& calls) : stream_(on) {
+    require(cudaStreamBeginCapture(on, cudaStreamCaptureModeGlobal));
+    calls();
+    require(cudaStreamEndCapture(on, &graph_));
+    require(cudaGraphInstantiate(&executable_, graph_));
+  }
+
+  ~graph() {
+    cudaGraphExecDestroy(executable_);
+    cudaGraphDestroy(graph_);
+  }
+
+  graph(const graph&) = delete;
+  graph& operator=(const graph&) = delete;
+
+  void replay() const { require(cudaGraphLaunch(executable_, stream_)); }
+
+  size_t nodes() const {
+    size_t count = 0;
+    require(cudaGraphGetNodes(graph_, nullptr, &count));
+    return count;
+  }
+
+ private:
+  cudaStream_t stream_;
+  cudaGraph_t graph_ = nullptr;
+  cudaGraphExec_t executable_ = nullptr;
+};
+
+/// Lets the next kernel start at once, and only later writes: one that does not wait reads too early.
+__global__ void late_fill(float* data, int count, float value) {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+  for (int i = 0; i < 20; ++i) __nanosleep(100000);
+  for (auto i = static_cast<int>(threadIdx.x); i < count; i += static_cast<int>(blockDim.x)) data[i] = value;
+}
+
+constexpr int count = 1 << 18;  // enough for a sum to be split
+
+std::vector<float> filled(float value) {
+  std::vector<float> values(count, value);
+  return values;
+}
+
+void sum(const sw::context& where, const sw::view<float>& total, const sw::view<const float>& x) {
+  sw::reduce(where, sw::sum, sw::all_axes, total, x);
+}
+
+}  // namespace
+
+// First, so that no kernel has been loaded and no pool made.
+TEST_CASE("the very first calls, from a new thread and in a capture") {
+  const array<float> x(filled(3));
+  const array<float> total(scalar());
+  const stream side;
+  std::async(std::launch::async, [&] { sw::elementwise(side.handle, Square{}, x.view(), x.in()); }).get();
+  const graph captured(side.handle, [&] {
+    sw::elementwise(side.handle, Add{}, x.view(), x.in(), 1.0F);
+    sum(side.handle, total.view(), x.in());
+  });
+  CHECK(total.is_untouched());
+  captured.replay();
+  captured.replay();
+  check_equal(total.doubles(), {11.0 * count});
+}
+
+TEST_CASE("every kernel sees what came before it on the stream") {
+  const array<float> x(filled(0));
+  const array<float> y(x.shape());
+  const stream side;
+  float value = 0;
+  const auto after_a_fill = [&](const sw::view<float>& out, double terms, const auto& call) {
+    for (int round = 0; round < 2; ++round) {  // loading a kernel would hide a missing wait
+      late_fill<<<1, 256, 0, side.handle>>>(x.view().data(), count, ++value);
+      call(cuda::stream_ref(side.handle), out);
+      CHECK(y.doubles()[0] == terms * value);
+    }
+  };
+  const auto square = x.in().reshape({512, 512});
+  for (const auto& in : {square, square.permute({1, 0}), square.slice(1, 0, 512, 2)}) {
+    const auto out = y.view().slice(0, 0, in.size()).reshape(in.shape());
+    after_a_fill(out, 1, [&](auto on, const auto& to) { sw::elementwise(on, Identity{}, to, in); });
+  }
+  const auto threes = x.in().slice(0, 0, count - 1).reshape({-1, 3});
+  for (const auto& in : {square, square.permute({1, 0}), threes, threes.permute({1, 0})}) {
+    const auto row_sums = [&](auto on, const auto& to) { sw::reduce(on, sw::sum, sw::axes{1}, to, in); };
+    after_a_fill(y.view().slice(0, 0, in.extent(0)), static_cast<double>(in.extent(1)), row_sums);
+  }
+}
+
+TEST_CASE("a library built for sm_75 beside one for this GPU, whichever comes first") {
+  const array<float> x(filled(0));
+  const stream side;
+  for (const auto& order : {std::vector{OLD_LIBRARY, NEW_LIBRARY}, std::vector{OTHER_NEW_LIBRARY, OTHER_OLD_LIBRARY}}) {
+    for (const char* const path : order) {
+      void* const library = dlopen(path, RTLD_NOW);
+      REQUIRE(library);
+      const auto square = reinterpret_cast<void (*)(cudaStream_t, float*, int)>(dlsym(library, "square_in_place"));
+      for (const float value : {2.0F, 3.0F}) {
+        late_fill<<<1, 256, 0, side.handle>>>(x.view().data(), count, value);
+        square(side.handle, x.view().data(), count);
+        CHECK(x.values() == filled(value * value));
+      }
+    }
+  }
+}
+
+TEST_CASE("a graph freezes a scalar but not a view, and outlives larger captures") {
+  const array<float> x(filled(1));
+  const array<float> factor(scalar(), {2});
+  const array<float> total(scalar());
+  const stream side;
+  const auto scale_and_sum = [&](int64_t size) {
+    const auto part = x.view().slice(0, 0, size);
+    sw::elementwise(side.handle, Multiply{}, part, sw::view<const float>(part), factor.in());
+    sum(side.handle, total.view(), part);
+  };
+  const graph small(side.handle, [&] { scale_and_sum(count / 4); });
+  const graph larger(side.handle, [&] { scale_and_sum(count); });
+  larger.replay();
+  check_equal(total.doubles(), {2.0 * count});
+  sw::elementwise(side.handle, Add{}, factor.view(), factor.in(), 1.0F);
+  small.replay();
+  check_equal(total.doubles(), {6.0 * count / 4});
+}
+
+TEST_CASE("memory that a graph allocates is accepted") {
+  const array<float> x(filled(3));
+  const array<float> total(scalar());
+  const stream side;
+  const graph captured(side.handle, [&] {
+    float* squares = nullptr;
+    require(cudaMallocAsync(&squares, count * sizeof(float), side.handle));
+    sw::elementwise(side.handle, Square{}, sw::view(squares, {count}), x.in());
+    sum(side.handle, total.view(), sw::view(squares, {count}));
+    require(cudaFreeAsync(squares, side.handle));
+  });
+  captured.replay();
+  check_equal(total.doubles(), {9.0 * count});
+}
+
+TEST_CASE("an elementwise call allocates nothing") {
+  const array<float> x(filled(1));
+  const array<float> y(layout{512, 512});
+  const stream side;
+  const auto calls = [&] {
+    sw::elementwise(side.handle, Square{}, y.view(), x.in().reshape({512, 512}));
+    sw::elementwise(side.handle, Square{}, y.view(), x.in().reshape({512, 512}).permute({1, 0}));
+  };
+  CHECK(graph(side.handle, calls).nodes() == 2);
+  const int64_t before = host_allocations();
+  calls();
+  const int64_t after = host_allocations();
+  CHECK(after == before);
+  CHECK(before > 0);
+}
+
+TEST_CASE("the caller's scratch") {
+  const array<float> x(filled(1));
+  const array<float> total(scalar());
+  const stream side;
+  const size_t needed = sw::reduce(sw::explain, sw::sum, sw::all_axes, total.view(), x.in()).scratch_bytes;
+  const array<char> scratch(layout{needed});
+  sw::context where(side.handle);
+  where.scratch = scratch.view().data();
+  where.scratch_bytes = needed - 1;
+  CHECK_REFUSED(sum(where, total.view(), x.in()), "scratch", text("needs ", needed));
+  CHECK(total.is_untouched());
+
+  where.scratch_bytes = needed;
+  where.dependent_launch = false;
+  const graph captured(side.handle, [&] { sum(where, total.view(), x.in()); });
+  CHECK(captured.nodes() == 2);
+  captured.replay();
+  check_equal(total.doubles(), {count});
+  CHECK(scratch.values().size() == needed);
+}
+
+TEST_CASE("the pool keeps its memory over a synchronisation") {
+  const array<float> x(filled(1));
+  const array<float> total(scalar());
+  sum(cudaStream_t{}, total.view(), x.in());
+  check_equal(total.doubles(), {count});
+  uint64_t reserved = 0;
+  require(cudaMemPoolGetAttribute(sw::detail::scratch_pool(0), cudaMemPoolAttrReservedMemCurrent, &reserved));
+  CHECK(reserved > 0);
+}
+
+TEST_CASE("threads, streams and captures at once get the same bits every time") {
+  constexpr int threads = 8;
+  constexpr int rounds = 200;
+  const array<float> x(converted<float>(dice(1).normal({count + threads})));
+  const array<float> totals(layout{threads, rounds + 1});
+  const auto work = [&](int thread, int first, int last) {
+    const stream side;
+    for (int round = first; round < last; ++round) {
+      const auto total = totals.view().slice(0, thread, thread + 1).slice(1, round, round + 1).reshape({});
+      const auto call = [&] { sum(side.handle, total, x.in().slice(0, thread, thread + count)); };
+      if (round % 20 == 19) graph(side.handle, call).replay();
+      else call();
+    }
+  };
+  for (int thread = 0; thread < threads; ++thread) work(thread, 0, 1);
+  std::vector<std::future<void>> running;
+  running.reserve(threads);
+  for (int thread = 0; thread < threads; ++thread)
+    running.push_back(std::async(std::launch::async, work, thread, 1, rounds + 1));
+  for (auto& each : running) each.get();
+
+  const auto values = x.doubles();
+  const auto results = totals.doubles();
+  for (int64_t thread = 0; thread < threads; ++thread) {
+    const auto own = results.begin() + thread * (rounds + 1);
+    check_close({*own}, {std::accumulate(values.begin() + thread, values.begin() + thread + count, 0.0)}, 0, 1e-3);
+    CHECK(std::count(own, own + rounds + 1, *own) == rounds + 1);
+  }
+}
+
+TEST_CASE("host memory is named, and pinned or managed memory works") {
+  const array<float> y(layout{4});
+  const std::vector<float> on_host(4, 3);
+  CHECK_REFUSED(sw::elementwise(0, Square{}, y.view(), sw::view(on_host)), "input 0",
+                "host memory");  // NOLINT(modernize-use-nullptr)
+  CHECK(y.is_untouched());
+
+  float* pinned = nullptr;
+  float* managed = nullptr;
+  require(cudaMallocHost(&pinned, sizeof(float)));
+  require(cudaMallocManaged(&managed, sizeof(float)));
+  *pinned = 2;
+  *managed = 5;
+  sw::elementwise(nullptr, Add{}, y.view(), sw::view(pinned, {}), sw::view(managed, {}));
+  check_equal(y.doubles(), {7, 7, 7, 7});
+  require(cudaFreeHost(pinned));
+  require(cudaFree(managed));
+}
+
+TEST_CASE("memory of another GPU is named") {
+  const array<float> y(layout{4});
+  CHECK_REFUSED(sw::detail::check_reachable(y.view().data(), 5, nullptr, [] { return "input 0"; }), "input 0", "GPU 0",
+                "GPU 5");
+}
+
+TEST_CASE("a CUDA failure carries its code, and the next call works") {
+  const array<float> x(filled(3));
+  tuning impossible;
+  impossible.map_threads = 2048;
+  cudaError_t code = cudaSuccess;
+  try {
+    sw::detail::run_elementwise(sw::context(nullptr), impossible, Square{}, x.view(), x.in());
+  } catch (const sw::cuda_error& e) {
+    code = e.code();
+  }
+  CHECK(code != cudaSuccess);
+  CHECK(cudaGetLastError() == cudaSuccess);
+  sw::elementwise(nullptr, Square{}, x.view(), x.in());
+  CHECK(x.values() == filled(9));
+}
+
+TEST_CASE("Thrust vectors and device lambdas") {
+  const thrust::device_vector<float> x(5, 3);
+  thrust::device_vector<float> y(5);
+  sw::elementwise(nullptr, [] __device__(float value) { return value + 1; }, sw::view(y), sw::view(x));
+  CHECK(static_cast<float>(y[4]) == 4);
+}

@@ -1,0 +1,22 @@
+#define DOCTEST_CONFIG_IMPLEMENT
+#include <cuda_runtime_api.h>
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <iostream>
+#include <string_view>
+
+#include "target.hpp"
+
+int main(int argc, char** argv) {
+  test::on_gpu = std::find(argv, argv + argc, std::string_view("--gpu")) != argv + argc;
+  int devices = 0;
+  if (test::on_gpu && (cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0)) {
+    const char* const required = std::getenv("STRIDEWISE_REQUIRE_GPU");
+    const bool is_required = required && std::string_view(required) == "1";
+    std::cout << (is_required ? "failed" : "skipped") << ": there is no GPU\n";
+    return is_required ? 1 : 77;
+  }
+  return doctest::Context(argc, argv).run();
+}

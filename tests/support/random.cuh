@@ -1,0 +1,121 @@
+// Seeded shapes, layouts, values and tuning tables.
+#pragma once
+
+#include <random>
+
+#include "array.cuh"
+
+namespace test {
+
+class dice {
+ public:
+  explicit dice(int seed) : engine_(static_cast<unsigned>(seed)), is_tidy_(one_in(3)) {}
+
+  int64_t below(int64_t limit) { return static_cast<int64_t>(engine_() % static_cast<uint64_t>(limit)); }
+  bool one_in(int64_t n) { return below(n) == 0; }
+
+  template <class T>
+  T pick(std::initializer_list<T> choices) {
+    return choices.begin()[below(static_cast<int64_t>(choices.size()))];
+  }
+
+  sw::dims shape(int64_t most_elements = 6000) {
+    for (;;) {
+      sw::dims extents;
+      for (int rank = pick({0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 8}); extents.size() < rank;) {
+        extents.push_back(rank > 4    ? pick({1, 2, 3, 4})
+                          : one_in(5) ? 1 + below(most_elements)
+                                      : pick({1, 2, 3, 5, 7, 8, 12, 16, 31, 48, 64, 100, 257}));
+      }
+      if (is_tidy_ && extents.size() > 1) extents[extents.size() - 1] = 16 * pick({1, 2, 3, 17});
+      if (size_of(extents) <= most_elements) return extents;
+    }
+  }
+
+  /// A shape that broadcasts to this one.
+  sw::dims narrowed(const sw::dims& shape) {
+    sw::dims extents;
+    for (const int64_t extent : shape) {
+      const bool is_kept = !one_in(3);
+      if (is_kept || extents.size() > 0 || one_in(2)) extents.push_back(is_kept ? extent : 1);
+    }
+    return extents;
+  }
+
+  /// A slice of a dense array in some order. A tidy case keeps everything aligned, as most users' arrays are.
+  layout place(const sw::dims& shape) {
+    std::vector<int> order(shape.size());
+    std::iota(order.rbegin(), order.rend(), 0);
+    if (one_in(2) && !order.empty()) std::shuffle(order.begin() + (is_tidy_ ? 1 : 0), order.end(), engine_);
+    sw::dims strides = shape;
+    int64_t stride = 1;
+    for (const int axis : order) {
+      if (!(is_tidy_ && stride == 1) && one_in(12)) stride *= 2;
+      strides[axis] = !(is_tidy_ && stride == 1) && one_in(8) ? -stride : stride;
+      stride *= std::max<int64_t>(shape[axis], 1) + (one_in(5) ? (is_tidy_ ? 16 : 1 + below(9)) : 0);
+    }
+    return strided(shape, strides, is_tidy_ || one_in(2) ? 0 : below(16));
+  }
+
+  /// Small whole numbers, whose sums and products every dtype holds exactly or rounds predictably.
+  std::vector<double> whole_numbers(const sw::dims& shape, int low, int high) {
+    std::vector<double> values(size_of(shape));
+    for (double& value : values) value = static_cast<double>(low + below(high - low + 1));
+    return values;
+  }
+
+  std::vector<double> normal(const sw::dims& shape, double mean = 0, double deviation = 1) {
+    std::normal_distribution<double> distribution(mean, deviation);
+    std::vector<double> values(size_of(shape));
+    for (double& value : values) value = distribution(engine_);
+    return values;
+  }
+
+  /// Thresholds low enough that small arrays take every turn that large ones do.
+  tuning small_tuning() {
+    tuning tune;
+    tune.map_threads = pick({32, 64, 256});
+    tune.tiled_threads = pick({32, 32, 64, 128});
+    tune.row_threads = pick({32, 64, 128});
+    tune.column_threads = pick({32, 32, 64, 256});
+    tune.row_blocks = tune.column_blocks = tune.tiled_blocks = pick({1, 5, 24});
+    tune.resident_threads = pick({1, 4096});
+    tune.min_map_shared_bytes = 0;  // so that a sanitizer knows where the tile ends
+    tune.small_operand_bytes = pick<int64_t>({0, 0, 200, tune.small_operand_bytes});
+    tune.max_grid = pick<int64_t>({1, 3, tune.max_grid, tune.max_grid});
+    tune.min_tiled_elements = one_in(8) ? tune.min_tiled_elements : 1;
+    tune.tile_bytes = pick<int64_t>({512, 2048, 2048, 8192, tune.tile_bytes});
+    tune.min_run_bytes = pick<int64_t>({0, tune.min_run_bytes});
+    tune.min_split_packs = pick<int64_t>({1, 4});
+    tune.min_ragged_packs = pick<int64_t>({1, 8, tune.min_ragged_packs});
+    tune.max_thread_terms = pick<int64_t>({64, tune.max_thread_terms});
+    return tune;
+  }
+
+ private:
+  std::mt19937_64 engine_;
+  bool is_tidy_;
+};
+
+/// Runs `body(dice, runner)` for each seed, and returns the kernels that they took.
+template <class Body>
+std::set<std::string> for_seeds(int count, const Body& body) {
+  runner run;
+  for (int seed = 0; seed < count; ++seed) {
+    CAPTURE(seed);
+    dice roll(seed);
+    run.tune = roll.small_tuning();
+    body(roll, run);
+  }
+  return run.kernels;
+}
+
+inline std::set<std::string> map_kernels() {
+  return {"packed", "tiled", "general"};
+}
+
+inline std::set<std::string> reduce_kernels() {
+  return {"packed", "packed columns", "tiled", "tiled short", "general", "merge"};
+}
+
+}  // namespace test

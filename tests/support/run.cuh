@@ -1,0 +1,82 @@
+// The verbs on this run's target, so that one test body serves the host and the GPU.
+#pragma once
+
+#include <doctest/doctest.h>
+
+#include <set>
+#include <stridewise/stridewise.cuh>
+#include <string>
+#include <vector>
+
+#include "target.hpp"
+
+namespace sw = stridewise;
+
+template <>
+struct doctest::StringMaker<sw::dims> {
+  static String convert(const sw::dims& list) { return sw::detail::text(list).c_str(); }
+};
+
+namespace test {
+
+using bfloat16 = __nv_bfloat16;
+using sw::detail::text;
+using sw::detail::tuning;
+
+/// Runs calls under a tuning table, and notes the kernels that they take on a GPU.
+struct runner {
+  tuning tune;
+  std::set<std::string> kernels;
+
+  template <class... Arguments>
+  void elementwise(const Arguments&... arguments) {
+    run([&](const auto& where) { return sw::detail::run_elementwise(where, tune, arguments...); });
+  }
+
+  template <class... Arguments>
+  void reduce(const Arguments&... arguments) {
+    run([&](const auto& where) { return sw::detail::run_reduce(where, tune, arguments...); });
+  }
+
+ private:
+  template <class Call>
+  void run(const Call& call) {
+    for (const auto& launch : call(sw::explain).launches) kernels.insert(launch.kernel);
+    if (!on_gpu) return call(sw::host);
+    call(sw::context(cudaStream_t{}));
+    REQUIRE(cudaDeviceSynchronize() == cudaSuccess);
+  }
+};
+
+template <class... Arguments>
+void elementwise(const Arguments&... arguments) {
+  if (on_gpu) sw::elementwise(cudaStream_t{}, arguments...);
+  else sw::elementwise(sw::host, arguments...);
+}
+
+template <class... Arguments>
+void reduce(const Arguments&... arguments) {
+  if (on_gpu) sw::reduce(cudaStream_t{}, arguments...);
+  else sw::reduce(sw::host, arguments...);
+}
+
+/// The message of the `sw::error` that a call throws.
+template <class Call>
+std::string refusal(const Call& call) {
+  try {
+    call();
+  } catch (const sw::error& e) {
+    return e.what();
+  }
+  return "no error";
+}
+
+}  // namespace test
+
+#define CHECK_REFUSED(call, ...)                                                         \
+  do {                                                                                   \
+    const std::string message = test::refusal([&] { static_cast<void>(call); });         \
+    for (const std::string& part : std::vector<std::string>{__VA_ARGS__}) {              \
+      CHECK_MESSAGE(message.find(part) != std::string::npos, message, " lacks: ", part); \
+    }                                                                                    \
+  } while (false)

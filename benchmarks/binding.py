@@ -1,0 +1,78 @@
+"""Builds the C++ side of the benchmark, and calls it on PyTorch's tensors."""
+
+import ctypes
+import resource
+import subprocess
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import ClassVar
+
+import torch
+
+HERE = Path(__file__).resolve().parent
+INCLUDE = HERE.parent / "include"
+BUILD = HERE.parent / "build" / "benchmarks"
+
+
+class Tensor(ctypes.Structure):
+    _fields_: ClassVar = [
+        ("data", ctypes.c_void_p),
+        ("rank", ctypes.c_int64),
+        ("shape", ctypes.c_int64 * 4),
+        ("strides", ctypes.c_int64 * 4),
+    ]
+
+
+class Call(ctypes.Structure):
+    _fields_: ClassVar = [
+        ("stream", ctypes.c_void_p),
+        ("tensors", ctypes.POINTER(Tensor)),
+        ("axis_count", ctypes.c_int64),
+        ("axes", ctypes.POINTER(ctypes.c_int64)),
+    ]
+
+
+def nvcc(*arguments: str | Path) -> None:
+    BUILD.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["nvcc", "-O3", "-I", INCLUDE, *arguments], check=True)
+
+
+def load_library(name: str) -> ctypes.CDLL:
+    major, minor = torch.cuda.get_device_capability()
+    library = BUILD / f"{name}.sm_{major}{minor}.so"
+    newest = max(path.stat().st_mtime for folder in (INCLUDE, HERE / "native") for path in folder.rglob("*"))
+    if not library.exists() or library.stat().st_mtime < newest:
+        nvcc(f"-arch=sm_{major}{minor}", "-shared", "-Xcompiler=-fPIC", HERE / "native" / f"{name}.cu", "-o", library)
+    return ctypes.CDLL(str(library))
+
+
+def load_libraries(names: Sequence[str]) -> dict[str, ctypes.CDLL]:
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(names, pool.map(load_library, names), strict=True))
+
+
+def bind(library: ctypes.CDLL, symbol: str, tensors: Sequence[torch.Tensor], axes: Sequence[int]) -> Callable[[], None]:
+    """A call on the current stream. The tensors must outlive it."""
+    function = getattr(library, symbol)
+    function.restype = ctypes.c_char_p
+    described = (Tensor * len(tensors))(*[Tensor(t.data_ptr(), t.dim(), tuple(t.shape), t.stride()) for t in tensors])
+    call = Call(torch.cuda.current_stream().cuda_stream, described, len(axes), (ctypes.c_int64 * len(axes))(*axes))
+
+    def run() -> None:
+        if message := function(ctypes.byref(call)):
+            raise RuntimeError(message.decode())
+
+    return run
+
+
+def compile_seconds(name: str) -> float:
+    """The processor time that nvcc takes over one file."""
+
+    def spent() -> float:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    before = spent()
+    nvcc("-arch=sm_90", "-c", HERE / "build_time" / f"{name}.cu", "-o", BUILD / f"{name}.o")
+    return spent() - before

@@ -1,0 +1,86 @@
+"""Times Stridewise beside PyTorch, torch.compile, JAX and CUB on this machine's GPU."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+
+import binding
+import measure
+import workloads
+
+LIBRARIES = ["stridewise", "eager", "compile", "jax", "cub"]
+BANDWIDTH_ROWS = {"elementwise": workloads.ELEMENTWISE, "reduce": workloads.REDUCTIONS}
+BUILD_ROWS = {"build_elementwise": ("elementwise", "thrust"), "build_reduce": ("reduce", "cub")}
+
+
+@dataclass
+class Row:
+    id: str
+    bytes: int | None
+    seconds: dict[str, float]
+
+    def line(self, copy_gbps: float | None) -> str:
+        ours = self.seconds["stridewise"]
+        peer_seconds, peer = min((time, name) for name, time in self.seconds.items() if name != "stridewise")
+        if self.bytes is None or copy_gbps is None:
+            return f"{self.id:<18}{ours:>9.1f} s, {ours / peer_seconds:.2f} of {peer}'s {peer_seconds:.1f} s"
+        rates = {name: self.bytes / time / 1e9 for name, time in self.seconds.items()}
+        cells = "".join(f"{rates[name]:>11.0f}" if name in rates else " " * 11 for name in LIBRARIES)
+        return f"{self.id:<18}{cells}{rates['stridewise'] / copy_gbps:>7.3f}{peer_seconds / ours:>7.3f}"
+
+
+def progress(text: str) -> None:
+    print(f"... {text}", file=sys.stderr, flush=True)
+
+
+def measure_rows(ids: Sequence[str], tuned: bool) -> Iterator[Row]:
+    chosen = [(library, work) for library, rows in BANDWIDTH_ROWS.items() for work in rows if work.id in ids]
+    if chosen:
+        progress("building")
+        libraries = binding.load_libraries([*{library for library, _ in chosen}, "cub"])
+        print(f"{'GB/s':<18}{''.join(f'{name:>11}' for name in LIBRARIES)}  share   lead", flush=True)
+    for library, work in chosen:
+        yield Row(work.id, *measure.measure(work, libraries[library], libraries["cub"], tuned))
+    for name, (ours, peer) in BUILD_ROWS.items():
+        if name in ids:
+            progress(f"compiling for {name}")
+            yield Row(name, None, {"stridewise": binding.compile_seconds(ours), peer: binding.compile_seconds(peer)})
+
+
+def main() -> None:
+    known = [work.id for rows in BANDWIDTH_ROWS.values() for work in rows] + list(BUILD_ROWS)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ids", nargs="*", metavar="ID", help=f"all by default: {', '.join(known)}")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    parser.add_argument("--tuned", action="store_true", help="give torch.compile max-autotune too")
+    options = parser.parse_args()
+    ids = options.ids or known
+    if unknown := [name for name in ids if name not in known]:
+        parser.error(f"no such workload: {', '.join(unknown)}")
+    has_gpu = torch.cuda.is_available()
+    if not has_gpu and not set(ids) <= set(BUILD_ROWS):
+        parser.error(f"PyTorch finds no GPU; only {' and '.join(BUILD_ROWS)} run without one")
+
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with PyTorch
+    gpu = torch.cuda.get_device_name() if has_gpu else None
+    copy_gbps = measure.copy_bytes_per_second() / 1e9 if has_gpu else None
+    if has_gpu:
+        print(f"{gpu}: a device copy runs at {copy_gbps:.0f} GB/s", flush=True)
+    rows = []
+    for row in measure_rows(ids, options.tuned):
+        print(row.line(copy_gbps), flush=True)
+        rows.append(asdict(row))
+        if options.json:  # after each row, so that an interrupted run keeps what it has
+            options.json.write_text(
+                json.dumps({"gpu": gpu, "copy_gbps": copy_gbps, "rows": rows}, indent=1) + "\n", "utf-8"
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,148 @@
+"""The workloads: each one's inputs, and the same arithmetic in PyTorch, JAX and C++."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import torch
+from torch import bfloat16 as bf16
+from torch import float16 as f16
+from torch import float32 as f32
+from torch import uint8 as u8
+from torch.nn import functional
+
+Formula = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Workload:
+    id: str
+    symbol: str  # in native/
+    inputs: Sequence[tuple[torch.dtype, Sequence[int]]]
+    torch_formula: Formula  # given float64, it is the reference
+    jax_formula: Formula | None = None  # if it differs
+    views: Formula = lambda *inputs: inputs  # what C++ is given
+    out_dtype: torch.dtype | None = None  # if the formula's result is to be converted
+    axes: tuple[int, ...] = ()
+    slack: float = 0.0  # absolute, on top of one unit in the last place, where terms cancel
+    has_cub: bool = False
+
+
+def add(a: Any, b: Any) -> Any:
+    return a + b
+
+
+def affine(x: Any, scale: Any, shift: Any) -> Any:
+    return x * scale + shift
+
+
+def halves(x: Any) -> tuple[Any, Any]:
+    middle = x.shape[1] // 2
+    return x[:, :middle], x[:, middle:]
+
+
+def sum_over(name: str, dtype: torch.dtype, shape: Sequence[int], axis: int, has_cub: bool = False) -> Workload:
+    symbol = "sum_f32" if dtype == f32 else "sum_bf16"
+    slack = 4e-6 * math.sqrt(shape[axis])
+    return Workload(name, symbol, [(dtype, shape)], lambda x: x.sum(axis), axes=(axis,), slack=slack, has_cub=has_cub)
+
+
+def moments_over(name: str, shape: Sequence[int], axes: tuple[int, ...]) -> Workload:
+    return Workload(
+        name,
+        "moments_f16",
+        [(f16, shape)],
+        lambda x: torch.var_mean(x, axes, correction=0)[::-1],
+        lambda x: (x.mean(axes), x.var(axes)),
+        axes=axes,
+    )
+
+
+N = 2**28
+NCHW = (256, 256, 56, 56)
+
+ELEMENTWISE = [
+    Workload("square_f32", "square_f32", [(f32, [N])], lambda x: x * x, has_cub=True),
+    Workload("add_bf16", "add_bf16", [(bf16, [N])] * 2, add, has_cub=True),
+    Workload("add_u8", "add_u8", [(u8, [4 * N])] * 2, add, has_cub=True),
+    Workload("gelu_bf16", "gelu_bf16", [(bf16, [N])], functional.gelu, lambda x: jax.nn.gelu(x, approximate=False)),
+    Workload("add_mixed", "add_f32_bf16", [(f32, [N]), (bf16, [N])], add),
+    Workload(
+        "cast_fp8",
+        "scale_to_fp8",
+        [(bf16, [N]), (f32, [])],
+        lambda x, scale: (x.to(scale.dtype) * scale).clamp(-448, 448),
+        lambda x, scale: (x * scale).clip(-448, 448).astype(jnp.float8_e4m3fn),
+        out_dtype=torch.float8_e4m3fn,
+    ),
+    Workload(
+        "add_misaligned",
+        "add_bf16",
+        [(bf16, [N + 1]), (bf16, [N + 3])],
+        lambda a, b: a[1:] + b[3:],
+        views=lambda a, b: (a[1:], b[3:]),
+        has_cub=True,
+    ),
+    Workload(
+        "swiglu",
+        "swiglu_bf16",
+        [(bf16, [16384, 28672])],
+        lambda x: functional.silu(halves(x)[0]) * halves(x)[1],
+        lambda x: jax.nn.silu(halves(x)[0]) * halves(x)[1],
+        views=halves,
+    ),
+    Workload("bias_add", "add_bf16", [(bf16, [32768, 8192]), (bf16, [8192])], add),
+    Workload("channel_affine", "affine_f16", [(f16, NCHW), (f16, [256, 1, 1]), (f16, [256, 1, 1])], affine),
+    Workload(
+        "add_transposed", "add_f32", [(f32, [16384, 16384])] * 2, lambda a, b: a + b.T, views=lambda a, b: (a, b.T)
+    ),
+    Workload(
+        "nchw_to_nhwc",
+        "copy_f16",
+        [(f16, NCHW)],
+        lambda x: x.permute(0, 2, 3, 1).contiguous(),
+        lambda x: x.transpose(0, 2, 3, 1),
+        views=lambda x: (x.permute(0, 2, 3, 1),),
+    ),
+    Workload(
+        "image_normalize",
+        "affine_u8",
+        [(u8, [256, 512, 512, 3]), (f32, [3, 1, 1]), (f32, [3, 1, 1])],
+        lambda x, scale, shift: affine(x.permute(0, 3, 1, 2).contiguous(), scale, shift),
+        lambda x, scale, shift: affine(x.transpose(0, 3, 1, 2), scale, shift),
+        views=lambda x, scale, shift: (x.permute(0, 3, 1, 2), scale, shift),
+    ),
+]
+
+REDUCTIONS = [
+    sum_over("sum_f32", f32, [N], 0, has_cub=True),
+    Workload(
+        "absmax_bf16",
+        "absmax_bf16",
+        [(bf16, [2 * N])],
+        lambda x: torch.linalg.vector_norm(x, math.inf),
+        lambda x: abs(x).max(),
+        axes=(0,),
+    ),
+    Workload("dot_f32", "dot_f32", [(f32, [N])] * 2, torch.dot, jnp.dot, axes=(0,), slack=4e-6 * math.sqrt(N)),
+    Workload("argmax_f32", "argmax_f32", [(f32, [N])], lambda x: x.argmax(), axes=(0,), has_cub=True),
+    sum_over("row_sum", bf16, [131072, 4096], 1),
+    sum_over("col_sum", bf16, [131072, 4096], 0),
+    sum_over("short_row_sum", f32, [N // 4, 3], 1),
+    sum_over("narrow_col_sum", f32, [N // 4, 3], 0),
+    sum_over("middle_sum", f32, [4096, 64, 1024], 1),
+    moments_over("moments_nchw", [512, 256, 56, 56], (0, 2, 3)),
+    moments_over("moments_nhwc", [512, 56, 56, 256], (0, 1, 2)),
+    Workload("row_argmax", "argmax_bf16", [(bf16, [4096, 128256])], lambda x: x.argmax(1), axes=(1,)),
+    Workload(
+        "row_logsumexp",
+        "logsumexp_bf16",
+        [(bf16, [8192, 50257])],
+        lambda x: x.logsumexp(1),
+        lambda x: jax.nn.logsumexp(x, 1),
+        axes=(1,),
+    ),
+]

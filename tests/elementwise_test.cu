@@ -36,6 +36,14 @@ struct Widen {
   STRIDEWISE_FN Wide operator()(Rgb c) const { return {{1.0 * c.red, 1.0 * c.green, 1.0 * c.blue, -1.0}}; }
 };
 
+struct Matrix {
+  float cells[9];
+};
+
+struct AddCorner {
+  STRIDEWISE_FN float operator()(const Matrix& m, float x) const { return m.cells[0] + m.cells[8] + x; }
+};
+
 struct SwapChannels {
   STRIDEWISE_FN Rgb operator()(Rgb c) const { return {c.blue, c.green, c.red}; }
 };
@@ -133,6 +141,23 @@ TEST_CASE("structs of 3 and of 32 bytes") {
     CHECK(swapped.values().size() == colours.size());
     check_equal(actual, expected);
   });
+}
+
+TEST_CASE("a struct larger than a chunk, reversed") {
+  const auto kernels = for_seeds(40, [](dice& roll, runner& run) {
+    const int64_t size = 1 + roll.below(2000);
+    std::vector<double> expected = roll.whole_numbers({size}, 0, 99);
+    const array<float> x(converted<float>(expected));
+    std::vector<Matrix> matrices(size);
+    for (int64_t i = 0; i < size; ++i) {
+      std::fill_n(matrices[i].cells, 9, static_cast<float>(i));
+      expected[i] += static_cast<double>(2 * i);
+    }
+    const array<Matrix> reversed(strided({size}, {-1}, roll.below(4)), matrices);
+    run.elementwise(AddCorner{}, x.view(), reversed.in(), x.in());
+    check_equal(x.doubles(), expected);
+  });
+  CHECK(kernels.count("tiled") == 1);
 }
 
 TEST_CASE("layouts that users bring, with the default tuning") {

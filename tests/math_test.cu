@@ -14,40 +14,54 @@ exact normal_cdf(exact x) {
   return std::erfc(-x / std::sqrt(2.0L)) / 2;
 }
 
+// clang-format off
 // What is computed, what it should be, and over which range.
-#define PRECISE(X)                                                                                                     \
-  X(sw::exp(x), std::exp(x), -80, 80)                                                                                  \
-  X(sw::exp2(x), std::exp2(x), -99, 99) X(sw::expm1(x), std::expm1(x), -1e-3, 2) X(sw::log(x), std::log(x), 1e-9, 9)   \
-      X(sw::log2(x), std::log2(x), 1e-9, 9) X(sw::log10(x), std::log10(x), 1e-9, 9) X(                                 \
-          sw::log1p(x), std::log1p(x), -1e-3, 2) X(sw::sqrt(x), std::sqrt(x), 0, 9)                                    \
-          X(sw::rsqrt(x), 1 / std::sqrt(x), 1e-9, 9) X(sw::cbrt(x), std::cbrt(x), -9, 9) X(                            \
-              sw::sin(x), std::sin(x), -99, 99) X(sw::cos(x), std::cos(x), -99, 99) X(sw::tan(x), std::tan(x), -9, 9)  \
-              X(sw::asin(x), std::asin(x), -1, 1) X(sw::acos(x), std::acos(x), -1, 1) X(                               \
-                  sw::atan(x), std::atan(x), -9, 9) X(sw::sinh(x), std::sinh(x), -9, 9)                                \
-                  X(sw::cosh(x), std::cosh(x), -9, 9) X(sw::tanh(x), std::tanh(x), -9, 9) X(                           \
-                      sw::erf(x), std::erf(x), -5, 5) X(sw::erfc(x), std::erfc(x), -5, 9)                              \
-                      X(sw::sigmoid(x), sigmoid(x), -80, 80) X(sw::normal_cdf(x), normal_cdf(x), -12, 9)               \
-                          X(sw::floor(x), std::floor(x), -9, 9) X(sw::ceil(x), std::ceil(x), -9, 9)                    \
-                              X(sw::trunc(x), std::trunc(x), -9, 9) X(sw::rint(x), std::rint(x), -8, 8) X(             \
-                                  sw::abs(sw::detach(x)), std::abs(x), -9, 9) X(sw::sign(x), (x > 0) - (x < 0), -8, 8) \
-                                  X(sw::pow(x, 3), (x * x * x), -9, 9) X(sw::atan2(x, -2), std::atan2(x, -2), -9, 9)   \
-                                      X(sw::hypot(x, 2), std::hypot(x, 2), -9, 9)                                      \
-                                          X(sw::copysign(2, x), std::copysign(2, x), -9, 9)                            \
-                                              X(sw::fmod(x, 2), std::fmod(x, 2), -9, 9)                                \
-                                                  X(sw::fma(x, x, x), (x * x + x), 0, 9)                               \
-                                                      X(sw::clamp(x, -1, 2), std::clamp(x, -1.0L, 2.0L), -9, 9)
+#define PRECISE(X) \
+  X(sw::exp(x), std::exp(x), -80, 80) \
+  X(sw::exp2(x), std::exp2(x), -99, 99) \
+  X(sw::expm1(x), std::expm1(x), -1e-3, 2) \
+  X(sw::log(x), std::log(x), 1e-9, 9) \
+  X(sw::log2(x), std::log2(x), 1e-9, 9) \
+  X(sw::log10(x), std::log10(x), 1e-9, 9) X( sw::log1p(x), std::log1p(x), -1e-3, 2) \
+  X(sw::sqrt(x), std::sqrt(x), 0, 9) \
+  X(sw::rsqrt(x), 1 / std::sqrt(x), 1e-9, 9) \
+  X(sw::cbrt(x), std::cbrt(x), -9, 9) X( sw::sin(x), std::sin(x), -99, 99) \
+  X(sw::cos(x), std::cos(x), -99, 99) \
+  X(sw::tan(x), std::tan(x), -9, 9) \
+  X(sw::asin(x), std::asin(x), -1, 1) \
+  X(sw::acos(x), std::acos(x), -1, 1) X( sw::atan(x), std::atan(x), -9, 9) \
+  X(sw::sinh(x), std::sinh(x), -9, 9) \
+  X(sw::cosh(x), std::cosh(x), -9, 9) \
+  X(sw::tanh(x), std::tanh(x), -9, 9) X( sw::erf(x), std::erf(x), -5, 5) \
+  X(sw::erfc(x), std::erfc(x), -5, 9) \
+  X(sw::sigmoid(x), sigmoid(x), -80, 80) \
+  X(sw::normal_cdf(x), normal_cdf(x), -12, 9) \
+  X(sw::floor(x), std::floor(x), -9, 9) \
+  X(sw::ceil(x), std::ceil(x), -9, 9) \
+  X(sw::trunc(x), std::trunc(x), -9, 9) \
+  X(sw::rint(x), std::rint(x), -8, 8) X( sw::abs(sw::detach(x)), std::abs(x), -9, 9) \
+  X(sw::sign(x), (x > 0) - (x < 0), -8, 8) \
+  X(sw::pow(x, 3), (x * x * x), -9, 9) \
+  X(sw::atan2(x, -2), std::atan2(x, -2), -9, 9) \
+  X(sw::hypot(x, 2), std::hypot(x, 2), -9, 9) \
+  X(sw::copysign(2, x), std::copysign(2, x), -9, 9) \
+  X(sw::fmod(x, 2), std::fmod(x, 2), -9, 9) \
+  X(sw::fma(x, x, x), (x * x + x), 0, 9) \
+  X(sw::clamp(x, -1, 2), std::clamp(x, -1.0L, 2.0L), -9, 9)
 
 // And the error that each states, at x where the exact result is y.
-#define FAST(X)                                                                   \
-  X(sw::fast::exp(x), std::exp(x), -87, 88, (3e-7 + 1.2e-7 * std::abs(x)) * y)    \
-  X(sw::fast::log(x), std::log(x), 1e-30, 9, 4e-7 * std::max(1.0, std::abs(y)))   \
-  X(sw::fast::divide(T{3}, x), 3 / x, 1e-30, 9, 3e-7 * y)                         \
-  X(sw::fast::sin(x), std::sin(x), -99, 99, 6e-7 + 2e-7 * std::abs(x))            \
-  X(sw::fast::cos(x), std::cos(x), -99, 99, 6e-7 + 2e-7 * std::abs(x))            \
-  X(sw::fast::tanh(x), std::tanh(x), -9, 9, 0x1p-11 * std::abs(y))                \
+#define FAST(X) \
+  X(sw::fast::exp(x), std::exp(x), -87, 88, (3e-7 + 1.2e-7 * std::abs(x)) * y) \
+  X(sw::fast::log(x), std::log(x), 1e-30, 9, 4e-7 * std::max(1.0, std::abs(y))) \
+  X(sw::fast::divide(T{3}, x), 3 / x, 1e-30, 9, 3e-7 * y) \
+  X(sw::fast::sin(x), std::sin(x), -99, 99, 6e-7 + 2e-7 * std::abs(x)) \
+  X(sw::fast::cos(x), std::cos(x), -99, 99, 6e-7 + 2e-7 * std::abs(x)) \
+  X(sw::fast::tanh(x), std::tanh(x), -9, 9, 0x1p-11 * std::abs(y)) \
   X(sw::fast::sigmoid(x), sigmoid(x), -87, 99, (5e-7 + 1.2e-7 * std::abs(x)) * y) \
-  X(sw::fast::normal_cdf(x), normal_cdf(x), -12.9, 40, 2e-4 * y)                  \
+  X(sw::fast::normal_cdf(x), normal_cdf(x), -12.9, 40, 2e-4 * y) \
   X(sw::fast::normal_cdf(x), normal_cdf(x), -1e3, -12.9, 2e-4 * y + 0x1p-126)
+
+// clang-format on
 
 /// One kernel for them all, so that the test builds quickly.
 struct Numbered {
@@ -91,6 +105,12 @@ struct Edges {
   }
 };
 
+struct OfIntegers {
+  STRIDEWISE_FN double operator()(int64_t i) const {
+    return sw::sqrt(i) + sw::pow(i, 2) + sw::sigmoid(i) + sw::fast::exp(i) + sw::rsqrt(4);
+  }
+};
+
 template <class T>
 void check_division(const std::vector<T>& dividends, const std::vector<T>& divisors,
                     const std::vector<double>& quotients, const std::vector<double>& rests) {
@@ -113,6 +133,12 @@ TEST_CASE_TEMPLATE("each function is within its error", T, float, double) {
   CHECK_FAST(computed, reference, low, high, 6 * std::numeric_limits<T>::epsilon() * std::abs(y))
   PRECISE(CHECK_PRECISE)
   FAST(CHECK_FAST)
+}
+
+TEST_CASE("integers are taken as doubles") {
+  const array<double> y(layout{2});
+  elementwise(OfIntegers{}, y.view(), sw::index(0));
+  check_close(y.doubles(), {2, 2.5 + static_cast<double>(sigmoid(1)) + std::exp(1.0)}, 1e-15);
 }
 
 TEST_CASE("floor division is Python's") {

@@ -145,6 +145,22 @@ TEST_CASE("every plan can be launched, and scratch stays small") {
   }
 }
 
+TEST_CASE("a reduction's plan depends on addresses only modulo 16") {
+  for (int seed = 0; seed < 2000; ++seed) {
+    CAPTURE(seed);
+    dice roll(seed);
+    const sw::dims shape{1 + roll.below(3), 3000 + roll.below(100000)};
+    const layout wide = roll.place(shape);
+    const layout narrow = roll.place(shape);
+    const auto plan = [&](int64_t bytes) {
+      const sw::view a(somewhere<float>(0) + wide.shift + bytes / 4, shape, wide.strides);
+      return text(sw::reduce(sw::explain, sw::sum.of(Multiply{}), sw::axes{1}, unallocated<float>(2, {shape[0]}), a,
+                             unallocated<__half>(1, narrow)));
+    };
+    REQUIRE(plan(0) == plan(16));
+  }
+}
+
 TEST_CASE("a few long rows fill the GPU") {
   const auto plan =
       sw::reduce(sw::explain, sw::sum, sw::axes{1}, unallocated<float>(0, {3}), unallocated<float>(1, {3, 50000001}));

@@ -62,7 +62,7 @@ auto map_into(const Where& where, const Tuning& tune, const F& f, indices<O...>,
   using Map = decltype(map);
   const auto describe = [&](operand* next) {
     ((is_reduced<Outputs> ? void() : describe_operand(*next++, get<O>(outputs), role::output, O)), ...);
-    describe_operands(next, role::input, 0, whole_shape, inputs...);
+    detail::describe_operands(next, role::input, 0, whole_shape, inputs...);
   };
 
   if constexpr (!check_functor<Map, sizeof...(Outputs)>()) {

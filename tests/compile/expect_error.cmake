@@ -1,6 +1,8 @@
 # cmake -DCOMMAND=... -DEXPECTED=... -P expect_error.cmake: the command must fail, with one error that holds the text.
 execute_process(COMMAND ${COMMAND} RESULT_VARIABLE failed OUTPUT_VARIABLE log ERROR_VARIABLE log)
-string(REGEX MATCHALL ": error[: ]" errors "${log}")
+string(REPLACE ";" "," log "${log}")
+string(REGEX MATCHALL ": error[: ][^[\n]*" errors "${log}")
+list(REMOVE_DUPLICATES errors)
 list(LENGTH errors count)
 string(FIND "${log}" "${EXPECTED}" found)
 if(NOT failed OR NOT count EQUAL 1 OR found EQUAL -1)

@@ -1,5 +1,5 @@
 // Each call must fail to compile with one error, which holds the text after "expect".
-// Without a MISUSE, the file compiles.
+// Without a MISUSE, nvcc compiles the file with no warning.
 #include <stridewise/stridewise.cuh>
 #include <vector>
 
@@ -30,6 +30,18 @@ struct UnmarkedMerge : sw::reducer<UnmarkedMerge> {
   STRIDEWISE_FN float finish(float total) const { return total; }
 };
 
+struct Fixed {
+  explicit Fixed(float x) : raw(static_cast<int>(x * 256)) {}
+  int raw;
+};
+
+float plain(float x);
+
+// A user's own functions, which the library's calls must not find.
+template <class To, class From>
+To convert(From);
+void widen(__half);
+
 void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::view<cuda::std::complex<float>> z) {
 #if MISUSE == 1  // g++ expect one parameter for each input
   sw::elementwise(sw::host, Add{}, y, x);
@@ -37,13 +49,13 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::elementwise(nullptr, Add{}, y, x, x, x);
 #elif MISUSE == 3   // nvcc expect an output cannot be a view of const elements
   sw::elementwise(nullptr, Add{}, x, x, x);
-#elif MISUSE == 4   // nvcc expect mark this function STRIDEWISE_FN
+#elif MISUSE == 4   // nvcc expect must_be_STRIDEWISE_FN
   sw::elementwise(nullptr, Unmarked{}, y, x);
-#elif MISUSE == 5   // nvcc expect mark this function STRIDEWISE_FN
+#elif MISUSE == 5   // nvcc expect must_be_STRIDEWISE_FN
   sw::elementwise(nullptr, UnmarkedConstexpr{}, y, x);
-#elif MISUSE == 6   // nvcc expect mark this function STRIDEWISE_FN
+#elif MISUSE == 6   // nvcc expect must_be_STRIDEWISE_FN
   sw::reduce(nullptr, sw::sum.of(Unmarked{}), sw::all_axes, y, x);
-#elif MISUSE == 7   // nvcc expect mark this function STRIDEWISE_FN
+#elif MISUSE == 7   // nvcc expect UnmarkedMerge::merge
   sw::reduce(nullptr, UnmarkedMerge{}, sw::all_axes, y, x);
 #elif MISUSE == 8   // g++ expect one value for each output
   sw::elementwise(sw::host, Add{}, sw::outputs(y, y), x, x);
@@ -69,7 +81,15 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::reduce(sw::host, sw::sum.then(Add{}), sw::all_axes, y, x);
 #elif MISUSE == 19  // g++ expect sw::axes or sw::all_axes
   sw::reduce(sw::host, sw::sum, 0, y, x);
+#elif MISUSE == 20  // nvcc expect a pointer to a function cannot go to the GPU
+  sw::elementwise(nullptr, plain, y, x);
+#elif MISUSE == 21  // nvcc expect a pointer to a function cannot go to the GPU
+  sw::reduce(nullptr, sw::sum.then(plain), sw::all_axes, y, x);
+#elif MISUSE == 22  // nvcc expect calling a __host__ function
+  sw::elementwise(nullptr, Add{}, sw::view<Fixed>(nullptr, {}), x, x);
 #else
+  sw::elementwise(sw::host, plain, y, x);
+  sw::elementwise(nullptr, Add{}, y, x, sw::view<const __half>(nullptr, {}));
   sw::elementwise(sw::host, Add{}, y, x, x);
   sw::elementwise(sw::host, [](float value) { return value; }, y, x);  // on the host, any function will do
 #endif

@@ -24,9 +24,14 @@ struct stored_in<view<T>> {
 template <class T>
 using stored_t = typename stored_in<T>::type;
 
-/// The precision in which these inputs' floating values arrive. Only views have a say.
+template <class Input>
+struct precision_vote : stored_in<Input> {};
+template <class Seen, class T>
+struct precision_vote<cast_input<Seen, view<T>>> : type_tag<Seen> {};
+
+/// The precision in which these inputs' floating values arrive. Only views have a say, as what they are cast to.
 template <class... Inputs>
-using load_precision = precision_of<stored_t<Inputs>...>;
+using load_precision = precision_of<typename precision_vote<Inputs>::type...>;
 
 /// Says what is wrong with an input, if anything is.
 template <class Input>
@@ -61,25 +66,25 @@ template <class Seen, class Input>
 auto port_seen_as(const Input& input) {
   if constexpr (is_view<Input>) return array_port<stored_t<Input>, Seen>{};
   else if constexpr (cstd::is_same_v<Input, index_input>) return index_port<Seen>{};
-  else return value_port<Seen>{convert<Seen>(input)};
+  else return value_port<Seen>{stridewise::convert<Seen>(input)};
 }
 
 template <class Precision, class Input>
 auto make_port(const Input& input) {
-  if constexpr (is_view<Input>) return port_seen_as<with_precision<stored_t<Input>, Precision>>(input);
-  else if constexpr (cstd::is_same_v<Input, index_input>) return port_seen_as<int64_t>(input);
-  else return port_seen_as<with_precision<Input, Precision>>(input);
+  if constexpr (is_view<Input>) return detail::port_seen_as<with_precision<stored_t<Input>, Precision>>(input);
+  else if constexpr (cstd::is_same_v<Input, index_input>) return detail::port_seen_as<int64_t>(input);
+  else return detail::port_seen_as<with_precision<Input, Precision>>(input);
 }
 
 template <class Precision, class Seen, class Input>
 auto make_port(const cast_input<Seen, Input>& cast) {
-  return port_seen_as<Seen>(cast.input);
+  return detail::port_seen_as<Seen>(cast.input);
 }
 
 template <class Precision, class OutputPorts, int First = 0, class F, class... Inputs>
 auto make_mapping(const F& f, const Inputs&... inputs) {
-  using ports = tuple<decltype(make_port<Precision>(inputs))...>;
-  return mapping<F, OutputPorts, ports, First>{f, ports(make_port<Precision>(inputs)...)};
+  using ports = tuple<decltype(detail::make_port<Precision>(inputs))...>;
+  return mapping<cstd::decay_t<F>, OutputPorts, ports, First>{f, ports(detail::make_port<Precision>(inputs)...)};
 }
 
 /// Describes an argument to the planner. The operand points into a view, which must outlive it.
@@ -88,7 +93,7 @@ void describe_operand(operand& into, const Argument& argument, role kind, int nu
   into.number = number;
   into.group = group;
   if constexpr (is_instance<Argument, cast_input>) {
-    describe_operand(into, argument.input, kind, number, group);
+    detail::describe_operand(into, argument.input, kind, number, group);
   } else if constexpr (is_view<Argument>) {
     into.kind = kind;
     into.array = &layout_of(argument);
@@ -105,7 +110,7 @@ void describe_operand(operand& into, const Argument& argument, role kind, int nu
 template <class... Arguments>
 operand* describe_operands(operand* next, [[maybe_unused]] role kind, [[maybe_unused]] int number,
                            [[maybe_unused]] int group, const Arguments&... arguments) {
-  (describe_operand(*next++, arguments, kind, number++, group), ...);
+  (detail::describe_operand(*next++, arguments, kind, number++, group), ...);
   return next;
 }
 

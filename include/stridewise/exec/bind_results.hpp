@@ -32,7 +32,9 @@ struct result_binding<Reducer, tuple<Views...>, tuple<Extras...>, indices<O...>>
     using output_ports = tuple<output_port<O, stored_t<Views>>...>;
     auto inner = fold_maker<accumulation<precision, (is_floating<stored_t<Views>> && ...)>, Arguments>::make(reducer);
     auto ports = cstd::apply(
-        [](const auto&... each) { return make_mapping<precision, output_ports, First>(pass_through{}, each...); },
+        [](const auto&... each) {
+          return detail::make_mapping<precision, output_ports, First>(pass_through{}, each...);
+        },
         extras);
     using extra_values = typename decltype(ports)::arguments;
     static_assert(
@@ -44,8 +46,8 @@ struct result_binding<Reducer, tuple<Views...>, tuple<Extras...>, indices<O...>>
   /// Returns the operand after this group's.
   operand* describe(operand* next, int group) const {
     next = describe_operands(next, role::output, first_output, group, get<O>(views)...);
-    return cstd::apply([&](const auto&... each) { return describe_operands(next, role::input, 0, group, each...); },
-                       extras);
+    return cstd::apply(
+        [&](const auto&... each) { return detail::describe_operands(next, role::input, 0, group, each...); }, extras);
   }
 };
 
@@ -62,7 +64,7 @@ auto join_folds(output_group* groups, const Binding& binding, const Rest&... res
   if constexpr (sizeof...(Rest) == 0) {
     return first;
   } else {
-    auto second = join_folds<Precision, Arguments, First + Binding::operand_count>(groups + 1, rest...);
+    auto second = detail::join_folds<Precision, Arguments, First + Binding::operand_count>(groups + 1, rest...);
     return pair_fold<decltype(first), decltype(second)>{first, second};
   }
 }
@@ -74,7 +76,7 @@ auto with_reduce_job(const Tuning& tune, const Map& map, Describe describe, Line
                      const Bindings&... bindings) {
   constexpr int count = (term_operands<Map> + ... + Bindings::operand_count);
   cstd::array<output_group, sizeof...(Bindings)> groups;
-  const auto fold = join_folds<Precision, results_t<Map>, term_operands<Map>>(groups.data(), bindings...);
+  const auto fold = detail::join_folds<Precision, results_t<Map>, term_operands<Map>>(groups.data(), bindings...);
 
   batch<operand, count> operands;
   describe(operands.data());

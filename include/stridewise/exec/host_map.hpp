@@ -54,7 +54,7 @@ class piece_buffer {
 /// Each of these gives a function from a place in the piece to what the functor sees there.
 template <class Stored, class Seen, class Buffer>
 auto read_piece(array_port<Stored, Seen>, const piece& from, Buffer& buffer) {
-  return [values = buffer.gather(from)](int j) { return convert<Seen>(values[j]); };
+  return [values = buffer.gather(from)](int j) { return stridewise::convert<Seen>(values[j]); };
 }
 
 template <class Seen, class Buffer>
@@ -64,7 +64,7 @@ auto read_piece(const value_port<Seen>& port, const piece&, Buffer&) {
 
 template <class Seen, class Buffer>
 auto read_piece(index_port<Seen>, const piece& from, Buffer&) {
-  return [from](int j) { return convert<Seen>(from.offset + j * from.stride); };
+  return [from](int j) { return stridewise::convert<Seen>(from.offset + j * from.stride); };
 }
 
 template <int K, class Map, int Length>
@@ -83,16 +83,20 @@ struct piece_buffers<Map, Length, indices<K...>> : operand_buffer<K, Map, Length
   }
 };
 
+template <class Map, class F, class Buffers, int... O, class... Readers>
+void map_buffers(F f, int length, Buffers& buffers, indices<O...>, Readers... inputs) {
+  for (int j = 0; j < length; ++j) {
+    const auto results = detail::as_tuple(f(inputs(j)...));
+    (buffers.template of<O>().set(j, stridewise::convert<typename Map::template stored<O>>(get<O>(results))), ...);
+  }
+}
+
 template <int Length, class Map, int... O, int... I>
-void map_piece(const Map& map, const batch<piece, Map::end>& pieces, indices<O...>, indices<I...>) {
+void map_piece(const Map& map, const batch<piece, Map::end>& pieces, indices<O...> outputs, indices<I...>) {
   piece_buffers<Map, Length> buffers;
-  const auto map_all = [&buffers, f = map.f, length = pieces[0].length](const auto... inputs) {
-    for (int j = 0; j < length; ++j) {
-      const auto results = detail::as_tuple(f(inputs(j)...));
-      (buffers.template of<O>().set(j, convert<typename Map::template stored<O>>(get<O>(results))), ...);
-    }
-  };
-  map_all(read_piece(get<I>(map.inputs), pieces[Map::first_input + I], buffers.template of<Map::first_input + I>())...);
+  detail::map_buffers<Map>(map.f, pieces[0].length, buffers, outputs,
+                           detail::read_piece(get<I>(map.inputs), pieces[Map::first_input + I],
+                                              buffers.template of<Map::first_input + I>())...);
   (buffers.template of<O>().scatter(pieces[O]), ...);
 }
 
@@ -122,7 +126,7 @@ void execute(host_t, const map_job<Map, Tuning>& job) {
       const operand& each = p.operands[k];
       pieces[k] = {each.data, at[k] + first * each.strides[along], each.strides[along], count};
     }
-    map_piece<length>(job.map, pieces, make_indices<Map::output_count>{}, make_indices<Map::input_count>{});
+    detail::map_piece<length>(job.map, pieces, make_indices<Map::output_count>{}, make_indices<Map::input_count>{});
   }
 }
 

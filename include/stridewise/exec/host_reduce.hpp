@@ -55,7 +55,7 @@ class host_reduction {
 
   states identities() const {
     const state identity = to_.fold.identity();
-    return tabulate<max_width>(repeat{identity});
+    return detail::tabulate<max_width>(repeat{identity});
   }
 
   struct repeat {
@@ -74,7 +74,7 @@ class host_reduction {
 
   void emit_group(int64_t group, const states& done) const {
     for (int j = 0; j < width_of(group); ++j)
-      emit(to_, static_cast<uint64_t>(group * width_ + j), batch<state, 1>{done[j]});
+      detail::emit(to_, static_cast<uint64_t>(group * width_ + j), batch<state, 1>{done[j]});
   }
 
   states fold_range(int64_t group, int64_t first, int64_t last) const {
@@ -105,7 +105,7 @@ class host_reduction {
   /// Evaluates the mapping at one place, and moves on along the fastest reduced axis.
   results_t<Map> take(offsets<K>& at) const {
     const auto term = fetched_inputs<Map, 1>(map_, to_.memory, at).evaluate(map_);
-    if (writes<Map>(to_.memory)) store<Map>(to_.memory, at, term);
+    if (detail::writes<Map>(to_.memory)) detail::store<Map>(to_.memory, at, term);
     for (int k = 0; k < term_operands<Map>; ++k) at[k] += step(k);
     return term[0];
   }

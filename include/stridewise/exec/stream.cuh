@@ -42,7 +42,7 @@ void execute(const context& where, const map_job<Map, Tuning>& job) {
   if (job.work.results == 0) return;
   const stream_launcher launcher{where};
   launcher.check(job.work.operands);
-  make_launch(job, launcher);
+  detail::make_launch(job, launcher);
 }
 
 template <class Map, class Fold, int K, size_t Groups, class Tuning>
@@ -58,7 +58,7 @@ void execute(const context& where, const reduce_job<Map, Fold, K, Groups, Tuning
     scratch_bytes = std::max(scratch_bytes, plans[i].scratch_bytes);
   }
   const scratch partials(where, launcher.device, scratch_bytes);
-  for (size_t i = 0; i < passes.size(); ++i) make_launches(job, passes[i], plans[i], partials.data(), launcher);
+  for (size_t i = 0; i < passes.size(); ++i) detail::make_launches(job, passes[i], plans[i], partials.data(), launcher);
 }
 
 }  // namespace stridewise::detail

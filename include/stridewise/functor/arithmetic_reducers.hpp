@@ -7,13 +7,15 @@
 namespace stridewise {
 namespace detail {
 
+STRIDEWISE_DETAIL_BEGIN_USER_CALLS
+
 /// Merges `N` of the terms as a tree: shorter chains for the rounding error, and for the pipeline.
 template <size_t N, size_t First = 0, class Reducer, class Terms>
 STRIDEWISE_FN auto merge_tree(const Reducer& reducer, const Terms& terms) {
   if constexpr (N == 1) return terms[First];
   else
-    return reducer.merge(merge_tree<N / 2, First>(reducer, terms),
-                         merge_tree<N - N / 2, First + N / 2>(reducer, terms));
+    return reducer.merge(detail::merge_tree<N / 2, First>(reducer, terms),
+                         detail::merge_tree<N - N / 2, First + N / 2>(reducer, terms));
 }
 
 /// A reducer whose state is a term, so that `identity` and `merge` say everything.
@@ -27,7 +29,7 @@ struct monoid : reducer<Self> {
 
   template <class T, size_t N>
   STRIDEWISE_FN T add_pack(T state, const cstd::array<T, N>& terms) const {
-    return add(state, merge_tree<N>(self(), terms));
+    return add(state, detail::merge_tree<N>(self(), terms));
   }
 
   template <class T>
@@ -42,9 +44,6 @@ struct monoid : reducer<Self> {
 /// Signed overflow is undefined, and integers are to wrap.
 template <class T>
 using wrapping = cstd::conditional_t<cstd::is_integral_v<T>, uint64_t, T>;
-
-template <class T>
-using fractional = cstd::conditional_t<cstd::is_integral_v<T>, double, T>;
 
 template <class Self>
 struct additive : monoid<Self> {
@@ -129,6 +128,8 @@ struct logical_reducer : monoid<logical_reducer<All>> {
 
   STRIDEWISE_FN bool merge(bool a, bool b) const { return All ? a && b : a || b; }
 };
+
+STRIDEWISE_DETAIL_END_USER_CALLS
 
 }  // namespace detail
 

@@ -47,8 +47,10 @@ inline constexpr int result_count<F, tuple<Args...>> = value_count<result_t<F, A
 STRIDEWISE_DETAIL_BEGIN_USER_CALLS
 
 template <class F, class Arguments, int... I>
-STRIDEWISE_FN auto call_with(const F& f, const Arguments& arguments, indices<I...>) {
-  return f(get<I>(arguments)...);  // Stridewise: mark this function STRIDEWISE_FN
+STRIDEWISE_FN auto call_with(const F& must_be_STRIDEWISE_FN, const Arguments& arguments, indices<I...>) {
+  static_assert(!cstd::is_pointer_v<F>,
+                "Stridewise: a pointer to a function cannot go to the GPU; wrap the call in a functor");
+  return must_be_STRIDEWISE_FN(get<I>(arguments)...);  // nvcc's error quotes this line
 }
 
 STRIDEWISE_DETAIL_END_USER_CALLS

@@ -54,7 +54,7 @@ struct arg_extremum_reducer : reducer<arg_extremum_reducer<Greatest>> {
   template <class T, size_t N>
   STRIDEWISE_FN candidate<T> add_pack(candidate<T> best, const cstd::array<T, N>& terms, int64_t first,
                                       int64_t step) const {
-    const T value = merge_tree<N>(extremum{}, terms);
+    const T value = detail::merge_tree<N>(extremum{}, terms);
     if (beats(best.value, value)) return best;
     int found = N - 1;
     if (stridewise::isnan(value)) {

@@ -43,40 +43,38 @@ STRIDEWISE_DETAIL_BEGIN_USER_CALLS
 template <class T, class Reducer>
 STRIDEWISE_FN auto identity_of(const Reducer& reducer) {
   if constexpr (compiles<typed_identity_t, Reducer, T>) return reducer.template identity<T>();
-  else return reducer.identity();  // Stridewise: mark this function STRIDEWISE_FN
+  else return reducer.identity();
 }
 
 /// One reducer over terms that arrive as `T`.
 template <class Reducer, class T>
 struct leaf_fold {
-  using state = decltype(identity_of<T>(cstd::declval<Reducer>()));
+  using state = decltype(detail::identity_of<T>(cstd::declval<Reducer>()));
   static constexpr bool needs_positions = compiles<add_t, Reducer, state, T, int64_t>;
   static constexpr bool allows_empty = Reducer::allows_empty;
 
   Reducer reducer;
 
-  STRIDEWISE_FN state identity() const { return identity_of<T>(reducer); }
+  STRIDEWISE_FN state identity() const { return detail::identity_of<T>(reducer); }
 
   template <class Arguments, size_t N>
   STRIDEWISE_FN state add(state s, const cstd::array<Arguments, N>& items, positions at) const {
     return add(s, items, at, make_indices<N>{});
   }
 
-  STRIDEWISE_FN state merge(const state& a, const state& b) const {
-    return reducer.merge(a, b);  // Stridewise: mark this function STRIDEWISE_FN
-  }
+  STRIDEWISE_FN state merge(const state& a, const state& b) const { return reducer.merge(a, b); }
 
   template <class Extras>
   STRIDEWISE_FN auto finish(const state& s, int64_t count, const Extras&) const {
     if constexpr (compiles<finish_t, Reducer, state, int64_t>) return detail::as_tuple(reducer.finish(s, count));
-    else return detail::as_tuple(reducer.finish(s));  // Stridewise: mark this function STRIDEWISE_FN
+    else return detail::as_tuple(reducer.finish(s));
   }
 
  private:
   /// A function that returns several values gives a term that is a tuple.
   template <class Arguments>
   STRIDEWISE_FN static T term(const Arguments& item) {
-    if constexpr (length_of<Arguments> == 1) return convert<T>(get<0>(item));
+    if constexpr (length_of<Arguments> == 1) return stridewise::convert<T>(get<0>(item));
     else return item;
   }
 
@@ -91,7 +89,7 @@ struct leaf_fold {
       ((s = reducer.add(s, term(items[J]), at.first + J * at.step)), ...);
       return s;
     } else {
-      ((s = reducer.add(s, term(items[J]))), ...);  // Stridewise: mark this function STRIDEWISE_FN
+      ((s = reducer.add(s, term(items[J]))), ...);
       return s;
     }
   }

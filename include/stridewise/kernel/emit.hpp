@@ -15,7 +15,7 @@ STRIDEWISE_FN auto tabulate(F f, indices<J...>) {
 
 template <int N, class F>
 STRIDEWISE_FN auto tabulate(F f) {
-  return tabulate(f, make_indices<N>{});
+  return detail::tabulate(f, make_indices<N>{});
 }
 
 /// A call that needs several passes gives each a null pointer for the outputs that it does not write.
@@ -28,21 +28,24 @@ STRIDEWISE_FN bool writes(const Memory& memory) {
 template <class Inner, class Ports, size_t N, int K>
 STRIDEWISE_FN void emit(const output_fold<Inner, Ports>& fold, const cstd::array<typename Inner::state, N>& states,
                         int64_t count, const global_memory<K>& memory, const offsets<K>& at) {
-  if (!writes<Ports>(memory)) return;
+  if (!detail::writes<Ports>(memory)) return;
   const auto extras = fetched_inputs<Ports, N>(fold.ports, memory, at).evaluate(fold.ports);
-  store<Ports>(memory, at, tabulate<N>([&](int j) { return fold.finish(states[j], count, extras[j]); }));
+  detail::store<Ports>(memory, at,
+                       detail::tabulate<N>([&](int j) { return fold.finish(states[j], count, extras[j]); }));
 }
 
 template <class First, class Second, class States, int K>
 STRIDEWISE_FN void emit(const pair_fold<First, Second>& fold, const States& states, int64_t count,
                         const global_memory<K>& memory, const offsets<K>& at) {
-  emit(fold.first, tabulate<length_of<States>>([&](int j) { return states[j].first; }), count, memory, at);
-  emit(fold.second, tabulate<length_of<States>>([&](int j) { return states[j].second; }), count, memory, at);
+  detail::emit(fold.first, detail::tabulate<length_of<States>>([&](int j) { return states[j].first; }), count, memory,
+               at);
+  detail::emit(fold.second, detail::tabulate<length_of<States>>([&](int j) { return states[j].second; }), count, memory,
+               at);
 }
 
 template <class Fold, int K, class States>
 STRIDEWISE_FN void emit(const destination<Fold, K>& to, uint64_t index, const States& states) {
-  emit(to.fold, states, to.term_count, to.memory, to.results.locate(index));
+  detail::emit(to.fold, states, to.term_count, to.memory, to.results.locate(index));
 }
 
 }  // namespace stridewise::detail

@@ -29,7 +29,7 @@ struct fetched<array_port<Stored, Seen>, N> {
     if (is_broadcast) many.fill(one);
   }
 
-  STRIDEWISE_FN Seen operator[](int j) const { return convert<Seen>(many[j]); }
+  STRIDEWISE_FN Seen operator[](int j) const { return stridewise::convert<Seen>(many[j]); }
 };
 
 template <class Stored, class Seen>
@@ -41,7 +41,7 @@ struct fetched<array_port<Stored, Seen>, 1> {
       : value(*reinterpret_cast<const Stored*>(memory.address(k, offset))) {}
 
   STRIDEWISE_FN void settle() {}
-  STRIDEWISE_FN Seen operator[](int) const { return convert<Seen>(value); }
+  STRIDEWISE_FN Seen operator[](int) const { return stridewise::convert<Seen>(value); }
 };
 
 template <class Seen, int N>
@@ -65,7 +65,7 @@ struct fetched<index_port<Seen>, N> {
       : first(memory.count(k, offset)), step(memory.step(k)) {}
 
   STRIDEWISE_FN void settle() {}
-  STRIDEWISE_FN Seen operator[](int j) const { return convert<Seen>(first + j * step); }
+  STRIDEWISE_FN Seen operator[](int j) const { return stridewise::convert<Seen>(first + j * step); }
 };
 
 template <int I, class Input>
@@ -108,7 +108,7 @@ STRIDEWISE_FN batch<fetched_inputs<Map, N>, sizeof...(U)> fetch(const Map& map, 
 /// Starts loading the packs at each of several places.
 template <int N, class Map, class Memory, class Offsets, size_t U>
 STRIDEWISE_FN auto fetch(const Map& map, const Memory& memory, const cstd::array<Offsets, U>& at) {
-  return fetch<N>(map, memory, at, make_indices<U>{});
+  return detail::fetch<N>(map, memory, at, make_indices<U>{});
 }
 
 template <class Map, int O = 0, class Memory, class Offsets, class Results>
@@ -116,8 +116,8 @@ STRIDEWISE_FN void store(const Memory& memory, const Offsets& at, const Results&
   if constexpr (O < Map::output_count) {
     using port = element_t<O, typename Map::output_ports>;
     constexpr int k = Map::first_output + O;
-    store_pack<typename port::stored, port::result>(memory.address(k, at[k]), results);
-    store<Map, O + 1>(memory, at, results);
+    detail::store_pack<typename port::stored, port::result>(memory.address(k, at[k]), results);
+    detail::store<Map, O + 1>(memory, at, results);
   }
 }
 

@@ -22,17 +22,17 @@ __global__ void __launch_bounds__(max_threads)
     batch<Index, U> index;
     for (int u = 0; u < U; ++u) index[u] = first + u * blockDim.x < p.packs ? first + u * blockDim.x : first;
     const auto at = p.places.locate(index, offsets<Map::end>{});
-    auto inputs = fetch<N>(p.map, p.memory, at);
+    auto inputs = detail::fetch<N>(p.map, p.memory, at);
     STRIDEWISE_DETAIL_UNROLL
     for (int u = 0; u < U; ++u) {
-      if (u == 0 || index[u] != first) store<Map>(p.memory, at[u], inputs[u].evaluate(p.map));
+      if (u == 0 || index[u] != first) detail::store<Map>(p.memory, at[u], inputs[u].evaluate(p.map));
     }
   }
 
   if constexpr (N > 1) {
     if (blockIdx.x == 0 && threadIdx.x < p.tail) {
       const auto at = p.memory.step_from({}, int64_t{p.packs} * N + threadIdx.x);
-      store<Map>(p.memory, at, fetched_inputs<Map, 1>(p.map, p.memory, at).evaluate(p.map));
+      detail::store<Map>(p.memory, at, fetched_inputs<Map, 1>(p.map, p.memory, at).evaluate(p.map));
     }
   }
 }
@@ -47,9 +47,9 @@ __global__ void __launch_bounds__(max_threads) map_tiled(const __grid_constant__
     const staged_tile<Map, Map::end> staged(p.runs, where);
     staged.load();
     p.items.template for_each<U>(threadIdx.x, blockDim.x, where.last_along, staged.origin(), [&](const auto& at) {
-      auto inputs = fetch<1>(p.map, staged, at);
+      auto inputs = detail::fetch<1>(p.map, staged, at);
       STRIDEWISE_DETAIL_UNROLL
-      for (size_t u = 0; u < inputs.size(); ++u) store<Map>(staged, at[u], inputs[u].evaluate(p.map));
+      for (size_t u = 0; u < inputs.size(); ++u) detail::store<Map>(staged, at[u], inputs[u].evaluate(p.map));
     });
     __syncthreads();
     staged.store();  // the barrier in the next `load` keeps these reads from the next tile's results

@@ -27,9 +27,9 @@ class pack {
   STRIDEWISE_FN T operator[](int j) const {
     if constexpr (is_part<T>) {
       const auto part = static_cast<word<sizeof(T)>>(registers_[j * sizeof(T) / 4] >> shift_of(j));
-      return from_bytes<T>(&part);
+      return detail::from_bytes<T>(&part);
     } else {
-      return from_bytes<T>(reinterpret_cast<const char*>(registers_) + j * sizeof(T));
+      return detail::from_bytes<T>(reinterpret_cast<const char*>(registers_) + j * sizeof(T));
     }
   }
 
@@ -38,7 +38,8 @@ class pack {
   STRIDEWISE_FN void set(int j, const Value& value) {
     if constexpr (is_part<Value>) {
       uint32_t& shared = registers_[j * sizeof(T) / 4];
-      shared = (shift_of(j) == 0 ? 0 : shared) | uint32_t{from_bytes<word<sizeof(Value)>>(&value)} << shift_of(j);
+      shared = (shift_of(j) == 0 ? 0 : shared) | uint32_t{detail::from_bytes<word<sizeof(Value)>>(&value)}
+                                                     << shift_of(j);
     } else {
       memcpy(reinterpret_cast<char*>(registers_) + j * sizeof(T), &value, sizeof(Value));
     }
@@ -65,7 +66,7 @@ class pack {
 
   STRIDEWISE_FN void store(char* to) const {
     for (size_t at = 0; at < bytes; at += sizeof(access)) {
-      *reinterpret_cast<access*>(to + at) = from_bytes<access>(reinterpret_cast<const char*>(registers_) + at);
+      *reinterpret_cast<access*>(to + at) = detail::from_bytes<access>(reinterpret_cast<const char*>(registers_) + at);
     }
   }
 
@@ -101,7 +102,7 @@ STRIDEWISE_FN auto convert_pair(float2 pair) {
 template <class T, int I, class Tuple, size_t N>
 STRIDEWISE_FN void store_pack(char* to, const cstd::array<Tuple, N>& results) {
   if constexpr (N == 1) {
-    *reinterpret_cast<T*>(to) = convert<T>(get<I>(results[0]));
+    *reinterpret_cast<T*>(to) = stridewise::convert<T>(get<I>(results[0]));
   } else {
     pack<T, N> values;
     if constexpr (converts_in_pairs<T, element_t<I, Tuple>>) {
@@ -109,7 +110,7 @@ STRIDEWISE_FN void store_pack(char* to, const cstd::array<Tuple, N>& results) {
       for (int j = 0; j < int{N}; j += 2) values.set(j, convert_pair<T>({get<I>(results[j]), get<I>(results[j + 1])}));
     } else {
       STRIDEWISE_DETAIL_UNROLL
-      for (int j = 0; j < int{N}; ++j) values.set(j, convert<T>(get<I>(results[j])));
+      for (int j = 0; j < int{N}; ++j) values.set(j, stridewise::convert<T>(get<I>(results[j])));
     }
     values.store(to);
   }

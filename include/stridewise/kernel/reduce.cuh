@@ -11,7 +11,7 @@ namespace stridewise::detail {
 template <class Fold, int K, class State, size_t N>
 __device__ void deliver(const destination<Fold, K>& to, uint32_t split, uint64_t index,
                         const cstd::array<State, N>& states) {
-  if (to.splits == 1) return emit(to, index, states);
+  if (to.splits == 1) return detail::emit(to, index, states);
   for (size_t j = 0; j < N; ++j) to.partials[split * to.result_count + index * N + j] = states[j];
 }
 
@@ -20,7 +20,7 @@ template <class Map, int K, class Memory, class Inputs, class Offsets>
 __device__ auto take_terms(const Map& map, const global_memory<K>& global, const Memory& memory, Inputs& inputs,
                            const Offsets& at) {
   const auto terms = inputs.evaluate(map);
-  if (writes<Map>(global)) store<Map>(memory, at, terms);
+  if (detail::writes<Map>(global)) detail::store<Map>(memory, at, terms);
   return terms;
 }
 
@@ -32,13 +32,13 @@ __device__ void add_along(const direct_reduce_params<Map, Fold, K, uint32_t>& p,
   const global_memory<K>& memory = p.to.memory;
   // Past the end a thread fetches its first pack again, which keeps branches from between the loads.
   const auto index =
-      tabulate<U>([&](int u) { return first + u * p.seats.lanes < end ? first + u * p.seats.lanes : first; });
+      detail::tabulate<U>([&](int u) { return first + u * p.seats.lanes < end ? first + u * p.seats.lanes : first; });
   const auto at = p.terms.locate(index, base);
-  auto inputs = fetch<N>(p.map, memory, at);
+  auto inputs = detail::fetch<N>(p.map, memory, at);
   STRIDEWISE_DETAIL_UNROLL
   for (int u = 0; u < U; ++u) {
     if (u > 0 && index[u] == first) break;
-    state = p.to.fold.add(state, take_terms(p.map, memory, memory, inputs[u], at[u]),
+    state = p.to.fold.add(state, detail::take_terms(p.map, memory, memory, inputs[u], at[u]),
                           {at[u][position], memory.step(position)});
   }
 }
@@ -50,9 +50,10 @@ __device__ void add_across(const direct_reduce_params<Map, Fold, K, Index>& p, c
                            cstd::array<State, N>& states) {
   const Fold& fold = p.to.fold;
   const global_memory<K>& memory = p.to.memory;
-  const auto at = p.terms.locate(tabulate<U>([&](int u) { return first + u * p.seats.lanes; }), base);
-  auto inputs = fetch<N>(p.map, memory, at);
-  const auto terms = tabulate<U>([&](int u) { return take_terms(p.map, memory, memory, inputs[u], at[u]); });
+  const auto at = p.terms.locate(detail::tabulate<U>([&](int u) { return first + u * p.seats.lanes; }), base);
+  auto inputs = detail::fetch<N>(p.map, memory, at);
+  const auto terms =
+      detail::tabulate<U>([&](int u) { return detail::take_terms(p.map, memory, memory, inputs[u], at[u]); });
   STRIDEWISE_DETAIL_UNROLL
   for (size_t j = 0; j < N; ++j) {
     if constexpr (Fold::needs_positions) {  // which need not be evenly spaced from pack to pack
@@ -60,7 +61,7 @@ __device__ void add_across(const direct_reduce_params<Map, Fold, K, Index>& p, c
       for (int u = 0; u < U; ++u)
         states[j] = fold.add(states[j], batch<results_t<Map>, 1>{terms[u][j]}, {at[u][position_counter<Map>], 1});
     } else {
-      states[j] = fold.add(states[j], tabulate<U>([&](int u) { return terms[u][j]; }), {});
+      states[j] = fold.add(states[j], detail::tabulate<U>([&](int u) { return terms[u][j]; }), {});
     }
   }
 }
@@ -82,18 +83,18 @@ __device__ void fold_row(const direct_reduce_params<Map, Fold, K, uint32_t>& p, 
                          uint32_t lane, State& state) {
   const global_memory<K>& memory = p.to.memory;
   const uint32_t lanes = p.seats.lanes;
-  const uint32_t head = head_of_row<N>(p, base);
+  const uint32_t head = detail::head_of_row<N>(p, base);
   const auto packs = static_cast<uint32_t>(static_cast<uint64_t>(p.to.term_count - head) / N);
   base = memory.step_from(base, head);
   STRIDEWISE_DETAIL_ROLLED
   for (uint32_t next = split * U * lanes + lane; next < packs; next += p.to.splits * U * lanes)
-    add_along<N, U>(p, base, next, packs, state);
+    detail::add_along<N, U>(p, base, next, packs, state);
 
   const int64_t packed = int64_t{packs} * N;
   const auto ends = static_cast<uint32_t>(split == 0 ? p.to.term_count - packed : 0);
   STRIDEWISE_DETAIL_ROLLED
   for (uint32_t j = lane; j < ends; j += lanes)
-    add_along<1, 1>(p, memory.step_from(base, int64_t{j} - head + (j < head ? 0 : packed)), 0, 1, state);
+    detail::add_along<1, 1>(p, memory.step_from(base, int64_t{j} - head + (j < head ? 0 : packed)), 0, 1, state);
 }
 
 /// One lane's share of `N` neighbouring results.
@@ -104,9 +105,9 @@ __device__ void fold_columns(const direct_reduce_params<Map, Fold, K, Index>& p,
   const auto terms = static_cast<Index>(p.to.term_count);
   Index next = split * U * lanes + lane;
   STRIDEWISE_DETAIL_ROLLED
-  for (; next + (U - 1) * lanes < terms; next += p.to.splits * U * lanes) add_across<U>(p, base, next, states);
+  for (; next + (U - 1) * lanes < terms; next += p.to.splits * U * lanes) detail::add_across<U>(p, base, next, states);
   STRIDEWISE_DETAIL_ROLLED
-  for (; next < terms; next += lanes) add_across<1>(p, base, next, states);
+  for (; next < terms; next += lanes) detail::add_across<1>(p, base, next, states);
 }
 
 /// Straight from global memory, `U` packs of `N` at a time. A pack holds terms of one result
@@ -123,24 +124,25 @@ __global__ void __launch_bounds__(max_threads, 3)
     Index split = block;
     const Index index = p.groups.pop_digit(split) * p.seats.width + me.slot();
     const bool has_result = me.is_taken() && uint64_t{index} * Results < p.to.result_count;
-    auto states = tabulate<Results>([&](int) { return p.to.fold.identity(); });
+    auto states = detail::tabulate<Results>([&](int) { return p.to.fold.identity(); });
 
     if (has_result) {
       const offsets<K> base = p.to.results.locate(index);
-      if constexpr (Results < N) fold_row<N, U>(p, base, split, me.lane(), states[0]);
-      else fold_columns<U>(p, base, split, me.lane(), states);
+      if constexpr (Results < N) detail::fold_row<N, U>(p, base, split, me.lane(), states[0]);
+      else detail::fold_columns<U>(p, base, split, me.lane(), states);
     }
 
     me.merge(p.to.fold, states);
-    if (has_result && me.lane() == 0) deliver(p.to, static_cast<uint32_t>(split), index, states);
+    if (has_result && me.lane() == 0) detail::deliver(p.to, static_cast<uint32_t>(split), index, states);
   }
 }
 
 /// Evaluates the mapping at several places in a tile, and stores its outputs there.
 template <class Params, class Tile, class Offsets, size_t U>
 __device__ auto terms_at(const Params& p, const Tile& staged, const cstd::array<Offsets, U>& at) {
-  auto inputs = fetch<1>(p.map, staged, at);
-  return tabulate<U>([&](int u) { return take_terms(p.map, p.to.memory, staged, inputs[u], at[u])[0]; });
+  auto inputs = detail::fetch<1>(p.map, staged, at);
+  return detail::tabulate<U>(
+      [&](int u) { return detail::take_terms(p.map, p.to.memory, staged, inputs[u], at[u])[0]; });
 }
 
 /// Through shared memory, for odd lengths, misaligned starts and operands that disagree. A tile has
@@ -167,19 +169,19 @@ __global__ void __launch_bounds__(max_threads)
       const staged_tile<Map, term_operands<Map>> staged(p.runs, where);
       staged.load();
       const auto add_terms = [&](const auto& at) {
-        state[0] = fold.add(state[0], terms_at(p, staged, at),
+        state[0] = fold.add(state[0], detail::terms_at(p, staged, at),
                             {staged.count(position, at[0][position]), p.terms.after_steps[1][position]});
       };
       if (has_result)
         p.terms.template for_each<U>(me.lane(), p.seats.lanes, where.last_along, plus(staged.origin(), mine),
                                      add_terms);
       __syncthreads();
-      if (writes<Map>(p.to.memory)) staged.store();
+      if (detail::writes<Map>(p.to.memory)) staged.store();
     }
 
     me.merge(fold, state);
     if (has_result && me.lane() == 0)
-      deliver(p.to, split, results.origin[result_counter<Map>] + mine[result_counter<Map>], state);
+      detail::deliver(p.to, split, results.origin[result_counter<Map>] + mine[result_counter<Map>], state);
   }
 }
 
@@ -197,9 +199,9 @@ __global__ void __launch_bounds__(max_threads)
     const staged_tile<Map, term_operands<Map>> staged(p.runs, where);
     const auto reduce_at = [&](const auto& firsts) {
       constexpr int count = length_of<cstd::decay_t<decltype(firsts)>>;
-      auto states = tabulate<count>([&](int) { return fold.identity(); });
+      auto states = detail::tabulate<count>([&](int) { return fold.identity(); });
       p.terms.template for_each<1>(0, 1, 0, {}, [&](const auto& term) {
-        const auto at = tabulate<count>([&](int u) { return plus(firsts[u], term[0]); });
+        const auto at = detail::tabulate<count>([&](int u) { return plus(firsts[u], term[0]); });
         const auto terms = terms_at(p, staged, at);
         STRIDEWISE_DETAIL_UNROLL
         for (int u = 0; u < count; ++u) {
@@ -210,16 +212,16 @@ __global__ void __launch_bounds__(max_threads)
       const auto number = [&](int u) {
         return static_cast<uint64_t>(staged.count(result_counter<Map>, firsts[u][result_counter<Map>]));
       };
-      const auto outputs = p.to.results.locate(tabulate<count>(number), offsets<K>{});
+      const auto outputs = p.to.results.locate(detail::tabulate<count>(number), offsets<K>{});
       STRIDEWISE_DETAIL_UNROLL
       for (int u = 0; u < count; ++u)
-        emit(fold, batch<typename Fold::state, 1>{states[u]}, p.to.term_count, p.to.memory, outputs[u]);
+        detail::emit(fold, batch<typename Fold::state, 1>{states[u]}, p.to.term_count, p.to.memory, outputs[u]);
     };
 
     staged.load();
     p.results.template for_each<U>(threadIdx.x, blockDim.x, where.last_along, staged.origin(), reduce_at);
     __syncthreads();
-    if (writes<Map>(p.to.memory)) staged.store();
+    if (detail::writes<Map>(p.to.memory)) staged.store();
   }
 }
 
@@ -230,12 +232,12 @@ __global__ void __launch_bounds__(max_threads) merge_partials(const __grid_const
   const seat me(p.seats);
   const uint64_t index = uint64_t{blockIdx.x} * p.seats.width + me.slot();
   const bool has_result = me.is_taken() && index < p.to.result_count;
-  batch<typename Fold::state, 1> state{fold.identity()};
   await_predecessor();
+  batch<typename Fold::state, 1> state{fold.identity()};
 
   STRIDEWISE_DETAIL_ROLLED
   for (uint32_t first = me.lane(); has_result && first < p.to.splits; first += U * p.seats.lanes) {
-    const auto partials = tabulate<U>([&](int u) {
+    const auto partials = detail::tabulate<U>([&](int u) {
       const uint32_t split = first + u * p.seats.lanes;
       return split < p.to.splits ? p.to.partials[split * p.to.result_count + index] : fold.identity();
     });
@@ -243,7 +245,7 @@ __global__ void __launch_bounds__(max_threads) merge_partials(const __grid_const
     for (const auto& partial : partials) state[0] = fold.merge(state[0], partial);
   }
   me.merge(fold, state);
-  if (has_result && me.lane() == 0) emit(p.to, index, state);
+  if (has_result && me.lane() == 0) detail::emit(p.to, index, state);
 }
 
 }  // namespace stridewise::detail

@@ -14,7 +14,7 @@ __device__ State shuffle_down(const State& state, uint32_t distance) {
   memcpy(words, &state, sizeof(State));
   STRIDEWISE_DETAIL_UNROLL
   for (uint32_t& bits : words) bits = __shfl_down_sync(~0U, bits, distance);
-  return from_bytes<State>(words);
+  return detail::from_bytes<State>(words);
 }
 
 /// One thread's place in a `seating`.

@@ -123,23 +123,28 @@ inline std::optional<reduce_plan> plan_tiled_reduce(const problem& p, const tuni
   return plan;
 }
 
-/// If in every row the operands are equally far from a pack's start, one that shows how far.
+/// If skipping the same number of terms aligns every operand's packs in any row, an operand that shows how many.
 inline const operand* find_common_phase(const problem& p, int pack) {
-  const operand* first = nullptr;
+  const auto moves = [&](const operand& each) {
+    return each.has_whole_shape() && !(each.strides[0] == 0 && is_packable(p, each, pack));
+  };
+  const operand* narrowest = nullptr;
   for (const operand& each : p.operands) {
-    if (!each.has_whole_shape()) continue;
-    if (each.strides[0] == 0 && is_packable(p, each, pack)) continue;
+    if (!moves(each)) continue;
     if (each.strides[0] != each.size || each.alignment != each.size) return nullptr;
-    if (!first) first = &each;
+    if (!narrowest || each.size < narrowest->size) narrowest = &each;
+  }
+  for (const operand& each : p.operands) {
+    if (!moves(each)) continue;
     const auto phase = [](const operand& of) {
       return static_cast<int64_t>(reinterpret_cast<uintptr_t>(of.data)) / of.size;
     };
-    int64_t differences = phase(each) - phase(*first);
+    int64_t differences = phase(each) - phase(*narrowest);
     for (int axis = 1; axis < p.rank; ++axis)
-      differences |= each.strides[axis] / each.size - first->strides[axis] / first->size;
-    if (differences % pack != 0) return nullptr;
+      differences |= each.strides[axis] / each.size - narrowest->strides[axis] / narrowest->size;
+    if (differences * each.size % access_width(each.size * pack) != 0) return nullptr;
   }
-  return first;
+  return narrowest && narrowest->size * pack <= chunk_bytes ? narrowest : nullptr;
 }
 
 inline reduce_plan plan_reduce(const problem& p, const tuning& tune, const reduce_traits& traits) {

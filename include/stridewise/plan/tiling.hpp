@@ -81,7 +81,7 @@ inline int64_t lay_out(const problem& p, operand& each, const box& tile, const t
     span = stride * tile.extents[axis];
   }
   assign_lanes(runs, part, tune.tiled_threads);
-  return start + round_up(span, chunk_bytes) + (backward ? 2 * chunk_bytes : 0);
+  return start + round_up(span, chunk_bytes) + (backward ? chunk_bytes + round_up(each.size, chunk_bytes) : 0);
 }
 
 /// A counter is not copied, but its steps within a tile must fit 32 bits.

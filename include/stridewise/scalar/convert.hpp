@@ -28,8 +28,8 @@ template <class T>
 STRIDEWISE_FN float widen(T x) {
   if constexpr (cstd::is_same_v<T, __nv_bfloat16>) {
     // Unlike the intrinsic, a shift folds into the unpacking of a word, and vectorises on the host.
-    const uint32_t bits = uint32_t{from_bytes<uint16_t>(&x)} << 16U;
-    return from_bytes<float>(&bits);
+    const uint32_t bits = uint32_t{detail::from_bytes<uint16_t>(&x)} << 16U;
+    return detail::from_bytes<float>(&bits);
   } else if constexpr (cstd::is_same_v<T, __half>) {
     return __half2float(x);
   } else {
@@ -47,7 +47,7 @@ STRIDEWISE_FN To to_float8(From x) {
   }
   // In e5m2, infinity is the code after the largest finite one. Loss scalers look for it.
   if (cstd::is_same_v<To, __nv_fp8_e5m2> && cstd::isinf(x)) ++bits;
-  return from_bytes<To>(&bits);
+  return detail::from_bytes<To>(&bits);
 }
 
 template <class To, class From>
@@ -57,9 +57,9 @@ STRIDEWISE_FN To narrow(From x) {
     if constexpr (cstd::is_signed_v<From>) return __ll2bfloat16_rn(x);
     else return __ull2bfloat16_rn(x);
   } else if constexpr (cstd::is_integral_v<From>) {
-    return narrow<To>(static_cast<float>(x));
+    return detail::narrow<To>(static_cast<float>(x));
   } else if constexpr (is_float8<To>) {
-    return to_float8<To>(x);
+    return detail::to_float8<To>(x);
   } else if constexpr (cstd::is_same_v<To, __half>) {
     if constexpr (cstd::is_same_v<From, double>) return __double2half(x);
     else return __float2half_rn(x);
@@ -83,6 +83,8 @@ inline constexpr bool drops_imaginary_part = is_complex<From> && is_number<To> &
 
 }  // namespace detail
 
+STRIDEWISE_DETAIL_BEGIN_USER_CALLS
+
 /// Converts as a store does: one rounding to nearest even; floats saturate into integers and fp8.
 template <class To, class From>
 STRIDEWISE_FN To convert(const From& x) {
@@ -99,22 +101,24 @@ STRIDEWISE_FN To convert(const From& x) {
   } else if constexpr (is_complex<To>) {
     using part = typename To::value_type;
     if constexpr (is_complex<From>) return To(static_cast<part>(x.real()), static_cast<part>(x.imag()));
-    else return To(convert<part>(x), part{0});
+    else return To(stridewise::convert<part>(x), part{0});
   } else if constexpr (is_narrow_float<From>) {
-    return convert<To>(widen(x));
+    return stridewise::convert<To>(detail::widen(x));
   } else if constexpr (is_narrow_float<To>) {
-    return narrow<To>(x);
+    return detail::narrow<To>(x);
   } else if constexpr (cstd::is_floating_point_v<From> && cstd::is_integral_v<To> && !cstd::is_same_v<To, bool>) {
-    return saturate<To>(x);
+    return detail::saturate<To>(x);
   } else {
     return static_cast<To>(x);
   }
 }
 
+STRIDEWISE_DETAIL_END_USER_CALLS
+
 /// `x` as it would read back from an array of `T`.
 template <class T, class Value>
 STRIDEWISE_FN Value round_to(Value x) {
-  return convert<Value>(convert<T>(x));
+  return stridewise::convert<Value>(stridewise::convert<T>(x));
 }
 
 }  // namespace stridewise

@@ -50,14 +50,14 @@ namespace fast {
 
 /// Relative error at most 3e-7 + 1.2e-7 |x|.
 template <class T>
-STRIDEWISE_FN T exp(T x) {
+STRIDEWISE_FN detail::fractional<T> exp(T x) {
   STRIDEWISE_DETAIL_IF_APPROXIMATED(detail::hardware_exp2(x * 1.44269504F))
   return stridewise::exp(x);
 }
 
 /// Absolute error at most 4e-7 max(1, |log x|).
 template <class T>
-STRIDEWISE_FN T log(T x) {
+STRIDEWISE_FN detail::fractional<T> log(T x) {
   STRIDEWISE_DETAIL_IF_APPROXIMATED(__logf(x))
   return stridewise::log(x);
 }
@@ -71,35 +71,35 @@ STRIDEWISE_FN T divide(T a, T b) {
 
 /// Absolute error at most 6e-7 + 2e-7 |x|.
 template <class T>
-STRIDEWISE_FN T sin(T x) {
+STRIDEWISE_FN detail::fractional<T> sin(T x) {
   STRIDEWISE_DETAIL_IF_APPROXIMATED(__sinf(x))
   return stridewise::sin(x);
 }
 
 /// Absolute error at most 6e-7 + 2e-7 |x|.
 template <class T>
-STRIDEWISE_FN T cos(T x) {
+STRIDEWISE_FN detail::fractional<T> cos(T x) {
   STRIDEWISE_DETAIL_IF_APPROXIMATED(__cosf(x))
   return stridewise::cos(x);
 }
 
 /// Relative error at most 2^-11.
 template <class T>
-STRIDEWISE_FN T tanh(T x) {
+STRIDEWISE_FN detail::fractional<T> tanh(T x) {
   STRIDEWISE_DETAIL_IF_APPROXIMATED(detail::hardware_tanh(x))
   return stridewise::tanh(x);
 }
 
 /// Relative error at most 5e-7 + 1.2e-7 |x|.
 template <class T>
-STRIDEWISE_FN T sigmoid(T x) {
+STRIDEWISE_FN detail::fractional<T> sigmoid(T x) {
   STRIDEWISE_DETAIL_IF_APPROXIMATED(detail::hardware_reciprocal(1.0F + fast::exp(-x)))
   return stridewise::sigmoid(x);
 }
 
 /// Relative error at most 2e-4, in the lower tail too.
 template <class T>
-STRIDEWISE_FN T normal_cdf(T x) {
+STRIDEWISE_FN detail::fractional<T> normal_cdf(T x) {
   STRIDEWISE_DETAIL_IF_APPROXIMATED([x] {
     const float tail = detail::hardware_exp2(detail::log2_normal_tail(::fabsf(x)));
     return x < 0 ? tail : 1.0F - tail;

@@ -9,19 +9,29 @@
 
 namespace stridewise {
 
+namespace detail {
+
+/// Integers are taken as doubles, as in the standard library, whose overloads for them are host functions.
+template <class T>
+using fractional = cstd::conditional_t<cstd::is_integral_v<T>, double, T>;
+
+}  // namespace detail
+
+STRIDEWISE_DETAIL_BEGIN_USER_CALLS
+
 // The platform's function for a real argument, and libcu++'s for a complex one.
-#define STRIDEWISE_DETAIL_UNARY(name) \
-  template <class T>                  \
-  STRIDEWISE_FN auto name(T x) {      \
-    using ::name;                     \
-    return name(x);                   \
+#define STRIDEWISE_DETAIL_UNARY(name)                   \
+  template <class T>                                    \
+  STRIDEWISE_FN auto name(T x) {                        \
+    using ::name;                                       \
+    return name(static_cast<detail::fractional<T>>(x)); \
   }
-#define STRIDEWISE_DETAIL_BINARY(name)                 \
-  template <class A, class B>                          \
-  STRIDEWISE_FN auto name(A a, B b) {                  \
-    using ::name;                                      \
-    using T = ::cuda::std::common_type_t<A, B>;        \
-    return name(static_cast<T>(a), static_cast<T>(b)); \
+#define STRIDEWISE_DETAIL_BINARY(name)                              \
+  template <class A, class B>                                       \
+  STRIDEWISE_FN auto name(A a, B b) {                               \
+    using ::name;                                                   \
+    using T = detail::fractional<::cuda::std::common_type_t<A, B>>; \
+    return name(static_cast<T>(a), static_cast<T>(b));              \
   }
 
 STRIDEWISE_DETAIL_UNARY(exp)
@@ -59,7 +69,8 @@ STRIDEWISE_DETAIL_BINARY(fmod)
 
 template <class T>
 STRIDEWISE_FN T fma(T a, T b, T c) {
-  return ::fma(a, b, c);
+  if constexpr (::cuda::std::is_floating_point_v<T>) return ::fma(a, b, c);
+  else return static_cast<T>(a * b + c);
 }
 
 template <class T>
@@ -109,15 +120,19 @@ STRIDEWISE_FN auto rsqrt(T x) {
     return decltype(stridewise::sqrt(x)){1} / stridewise::sqrt(x);
 }
 
-template <class T>
-STRIDEWISE_FN T sigmoid(T x) {
+template <class Number>
+STRIDEWISE_FN auto sigmoid(Number number) {
+  using T = detail::fractional<Number>;
+  const auto x = static_cast<T>(number);
   const T decay = stridewise::exp(-stridewise::abs(x));  // exp(-x) would overflow while the result is above 0
   return (x < 0 ? decay : T{1}) / (1 + decay);
 }
 
 /// The standard normal distribution function. Exact GELU is `x * normal_cdf(x)`.
-template <class T>
-STRIDEWISE_FN T normal_cdf(T x) {
+template <class Number>
+STRIDEWISE_FN auto normal_cdf(Number number) {
+  using T = detail::fractional<Number>;
+  const auto x = static_cast<T>(number);
 #ifdef __CUDA_ARCH__
   if constexpr (::cuda::std::is_same_v<T, float>) return ::normcdff(x);
   else return ::normcdf(x);
@@ -197,5 +212,7 @@ STRIDEWISE_FN auto floor_divide(A dividend, B divisor) {
     return static_cast<T>(a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0));
   }
 }
+
+STRIDEWISE_DETAIL_END_USER_CALLS
 
 }  // namespace stridewise

@@ -69,8 +69,8 @@ void check_rounding() {
   const auto stored = stored_as<__half, bfloat16, __nv_fp8_e4m3, __nv_fp8_e5m2>(values);
   for (size_t i = 0; i < 4; ++i) {
     CAPTURE(i);
-    std::vector<double> expected;
-    for (const T x : values) expected.push_back(formats[i].round(x));
+    std::vector<double> expected(values.begin(), values.end());
+    for (double& x : expected) x = formats[i].round(x);
     check_equal(stored[i], expected);
   }
 }

@@ -39,7 +39,7 @@ class large {
     }
     for (T* const edge : {data() - guard, data() + size_}) {
       memory::copy(values.data(), edge, guard * sizeof(T));
-      wrong += std::memcmp(values.data(), poison().data(), guard * sizeof(T)) != 0;
+      for (int64_t i = 0; i < guard; ++i) wrong += differs(values[i], poison()[i]);
     }
     CHECK(wrong == 0);
   }

@@ -32,10 +32,12 @@ class graph {
     require(cudaStreamBeginCapture(on, cudaStreamCaptureModeGlobal));
     calls();
     require(cudaStreamEndCapture(on, &graph_));
+    const sw::detail::relaxed_capture relaxed;  // other threads may be capturing
     require(cudaGraphInstantiate(&executable_, graph_));
   }
 
   ~graph() {
+    const sw::detail::relaxed_capture relaxed;
     cudaGraphExecDestroy(executable_);
     cudaGraphDestroy(graph_);
   }
@@ -43,7 +45,10 @@ class graph {
   graph(const graph&) = delete;
   graph& operator=(const graph&) = delete;
 
-  void replay() const { require(cudaGraphLaunch(executable_, stream_)); }
+  void replay() const {
+    const sw::detail::relaxed_capture relaxed;
+    require(cudaGraphLaunch(executable_, stream_));
+  }
 
   size_t nodes() const {
     size_t count = 0;
@@ -250,8 +255,8 @@ TEST_CASE("threads, streams and captures at once get the same bits every time") 
 TEST_CASE("host memory is named, and pinned or managed memory works") {
   const array<float> y(layout{4});
   const std::vector<float> on_host(4, 3);
-  CHECK_REFUSED(sw::elementwise(0, Square{}, y.view(), sw::view(on_host)), "input 0",
-                "host memory");  // NOLINT(modernize-use-nullptr)
+  // NOLINTNEXTLINE(modernize-use-nullptr): 0 is how many programs name the default stream
+  CHECK_REFUSED(sw::elementwise(0, Square{}, y.view(), sw::view(on_host)), "input 0", "host memory");
   CHECK(y.is_untouched());
 
   float* pinned = nullptr;

@@ -11,8 +11,8 @@
 
 uint3 threadIdx;
 uint3 blockIdx;
-dim3 blockDim;
-dim3 gridDim;
+uint3 blockDim;
+uint3 gridDim;
 
 namespace stridewise::detail {
 uint4 stridewise_shared_chunks[(48 << 10) / sizeof(uint4)];  // NOLINT(misc-use-internal-linkage)

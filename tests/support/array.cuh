@@ -148,7 +148,7 @@ class array {
 
   std::vector<double> doubles() const {
     std::vector<double> result;
-    for (const T& value : values()) result.push_back(sw::convert<double>(value));
+    for (const auto& value : values()) result.push_back(sw::convert<double, T>(value));
     return result;
   }
 

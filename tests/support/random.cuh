@@ -50,8 +50,9 @@ class dice {
     sw::dims strides = shape;
     int64_t stride = 1;
     for (const int axis : order) {
-      if (!(is_tidy_ && stride == 1) && one_in(12)) stride *= 2;
-      strides[axis] = !(is_tidy_ && stride == 1) && one_in(8) ? -stride : stride;
+      const bool may_be_odd = !is_tidy_ || stride > 1;
+      if (may_be_odd && one_in(12)) stride *= 2;
+      strides[axis] = may_be_odd && one_in(8) ? -stride : stride;
       stride *= std::max<int64_t>(shape[axis], 1) + (one_in(5) ? (is_tidy_ ? 16 : 1 + below(9)) : 0);
     }
     return strided(shape, strides, is_tidy_ || one_in(2) ? 0 : below(16));

@@ -35,7 +35,7 @@ std::string text(const Parts&... parts) {
 }
 
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(Parts... parts) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
   throw error(text("Stridewise: ", parts...));
 }
 

@@ -131,7 +131,7 @@ class layout {
 
  private:
   template <class... Parts>
-  [[noreturn]] void refuse(Parts... parts) const {
+  [[noreturn]] void refuse(const Parts&... parts) const {
     fail("the view of shape ", shape_, " ", parts...);
   }
 

@@ -66,6 +66,7 @@ class view : public detail::strided<view<T>> {
 
   /// All of a span, a vector or a Thrust vector, as one axis.
   template <class Range, class = detail::if_range_of<Range, T>>
+  // NOLINTNEXTLINE(bugprone-forwarding-reference-overload): a view is no such range
   view(Range&& range) : view(detail::raw_pointer(range.data()), {range.size()}) {}
 
   /// All of it, in C order.

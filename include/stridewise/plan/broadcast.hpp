@@ -37,7 +37,8 @@ inline dims broadcast_shape(operand_list operands) {
 inline void line_up(operand& each, int rank, axis_set present) {
   int own = each.array->size() == 0 ? 0 : each.array->rank();  // an empty view's strides mean nothing
   for (int axis = rank - 1; axis >= 0; --axis) {
-    const bool moves = contains(present, axis) && --own >= 0 && each.array->shape()[own] != 1;
+    if (contains(present, axis)) --own;
+    const bool moves = contains(present, axis) && own >= 0 && each.array->shape()[own] != 1;
     each.strides[axis] = moves ? each.array->strides()[own] * each.size : 0;
   }
 }

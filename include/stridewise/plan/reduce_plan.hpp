@@ -126,7 +126,7 @@ inline std::optional<reduce_plan> plan_tiled_reduce(const problem& p, const tuni
 /// If skipping the same number of terms aligns every operand's packs in any row, an operand that shows how many.
 inline const operand* find_common_phase(const problem& p, int pack) {
   const auto moves = [&](const operand& each) {
-    return each.has_whole_shape() && !(each.strides[0] == 0 && is_packable(p, each, pack));
+    return each.has_whole_shape() && (each.strides[0] != 0 || !is_packable(p, each, pack));
   };
   const operand* narrowest = nullptr;
   for (const operand& each : p.operands) {

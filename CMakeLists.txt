@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(stridewise VERSION 0.1.0 DESCRIPTION "Elementwise and reduction kernels at memory speed" LANGUAGES CXX)
+project(stridewise VERSION 0.1.0 DESCRIPTION "Elementwise, reduction and fused row kernels at memory speed" LANGUAGES CXX)
 
 option(STRIDEWISE_BUILD_EXAMPLES "Build the examples" OFF)
 option(STRIDEWISE_BUILD_TESTS "Build the tests" OFF)

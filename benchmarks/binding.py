@@ -27,6 +27,7 @@ class Tensor(ctypes.Structure):
 class Call(ctypes.Structure):
     _fields_: ClassVar = [
         ("stream", ctypes.c_void_p),
+        ("tensor_count", ctypes.c_int64),
         ("tensors", ctypes.POINTER(Tensor)),
         ("axis_count", ctypes.c_int64),
         ("axes", ctypes.POINTER(ctypes.c_int64)),
@@ -57,7 +58,9 @@ def bind(library: ctypes.CDLL, symbol: str, tensors: Sequence[torch.Tensor], axe
     function = getattr(library, symbol)
     function.restype = ctypes.c_char_p
     described = (Tensor * len(tensors))(*[Tensor(t.data_ptr(), t.dim(), tuple(t.shape), t.stride()) for t in tensors])
-    call = Call(torch.cuda.current_stream().cuda_stream, described, len(axes), (ctypes.c_int64 * len(axes))(*axes))
+    call = Call(
+        torch.cuda.current_stream().cuda_stream, len(tensors), described, len(axes), (ctypes.c_int64 * len(axes))(*axes)
+    )
 
     def run() -> None:
         if message := function(ctypes.byref(call)):

@@ -12,6 +12,9 @@ import torch
 import binding
 from workloads import Workload
 
+# The least bytes that the work moves, and each library's seconds.
+Measurement = tuple[int, dict[str, float]]
+
 
 def seconds_on_gpu(call: Callable[[], object]) -> float:
     """The median of 7 batches of 10 calls."""
@@ -80,12 +83,10 @@ def seconds_in_jax(formula: Callable[..., Any], inputs: Sequence[torch.Tensor]) 
     return (time.perf_counter() - start) / 30
 
 
-def measure(work: Workload, ours: ctypes.CDLL, cub: ctypes.CDLL, tuned: bool) -> tuple[int, dict[str, float]]:
-    """The least bytes that the work moves, and each library's seconds."""
-
+def measure(work: Workload, ours: ctypes.CDLL, cub: ctypes.CDLL, tuned: bool) -> Measurement:
     def eager(*arguments: torch.Tensor) -> Any:
-        result = work.torch_formula(*arguments)
-        return result.to(work.out_dtype) if work.out_dtype else result
+        first, *rest = as_list(work.torch_formula(*arguments))
+        return (first.to(work.out_dtype) if work.out_dtype else first, *rest)
 
     torch.manual_seed(0)
     inputs = [random_tensor(dtype, shape) for dtype, shape in work.inputs]

@@ -11,11 +11,12 @@ from pathlib import Path
 import torch
 
 import binding
+import lists
 import measure
 import workloads
 
 LIBRARIES = ["stridewise", "eager", "compile", "jax", "cub"]
-BANDWIDTH_ROWS = {"elementwise": workloads.ELEMENTWISE, "reduce": workloads.REDUCTIONS}
+BANDWIDTH_ROWS = {"elementwise": workloads.ELEMENTWISE, "reduce": workloads.REDUCTIONS, "rowwise": workloads.ROWS}
 BUILD_ROWS = {"build_elementwise": ("elementwise", "thrust"), "build_reduce": ("reduce", "cub")}
 
 
@@ -41,12 +42,15 @@ def progress(text: str) -> None:
 
 def measure_rows(ids: Sequence[str], tuned: bool) -> Iterator[Row]:
     chosen = [(library, work) for library, rows in BANDWIDTH_ROWS.items() for work in rows if work.id in ids]
-    if chosen:
+    chosen_lists = [name for name in lists.WORKLOADS if name in ids]
+    if chosen or chosen_lists:
         progress("building")
-        libraries = binding.load_libraries([*{library for library, _ in chosen}, "cub"])
+        libraries = binding.load_libraries([*{library for library, _ in chosen}, "cub", "lists"])
         print(f"{'GB/s':<18}{''.join(f'{name:>11}' for name in LIBRARIES)}  share   lead", flush=True)
     for library, work in chosen:
         yield Row(work.id, *measure.measure(work, libraries[library], libraries["cub"], tuned))
+    for name in chosen_lists:
+        yield Row(name, *lists.WORKLOADS[name](libraries["lists"]))
     for name, (ours, peer) in BUILD_ROWS.items():
         if name in ids:
             progress(f"compiling for {name}")
@@ -54,7 +58,7 @@ def measure_rows(ids: Sequence[str], tuned: bool) -> Iterator[Row]:
 
 
 def main() -> None:
-    known = [work.id for rows in BANDWIDTH_ROWS.values() for work in rows] + list(BUILD_ROWS)
+    known = [work.id for rows in BANDWIDTH_ROWS.values() for work in rows] + [*lists.WORKLOADS, *BUILD_ROWS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ids", nargs="*", metavar="ID", help=f"all by default: {', '.join(known)}")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")

@@ -25,7 +25,7 @@ class Workload:
     torch_formula: Formula  # given float64, it is the reference
     jax_formula: Formula | None = None  # if it differs
     views: Formula = lambda *inputs: inputs  # what C++ is given
-    out_dtype: torch.dtype | None = None  # if the formula's result is to be converted
+    out_dtype: torch.dtype | None = None  # if the formula's first result is to be converted
     axes: tuple[int, ...] = ()
     slack: float = 0.0  # absolute, on top of one unit in the last place, where terms cancel
     has_cub: bool = False
@@ -144,5 +144,75 @@ REDUCTIONS = [
         lambda x: x.logsumexp(1),
         lambda x: jax.nn.logsumexp(x, 1),
         axes=(1,),
+    ),
+]
+
+
+def softmax_of(name: str, shape: Sequence[int]) -> Workload:
+    return Workload(name, "softmax", [(bf16, shape)], lambda x: x.softmax(-1), jax.nn.softmax, axes=(-1,))
+
+
+def torch_rms_norm(x: Any, weight: Any) -> Any:
+    return functional.rms_norm(x, weight.shape, weight, 1e-6)
+
+
+def torch_add_rms_norm(x: Any, residual: Any, weight: Any) -> Any:
+    total = x + residual
+    return torch_rms_norm(total, weight), total
+
+
+def torch_quantize(x: Any) -> Any:
+    wide = x.to(torch.promote_types(x.dtype, f32))
+    scale = wide.abs().amax(-1, keepdim=True) / 448
+    return wide / scale, scale
+
+
+def jax_rms_norm(x: Any, weight: Any) -> Any:
+    wide = x.astype(jnp.float32)
+    return (wide * jax.lax.rsqrt((wide * wide).mean(-1, keepdims=True) + 1e-6) * weight).astype(x.dtype)
+
+
+def jax_layer_norm(x: Any, weight: Any, bias: Any) -> Any:
+    return (jax.nn.standardize(x.astype(jnp.float32), epsilon=1e-5) * weight + bias).astype(x.dtype)
+
+
+def jax_quantize(x: Any) -> Any:
+    scale = abs(x).max(-1, keepdims=True).astype(jnp.float32) / 448
+    return (x / scale).astype(jnp.float8_e4m3fn), scale
+
+
+TOKENS = (bf16, [32768, 8192])
+
+ROWS = [
+    softmax_of("softmax_128", [2**21, 128]),
+    softmax_of("softmax_4k", [65536, 4096]),
+    softmax_of("softmax_50257", [8192, 50257]),
+    softmax_of("softmax_128k", [2048, 131072]),
+    Workload("rms_norm", "rms_norm", [TOKENS, (bf16, [8192])], torch_rms_norm, jax_rms_norm, axes=(-1,)),
+    Workload(
+        "add_rms_norm",
+        "add_rms_norm",
+        [TOKENS, TOKENS, (bf16, [8192])],
+        torch_add_rms_norm,
+        lambda x, residual, weight: (jax_rms_norm(x + residual, weight), x + residual),
+        axes=(-1,),
+    ),
+    Workload(
+        "layer_norm",
+        "layer_norm",
+        [(bf16, [262144, 768]), (bf16, [768]), (bf16, [768])],
+        lambda x, weight, bias: functional.layer_norm(x, weight.shape, weight, bias),
+        jax_layer_norm,
+        axes=(-1,),
+        slack=4e-6,
+    ),
+    Workload(
+        "row_quant_fp8",
+        "row_quant_fp8",
+        [TOKENS],
+        torch_quantize,
+        jax_quantize,
+        out_dtype=torch.float8_e4m3fn,
+        axes=(-1,),
     ),
 ]

@@ -19,7 +19,7 @@ function(add_run name label)
 endfunction()
 
 # Built by nvcc: one program runs the same cases on the host and on the GPU.
-foreach(name IN ITEMS dtype reduce reducer elementwise reduced_output large math error stream)
+foreach(name IN ITEMS ops rowwise dtype reduce reducer list elementwise reduced_output large math error stream)
   add_executable(${name}_test ${name}_test.cu)
   target_link_libraries(${name}_test PRIVATE test_main stridewise_openmp)
   target_compile_options(${name}_test PRIVATE $<IF:$<STREQUAL:${name},large>,-O2,-O1>)
@@ -43,6 +43,13 @@ foreach(library IN ITEMS OLD NEW OTHER_OLD OTHER_NEW)
   target_compile_definitions(stream_test PRIVATE ${library}_LIBRARY="$<TARGET_FILE:library_${library}>")
 endforeach()
 
+# With no clusters, long rows take two passes.
+add_executable(rowwise_sm80_test rowwise_test.cu)
+set_target_properties(rowwise_sm80_test PROPERTIES CUDA_ARCHITECTURES 80)
+target_link_libraries(rowwise_sm80_test PRIVATE test_main)
+add_run(rowwise_sm80 gpu rowwise_sm80_test --gpu)
+
+add_run(clip_and_step example clip_and_step)
 add_run(demo example demo --size 100003)
 add_run(top_two example top_two)
 
@@ -59,7 +66,7 @@ foreach(name IN ITEMS planner view)
   target_link_libraries(${name}_test PRIVATE test_main simulator)
   add_run(${name} host ${name}_test)
 endforeach()
-foreach(name IN ITEMS reduce elementwise reduced_output)
+foreach(name IN ITEMS rowwise reduce elementwise list reduced_output)
   file(CONFIGURE OUTPUT ${name}_simulated.cpp CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.cu\"\n")
   add_executable(${name}_simulated ${CMAKE_CURRENT_BINARY_DIR}/${name}_simulated.cpp)
   target_link_libraries(${name}_simulated PRIVATE test_main simulator)

@@ -1,4 +1,6 @@
 // Past 2^31 and 2^32, and the reducers' errors over 2^30 terms.
+#include <stridewise/ops/norms.cuh>
+
 #include "support/functors.cuh"
 #include "support/reduction.cuh"
 
@@ -145,6 +147,17 @@ TEST_CASE("2^31 halves, the first half 1 and the rest -1") {
   reduce(sw::fuse(sw::sum, sw::mean), sw::axes{0}, sw::outputs(y.view().slice(0, 0, 1), y.view().slice(0, 1, 2)),
          x.view());
   check_equal(y.doubles(), {0, 0});
+}
+
+TEST_CASE("an RMS norm of more than 2^31 elements") {
+  // Row r holds 2^(r % 3) with alternating signs, so its norm is its signs.
+  std::vector<double> pattern(3 * 512);
+  for (int i = 0; i < 3 * 512; ++i) pattern[i] = std::ldexp(i % 2 == 0 ? 1 : -1, i / 512);
+  const large<__half> x(int64_t{4194305} * 512, converted<__half>(pattern));
+  const auto rows = x.view().reshape({-1, 512});
+  rowwise(sw::ops::rms_norm{}, sw::axes{-1}, rows, rows, 3.0F);
+  const std::vector<__half> expected = converted<__half>({3, -3});
+  x.check([&](int64_t i) { return expected[i % 2]; });
 }
 
 TEST_CASE("errors over 2^30 terms") {

@@ -160,6 +160,19 @@ TEST_CASE("a graph freezes a scalar but not a view, and outlives larger captures
   check_equal(total.doubles(), {6.0 * count / 4});
 }
 
+TEST_CASE("a captured call outlives its lists") {
+  const array<float> x(filled(2));
+  const array<float> totals(layout{2});
+  const stream side;
+  const graph captured(side.handle, [&] {
+    const sw::list parts{x.view().slice(0, 0, 7), x.view().slice(0, 7, count)};
+    sw::elementwise(side.handle, Multiply{}, parts, parts, sw::list{3.0F, 0.5F});
+    sw::reduce(side.handle, sw::sum, sw::all_axes, totals.view(), parts);
+  });
+  captured.replay();
+  check_equal(totals.doubles(), {42, count - 7});
+}
+
 TEST_CASE("memory that a graph allocates is accepted") {
   const array<float> x(filled(3));
   const array<float> total(scalar());

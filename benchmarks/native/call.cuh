@@ -16,6 +16,7 @@ struct Tensor {
 
 struct Call {
   cudaStream_t stream;
+  int64_t tensor_count;
   const Tensor* tensors;
   int64_t axis_count;
   const int64_t* axes;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "exec/bind_results.hpp"
-#include "exec/executors.cuh"
+#include "exec/list_executors.cuh"
 
 namespace stridewise {
 namespace detail {
@@ -29,27 +29,6 @@ auto bind_if_reduced([[maybe_unused]] const Output& output) {
 template <class Reducer, class... Views>
 constexpr bool check_output(type_tag<reduced_output<Reducer, Views...>>) {
   return result_binding<Reducer, tuple<Views...>>::check();
-}
-
-template <class Map, int Outputs>
-constexpr bool check_functor() {
-  using F = decltype(Map::f);
-#ifdef __NVCC__
-  // The host compiler sees only a stand-in for such a lambda.
-  if constexpr (__nv_is_extended_device_lambda_closure_type(F)) return true;
-  else
-#endif
-      if constexpr (!accepts<F, typename Map::arguments>) {
-    static_assert(never<F>,
-                  "Stridewise: the functor needs a const operator() with one parameter for each input, of a type that "
-                  "the input converts to");
-    return false;
-  } else {
-    constexpr bool matches = result_count<F, typename Map::arguments> == Outputs;
-    static_assert(matches,
-                  "Stridewise: the functor must return one value for each output; several go in a cuda::std::tuple");
-    return matches;
-  }
 }
 
 template <class Where, class Tuning, class F, class... Outputs, int... O, class... Inputs>
@@ -94,21 +73,31 @@ tuple<const Output&> each_output(const Output& output) {
 }
 
 template <class... Outputs>
-constexpr bool check_outputs(type_tag<tuple<const Outputs&...>>) {
+constexpr bool check_outputs() {
   static_assert(sizeof...(Outputs) > 0, "Stridewise: a call needs an output");
   return sizeof...(Outputs) > 0 && (check_output(type_tag<Outputs>{}) && ...);
+}
+
+template <class Where, class Tuning, class F, class... Outputs, class... Inputs>
+auto map_checked(const Where& where, const Tuning& tune, const F& f, const tuple<const Outputs&...>& outputs,
+                 const Inputs&... inputs) {
+  constexpr bool has_lists = (is_list<Outputs> || ...) || (is_list<Inputs> || ...);
+  if constexpr (!check_outputs<member_t<Outputs>...>() || !(check_input(type_tag<member_t<Inputs>>{}) && ...)) {
+    return explanation{};
+  } else if constexpr (!has_lists) {
+    return detail::map_into(where, tune, f, make_indices<sizeof...(Outputs)>{}, outputs, inputs...);
+  } else if constexpr ((is_list<Outputs> && ...)) {
+    return detail::map_lists(where, tune, f, make_indices<sizeof...(Outputs)>{}, outputs, inputs...);
+  } else {
+    static_assert(never<F>, "Stridewise: where one operand is an sw::list, every output must be one");
+    return explanation{};
+  }
 }
 
 template <class Where, class Tuning, class F, class Outputs, class... Inputs>
 auto run_elementwise(const Where& where, const Tuning& tune, const F& f, const Outputs& outputs,
                      const Inputs&... inputs) {
-  using output_list = decltype(detail::each_output(outputs));
-  if constexpr (check_outputs(type_tag<output_list>{}) && (check_input(type_tag<Inputs>{}) && ...)) {
-    return detail::map_into(where, tune, f, make_indices<length_of<output_list>>{}, detail::each_output(outputs),
-                            inputs...);
-  } else {
-    return explanation{};
-  }
+  return detail::map_checked(where, tune, f, detail::each_output(outputs), inputs...);
 }
 
 }  // namespace detail

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "exec/bind_results.hpp"
-#include "exec/executors.cuh"
+#include "exec/list_executors.cuh"
 #include "functor/exponential_reducers.hpp"
 #include "functor/moments.hpp"
 
@@ -27,8 +27,11 @@ constexpr bool check_reduce() {
                   "Stridewise: sw::reduce takes where to run, a reducer, sw::axes or sw::all_axes, the outputs, and "
                   "one input or more");
     return false;
+  } else if constexpr ((is_list<Inputs> || ...) && !cstd::is_same_v<Axes, all_axes_t>) {
+    static_assert(never<Reducer>, "Stridewise: lists are reduced over sw::all_axes");
+    return false;
   } else {
-    return result_binding<Reducer, Views>::check() && (check_input(type_tag<Inputs>{}) && ...);
+    return result_binding<Reducer, Views>::check() && (check_input(type_tag<member_t<Inputs>>{}) && ...);
   }
 }
 
@@ -36,7 +39,11 @@ template <class Where, class Tuning, class Reducer, class Axes, class Outputs, c
 auto run_reduce(const Where& where, const Tuning& tune, const Reducer& reducer, const Axes& along,
                 const Outputs& outputs, const Inputs&... inputs) {
   const auto& views = detail::views_of(outputs);
-  if constexpr (check_reduce<Reducer, Axes, cstd::decay_t<decltype(views)>, Inputs...>()) {
+  if constexpr (!check_reduce<Reducer, Axes, cstd::decay_t<decltype(views)>, Inputs...>()) {
+    return explanation{};
+  } else if constexpr ((is_list<Inputs> || ...)) {
+    return detail::reduce_lists(where, tune, detail::bind_results(reducer, views, 0), inputs...);
+  } else {
     using precision = load_precision<Inputs...>;
     const auto describe = [&](operand* next) { describe_operands(next, role::input, 0, whole_shape, inputs...); };
     const auto line_up = [&](operand_list operands, const dims& shape, int /*group*/) {
@@ -47,8 +54,6 @@ auto run_reduce(const Where& where, const Tuning& tune, const Reducer& reducer, 
     const auto run = [&](const auto& job) { return detail::execute(where, job); };
     return detail::with_reduce_job<precision>(tune, detail::make_mapping<precision, tuple<>>(pass_through{}, inputs...),
                                               describe, line_up, run, detail::bind_results(reducer, views, 0));
-  } else {
-    return explanation{};
   }
 }
 

@@ -3,4 +3,5 @@
 
 #include "elementwise.cuh"
 #include "reduce.cuh"
+#include "rowwise.cuh"
 #include "scalar/fast.hpp"

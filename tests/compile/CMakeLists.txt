@@ -11,18 +11,18 @@ function(add_compile_test name)
   set_tests_properties("compile.${name}" PROPERTIES LABELS compile)
 endfunction()
 
-# Each header alone: the kernels' under nvcc, and the rest under the host compiler.
+# Each header alone. Those with device code need nvcc; the host compiler is much quicker for the rest.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${include}" "${include}/*")
 foreach(header IN LISTS headers)
   string(MAKE_C_IDENTIFIER "${header}" name)
   file(CONFIGURE OUTPUT "${name}.cu" CONTENT "#include <${header}>\n")
-  if(header MATCHES "\\.cuh$")
-    set(command ${nvcc} -Werror=all-warnings --cuda -o "${name}.ii")
+  if(header MATCHES "(kernel/.*|launch|stridewise)\\.cuh$")
+    set(command ${nvcc} -Werror=all-warnings -arch=sm_90 -ptx -o "${name}.ptx")
   else()
     set(command ${cxx} -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c++)
   endif()
   add_compile_test("${header}.17" ${command} "${name}.cu")
-  list(TRANSFORM command REPLACE "\\.ii$" ".20.ii")
+  list(TRANSFORM command REPLACE "\\.ptx$" ".20.ptx")
   add_compile_test("${header}.20" ${command} -std=c++20 ${pytorch_flags} "${name}.cu")
 endforeach()
 

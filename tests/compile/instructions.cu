@@ -1,4 +1,6 @@
 // Kernels whose instructions instructions.cmake reads.
+#include <stridewise/ops/norms.cuh>
+
 #include "../support/functors.cuh"
 
 namespace sw = stridewise;
@@ -7,4 +9,6 @@ void calls(sw::view<__nv_bfloat16> y, sw::view<float> total, sw::view<const __nv
            sw::view<const float> weight) {
   sw::elementwise(nullptr, test::Multiply{}, y, x, weight);
   sw::reduce(nullptr, sw::sum, sw::axes{0}, total, x);
+  sw::rowwise(nullptr, sw::ops::rms_norm{}, sw::axes{-1}, y, x, weight);
+  sw::elementwise(nullptr, test::Square{}, sw::list{y}, sw::list{x});
 }

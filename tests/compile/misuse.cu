@@ -30,9 +30,22 @@ struct UnmarkedMerge : sw::reducer<UnmarkedMerge> {
   STRIDEWISE_FN float finish(float total) const { return total; }
 };
 
+struct Centre : Add {
+  static constexpr auto reducer = sw::moments;
+};
+
 struct Fixed {
   explicit Fixed(float x) : raw(static_cast<int>(x * 256)) {}
   int raw;
+};
+
+struct Second {
+  STRIDEWISE_FN float operator()(Fixed /*first*/, float x) const { return x; }
+};
+
+struct MutableTerm : Add {
+  static constexpr auto reducer = sw::sum;
+  float term(float x) { return x * x; }
 };
 
 float plain(float x);
@@ -87,7 +100,18 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::reduce(nullptr, sw::sum.then(plain), sw::all_axes, y, x);
 #elif MISUSE == 22  // nvcc expect calling a __host__ function
   sw::elementwise(nullptr, Add{}, sw::view<Fixed>(nullptr, {}), x, x);
+#elif MISUSE == 23  // g++ expect a functor with a member
+  sw::rowwise(sw::host, Add{}, sw::axes{-1}, y, x);
+#elif MISUSE == 24  // g++ expect takes each result of its reducer, then each input
+  sw::rowwise(sw::host, Centre{}, sw::axes{-1}, y, x);
+#elif MISUSE == 25  // g++ expect every output must be one
+  sw::elementwise(sw::host, Add{}, y, sw::list{x, x}, x);
+#elif MISUSE == 26  // g++ expect lists are reduced over sw::all_axes
+  sw::reduce(sw::host, sw::sum, sw::axes{0}, y, sw::list{x, x});
+#elif MISUSE == 27  // g++ expect term must be const
+  sw::rowwise(sw::host, MutableTerm{}, sw::axes{-1}, y, x);
 #else
+  sw::elementwise(nullptr, Second{}, sw::list{y}, Fixed(2), x);
   sw::elementwise(sw::host, plain, y, x);
   sw::elementwise(nullptr, Add{}, y, x, sw::view<const __half>(nullptr, {}));
   sw::elementwise(sw::host, Add{}, y, x, x);

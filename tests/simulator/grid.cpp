@@ -21,7 +21,7 @@ uint4 stridewise_shared_chunks[(48 << 10) / sizeof(uint4)];  // NOLINT(misc-use-
 namespace {
 
 constexpr unsigned max_threads = 1024;
-constexpr size_t stack_bytes = 64 << 10;
+constexpr size_t stack_bytes = 256 << 10;  // a list's parameters are copied onto it
 
 enum class waiting : unsigned char { for_warp, for_block, for_nothing };
 
@@ -48,6 +48,14 @@ void run_thread() {
 void wait(waiting state) {
   threads()[threadIdx.x].state = state;
   swapcontext(&threads()[threadIdx.x].context, &scheduler);
+}
+
+unsigned exchange(unsigned value, unsigned source) {
+  threads()[threadIdx.x].offered = value;
+  wait(waiting::for_warp);
+  value = threads()[source].offered;
+  wait(waiting::for_warp);
+  return value;
 }
 
 void start(coroutine& thread) {
@@ -92,18 +100,19 @@ void run_block() {
 
 }  // namespace
 
-void __syncthreads() {  // NOLINT(bugprone-reserved-identifier)
+// NOLINTBEGIN(bugprone-reserved-identifier)
+void __syncthreads() {
   wait(waiting::for_block);
 }
 
-unsigned __shfl_down_sync(unsigned /*mask*/, unsigned value,
-                          unsigned distance) {  // NOLINT(bugprone-reserved-identifier)
-  threads()[threadIdx.x].offered = value;
-  wait(waiting::for_warp);
-  if (threadIdx.x % 32 + distance < 32) value = threads()[threadIdx.x + distance].offered;
-  wait(waiting::for_warp);
-  return value;
+unsigned __shfl_down_sync(unsigned /*mask*/, unsigned value, unsigned distance) {
+  return exchange(value, threadIdx.x % 32 + distance < 32 ? threadIdx.x + distance : threadIdx.x);
 }
+
+unsigned __shfl_sync(unsigned /*mask*/, unsigned value, int lane, int width) {
+  return exchange(value, threadIdx.x / width * width + lane);
+}
+// NOLINTEND(bugprone-reserved-identifier)
 
 cudaError_t simulate_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {
   auto& shared = stridewise::detail::stridewise_shared_chunks;

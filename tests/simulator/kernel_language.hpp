@@ -22,6 +22,7 @@ void __syncthreads();
 
 /// The whole warp must call it together.
 unsigned __shfl_down_sync(unsigned mask, unsigned value, unsigned distance);
+unsigned __shfl_sync(unsigned mask, unsigned value, int lane, int width);
 // NOLINTEND(bugprone-reserved-identifier)
 
 cudaError_t simulate_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);

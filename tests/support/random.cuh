@@ -80,6 +80,11 @@ class dice {
     tune.row_threads = pick({32, 64, 128});
     tune.column_threads = pick({32, 32, 64, 256});
     tune.row_blocks = tune.column_blocks = tune.tiled_blocks = pick({1, 5, 24});
+    tune.row_min_threads = pick({32, 64});
+    tune.row_max_threads = pick({64, 64, 256});
+    tune.row_block_bytes = pick<int64_t>({1500, 4096, tune.row_block_bytes});
+    tune.cached_row_bytes = pick<int64_t>({0, tune.cached_row_bytes});
+    tune.list_threads = pick({32, 64});
     tune.resident_threads = pick({1, 4096});
     tune.min_map_shared_bytes = 0;  // so that a sanitizer knows where the tile ends
     tune.small_operand_bytes = pick<int64_t>({0, 0, 200, tune.small_operand_bytes});

@@ -30,16 +30,23 @@ struct reduction {
   sw::dims out_shape;  // with the reduced axes kept or dropped
   sw::axes axes;
 
-  explicit reduction(dice& roll) : shape(roll.shape()), kept(shape) {
+  /// With `favours_last`, the last axis is mostly among the reduced ones.
+  explicit reduction(dice& roll, bool favours_last = false) : shape(roll.shape()), kept(shape) {
     sw::dims list;
     const bool drops = roll.one_in(2);
     for (int axis = 0; axis < shape.size(); ++axis) {
-      const bool is_reduced = roll.one_in(2);
+      const bool is_reduced = !favours_last              ? roll.one_in(2)
+                              : axis + 1 == shape.size() ? !roll.one_in(8)
+                                                         : roll.one_in(4);
       if (is_reduced) list.push_back(roll.one_in(2) ? axis : axis - shape.size());
       if (is_reduced) kept[axis] = 1;
       if (!is_reduced || !drops) out_shape.push_back(kept[axis]);
     }
     axes = sw::axes(list);
+  }
+
+  reduction(const sw::dims& whole, int axis) : shape(whole), kept(whole), out_shape(whole), axes{axis} {
+    kept[axis] = out_shape[axis] = 1;
   }
 
   template <class Reference>

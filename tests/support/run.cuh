@@ -38,10 +38,16 @@ struct runner {
     run([&](const auto& where) { return sw::detail::run_reduce(where, tune, arguments...); });
   }
 
+  template <class... Arguments>
+  void rowwise(const Arguments&... arguments) {
+    run([&](const auto& where) { return sw::detail::run_rowwise(where, tune, arguments...); });
+  }
+
  private:
   template <class Call>
   void run(const Call& call) {
-    for (const auto& launch : call(sw::explain).launches) kernels.insert(launch.kernel);
+    for (const auto& launch : call(sw::explain).launches)
+      kernels.insert(launch.cluster > 1 ? "cluster" : launch.kernel);
     if (!on_gpu) return call(sw::host);
     call(sw::context(cudaStream_t{}));
     REQUIRE(cudaDeviceSynchronize() == cudaSuccess);
@@ -58,6 +64,12 @@ template <class... Arguments>
 void reduce(const Arguments&... arguments) {
   if (on_gpu) sw::reduce(cudaStream_t{}, arguments...);
   else sw::reduce(sw::host, arguments...);
+}
+
+template <class... Arguments>
+void rowwise(const Arguments&... arguments) {
+  if (on_gpu) sw::rowwise(cudaStream_t{}, arguments...);
+  else sw::rowwise(sw::host, arguments...);
 }
 
 /// The message of the `sw::error` that a call throws.

@@ -27,6 +27,11 @@ struct reduced_output {
   tuple<Views...> views;
 };
 
+template <class View>
+struct per_row_output {
+  View view;
+};
+
 }  // namespace detail
 
 /// An input: the element's int64 position along one axis of the broadcast shape.
@@ -46,7 +51,13 @@ detail::output_list<Outputs...> outputs(const Outputs&... items) {
   return {detail::tuple<Outputs...>(items...)};
 }
 
-/// An output of `elementwise` that is reduced over the axes along which its view would broadcast.
+/// An output of `rowwise` that takes the functor's result at each row's first element.
+template <class View>
+detail::per_row_output<View> per_row(const View& view) {
+  return {view};
+}
+
+/// An output of `elementwise` or `rowwise` that is reduced over the axes along which its view would broadcast.
 /// A reducer with several results takes a view for each.
 template <class Reducer, class... Views>
 detail::reduced_output<Reducer, Views...> reduced(const Reducer& reducer, const Views&... views) {

@@ -33,12 +33,12 @@ class relaxed_capture {
 };
 
 /// Whether the code that this device runs for a kernel was built for sm_90 or newer. Older code does
-/// not wait for its predecessor, even where the driver compiles it for a newer GPU.
-inline bool awaits_predecessor(const void* kernel, int device) {
+/// not wait for its predecessor or know of clusters, even where the driver compiles it for a newer GPU.
+inline bool is_built_for_hopper(const void* kernel, int device) {
   struct entry {
     const void* kernel;
     int device;
-    bool awaits;
+    bool is_hopper;
   };
   constexpr size_t slots = 251;
   thread_local entry cache[slots] = {};
@@ -49,7 +49,7 @@ inline bool awaits_predecessor(const void* kernel, int device) {
     check_cuda(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
     slot = {kernel, device, attributes.ptxVersion >= 90};
   }
-  return slot.awaits;
+  return slot.is_hopper;
 }
 
 inline bool is_capturing(cudaStream_t stream) {

@@ -11,8 +11,9 @@ namespace stridewise::detail {
 template <class Map, class Fold, int K>
 class host_reduction {
  public:
-  host_reduction(const Map& map, const Fold& fold, const problem& p)
+  host_reduction(const Map& map, const Fold& fold, const problem& p, int64_t first_position = 0)
       : map_(map),
+        first_position_(first_position),
         to_{fold, memory_of<K>(p), make_indexer<uint64_t, K>(p, p.kept()), static_cast<uint64_t>(p.results), p.terms,
             1,    nullptr},
         terms_(make_indexer<uint64_t, K>(p, p.reduced)),
@@ -21,6 +22,8 @@ class host_reduction {
       if (contains(p.reduced, axis)) line_length_ = p.extents[axis];
     }
   }
+
+  typename Fold::state fold_only_result() const { return fold_range(0, 0, to_.term_count)[0]; }
 
   void run() const {
     const auto results = static_cast<int64_t>(to_.result_count);
@@ -98,7 +101,7 @@ class host_reduction {
 
   template <int... J>
   void add(state& folded, offsets<K>& at, indices<J...>) const {
-    const positions where{at[position_counter<Map>], step(position_counter<Map>)};
+    const positions where{first_position_ + at[position_counter<Map>], step(position_counter<Map>)};
     folded = to_.fold.add(folded, batch<results_t<Map>, sizeof...(J)>{(static_cast<void>(J), take(at))...}, where);
   }
 
@@ -113,6 +116,7 @@ class host_reduction {
   int64_t step(int k) const { return static_cast<int64_t>(terms_.carries[0][k]); }
 
   const Map& map_;
+  int64_t first_position_;
   destination<Fold, K> to_;
   indexer<uint64_t, K> terms_;
   int64_t width_;

@@ -76,8 +76,8 @@ launch<direct_reduce_params<Map, Fold, K, pack_index<N>>> direct_reduce_launch(c
   using Index = pack_index<N>;
   return {reduce_direct<N, Results, U, Map, Fold, K>,
           plan.shape,
-          {map, to, plan.seats, divisor<Index>::of(static_cast<Index>(plan.groups)), plan.ragged_operand,
-           plan.ragged_size_log2, make_indexer<Index, term_operands<Map>>(p, p.reduced, N)}};
+          {map, to, plan.seats, divisor<Index>::of(static_cast<Index>(plan.groups)), plan.ragged,
+           make_indexer<Index, term_operands<Map>>(p, p.reduced, N)}};
 }
 
 template <class Tuning, class Map, class Fold, int K>

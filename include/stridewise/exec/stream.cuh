@@ -21,18 +21,21 @@ struct stream_launcher {
 
   template <class Params>
   void operator()(const launch<Params>& work) const {
-    cudaLaunchAttribute dependent{};
-    dependent.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    dependent.val.programmaticStreamSerializationAllowed = 1;
-
+    cudaLaunchAttribute attributes[2] = {};
     cudaLaunchConfig_t config{};
     config.gridDim = static_cast<unsigned>(work.shape.grid);
     config.blockDim = static_cast<unsigned>(work.shape.threads);
     config.dynamicSmemBytes = static_cast<size_t>(work.shape.shared_bytes);
     config.stream = where.stream;
-    config.attrs = &dependent;
-    config.numAttrs =
-        where.dependent_launch && awaits_predecessor(reinterpret_cast<const void*>(work.kernel), device) ? 1 : 0;
+    config.attrs = attributes;
+    if (where.dependent_launch && is_built_for_hopper(reinterpret_cast<const void*>(work.kernel), device)) {
+      attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+      attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+    }
+    if (work.shape.cluster > 1) {
+      attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
+      attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(work.shape.cluster), 1, 1};
+    }
     check_cuda(cudaLaunchKernelEx(&config, work.kernel, work.params), "launching a kernel");
   }
 };

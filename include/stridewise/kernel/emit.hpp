@@ -24,6 +24,18 @@ STRIDEWISE_FN bool writes(const Memory& memory) {
   return Ports::output_count > 0 && memory.data[Ports::first_output] != nullptr;
 }
 
+/// The terms of a row before its first aligned pack.
+template <int N, class Map, int K>
+STRIDEWISE_FN uint32_t head_of_row(ragged_rows ragged, const global_memory<K>& memory, const offsets<K>& row) {
+  uint32_t address = 0;
+  for (int k = 0; k < Map::end; ++k) {
+    // A product, since the compiler would turn a choice into an index, and the offsets into local memory.
+    address +=
+        uint32_t{k == ragged.operand} * static_cast<uint32_t>(reinterpret_cast<uintptr_t>(memory.address(k, row[k])));
+  }
+  return (-address >> ragged.size_log2) % N;
+}
+
 /// Finishes the states of `N` neighbouring results, and stores them.
 template <class Inner, class Ports, size_t N, int K>
 STRIDEWISE_FN void emit(const output_fold<Inner, Ports>& fold, const cstd::array<typename Inner::state, N>& states,

@@ -1,6 +1,8 @@
 // What each kernel is given. Shapes are run-time values here, so one binary serves them all.
 #pragma once
 
+#include "../functor/port.hpp"
+#include "../functor/row.hpp"
 #include "tile.hpp"
 
 namespace stridewise::detail {
@@ -55,16 +57,19 @@ struct destination {
   typename Fold::state* partials;  // [splits][result_count]
 };
 
+/// If rows start or end within a pack, an operand in whose addresses that shows.
+struct ragged_rows {
+  int operand = -1;
+  uint32_t size_log2 = 0;
+};
+
 template <class Map, class Fold, int K, class Index>
 struct direct_reduce_params {
   Map map;
   destination<Fold, K> to;
   seating seats;
   divisor<Index> groups;  // of `seats.width` results, or packs of them
-
-  // If the rows start or end within a pack, an operand in whose addresses that shows; else -1.
-  int ragged_operand;
-  uint32_t ragged_size_log2;
+  ragged_rows ragged;
   indexer<Index, term_operands<Map>> terms;
 };
 
@@ -84,6 +89,39 @@ template <class Fold, int K>
 struct merge_params {
   destination<Fold, K> to;
   seating seats;
+};
+
+/// How an input of a row gets to the thread's slot in shared memory.
+enum class holding : uint32_t /* NOLINT(performance-enum-size): a whole register needs no masking */ {
+  no,        // it is the same for every row, and L1 keeps it
+  copied,    // by aligned packs
+  gathered,  // by the element, at any stride
+};
+
+struct held_input {
+  holding how;
+  uint32_t base;
+  uint32_t bytes;    // of a slot
+  uint32_t advance;  // from one of a thread's packs to the next, wherever they lie
+};
+
+template <class F, class Ports, class Fold, int K>
+struct row_params {
+  using term_mapping = mapping<row_term<F>, tuple<>, decltype(Ports::inputs), Ports::first_input>;
+
+  term_mapping terms;
+  Fold fold;
+  global_memory<K> memory;
+  indexer<uint32_t, K> rows;
+  indexer<uint32_t, K> packs;  // of a row, for the inputs that are gathered
+  uint32_t row_count;
+  uint32_t length;
+  uint32_t lanes;  // the threads of a row
+  uint32_t lanes_log2;
+  uint32_t cluster;
+  ragged_rows ragged;
+  int64_t advances[K];  // of a thread's offsets, from pack to pack
+  held_input held[Ports::end];
 };
 
 }  // namespace stridewise::detail

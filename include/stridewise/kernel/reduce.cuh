@@ -66,24 +66,13 @@ __device__ void add_across(const direct_reduce_params<Map, Fold, K, Index>& p, c
   }
 }
 
-/// The terms of a row before its first aligned pack.
-template <int N, class Map, class Fold, int K>
-__device__ uint32_t head_of_row(const direct_reduce_params<Map, Fold, K, uint32_t>& p, const offsets<K>& row) {
-  uint32_t head = 0;
-  for (int k = 0; k < Map::end; ++k) {
-    if (k == p.ragged_operand)
-      head = (-reinterpret_cast<uintptr_t>(p.to.memory.address(k, row[k])) >> p.ragged_size_log2) % N;
-  }
-  return head;
-}
-
 /// One lane's share of a result whose packs lie along a reduced axis.
 template <int N, int U, class Map, class Fold, int K, class State>
 __device__ void fold_row(const direct_reduce_params<Map, Fold, K, uint32_t>& p, offsets<K> base, uint32_t split,
                          uint32_t lane, State& state) {
   const global_memory<K>& memory = p.to.memory;
   const uint32_t lanes = p.seats.lanes;
-  const uint32_t head = detail::head_of_row<N>(p, base);
+  const uint32_t head = detail::head_of_row<N, Map>(p.ragged, memory, base);
   const auto packs = static_cast<uint32_t>(static_cast<uint64_t>(p.to.term_count - head) / N);
   base = memory.step_from(base, head);
   STRIDEWISE_DETAIL_ROLLED
@@ -233,17 +222,8 @@ __global__ void __launch_bounds__(max_threads) merge_partials(const __grid_const
   const uint64_t index = uint64_t{blockIdx.x} * p.seats.width + me.slot();
   const bool has_result = me.is_taken() && index < p.to.result_count;
   await_predecessor();
-  batch<typename Fold::state, 1> state{fold.identity()};
-
-  STRIDEWISE_DETAIL_ROLLED
-  for (uint32_t first = me.lane(); has_result && first < p.to.splits; first += U * p.seats.lanes) {
-    const auto partials = detail::tabulate<U>([&](int u) {
-      const uint32_t split = first + u * p.seats.lanes;
-      return split < p.to.splits ? p.to.partials[split * p.to.result_count + index] : fold.identity();
-    });
-    STRIDEWISE_DETAIL_UNROLL
-    for (const auto& partial : partials) state[0] = fold.merge(state[0], partial);
-  }
+  auto state = detail::merge_states<U>(fold, p.to.partials + index, p.to.result_count, me.lane(), p.seats.lanes,
+                                       has_result ? p.to.splits : 0);
   me.merge(fold, state);
   if (has_result && me.lane() == 0) detail::emit(p.to, index, state);
 }

@@ -8,13 +8,39 @@ namespace stridewise::detail {
 
 inline constexpr uint32_t warp_threads = 32;
 
-template <class State>
-__device__ State shuffle_down(const State& state, uint32_t distance) {
+/// Passes a state between lanes, with `exchange` on each of its words.
+template <class State, class Exchange>
+__device__ State shuffle(const State& state, Exchange exchange) {
   uint32_t words[(sizeof(State) + 3) / 4] = {};
   memcpy(words, &state, sizeof(State));
   STRIDEWISE_DETAIL_UNROLL
-  for (uint32_t& bits : words) bits = __shfl_down_sync(~0U, bits, distance);
+  for (uint32_t& bits : words) bits = exchange(bits);
   return detail::from_bytes<State>(words);
+}
+
+/// Merges each aligned group of `lanes` states, a power of two, into its first.
+template <class Fold, class State>
+__device__ void merge_in_warp(const Fold& fold, State& state, uint32_t lanes) {
+  STRIDEWISE_DETAIL_ROLLED
+  for (uint32_t half = lanes / 2; half > 0; half /= 2) {
+    const State other = detail::shuffle(state, [half](uint32_t bits) { return __shfl_down_sync(~0U, bits, half); });
+    if ((threadIdx.x & (lanes - 1)) < half) state = fold.merge(state, other);
+  }
+}
+
+/// One lane's share of `count` states in global memory, `spacing` apart, with `U` in flight.
+template <int U, class Fold, class State>
+__device__ batch<State, 1> merge_states(const Fold& fold, const State* states, uint64_t spacing, uint32_t lane,
+                                        uint32_t lanes, uint32_t count) {
+  State merged = fold.identity();
+  STRIDEWISE_DETAIL_ROLLED
+  for (uint32_t first = lane; first < count; first += U * lanes) {
+    const auto some = detail::tabulate<U>(
+        [&](int u) { return first + u * lanes < count ? states[(first + u * lanes) * spacing] : fold.identity(); });
+    STRIDEWISE_DETAIL_UNROLL
+    for (const State& state : some) merged = fold.merge(merged, state);
+  }
+  return {merged};
 }
 
 /// One thread's place in a `seating`.
@@ -44,15 +70,6 @@ class seat {
   }
 
  private:
-  template <class Fold, class State>
-  __device__ static void merge_in_warp(const Fold& fold, State& state, uint32_t lanes) {
-    STRIDEWISE_DETAIL_ROLLED
-    for (uint32_t half = lanes / 2; half > 0; half /= 2) {
-      const State other = shuffle_down(state, half);
-      if (threadIdx.x % lanes < half) state = fold.merge(state, other);
-    }
-  }
-
   /// Within each warp, then across the warps.
   template <class Fold, class State>
   __device__ void merge_adjacent(const Fold& fold, State& state) const {

@@ -11,7 +11,7 @@ __device__ inline char* shared_memory() {
   return reinterpret_cast<char*>(stridewise_shared_chunks);
 }
 
-/// Starts a copy that needs no register while it is in flight; `finish_copies` waits for it.
+/// Starts a copy that needs no register while it is in flight; `finish_own_copies` waits for it.
 /// L2 fetches 256 bytes around it, which keeps DRAM efficient when the runs are shorter.
 __device__ inline void start_copy(uint4& shared, const uint4& global) {
 #if __CUDA_ARCH__ >= 800
@@ -22,11 +22,30 @@ __device__ inline void start_copy(uint4& shared, const uint4& global) {
 #endif
 }
 
-__device__ inline void finish_copies() {
+/// The same for a pack of any size. One of two chunks goes through L1, where their sectors meet.
+template <size_t Bytes>
+__device__ void start_copies(char* shared, const char* global) {
+  using access = word<access_width(Bytes)>;
+  STRIDEWISE_DETAIL_UNROLL
+  for (size_t at = 0; at < Bytes; at += sizeof(access)) {
+    auto& to = *reinterpret_cast<access*>(shared + at);
+    const auto& from = *reinterpret_cast<const access*>(global + at);
+    if constexpr (Bytes == chunk_bytes) start_copy(to, from);
+#if __CUDA_ARCH__ >= 800
+    else if constexpr (sizeof(access) >= 4)
+      asm volatile(
+          "cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(static_cast<uint32_t>(__cvta_generic_to_shared(&to))),
+          "l"(&from), "n"(sizeof(access))
+          : "memory");
+#endif
+    else to = from;
+  }
+}
+
+__device__ inline void finish_own_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
-  __syncthreads();
 }
 
 /// One run, and this thread's place among those that copy it.
@@ -79,7 +98,8 @@ class staged_tile {
   __device__ void load() const {
     start_loads<Map::first_input>();
     load_the_rest<Map::first_input>();
-    finish_copies();
+    finish_own_copies();
+    __syncthreads();
   }
 
   /// The whole block stores the outputs, once every thread has written its part.

@@ -10,17 +10,20 @@ inline int64_t extent_from_end(const dims& shape, int back) {
   return back <= shape.size() ? shape[shape.size() - back] : 1;
 }
 
-inline dims broadcast_shape(operand_list operands) {
+inline dims broadcast_shape(operand_list operands, bool with_outputs) {
+  const auto counts = [&](const operand& each) {
+    return each.has_whole_shape() && (with_outputs || each.kind == role::input);
+  };
   int rank = 0;
   for (const operand& each : operands) {
-    if (each.has_whole_shape()) rank = std::max(rank, each.array->rank());
+    if (counts(each)) rank = std::max(rank, each.array->rank());
   }
   dims shape;
   for (int back = rank; back > 0; --back) {
     const operand* source = nullptr;
     int64_t extent = 1;
     for (const operand& each : operands) {
-      const int64_t own = each.has_whole_shape() ? extent_from_end(each.array->shape(), back) : 1;
+      const int64_t own = counts(each) ? extent_from_end(each.array->shape(), back) : 1;
       if (own == 1 || own == extent) continue;
       if (source) fail(each.name(), " does not broadcast with ", source->name());
       source = &each;
@@ -44,8 +47,8 @@ inline void line_up(operand& each, int rank, axis_set present) {
 }
 
 /// Returns the call's shape, and lines up the operands that have it.
-inline dims broadcast(operand_list operands) {
-  const dims shape = broadcast_shape(operands);
+inline dims broadcast(operand_list operands, bool with_outputs = true) {
+  const dims shape = broadcast_shape(operands, with_outputs);
   const int rank = shape.size();
   for (operand& each : operands) {
     if (each.has_whole_shape()) {
@@ -101,7 +104,8 @@ inline axis_set resolve_axes(const axes& given, const dims& shape, const operand
   return set;
 }
 
-/// Lines up the outputs of `sw::reduce`, in which the reduced axes are dropped or kept as 1.
+/// Lines up group 0: the outputs of `sw::reduce`, or those for each row, in which the reduced axes are dropped or kept
+/// as 1.
 inline void line_up_results(operand_list operands, const dims& shape, axis_set reduced) {
   dims kept = shape;
   dims dropped;
@@ -110,7 +114,7 @@ inline void line_up_results(operand_list operands, const dims& shape, axis_set r
     else dropped.push_back(shape[axis]);
   }
   for (operand& each : operands) {
-    if (each.kind != role::output) continue;
+    if (each.kind != role::output || each.group != 0) continue;
     const dims& own = each.array->shape();
     if (own != kept && own != dropped)
       fail(each.name(), " must have shape ", dropped, " or ", kept, ", for inputs of shape ", shape);

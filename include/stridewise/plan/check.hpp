@@ -20,8 +20,8 @@ inline bool is_in_place(const operand& output, const operand& input, int rank) {
          std::equal(output.strides, output.strides + rank, input.strides);
 }
 
-/// The operands have been lined up along `rank` axes. In a call of several passes, the reduced
-/// outputs are written early, and so cannot take the place of what a later pass reads.
+/// The operands have been lined up along `rank` axes. In a call of several passes, the reduced and
+/// per-row outputs are written early, and so cannot take the place of what a later pass reads.
 inline void check_memory(operand_list operands, int rank, bool has_several_passes = false) {
   for (const operand& each : operands) {
     if (each.is_array()) check_pointer(each);
@@ -34,7 +34,11 @@ inline void check_memory(operand_list operands, int rank, bool has_several_passe
     for (const operand& other : operands) {
       if (&other == &output || !other.is_array()) continue;
       const bool read_in_time = other.group == output.group || (other.group == whole_shape && !has_several_passes);
-      if (read_in_time && is_in_place(output, other, rank)) continue;
+      if (is_in_place(output, other, rank)) {
+        if (read_in_time) continue;
+        if (output.array->size() > 0)
+          fail(output.name(), " overlaps ", other.name(), ", and would be written while the call still reads that");
+      }
       const overlap found = find_overlap(output.data, *output.array, other.data, *other.array);
       if (found == overlap::no) continue;
       fail(output.name(), found == overlap::yes ? " overlaps " : " may overlap ", other.name(),

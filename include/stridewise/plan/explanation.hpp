@@ -8,7 +8,7 @@
 namespace stridewise {
 
 struct explained_launch {
-  std::string kernel;  // "packed", "packed columns", "tiled", "tiled short", "general" or "merge"
+  std::string kernel;  // as docs/architecture.md names them
   dims shape;          // after merging, the fastest axis last
   dims reduced_axes;   // of that shape
   dims tile;           // the tiled kernel's
@@ -16,6 +16,7 @@ struct explained_launch {
   detail::int64_t grid = 0;
   detail::int64_t threads = 0;
   detail::int64_t shared_bytes = 0;
+  int cluster = 1;  // blocks that share a row
 };
 
 struct explanation {
@@ -31,6 +32,7 @@ inline std::ostream& operator<<(std::ostream& out, const explanation& plan) {
     if (each.tile.size() > 0) out << ", tiles of " << each.tile;
     if (each.pack > 1) out << ", packs of " << each.pack;
     out << ", " << each.grid << " x " << each.threads << " threads";
+    if (each.cluster > 1) out << ", clusters of " << each.cluster;
     if (each.shared_bytes > 0) out << ", " << each.shared_bytes << " shared bytes";
     out << '\n';
   }
@@ -41,7 +43,7 @@ inline std::ostream& operator<<(std::ostream& out, const explanation& plan) {
 namespace detail {
 
 inline void describe(const problem& p, const map_plan& plan, explanation& into) {
-  constexpr const char* names[] = {"packed", "packed columns", "tiled", "tiled short", "general"};
+  constexpr const char* names[] = {"packed", "packed columns", "tiled", "tiled short", "rows", "general"};
   explained_launch launch{names[static_cast<int>(plan.kernel)],
                           {},
                           {},
@@ -49,7 +51,8 @@ inline void describe(const problem& p, const map_plan& plan, explanation& into) 
                           plan.pack,
                           plan.shape.grid,
                           plan.shape.threads,
-                          plan.shape.shared_bytes};
+                          plan.shape.shared_bytes,
+                          plan.shape.cluster};
   for (int axis = p.rank - 1; axis >= 0; --axis) {
     if (contains(p.reduced, axis)) launch.reduced_axes.push_back(launch.shape.size());
     if (plan.kernel == kernel_kind::tiled || plan.kernel == kernel_kind::tiled_short)

@@ -10,6 +10,7 @@ enum class kernel_kind : uint8_t {
   packed_columns,  // the same, where a reduction keeps that axis
   tiled,           // through shared memory
   tiled_short,     // the same, where a tile holds every term of many results
+  rows,            // a fused reduction and map
   general,         // an element at a time
 };
 
@@ -17,6 +18,7 @@ struct launch_shape {
   int64_t grid = 0;
   int64_t threads = 0;
   int64_t shared_bytes = 0;
+  int cluster = 1;  // blocks
 };
 
 struct map_plan {

@@ -4,7 +4,7 @@
 #include <cuda/std/span>
 
 #include "../array/layout.hpp"
-#include "../kernel/tile.hpp"
+#include "../kernel/params.hpp"
 
 namespace stridewise::detail {
 
@@ -36,6 +36,7 @@ struct operand {
   int64_t strides[max_rank];  // in bytes, along the call's axes and later along the merged ones
   int32_t shared_strides[max_fast_rank];
   tile_runs runs;
+  held_input held;
 
   operand() {}  // NOLINT(modernize-use-equals-default): `= default` would let `operand{}` clear them
 

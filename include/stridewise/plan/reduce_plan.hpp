@@ -18,8 +18,7 @@ struct reduce_plan : map_plan {
   int64_t groups = 0;  // of results, a block for each
   int64_t splits = 1;  // blocks that share a group
   int64_t scratch_bytes = 0;
-  int ragged_operand = -1;
-  uint32_t ragged_size_log2 = 0;
+  ragged_rows ragged;
   seating merge_seats{};
   launch_shape merge_shape;
 };
@@ -123,28 +122,35 @@ inline std::optional<reduce_plan> plan_tiled_reduce(const problem& p, const tuni
   return plan;
 }
 
-/// If skipping the same number of terms aligns every operand's packs in any row, an operand that shows how many.
+/// Whether the terms that are skipped to align `lead`'s packs in a row align this operand's too.
+inline bool is_in_phase(const problem& p, const operand& each, const operand& lead, int pack) {
+  if (each.strides[0] != each.size || each.alignment != each.size) return false;
+  const auto phase = [](const operand& of) {
+    return static_cast<int64_t>(reinterpret_cast<uintptr_t>(of.data)) / of.size;
+  };
+  int64_t differences = phase(each) - phase(lead);
+  for (int axis = 1; axis < p.rank; ++axis)
+    differences |= each.strides[axis] / each.size - lead.strides[axis] / lead.size;
+  return differences * each.size % access_width(each.size * pack) == 0;
+}
+
+inline ragged_rows ragged_by(const problem& p, const operand& lead) {
+  return {static_cast<int>(&lead - p.operands.data()), floor_log2(lead.size)};
+}
+
+/// An operand with which all that move along the rows are in phase. The narrowest has the finest one.
 inline const operand* find_common_phase(const problem& p, int pack) {
   const auto moves = [&](const operand& each) {
     return each.has_whole_shape() && (each.strides[0] != 0 || !is_packable(p, each, pack));
   };
-  const operand* narrowest = nullptr;
+  const operand* lead = nullptr;
   for (const operand& each : p.operands) {
-    if (!moves(each)) continue;
-    if (each.strides[0] != each.size || each.alignment != each.size) return nullptr;
-    if (!narrowest || each.size < narrowest->size) narrowest = &each;
+    if (moves(each) && (!lead || each.size < lead->size)) lead = &each;
   }
-  for (const operand& each : p.operands) {
-    if (!moves(each)) continue;
-    const auto phase = [](const operand& of) {
-      return static_cast<int64_t>(reinterpret_cast<uintptr_t>(of.data)) / of.size;
-    };
-    int64_t differences = phase(each) - phase(*narrowest);
-    for (int axis = 1; axis < p.rank; ++axis)
-      differences |= each.strides[axis] / each.size - narrowest->strides[axis] / narrowest->size;
-    if (differences * each.size % access_width(each.size * pack) != 0) return nullptr;
-  }
-  return narrowest && narrowest->size * pack <= chunk_bytes ? narrowest : nullptr;
+  const auto follows = [&](const operand& each) { return !moves(each) || is_in_phase(p, each, *lead, pack); };
+  return lead && lead->size * pack <= chunk_bytes && std::all_of(p.operands.begin(), p.operands.end(), follows)
+             ? lead
+             : nullptr;
 }
 
 inline reduce_plan plan_reduce(const problem& p, const tuning& tune, const reduce_traits& traits) {
@@ -161,8 +167,7 @@ inline reduce_plan plan_reduce(const problem& p, const tuning& tune, const reduc
   if (!is_packed && fits_index && pack > 1 && p.reduced == 1 && p.terms >= tune.min_ragged_packs * pack) {
     if (const operand* const ragged = find_common_phase(p, pack)) {
       reduce_plan plan = plan_direct_reduce(p, tune, traits, pack);
-      plan.ragged_operand = static_cast<int>(ragged - p.operands.data());
-      plan.ragged_size_log2 = floor_log2(ragged->size);
+      plan.ragged = ragged_by(p, *ragged);
       return plan;
     }
   }

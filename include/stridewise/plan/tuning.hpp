@@ -49,6 +49,12 @@ struct tuning {
     return std::min(pack_width(sizes), static_cast<int>(floor_pow2(128 / state_bytes)));
   }
 
+  /// A row is copied a chunk of its narrowest input at a time, at most.
+  static constexpr int row_pack_width(element_sizes sizes) {
+    return std::min(pack_width(sizes),
+                    static_cast<int>(floor_pow2(chunk_bytes / std::max<int64_t>(sizes.narrowest_input, 1))));
+  }
+
   /// Packs that a thread keeps in flight. A map wants few: DRAM does best when the blocks stay in order.
   static constexpr int map_unroll(element_sizes sizes) {
     return pack_width(sizes) * sizes.all_inputs < chunk_bytes ? 2 : 1;
@@ -85,6 +91,15 @@ struct tuning {
   int64_t column_blocks = 396;
   int64_t tiled_blocks = 1056;
   int64_t resident_threads = 1056 * 256;
+
+  int64_t row_min_threads = 128;  // in a block of the fused row kernel
+  int64_t row_max_threads = 256;
+  int64_t row_thread_packs = 4;         // while the block has threads to add
+  int64_t row_block_bytes = 33 << 10;   // past this a row gets more threads, and then a cluster
+  int64_t cached_row_bytes = 32 << 10;  // of an input that all rows share, which is left to L1
+
+  int64_t list_threads = 256;
+  int64_t list_reduce_rounds = 2;
 
   int64_t min_split_packs = 8;          // a thread's share, below which a second kernel does not pay
   int64_t min_ragged_packs = 256;       // in a row that starts or ends within a pack; shorter ones are tiled

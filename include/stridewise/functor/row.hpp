@@ -1,0 +1,91 @@
+// A row functor's two halves, each as a plain functor.
+#pragma once
+
+#include "../scalar/convert.hpp"
+#include "call.hpp"
+
+namespace stridewise::detail {
+
+template <class F, class... Args>
+using term_t = decltype(cstd::declval<const F&>().term(cstd::declval<const Args&>()...));
+
+// Whether `F` has any member named `term`, callable or not: beside a second one, the name is ambiguous.
+struct second_term {
+  int term;
+};
+template <class F>
+struct beside_a_term : F, second_term {};
+template <class F>
+using only_term_t = decltype(&beside_a_term<F>::term);
+
+template <class F>
+STRIDEWISE_FN constexpr bool names_a_term() {
+  if constexpr (cstd::is_final_v<F>) return true;  // there is no telling, so it needs one
+  else return !compiles<only_term_t, F>;
+}
+
+STRIDEWISE_DETAIL_BEGIN_USER_CALLS
+
+/// What the reducer is given: `f.term(inputs...)`, or the inputs where there is no `term`.
+template <class F>
+struct row_term {
+  F f;
+
+  template <class... Args>
+  STRIDEWISE_FN auto operator()(const Args&... inputs) const {
+    static_assert(compiles<term_t, F, Args...> || !names_a_term<F>(),
+                  "Stridewise: a row functor's term must be const, and take one argument for each input");
+    if constexpr (compiles<term_t, F, Args...>) return f.term(inputs...);
+    else return tuple<Args...>(inputs...);
+  }
+};
+
+STRIDEWISE_DETAIL_END_USER_CALLS
+
+/// The map, once the row's results are known.
+template <class F, class Results>
+struct row_map {
+  const F& f;
+  Results results;
+
+  template <class... Args>
+  STRIDEWISE_FN auto operator()(const Args&... inputs) const {
+    return detail::call_with(f, cstd::tuple_cat(results, tuple<Args...>(inputs...)));
+  }
+};
+
+/// A row's results as one element, which waits in scratch between two passes.
+template <class Results>
+struct alignas(Results) saved_row {
+  char bytes[sizeof(Results)];
+};
+
+struct save_row {
+  template <class... Ts>
+  STRIDEWISE_FN auto operator()(const Ts&... values) const {
+    const tuple<Ts...> results(values...);
+    return detail::from_bytes<saved_row<tuple<Ts...>>>(&results);
+  }
+};
+
+/// The map of the second pass, whose last input is the saved row. It gives the results numbered `Kept`.
+template <class F, int... Kept>
+struct resume_row {
+  F f;
+
+  template <class... Args>
+  STRIDEWISE_FN auto operator()(const Args&... inputs) const {
+    const tuple<Args...> all(inputs...);
+    return resume(get<sizeof...(Args) - 1>(all), all, make_indices<sizeof...(Args) - 1>{});
+  }
+
+ private:
+  template <class Results, class Inputs, int... I>
+  STRIDEWISE_FN auto resume(const saved_row<Results>& saved, const Inputs& inputs, indices<I...>) const {
+    const row_map<F, Results> map{f, detail::from_bytes<Results>(&saved)};
+    const auto outputs = detail::as_tuple(map(get<I>(inputs)...));
+    return cstd::make_tuple(get<Kept>(outputs)...);
+  }
+};
+
+}  // namespace stridewise::detail

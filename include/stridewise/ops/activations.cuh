@@ -1,0 +1,78 @@
+// Activations, for sw::elementwise.
+#pragma once
+
+#include "../stridewise.cuh"
+
+namespace stridewise::ops {
+
+struct relu {
+  template <class T>
+  STRIDEWISE_FN T operator()(T x) const {
+    return stridewise::maximum(x, T{0});
+  }
+};
+
+struct leaky_relu {
+  double slope = 0.01;
+
+  template <class T>
+  STRIDEWISE_FN T operator()(T x) const {
+    return x > 0 ? x : x * static_cast<T>(slope);
+  }
+};
+
+struct sigmoid {
+  template <class T>
+  STRIDEWISE_FN T operator()(T x) const {
+    return stridewise::sigmoid(x);
+  }
+};
+
+struct tanh {
+  template <class T>
+  STRIDEWISE_FN T operator()(T x) const {
+    return stridewise::tanh(x);
+  }
+};
+
+struct softplus {
+  template <class T>
+  STRIDEWISE_FN T operator()(T x) const {
+    return stridewise::maximum(x, T{0}) + stridewise::log1p(stridewise::exp(-stridewise::abs(x)));
+  }
+};
+
+struct silu {
+  template <class T>
+  STRIDEWISE_FN T operator()(T x) const {
+    return x * stridewise::sigmoid(x);
+  }
+};
+
+struct gelu {
+  template <class T>
+  STRIDEWISE_FN T operator()(T x) const {
+    return x * stridewise::normal_cdf(x);
+  }
+};
+
+/// The approximation by tanh, written with the sigmoid, in which the lower tail does not cancel.
+struct gelu_tanh {
+  template <class T>
+  STRIDEWISE_FN T operator()(T x) const {
+    return x * stridewise::sigmoid(static_cast<T>(1.5957691216057308) * (x + static_cast<T>(0.044715) * x * x * x));
+  }
+};
+
+template <class Activation>
+struct gated {
+  template <class T>
+  STRIDEWISE_FN T operator()(T gate, T up) const {
+    return Activation{}(gate)*up;
+  }
+};
+
+using swiglu = gated<silu>;
+using geglu = gated<gelu>;
+
+}  // namespace stridewise::ops

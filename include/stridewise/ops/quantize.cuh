@@ -1,0 +1,47 @@
+// Quantisation to fp8 with a scale for each row, or for each block of a row.
+#pragma once
+
+#include "../stridewise.cuh"
+
+namespace stridewise::ops {
+
+/// For sw::rowwise. Outputs: x / scale, and for each row the scale that brings its largest size to
+/// the format's largest. A row of zeros gets a tiny scale, not 0.
+template <class Fp8 = __nv_fp8_e4m3>
+struct quantize_fp8 {
+  static_assert(dtype_of<Fp8> == dtype::float8_e4m3 || dtype_of<Fp8> == dtype::float8_e5m2,
+                "Stridewise: quantize_fp8 takes an fp8 type");
+  static constexpr auto reducer = max;
+
+  template <class T>
+  STRIDEWISE_FN T term(T x) const {
+    return stridewise::abs(x);
+  }
+
+  template <class T>
+  STRIDEWISE_FN auto operator()(T amax, T x) const {
+    constexpr T largest = ::cuda::std::is_same_v<Fp8, __nv_fp8_e4m3> ? 448 : 57344;
+    const T scale = stridewise::maximum(amax / largest, static_cast<T>(0x1p-126));
+    return ::cuda::std::tuple<T, T>{x * (1 / scale), scale};
+  }
+};
+
+/// Quantises each `block` elements along the last axis. `scales` has that axis shortened to match.
+template <class Where, class Fp8, class Scale, class T>
+auto quantize_fp8_blocks(const Where& where, const view<Fp8>& q, const view<Scale>& scales, const view<T>& x,
+                         int block = 32) {
+  const auto in_blocks = [block](const auto& whole) {
+    if (block < 1 || whole.extent(-1) % block != 0) {
+      throw error("Stridewise: rows of " + std::to_string(whole.extent(-1)) +
+                  " elements are no whole number of blocks of " + std::to_string(block));
+    }
+    dims shape = whole.shape();
+    shape[shape.size() - 1] /= block;
+    shape.push_back(block);
+    return whole.reshape(shape);
+  };
+  return stridewise::rowwise(where, quantize_fp8<Fp8>{}, axes{-1},
+                             stridewise::outputs(in_blocks(q), stridewise::per_row(scales)), in_blocks(x));
+}
+
+}  // namespace stridewise::ops

@@ -1,0 +1,60 @@
+// Softmax and its kin, for sw::rowwise. A row with nothing but -inf gives NaN, as in PyTorch.
+#pragma once
+
+#include "../stridewise.cuh"
+
+namespace stridewise::ops {
+
+struct softmax {
+  static constexpr auto reducer = max_and_sum_exp;
+
+  // The fast exponential's error is of the size that rounding `x - greatest` brings anyway.
+  template <class T>
+  STRIDEWISE_FN T operator()(T greatest, T total, T x) const {
+    return fast::exp(x - greatest) * (1 / total);
+  }
+};
+
+struct log_softmax {
+  static constexpr auto reducer = max_and_sum_exp;
+
+  template <class T>
+  STRIDEWISE_FN T operator()(T greatest, T total, T x) const {
+    return (x - greatest) - stridewise::log(total);
+  }
+};
+
+/// Inputs: x, and a mask that is true where x counts. The other outputs are 0, even if the whole row is masked.
+struct masked_softmax {
+  static constexpr auto reducer = max_and_sum_exp;
+
+  template <class T>
+  STRIDEWISE_FN T term(T x, bool counts) const {
+    return counts ? x : -::cuda::std::numeric_limits<T>::infinity();
+  }
+
+  template <class T>
+  STRIDEWISE_FN T operator()(T greatest, T total, T x, bool counts) const {
+    const T probability = softmax{}(greatest, total, x);
+    return counts ? probability : T{0};
+  }
+};
+
+/// Inputs: x, `sw::index(-2)` and `sw::index(-1)`. Query i sees the keys up to i + `offset`.
+struct causal_softmax {
+  using position = ::cuda::std::int64_t;
+  static constexpr auto reducer = max_and_sum_exp;
+  position offset = 0;
+
+  template <class T>
+  STRIDEWISE_FN T term(T x, position query, position key) const {
+    return masked_softmax{}.term(x, key <= query + offset);
+  }
+
+  template <class T>
+  STRIDEWISE_FN T operator()(T greatest, T total, T x, position query, position key) const {
+    return masked_softmax{}(greatest, total, x, key <= query + offset);
+  }
+};
+
+}  // namespace stridewise::ops

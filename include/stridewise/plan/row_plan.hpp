@@ -1,0 +1,106 @@
+// Decides whether rows stay on the chip, and who holds which part of them.
+#pragma once
+
+#include "reduce_plan.hpp"
+
+namespace stridewise::detail {
+
+struct row_plan : map_plan {
+  int64_t lanes = 1;  // the threads of a row, in all its blocks
+  ragged_rows ragged;
+};
+
+/// Whether an operand runs through a row with one stride, though the row may have several axes.
+inline bool is_evenly_spaced(const problem& p, const operand& each) {
+  int64_t reached = each.strides[0];
+  for (int axis = 0; axis < p.rank; ++axis) {
+    if (!contains(p.reduced, axis)) continue;
+    if (each.strides[axis] != reached) return false;
+    reached *= p.extents[axis];
+  }
+  return true;
+}
+
+/// `phase` is the operand whose addresses say where the packs start, if the rows are ragged.
+inline bool has_whole_packs(const problem& p, const operand& each, const operand* phase, int pack) {
+  return each.strides[0] == each.size && is_evenly_spaced(p, each) &&
+         (phase ? is_in_phase(p, each, *phase, pack) : is_packable(p, each, pack));
+}
+
+inline holding choose_holding(const problem& p, const tuning& tune, const operand& each, const operand* phase,
+                              int pack) {
+  if (!each.has_whole_shape() || each.kind != role::input) return holding::no;
+  const bool is_underaligned = pack == 1 && each.alignment < access_width(each.size);
+  if (is_underaligned || !has_whole_packs(p, each, phase, pack)) return holding::gathered;
+  bool is_shared = p.results > 1;
+  for (int axis = 0; axis < p.rank; ++axis) is_shared &= contains(p.reduced, axis) || each.strides[axis] == 0;
+  return is_shared && p.terms * each.size <= tune.cached_row_bytes ? holding::no : holding::copied;
+}
+
+/// Lays out the slots of a block of `threads`, and returns its shared bytes.
+inline int64_t lay_out_slots(const problem& p, const row_plan& plan, int64_t threads, int64_t state_bytes) {
+  const int64_t warps = std::max(plan.lanes, threads) / 32;
+  // A copy is much slower if it takes a sector of global memory to two of shared memory.
+  int64_t next = round_up(chunk_bytes + warps * round_up(state_bytes, 4), 128);
+  for (operand& each : p.operands) {
+    const int64_t bytes = each.size * plan.pack;
+    const bool is_held = each.held.how != holding::no;
+    const bool is_constant = each.strides[0] == 0 && is_evenly_spaced(p, each);
+    each.held.base = static_cast<uint32_t>(next);
+    each.held.bytes = static_cast<uint32_t>(bytes);
+    each.held.advance = static_cast<uint32_t>(is_constant ? 0 : bytes * (is_held ? threads : plan.lanes));
+    if (is_held) next += bytes * threads * (is_constant ? 1 : ceil_div(p.terms / plan.pack, plan.lanes));
+  }
+  return next;
+}
+
+/// The operand by whose addresses the packs are laid out, if it has them: the first output, else the largest input.
+inline const operand* find_row_lead(const problem& p, int pack) {
+  const operand* lead = find_lead(p.operands);
+  for (const operand& each : p.operands) {
+    if (each.has_whole_shape() && each.kind == role::output && each.size < lead->size) lead = &each;
+  }
+  return lead && lead->size * pack <= chunk_bytes ? lead : nullptr;
+}
+
+/// Nothing, if the rows must take two passes.
+inline std::optional<row_plan> plan_rows(const problem& p, const tuning& tune, int pack, int64_t state_bytes,
+                                         bool has_clusters) {
+  constexpr int64_t max_cluster = 8;
+  if (!contains(p.reduced, 0) || p.terms < pack || p.terms >= 1 << 30) return std::nullopt;
+  if (!has_narrow_index(p, p.reduced, pack) || !has_narrow_index(p, p.kept(), 1)) return std::nullopt;
+
+  // The outputs set where the packs lie. An input that disagrees is gathered.
+  const operand* const lead = find_row_lead(p, pack);
+  const bool is_ragged =
+      p.extents[0] % pack != 0 || (lead && lead->strides[0] == lead->size && !is_packable(p, *lead, pack));
+  if (is_ragged && (p.reduced != 1 || !lead || !is_in_phase(p, *lead, *lead, pack))) return std::nullopt;
+  const operand* const phase = is_ragged ? lead : nullptr;
+  for (operand& each : p.operands) {
+    const bool is_stored = each.has_whole_shape() && each.kind == role::output;
+    if (each.alignment > chunk_bytes || (is_stored && !has_whole_packs(p, each, phase, pack))) return std::nullopt;
+    if (each.is_counter() && !is_evenly_spaced(p, each)) return std::nullopt;
+    each.held.how = choose_holding(p, tune, each, phase, pack);
+  }
+
+  row_plan plan;
+  plan.kernel = kernel_kind::rows;
+  plan.pack = pack;
+  if (is_ragged) plan.ragged = ragged_by(p, *lead);
+
+  // Few lanes spend least on merging. More are added until their slots leave room for other blocks.
+  const int64_t packs = p.terms / pack;
+  const int64_t most_lanes = tune.row_max_threads * (has_clusters ? max_cluster : 1);
+  plan.lanes = floor_pow2(std::clamp(packs / tune.row_thread_packs, std::min<int64_t>(packs, 4), tune.row_max_threads));
+  for (;; plan.lanes *= 2) {
+    plan.shape.threads = std::clamp(plan.lanes, tune.row_min_threads, tune.row_max_threads);
+    plan.shape.shared_bytes = lay_out_slots(p, plan, plan.shape.threads, state_bytes);
+    if (plan.shape.shared_bytes <= tune.row_block_bytes || plan.lanes >= most_lanes || plan.lanes >= packs) break;
+  }
+  plan.shape.cluster = static_cast<int>(ceil_div(plan.lanes, plan.shape.threads));
+  plan.shape.grid = ceil_div(p.results * plan.lanes, plan.shape.threads);
+  if (plan.shape.shared_bytes > max_shared_bytes || plan.shape.grid > tune.max_grid) return std::nullopt;
+  return plan;
+}
+
+}  // namespace stridewise::detail

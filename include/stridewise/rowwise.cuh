@@ -1,0 +1,162 @@
+// sw::rowwise: one reduction over each row, then a map that sees its results.
+#pragma once
+
+#include "exec/row_executors.cuh"
+#include "rowwise_passes.cuh"
+
+namespace stridewise {
+namespace detail {
+
+template <class Output>
+inline constexpr bool is_per_row = is_instance<Output, per_row_output>;
+
+template <class Output>
+const auto& without_per_row(const Output& output) {
+  if constexpr (is_per_row<Output>) return output.view;
+  else return output;
+}
+
+template <class Output>
+using without_per_row_t = cstd::decay_t<decltype(detail::without_per_row(cstd::declval<Output>()))>;
+
+/// The numbers at which `Flags` is true.
+template <int I, bool... Flags>
+struct numbers_where : type_tag<indices<>> {};
+template <int I, bool Flag, bool... Flags>
+struct numbers_where<I, Flag, Flags...> {
+  template <int... Rest>
+  static cstd::conditional_t<Flag, indices<I, Rest...>, indices<Rest...>> join(indices<Rest...>);
+  using type = decltype(join(typename numbers_where<I + 1, Flags...>::type{}));
+};
+
+/// Checks the operands, which are described, and returns the shape of one element for each row.
+template <class Axes>
+dims check_rows(operand_list operands, const Axes& along, int groups, dims& shape, axis_set& reduced) {
+  shape = broadcast(operands, false);
+  const auto is_output = [](const operand& each) { return each.kind == role::output; };
+  reduced = resolve_axes(along, shape, *std::find_if(operands.begin(), operands.end(), is_output));
+  line_up_results(operands, shape, reduced);
+  for (int group = 1; group <= groups; ++group) line_up_reduced(operands, shape, group);
+  check_memory(operands, shape.size(), true);
+
+  dims kept = shape;
+  for (int axis = 0; axis < shape.size(); ++axis) kept[axis] = contains(reduced, axis) ? 1 : shape[axis];
+  for (const operand& each : operands) {
+    if (is_output(each) && each.group == 0 && count_elements(shape) < count_elements(kept)) {
+      fail(each.name(), " is written for each row, but the rows of the shape ", shape, " are empty");
+    }
+  }
+  return kept;
+}
+
+template <class Where, class Tuning, class F, class Axes, class... Outputs, int... O, int... Whole, int... Row,
+          class... Inputs>
+auto rowwise_into(const Where& where, const Tuning& tune, const F& f, const Axes& along,
+                  const tuple<const Outputs&...>& outputs, indices<O...>, indices<Whole...>, indices<Row...> rows,
+                  const Inputs&... inputs) {
+  using precision = load_precision<Inputs...>;
+  using types = tuple<without_per_row_t<Outputs>...>;
+  using Ports =
+      decltype(detail::make_mapping<precision, tuple<output_port<Whole, stored_t<element_t<Whole, types>>>...>>(
+          f, inputs...));
+  using RowPorts =
+      mapping<pass_through, tuple<output_port<Row, stored_t<element_t<Row, types>>>...>, tuple<>, term_operands<Ports>>;
+  const auto terms = detail::make_mapping<precision, tuple<>, Ports::first_input>(row_term<F>{f}, inputs...);
+  auto fold =
+      fold_maker<accumulation<precision, false>, results_t<cstd::remove_const_t<decltype(terms)>>>::make(f.reducer);
+  using arguments =
+      decltype(cstd::tuple_cat(fold.finish(fold.identity(), 0, tuple<>{}), cstd::declval<typename Ports::arguments>()));
+
+  if constexpr (!accepts<F, arguments>) {
+    static_assert(never<F>,
+                  "Stridewise: a row functor's const operator() takes each result of its reducer, then each input");
+    return explanation{};
+  } else if constexpr (!check_result_count<F, arguments, sizeof...(O)>()) {
+    return explanation{};
+  } else {
+    const auto run = [&](const auto&... bindings) {
+      constexpr int count = (RowPorts::end + ... + cstd::decay_t<decltype(bindings)>::operand_count);
+      batch<operand, count> operands;
+      operand* next = operands.data();
+      (detail::describe_operand(*next++, get<Whole>(outputs), role::output, Whole), ...);
+      next = detail::describe_operands(next, role::input, 0, whole_shape, inputs...) + counter_count;
+      (detail::describe_operand(*next++, get<Row>(outputs).view, role::output, Row, 0), ...);
+      int groups = 0;
+      ((next = bindings.describe(next, ++groups)), ...);
+
+      dims shape;
+      axis_set reduced = 0;
+      const dims kept = detail::check_rows(operands, along, groups, shape, reduced);
+      const bool has_rows = count_elements(shape) > 0;
+      const auto in_two_passes = [&](const auto& on, auto* saved) {
+        // With no elements no row is needed, though a reduced output may be.
+        return detail::rowwise_in_two_passes(on, tune, f, along, view(saved, kept), has_rows, outputs, rows,
+                                             typename numbers_where<0, !is_per_row<Outputs>...>::type{}, inputs...);
+      };
+      // Positions also keep the rows from being reversed, so that each one's first element stays first.
+      if (decltype(fold)::needs_positions || sizeof...(Row) > 0)
+        operands[position_counter<Ports>].kind = role::position;
+      using Job = row_job<F, Ports, RowPorts, decltype(fold), count, Tuning, decltype(in_two_passes)>;
+      return detail::execute(where, Job{terms, fold, tune, simplify(operands, shape, reduced), in_two_passes});
+    };
+    return cstd::apply(run, cstd::tuple_cat(detail::bind_if_reduced<O>(get<O>(outputs))...));
+  }
+}
+
+template <class F>
+using reducer_t = cstd::decay_t<decltype(cstd::declval<const F&>().reducer)>;
+
+template <class F, class Axes, class... Inputs>
+constexpr bool check_rowwise() {
+  if constexpr (!compiles<reducer_t, F> || !is_one_of<Axes, axes, all_axes_t> || sizeof...(Inputs) == 0 ||
+                (is_list<Inputs> || ...)) {
+    static_assert(never<F>,
+                  "Stridewise: sw::rowwise takes where to run, a functor with a member `reducer`, the axes, the "
+                  "outputs, and one input or more, none a list");
+    return false;
+  } else {
+    static_assert(extra_count<reducer_t<F>> == 0,
+                  "Stridewise: a row functor's .then takes no inputs; give them to the call");
+    return extra_count<reducer_t<F>> == 0 && (check_input(type_tag<Inputs>{}) && ...);
+  }
+}
+
+template <class Where, class Tuning, class F, class Axes, class... Outputs, class... Inputs>
+auto rowwise_checked(const Where& where, const Tuning& tune, const F& f, const Axes& along,
+                     const tuple<const Outputs&...>& outputs, const Inputs&... inputs) {
+  if constexpr (check_rowwise<F, Axes, Inputs...>() && check_outputs<without_per_row_t<Outputs>...>()) {
+    return detail::rowwise_into(where, tune, f, along, outputs, make_indices<sizeof...(Outputs)>{},
+                                typename numbers_where<0, is_view<Outputs>...>::type{},
+                                typename numbers_where<0, is_per_row<Outputs>...>::type{}, inputs...);
+  } else {
+    return explanation{};
+  }
+}
+
+template <class Where, class Tuning, class F, class Axes, class Outputs, class... Inputs>
+auto run_rowwise(const Where& where, const Tuning& tune, const F& f, const Axes& along, const Outputs& outputs,
+                 const Inputs&... inputs) {
+  return detail::rowwise_checked(where, tune, f, along, detail::each_output(outputs), inputs...);
+}
+
+}  // namespace detail
+
+/// A row is the positions along `along`. Reduces `f.term(inputs...)` over each with `f.reducer`, then
+/// stores `f(results..., inputs...)`. An output is a view, an `sw::per_row` or an `sw::reduced`.
+template <class F, class Axes, class Outputs, class... Inputs>
+void rowwise(const context& where, const F& f, const Axes& along, const Outputs& outputs, const Inputs&... inputs) {
+  detail::run_rowwise(where, detail::tuning{}, f, along, outputs, inputs...);
+}
+
+template <class F, class Axes, class Outputs, class... Inputs>
+void rowwise(host_t where, const F& f, const Axes& along, const Outputs& outputs, const Inputs&... inputs) {
+  detail::run_rowwise(where, detail::tuning{}, f, along, outputs, inputs...);
+}
+
+template <class F, class Axes, class Outputs, class... Inputs>
+[[nodiscard]] explanation rowwise(explain_t where, const F& f, const Axes& along, const Outputs& outputs,
+                                  const Inputs&... inputs) {
+  return detail::run_rowwise(where, detail::tuning{}, f, along, outputs, inputs...);
+}
+
+}  // namespace stridewise

@@ -1,0 +1,70 @@
+// sw::rowwise as calls of the other two verbs, for rows that cannot stay on the chip.
+#pragma once
+
+#include "elementwise.cuh"
+#include "functor/row.hpp"
+#include "reduce.cuh"
+
+namespace stridewise::detail {
+
+/// An input at the first element of each row.
+template <class Input>
+Input first_of_rows(Input input, const dims& kept) {
+  if constexpr (is_instance<Input, cast_input>) {
+    input.input = detail::first_of_rows(input.input, kept);
+  } else if constexpr (is_view<Input>) {
+    for (int back = 1; back <= input.rank(); ++back) input = input.slice(-back, 0, extent_from_end(kept, back));
+  }
+  return input;
+}
+
+/// Runs each step, and joins their explanations if that is what they give.
+template <class... Steps>
+auto in_turn(explain_t, const Steps&... steps) {
+  explanation all;
+  for (const explanation& step : {steps()...}) {
+    all.launches.insert(all.launches.end(), step.launches.begin(), step.launches.end());
+    all.scratch_bytes = std::max(all.scratch_bytes, step.scratch_bytes);
+  }
+  return all;
+}
+
+template <class Where, class... Steps>
+void in_turn(const Where&, const Steps&... steps) {
+  (steps(), ...);
+}
+
+/// The outputs numbered `Row` are written for each row, and those numbered `Mapped` by the second pass.
+template <class Where, class Tuning, class F, class Axes, class Saved, class Outputs, int... Row, int... Mapped,
+          class... Inputs>
+auto rowwise_in_two_passes(const Where& where, const Tuning& tune, const F& f, const Axes& along,
+                           const view<Saved>& saved, bool has_rows, const Outputs& outputs, indices<Row...>,
+                           indices<Mapped...>, const Inputs&... inputs) {
+  const dims& kept = saved.shape();
+  const auto if_any_rows = [has_rows](const auto& step) {
+    return [&step, has_rows] { return has_rows ? step() : decltype(step())(); };
+  };
+  const auto reduce_rows = [&] {
+    return detail::run_reduce(where, tune, f.reducer.of(row_term<F>{f}).then(save_row{}), along, saved, inputs...);
+  };
+  const auto map_firsts = [&] {
+    if constexpr (sizeof...(Row) == 0) {
+      return explanation{};
+    } else {
+      const auto per_row = stridewise::outputs(get<Row>(outputs).view.reshape(kept)...);
+      return detail::run_elementwise(where, tune, resume_row<F, Row...>{f}, per_row,
+                                     detail::first_of_rows(inputs, kept)..., saved);
+    }
+  };
+  const auto map_all = [&] {
+    if constexpr (sizeof...(Mapped) == 0) {
+      return explanation{};
+    } else {
+      return detail::run_elementwise(where, tune, resume_row<F, Mapped...>{f},
+                                     stridewise::outputs(get<Mapped>(outputs)...), inputs..., saved);
+    }
+  };
+  return detail::in_turn(where, if_any_rows(reduce_rows), if_any_rows(map_firsts), map_all);
+}
+
+}  // namespace stridewise::detail

@@ -1,0 +1,172 @@
+// Fused row calls on random layouts, and on lengths around every switch between kernels.
+#include <stridewise/ops/softmax.cuh>
+
+#include "support/reduction.cuh"
+
+using namespace test;
+
+namespace {
+
+/// Its results are small whole numbers, so they can be compared exactly.
+struct BelowTheTop {
+  static constexpr auto reducer = sw::fuse(sw::max, sw::argmax, sw::sum);
+
+  STRIDEWISE_FN float term(float x, float weight) const { return x * weight; }
+
+  STRIDEWISE_FN auto operator()(float top, int64_t where, float total, float x, float weight) const {
+    return cuda::std::tuple{total + x, top - x * weight, where, x + weight};
+  }
+};
+
+struct CentreAndSum {
+  static constexpr auto reducer = sw::min;
+
+  STRIDEWISE_FN float term(float x, int64_t /*column*/) const { return x; }
+  STRIDEWISE_FN auto operator()(float least, float x, int64_t column) const {
+    return cuda::std::tuple{x - least, x - least + static_cast<float>(column)};
+  }
+};
+
+struct Four {
+  float parts[4];
+};
+
+struct FirstOverTotal {
+  static constexpr auto reducer = sw::sum;
+  STRIDEWISE_FN float term(const Four& x) const { return x.parts[3]; }
+  STRIDEWISE_FN float operator()(float total, const Four& x) const { return x.parts[0] / total; }
+};
+
+#ifdef __SANITIZE_ADDRESS__
+constexpr int64_t longest_power = 1 << 14;  // the simulator is slow, and has no clusters
+#else
+constexpr int64_t longest_power = 1 << 18;
+#endif
+
+void check_below_the_top(dice& roll, runner& run, const reduction& r, const layout& place, const layout& out_place,
+                         const layout& weight_place) {
+  const auto values = roll.whole_numbers(r.shape, -9, 9);
+  const auto weights = roll.whole_numbers(weight_place.shape, -9, 9);
+  const array<bfloat16> x(place, converted<bfloat16>(values));
+  const array<float> weight(weight_place, converted<float>(weights));
+  const array<bfloat16> sum(out_place);
+  const array<float> total(roll.place(r.out_shape));
+  const array<int32_t> where(roll.place(r.out_shape));
+  run.rowwise(BelowTheTop{}, r.axes,
+              sw::outputs(sw::per_row(total.view()), x.view(), sw::per_row(where.view()), sum.view()), x.in(),
+              weight.in());
+
+  const auto weight_at = sources_of(weight_place.shape, r.shape);
+  const auto row_at = sources_of(r.kept, r.shape);
+  std::vector<double> products;
+  std::vector<double> sums;
+  for (size_t i = 0; i < values.size(); ++i) {
+    products.push_back(values[i] * weights[weight_at[i]]);
+    sums.push_back(values[i] + weights[weight_at[i]]);
+  }
+  auto totals = r.expected(products, sum_of);
+  const auto firsts = r.expected(values, [](const terms& row) { return row[0]; });
+  for (size_t row = 0; row < totals.size(); ++row) totals[row] += firsts[row];
+  check_equal(total.doubles(), totals);
+  check_equal(where.doubles(), r.expected(products, [](const terms& row) { return extreme_at(row, 1); }));
+  check_equal(sum.doubles(), sums);
+  const auto tops = r.expected(products, max_of);
+  for (size_t i = 0; i < values.size(); ++i) products[i] = tops[row_at[i]] - products[i];
+  check_equal(x.doubles(), products);
+}
+
+}  // namespace
+
+TEST_CASE("whole and per-row outputs, in place, on any axes and layout") {
+  const auto kernels = for_seeds(500, [](dice& roll, runner& run) {
+    const reduction r(roll, true);
+    const layout place = roll.one_in(2) ? roll.place(r.shape) : strided(r.shape, c_strides(r.shape), roll.below(3));
+    const layout out_place = roll.one_in(5) ? roll.place(r.shape) : place;
+    check_below_the_top(roll, run, r, place, out_place, roll.place(roll.narrowed(r.shape)));
+  });
+  for (const char* const kernel : {"rows", "cluster", "packed", "packed columns", "tiled", "general"})
+    CHECK(kernels.count(kernel) == 1);
+}
+
+TEST_CASE("row lengths around every switch, with the default tuning") {
+  std::vector<int64_t> lengths{1, 2, 7, 769, 50257};
+  for (int64_t power = 8; power <= longest_power; power *= 2)
+    lengths.insert(lengths.end(), {power - 1, power, power + 8, power / 8 * 11});
+  runner run;
+  dice roll(1);
+  for (const int64_t length : lengths) {
+    CAPTURE(length);
+    const sw::dims shape{length < 1000 ? 7 : 2, length};
+    check_below_the_top(roll, run, reduction(shape, 1), shape, shape, layout{length});
+
+    const array<bfloat16> x(shape, converted<bfloat16>(roll.normal(shape, 0, 4)));
+    const array<bfloat16> y(shape);
+    run.rowwise(sw::ops::softmax{}, sw::axes{-1}, y.view(), x.in());
+    std::vector<double> expected = x.doubles();
+    const auto logs = reduction(shape, 1).expected(expected, logsumexp_of);
+    for (size_t i = 0; i < expected.size(); ++i) expected[i] = std::exp(expected[i] - logs[i / length]);
+    check_close(y.doubles(), expected, 0x1p-8 + 1e-4);
+
+    const sw::explained_launch first =
+        sw::rowwise(sw::explain, sw::ops::softmax{}, sw::axes{-1}, y.view(), x.in()).launches[0];
+    CHECK((first.kernel == "rows" && first.pack == 8) == (length >= 8 && length <= 180224));
+  }
+  CHECK(run.kernels.count("cluster") == 1);
+}
+
+TEST_CASE("a reduced output, and an index") {
+  for_seeds(60, [](dice& roll, runner& run) {
+    const reduction r(roll, true);
+    if (r.shape.size() == 0) return;
+    const sw::dims total_shape = roll.narrowed(r.shape);
+    auto values = roll.whole_numbers(r.shape, -9, 9);
+    const array<float> x(roll.place(r.shape), converted<float>(values));
+    const array<double> total(roll.place(total_shape));
+    run.rowwise(CentreAndSum{}, r.axes, sw::outputs(x.view(), sw::reduced(sw::sum, total.view())), x.in(),
+                sw::index(-1));
+
+    const auto least = r.expected(values, min_of);
+    const auto row_at = sources_of(r.kept, r.shape);
+    for (size_t i = 0; i < values.size(); ++i) values[i] -= least[row_at[i]];
+    check_equal(x.doubles(), values);
+    for (size_t i = 0; i < values.size(); ++i) values[i] += static_cast<double>(i % r.shape[r.shape.size() - 1]);
+    check_equal(total.doubles(), reduce_each(gather_terms(values, r.shape, total_shape), sum_of));
+  });
+}
+
+TEST_CASE("a per-row result is the first element's, in reversed rows of loosely aligned structs too") {
+  std::vector<float> values(1 + 2 * 8 * 4, 2);
+  values[1] = 4;
+  values[1 + 7 * 4] = 8;
+  const array<float> memory(values);
+  const sw::view x(reinterpret_cast<const Four*>(memory.view().data() + 1), {2, 8});
+  const array<float> y(layout{2});
+  rowwise(FirstOverTotal{}, sw::axes{1}, sw::per_row(y.view()), x);
+  check_equal(y.doubles(), {0.25, 0.125});
+  rowwise(FirstOverTotal{}, sw::axes{1}, sw::per_row(y.view()), x.flip(1));
+  check_equal(y.doubles(), {0.5, 0.125});
+  rowwise(FirstOverTotal{}, sw::axes{1}, sw::per_row(y.view().slice(0, 0, 0)), x.slice(0, 0, 0).slice(1, 0, 0));
+}
+
+TEST_CASE("empty and bad calls") {
+  const array<bfloat16> x(layout{4, 16});
+  const array<bfloat16> y(layout{4, 16});
+  const array<float> total(layout{4});
+  const array<int32_t> where(layout{4});
+  for (const int axis : {0, 1})
+    rowwise(sw::ops::softmax{}, sw::axes{-1}, y.view().slice(axis, 0, 0), x.in().slice(axis, 0, 0));
+  CHECK_REFUSED(rowwise(sw::ops::softmax{}, sw::axes{2}, y.view(), x.in()), "axis 2", "[4, 16]");
+  CHECK_REFUSED(rowwise(sw::ops::softmax{}, sw::axes{1}, y.view(), x.in().slice(0, 0, 1)), "output 0", "[1, 16]");
+  CHECK_REFUSED(rowwise(sw::ops::softmax{}, sw::axes{1}, y.view(), y.in().flip(1)), "overlaps input 0");
+
+  const auto call = [&](int64_t rows, int64_t columns, const sw::view<const float>& weight) {
+    const auto outputs = sw::outputs(sw::per_row(total.view().slice(0, 0, rows)), y.view().slice(1, 0, columns),
+                                     sw::per_row(where.view()), x.view().slice(1, 0, columns));
+    return sw::rowwise(sw::explain, BelowTheTop{}, sw::axes{1}, outputs, x.in().slice(1, 0, columns), weight);
+  };
+  const array<float> weight(scalar());
+  CHECK_REFUSED(call(3, 16, weight.in()), "output 0 (shape [3])", "[4] or [4, 1]");
+  CHECK_REFUSED(call(4, 0, weight.in()), "output 0", "empty");
+  CHECK_REFUSED(call(4, 16, total.in().reshape({4, 1})), "output 0", "overlaps input 1", "still reads");
+  CHECK(y.is_untouched());
+}

@@ -37,14 +37,14 @@ struct matrix {
 
   /// `f(value, row, column)` at each position.
   template <class F>
-  std::vector<double> each(F f) const {
+  std::vector<double> each(const F& f) const {
     std::vector<double> results = values;
     for (int64_t i = 0; i < rows * columns; ++i) results[i] = f(values[i], i / columns, i % columns);
     return results;
   }
 
   template <class F>
-  void check(F f) const {
+  void check(const F& f) const {
     check_close(y.doubles(), each(f), 0x1p-11, 2e-6);
   }
 

@@ -60,6 +60,7 @@ class list_table {
   template <class Member, class Reduction, class Take>
   void cut(const std::vector<Member>& members, const Reduction& reduction, const Take& take) const {
     using params = list_params<Map, Member, Reduction>;
+    if (!f_) return;  // every member is empty
     for (size_t first = 0; first < members.size(); first += params::capacity) {
       const size_t count = std::min(members.size() - first, params::capacity);
       params table{*f_, reduction, static_cast<uint32_t>(block_elements_), static_cast<uint32_t>(count), {}, {}};

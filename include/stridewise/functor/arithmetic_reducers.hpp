@@ -23,7 +23,6 @@ template <class Self>
 struct monoid : reducer<Self> {
   template <class T>
   STRIDEWISE_FN T add(T state, T term) const {
-    static_assert(!is_tuple<T>, "Stridewise: this reducer takes one input; combine several with .of(f)");
     return self().merge(state, term);
   }
 
@@ -33,8 +32,10 @@ struct monoid : reducer<Self> {
   }
 
   template <class T>
-  STRIDEWISE_FN T finish(T state) const {
-    return state;
+  STRIDEWISE_FN auto finish(T state) const {
+    static_assert(!is_tuple<T>, "Stridewise: this reducer takes one input; combine several with .of(f)");
+    if constexpr (is_tuple<T>) return get<0>(state);  // so that no second error follows
+    else return state;
   }
 
  private:
@@ -54,7 +55,7 @@ struct additive : monoid<Self> {
 
   template <class T>
   STRIDEWISE_FN T merge(T a, T b) const {
-    if constexpr (is_tuple<T>) return a;  // `add` says what is wrong
+    if constexpr (is_tuple<T>) return a;  // `finish` says what is wrong
     else return static_cast<T>(static_cast<wrapping<T>>(a) + static_cast<wrapping<T>>(b));
   }
 };
@@ -66,8 +67,8 @@ struct mean_reducer : additive<mean_reducer> {
   using accumulator = fractional<Usual>;
 
   template <class T>
-  STRIDEWISE_FN T finish(T total, int64_t count) const {
-    return total / static_cast<precision_of<T>>(count);
+  STRIDEWISE_FN auto finish(T total, int64_t count) const {
+    return additive::finish(total) / static_cast<precision_of<T>>(count);
   }
 };
 

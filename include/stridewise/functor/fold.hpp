@@ -129,7 +129,8 @@ struct then_fold : Inner {
     static_assert(
         accepts<G, decltype(arguments)>,
         "Stridewise: the function of .then must take each result of the reducer, then each of its own inputs");
-    return detail::as_tuple(detail::call_with(g, arguments));
+    if constexpr (accepts<G, decltype(arguments)>) return detail::as_tuple(detail::call_with(g, arguments));
+    else return results;
   }
 
  private:
@@ -195,6 +196,14 @@ auto extras_of(const Reducer& reducer) {
 template <class Reducer>
 inline constexpr int extra_count = length_of<decltype(detail::extras_of(cstd::declval<Reducer>()))>;
 
+/// Takes the place of a function that cannot be called, so that no second error follows.
+struct stand_in {
+  template <class... Ts>
+  STRIDEWISE_FN float operator()(const Ts&...) const {
+    return 0;
+  }
+};
+
 /// Makes the fold of a reducer that is given `Arguments`, and whose extras start at `FirstExtra`.
 template <class Accumulation, class Arguments, int FirstExtra = 0>
 struct fold_maker {
@@ -208,9 +217,13 @@ struct fold_maker {
   template <class Reducer, class F>
   static auto make(const mapped<Reducer, F>& reducer) {
     static_assert(accepts<F, Arguments>, "Stridewise: the function of .of must take one argument for each input");
-    using terms = decltype(detail::as_tuple(detail::call_with(reducer.f, cstd::declval<Arguments>())));
-    auto inner = fold_maker<Accumulation, terms, FirstExtra>::make(reducer.inner);
-    return of_fold<decltype(inner), F>{inner, reducer.f};
+    if constexpr (accepts<F, Arguments>) {
+      using terms = decltype(detail::as_tuple(detail::call_with(reducer.f, cstd::declval<Arguments>())));
+      auto inner = fold_maker<Accumulation, terms, FirstExtra>::make(reducer.inner);
+      return of_fold<decltype(inner), F>{inner, reducer.f};
+    } else {
+      return make(reducer.inner.of(stand_in{}));
+    }
   }
 
   template <class Reducer, class G, class... Inputs>

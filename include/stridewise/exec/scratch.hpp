@@ -35,9 +35,11 @@ class scratch {
  public:
   scratch(const context& where, int device, int64_t bytes) : stream_(where.stream) {
     if (bytes == 0) return;
-    if (where.scratch) {
-      check_supplied(where, device, bytes);
-      data_ = where.scratch;
+    if (where.scratch || where.allocator) {
+      if (where.scratch && where.scratch_bytes < static_cast<size_t>(bytes))
+        fail("the context's scratch has ", where.scratch_bytes, " bytes; this call needs ", bytes);
+      data_ = where.scratch ? where.scratch : where.allocator->allocate(static_cast<size_t>(bytes));
+      check_supplied(where, device);
       return;
     }
     const relaxed_capture relaxed;
@@ -58,13 +60,11 @@ class scratch {
   void* data() const { return data_; }
 
  private:
-  static void check_supplied(const context& where, int device, int64_t bytes) {
-    if (where.scratch_bytes < static_cast<size_t>(bytes))
-      fail("the context's scratch has ", where.scratch_bytes, " bytes; this call needs ", bytes);
-    if (reinterpret_cast<uintptr_t>(where.scratch) % chunk_bytes != 0)
+  void check_supplied(const context& where, int device) const {
+    if (!data_) fail("the context's allocator gave a null pointer");
+    if (reinterpret_cast<uintptr_t>(data_) % chunk_bytes != 0)
       fail("the context's scratch is misaligned; expected a multiple of ", chunk_bytes);
-    if (where.check_pointers)
-      check_reachable(where.scratch, device, where.stream, [] { return "the context's scratch"; });
+    if (where.check_pointers) check_reachable(data_, device, where.stream, [] { return "the context's scratch"; });
   }
 
   cudaStream_t stream_;

@@ -7,14 +7,26 @@
 
 namespace stridewise {
 
+/// A source of scratch for calls whose needs are not known beforehand, such as a framework's allocator.
+class scratch_allocator {
+ public:
+  /// Device memory aligned to 16 bytes, which no other stream uses until the context's has passed the call.
+  /// A call asks once at most, before it launches anything.
+  virtual void* allocate(detail::size_t bytes) = 0;
+
+ protected:
+  ~scratch_allocator() = default;
+};
+
 /// A stream, with options. A `cudaStream_t` or a `cuda::stream_ref` converts to one.
 struct context {
   cudaStream_t stream;
 
   /// Device memory for reductions, aligned to 16 bytes, which no other stream uses meanwhile.
-  /// Without it they draw on a stream-ordered pool. `sw::explain` gives the size.
+  /// Without it they ask `allocator`, or else a stream-ordered pool. `sw::explain` gives the size.
   void* scratch = nullptr;
   detail::size_t scratch_bytes = 0;
+  scratch_allocator* allocator = nullptr;
 
   /// Lets a kernel be scheduled while the one before it finishes (sm_90 and newer).
   bool dependent_launch = true;

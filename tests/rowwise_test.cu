@@ -1,4 +1,5 @@
 // Fused row calls on random layouts, and on lengths around every switch between kernels.
+#include <stridewise/ops/norms.cuh>
 #include <stridewise/ops/softmax.cuh>
 
 #include "support/reduction.cuh"
@@ -24,6 +25,16 @@ struct CentreAndSum {
   STRIDEWISE_FN float term(float x, int64_t /*column*/) const { return x; }
   STRIDEWISE_FN auto operator()(float least, float x, int64_t column) const {
     return cuda::std::tuple{x - least, x - least + static_cast<float>(column)};
+  }
+};
+
+/// Like the backward of a layer norm, in whole numbers.
+struct ThreeGradients {
+  static constexpr auto reducer = sw::sum;
+
+  STRIDEWISE_FN float term(float x, float weight, float /*factor*/) const { return x * weight; }
+  STRIDEWISE_FN auto operator()(float total, float x, float weight, float factor) const {
+    return cuda::std::tuple{x * factor + weight, total * x, total, x - total};
   }
 };
 
@@ -73,6 +84,40 @@ void check_below_the_top(dice& roll, runner& run, const reduction& r, const layo
   const auto tops = r.expected(products, max_of);
   for (size_t i = 0; i < values.size(); ++i) products[i] = tops[row_at[i]] - products[i];
   check_equal(x.doubles(), products);
+}
+
+void check_three_gradients(dice& roll, runner& run, const reduction& r, const layout& place) {
+  sw::dims column_shape = r.shape;
+  for (int axis = 0; axis < r.shape.size(); ++axis) column_shape[axis] = r.kept[axis] == 1 ? r.shape[axis] : 1;
+  const auto values = roll.whole_numbers(r.shape, -3, 3);
+  const auto weights = roll.whole_numbers(column_shape, -2, 2);
+  const auto factors = roll.whole_numbers(r.out_shape, -9, 9);
+  const array<bfloat16> x(place, converted<bfloat16>(values));
+  const array<bfloat16> weight(roll.place(column_shape), converted<bfloat16>(weights));
+  const array<float> factor(roll.place(r.out_shape), converted<float>(factors));
+  const array<float> sum(roll.place(column_shape));
+  const array<float> most(roll.place(column_shape));
+  const array<float> total(roll.place(r.out_shape));
+  run.rowwise(ThreeGradients{}, r.axes,
+              sw::outputs(x.view(), sw::reduced(sw::sum, sum.view()), sw::per_row(total.view()),
+                          sw::reduced(sw::max, most.view())),
+              x.in(), weight.in(), sw::per_row(factor.in()));
+
+  const auto weight_at = sources_of(column_shape, r.shape);
+  const auto row_at = sources_of(r.kept, r.shape);
+  const auto tabulate = [&](const auto& f) {
+    std::vector<double> table(values.size());
+    for (size_t i = 0; i < table.size(); ++i) table[i] = f(i);
+    return table;
+  };
+  const auto by_column = [&](const auto& f, const auto& reducer) {
+    return reduce_each(gather_terms(tabulate(f), r.shape, column_shape), reducer);
+  };
+  const auto totals = r.expected(tabulate([&](size_t i) { return values[i] * weights[weight_at[i]]; }), sum_of);
+  check_equal(total.doubles(), totals);
+  check_equal(x.doubles(), tabulate([&](size_t i) { return values[i] * factors[row_at[i]] + weights[weight_at[i]]; }));
+  check_equal(sum.doubles(), by_column([&](size_t i) { return totals[row_at[i]] * values[i]; }, sum_of));
+  check_equal(most.doubles(), by_column([&](size_t i) { return values[i] - totals[row_at[i]]; }, max_of));
 }
 
 }  // namespace
@@ -134,6 +179,46 @@ TEST_CASE("a reduced output, and an index") {
   });
 }
 
+TEST_CASE("outputs that are reduced over the rows, and a per-row input") {
+  const auto kernels = for_seeds(200, [](dice& roll, runner& run) {
+    const reduction r(roll, true);
+    check_three_gradients(roll, run, r, roll.one_in(2) ? roll.place(r.shape) : r.shape);
+  });
+  for (const char* const kernel : {"rows and columns", "packed columns", "tiled", "general"})
+    CHECK(kernels.count(kernel) == 1);
+
+  dice roll(1);
+  for (const sw::dims& shape : {sw::dims{1, 8}, {700, 24}, {300, 768}, {9, 4096}, {3, 8200}, {2, 16384}, {2, 16392}}) {
+    CAPTURE(shape);
+    runner run;
+    run.tune.row_column_blocks = 2;
+    run.tune.min_row_column_blocks = 1;
+    check_three_gradients(roll, run, reduction(shape, 1), shape);
+    CHECK(run.kernels.count("rows and columns") == (shape[1] <= 16384 ? 1 : 0));
+  }
+}
+
+TEST_CASE("batch norm, and group norm in NHWC") {
+  dice roll(2);
+  const sw::dims shape{3, 5, 4, 8};
+  const auto values = roll.normal(shape, 3, 2);
+  const array<float> x(shape, converted<float>(values));
+  const auto check = [&](const sw::axes& axes, const sw::dims& kept) {
+    const array<float> y(shape);
+    rowwise(sw::ops::layer_norm{0}, axes, y.view(), x.in(), 2.0, 1.0);
+    const auto rows = gather_terms(values, shape, kept);
+    const auto row_at = sources_of(kept, shape);
+    std::vector<double> expected;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const terms& row = rows[row_at[i]];
+      expected.push_back(2 * (values[i] - mean_of(row)) / std::sqrt(variance_of(row)) + 1);
+    }
+    check_close(y.doubles(), expected, 0, 1e-5);
+  };
+  check({0, 2, 3}, {1, 5, 1, 1});  // NCHW
+  check({1, 3}, {3, 1, 4, 1});     // N, HW, groups, channels of a group
+}
+
 TEST_CASE("a per-row result is the first element's, in reversed rows of loosely aligned structs too") {
   std::vector<float> values(1 + 2 * 8 * 4, 2);
   values[1] = 4;
@@ -168,5 +253,10 @@ TEST_CASE("empty and bad calls") {
   CHECK_REFUSED(call(3, 16, weight.in()), "output 0 (shape [3])", "[4] or [4, 1]");
   CHECK_REFUSED(call(4, 0, weight.in()), "output 0", "empty");
   CHECK_REFUSED(call(4, 16, total.in().reshape({4, 1})), "output 0", "overlaps input 1", "still reads");
+  CHECK_REFUSED(rowwise(ThreeGradients{}, sw::axes{1},
+                        sw::outputs(y.view(), sw::reduced(sw::sum, weight.view()), sw::per_row(total.view()),
+                                    sw::reduced(sw::max, weight.view())),
+                        x.in(), x.in(), sw::per_row(total.in().slice(0, 0, 3))),
+                "input 2 (shape [3])", "[4, 1]");
   CHECK(y.is_untouched());
 }

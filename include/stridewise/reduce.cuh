@@ -36,8 +36,8 @@ constexpr bool check_reduce() {
 }
 
 template <class Where, class Tuning, class Reducer, class Axes, class Outputs, class... Inputs>
-auto run_reduce(const Where& where, const Tuning& tune, const Reducer& reducer, const Axes& along,
-                const Outputs& outputs, const Inputs&... inputs) {
+auto reduce_checked(const Where& where, const Tuning& tune, const Reducer& reducer, const Axes& along,
+                    const Outputs& outputs, const Inputs&... inputs) {
   const auto& views = detail::views_of(outputs);
   if constexpr (!check_reduce<Reducer, Axes, cstd::decay_t<decltype(views)>, Inputs...>()) {
     return explanation{};
@@ -55,6 +55,14 @@ auto run_reduce(const Where& where, const Tuning& tune, const Reducer& reducer, 
     return detail::with_reduce_job<precision>(tune, detail::make_mapping<precision, tuple<>>(pass_through{}, inputs...),
                                               describe, line_up, run, detail::bind_results(reducer, views, 0));
   }
+}
+
+template <class Where, class Tuning, class Reducer, class Axes, class Outputs, class... Inputs>
+auto run_reduce(const Where& where, const Tuning& tune, const Reducer& reducer, const Axes& along,
+                const Outputs& outputs, const Inputs&... inputs) {
+  if constexpr (is_instance<Reducer, derived>)
+    return reduce_derived(where, tune, reducer, along, outputs, inputs...);  // in gradients.cuh
+  else return detail::reduce_checked(where, tune, reducer, along, outputs, inputs...);
 }
 
 }  // namespace detail

@@ -1,52 +1,40 @@
 // sw::rowwise: one reduction over each row, then a map that sees its results.
 #pragma once
 
+#include "exec/bind_rows.hpp"
 #include "exec/row_executors.cuh"
 #include "rowwise_passes.cuh"
 
 namespace stridewise {
 namespace detail {
 
-template <class Output>
-inline constexpr bool is_per_row = is_instance<Output, per_row_output>;
-
-template <class Output>
-const auto& without_per_row(const Output& output) {
-  if constexpr (is_per_row<Output>) return output.view;
-  else return output;
+/// Checks the operands, which are described, and lines them up.
+template <class Axes>
+row_shape check_rows(operand_list operands, const Axes& along, int groups) {
+  const auto is_output = [](const operand& each) { return each.kind == role::output; };
+  row_shape rows{broadcast(operands, false)};
+  rows.axes = resolve_axes(along, rows.shape, *std::find_if(operands.begin(), operands.end(), is_output));
+  line_up_results(operands, rows.shape, rows.axes);
+  for (int group = 1; group <= groups; ++group) line_up_reduced(operands, rows.shape, group);
+  check_memory(operands, rows.shape.size(), true);
+  return rows;
 }
 
-template <class Output>
-using without_per_row_t = cstd::decay_t<decltype(detail::without_per_row(cstd::declval<Output>()))>;
-
-/// The numbers at which `Flags` is true.
-template <int I, bool... Flags>
-struct numbers_where : type_tag<indices<>> {};
-template <int I, bool Flag, bool... Flags>
-struct numbers_where<I, Flag, Flags...> {
-  template <int... Rest>
-  static cstd::conditional_t<Flag, indices<I, Rest...>, indices<Rest...>> join(indices<Rest...>);
-  using type = decltype(join(typename numbers_where<I + 1, Flags...>::type{}));
-};
-
-/// Checks the operands, which are described, and returns the shape of one element for each row.
-template <class Axes>
-dims check_rows(operand_list operands, const Axes& along, int groups, dims& shape, axis_set& reduced) {
-  shape = broadcast(operands, false);
-  const auto is_output = [](const operand& each) { return each.kind == role::output; };
-  reduced = resolve_axes(along, shape, *std::find_if(operands.begin(), operands.end(), is_output));
-  line_up_results(operands, shape, reduced);
-  for (int group = 1; group <= groups; ++group) line_up_reduced(operands, shape, group);
-  check_memory(operands, shape.size(), true);
-
-  dims kept = shape;
-  for (int axis = 0; axis < shape.size(); ++axis) kept[axis] = contains(reduced, axis) ? 1 : shape[axis];
-  for (const operand& each : operands) {
-    if (is_output(each) && each.group == 0 && count_elements(shape) < count_elements(kept)) {
-      fail(each.name(), " is written for each row, but the rows of the shape ", shape, " are empty");
-    }
+/// One fold for all the reduced outputs, if there are any.
+template <class Precision, class Arguments, int First, class... Bindings>
+auto join_row_folds(const Bindings&... bindings) {
+  if constexpr (sizeof...(Bindings) == 0) {
+    return no_columns{};
+  } else {
+    cstd::array<output_group, sizeof...(Bindings)> groups;
+    return detail::join_folds<Precision, Arguments, First>(groups.data(), bindings...);
   }
-  return kept;
+}
+
+/// A row with no elements has no first one, at which a per-row output could be worked out.
+inline void refuse_empty_rows(const operand& output, const row_shape& rows) {
+  if (rows.length() == 0 && output.array->size() > 0)
+    fail(output.name(), " is written for each row, but the rows of the shape ", rows.shape, " are empty");
 }
 
 template <class Where, class Tuning, class F, class Axes, class... Outputs, int... O, int... Whole, int... Row,
@@ -84,27 +72,26 @@ auto rowwise_into(const Where& where, const Tuning& tune, const F& f, const Axes
       int groups = 0;
       ((next = bindings.describe(next, ++groups)), ...);
 
-      dims shape;
-      axis_set reduced = 0;
-      const dims kept = detail::check_rows(operands, along, groups, shape, reduced);
-      const bool has_rows = count_elements(shape) > 0;
+      const row_shape lines = detail::check_rows(operands, along, groups);
+      if constexpr (sizeof...(Row) > 0) refuse_empty_rows(operands[RowPorts::first_output], lines);
+      const bool has_rows = count_elements(lines.shape) > 0;
       const auto in_two_passes = [&](const auto& on, auto* saved) {
         // With no elements no row is needed, though a reduced output may be.
-        return detail::rowwise_in_two_passes(on, tune, f, along, view(saved, kept), has_rows, outputs, rows,
-                                             typename numbers_where<0, !is_per_row<Outputs>...>::type{}, inputs...);
+        return detail::rowwise_in_two_passes(on, tune, f, along, view(saved, lines.kept()), has_rows, outputs, rows,
+                                             typename numbers_where<!is_per_row<Outputs>...>::type{}, inputs...);
       };
       // Positions also keep the rows from being reversed, so that each one's first element stays first.
       if (decltype(fold)::needs_positions || sizeof...(Row) > 0)
         operands[position_counter<Ports>].kind = role::position;
-      using Job = row_job<F, Ports, RowPorts, decltype(fold), count, Tuning, decltype(in_two_passes)>;
-      return detail::execute(where, Job{terms, fold, tune, simplify(operands, shape, reduced), in_two_passes});
+      auto columns = detail::join_row_folds<precision, tuple_result_t<F, arguments>, RowPorts::end>(bindings...);
+      using Job =
+          row_job<F, Ports, RowPorts, decltype(fold), decltype(columns), count, Tuning, decltype(in_two_passes)>;
+      return detail::execute(
+          where, Job{terms, fold, columns, tune, simplify(operands, lines.shape, lines.axes), in_two_passes});
     };
     return cstd::apply(run, cstd::tuple_cat(detail::bind_if_reduced<O>(get<O>(outputs))...));
   }
 }
-
-template <class F>
-using reducer_t = cstd::decay_t<decltype(cstd::declval<const F&>().reducer)>;
 
 template <class F, class Axes, class... Inputs>
 constexpr bool check_rowwise() {
@@ -126,17 +113,31 @@ auto rowwise_checked(const Where& where, const Tuning& tune, const F& f, const A
                      const tuple<const Outputs&...>& outputs, const Inputs&... inputs) {
   if constexpr (check_rowwise<F, Axes, Inputs...>() && check_outputs<without_per_row_t<Outputs>...>()) {
     return detail::rowwise_into(where, tune, f, along, outputs, make_indices<sizeof...(Outputs)>{},
-                                typename numbers_where<0, is_view<Outputs>...>::type{},
-                                typename numbers_where<0, is_per_row<Outputs>...>::type{}, inputs...);
+                                typename numbers_where<is_view<Outputs>...>::type{},
+                                typename numbers_where<is_per_row<Outputs>...>::type{}, inputs...);
   } else {
     return explanation{};
   }
 }
 
+template <class Where, class Tuning, class F, class Axes, class Outputs, int... I, class... Inputs>
+auto rowwise_with_uniforms(const Where& where, const Tuning& tune, const F& f, const Axes& along,
+                           const Outputs& outputs, indices<I...>, const Inputs&... inputs) {
+  const row_shape rows = detail::find_rows(along, inputs...);
+  return detail::rowwise_checked(where, tune, f, along, outputs, detail::for_rows(inputs, rows, I)...);
+}
+
 template <class Where, class Tuning, class F, class Axes, class Outputs, class... Inputs>
 auto run_rowwise(const Where& where, const Tuning& tune, const F& f, const Axes& along, const Outputs& outputs,
                  const Inputs&... inputs) {
-  return detail::rowwise_checked(where, tune, f, along, detail::each_output(outputs), inputs...);
+  if constexpr (is_instance<F, derived>) {
+    return rowwise_derived(where, tune, f, along, outputs, inputs...);  // in gradients.cuh
+  } else if constexpr ((is_per_row<Inputs> || ...)) {
+    return detail::rowwise_with_uniforms(where, tune, f, along, detail::each_output(outputs),
+                                         make_indices<sizeof...(Inputs)>{}, inputs...);
+  } else {
+    return detail::rowwise_checked(where, tune, f, along, detail::each_output(outputs), inputs...);
+  }
 }
 
 }  // namespace detail

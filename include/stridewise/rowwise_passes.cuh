@@ -18,6 +18,13 @@ Input first_of_rows(Input input, const dims& kept) {
   return input;
 }
 
+/// A pack of wide elements would take too many registers, and so narrow the other operands' packs.
+template <class Saved>
+auto for_packs(const view<Saved>& saved) {
+  if constexpr (sizeof(Saved) > 8) return uniform_input<view<Saved>>{saved};
+  else return saved;
+}
+
 /// Runs each step, and joins their explanations if that is what they give.
 template <class... Steps>
 auto in_turn(explain_t, const Steps&... steps) {
@@ -52,7 +59,7 @@ auto rowwise_in_two_passes(const Where& where, const Tuning& tune, const F& f, c
       return explanation{};
     } else {
       const auto per_row = stridewise::outputs(get<Row>(outputs).view.reshape(kept)...);
-      return detail::run_elementwise(where, tune, resume_row<F, Row...>{f}, per_row,
+      return detail::run_elementwise(where, compact_tuning(tune), resume_row<F, Row...>{f}, per_row,
                                      detail::first_of_rows(inputs, kept)..., saved);
     }
   };
@@ -61,7 +68,7 @@ auto rowwise_in_two_passes(const Where& where, const Tuning& tune, const F& f, c
       return explanation{};
     } else {
       return detail::run_elementwise(where, tune, resume_row<F, Mapped...>{f},
-                                     stridewise::outputs(get<Mapped>(outputs)...), inputs..., saved);
+                                     stridewise::outputs(get<Mapped>(outputs)...), inputs..., detail::for_packs(saved));
     }
   };
   return detail::in_turn(where, if_any_rows(reduce_rows), if_any_rows(map_firsts), map_all);

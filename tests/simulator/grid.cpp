@@ -15,7 +15,7 @@ uint3 blockDim;
 uint3 gridDim;
 
 namespace stridewise::detail {
-uint4 stridewise_shared_chunks[(48 << 10) / sizeof(uint4)];  // NOLINT(misc-use-internal-linkage)
+uint4 stridewise_shared_chunks[(227 << 10) / sizeof(uint4)];  // NOLINT(misc-use-internal-linkage)
 }  // namespace stridewise::detail
 
 namespace {

@@ -84,6 +84,10 @@ class dice {
     tune.row_max_threads = pick({64, 64, 256});
     tune.row_block_bytes = pick<int64_t>({1500, 4096, tune.row_block_bytes});
     tune.cached_row_bytes = pick<int64_t>({0, tune.cached_row_bytes});
+    tune.row_column_threads = pick({64, 128, 512});
+    tune.row_column_blocks = pick({1, 3, 132});
+    tune.min_row_column_blocks = 1;
+    tune.row_stage_bytes = pick<int64_t>({2048, tune.row_stage_bytes});
     tune.list_threads = pick({32, 64});
     tune.resident_threads = pick({1, 4096});
     tune.min_map_shared_bytes = 0;  // so that a sanitizer knows where the tile ends

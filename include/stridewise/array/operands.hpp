@@ -11,6 +11,17 @@ struct index_input {
   int64_t axis;
 };
 
+/// An element's position in C order along some axes, a bit for each.
+struct position_input {
+  uint32_t axes;
+};
+
+/// A view whose extent is 1 along the rows.
+template <class View>
+struct uniform_input {
+  View view;
+};
+
 template <class Seen, class Input>
 struct cast_input {
   Input input;
@@ -28,7 +39,7 @@ struct reduced_output {
 };
 
 template <class View>
-struct per_row_output {
+struct per_row_operand {
   View view;
 };
 
@@ -51,9 +62,10 @@ detail::output_list<Outputs...> outputs(const Outputs&... items) {
   return {detail::tuple<Outputs...>(items...)};
 }
 
-/// An output of `rowwise` that takes the functor's result at each row's first element.
+/// An operand of `rowwise` with one element for each row. As an output, it takes the functor's result at the
+/// row's first element.
 template <class View>
-detail::per_row_output<View> per_row(const View& view) {
+detail::per_row_operand<View> per_row(const View& view) {
   return {view};
 }
 

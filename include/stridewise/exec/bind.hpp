@@ -28,6 +28,8 @@ template <class Input>
 struct precision_vote : stored_in<Input> {};
 template <class Seen, class T>
 struct precision_vote<cast_input<Seen, view<T>>> : type_tag<Seen> {};
+template <class View>
+struct precision_vote<uniform_input<View>> : stored_in<View> {};
 
 /// The precision in which these inputs' floating values arrive. Only views have a say, as what they are cast to.
 template <class... Inputs>
@@ -48,6 +50,12 @@ constexpr bool check_input(type_tag<cast_input<Seen, Input>>) {
   constexpr bool is_nested = is_instance<Input, cast_input>;
   static_assert(!is_nested, "Stridewise: an input takes one sw::cast");
   return !is_nested && check_input(type_tag<Input>{});
+}
+
+template <class View>
+constexpr bool check_input(type_tag<per_row_operand<View>>) {
+  static_assert(never<View>, "Stridewise: sw::per_row takes a view, is for sw::rowwise, and goes in no sw::cast");
+  return false;
 }
 
 template <class Output>
@@ -94,23 +102,31 @@ constexpr bool check_functor() {
   }
 }
 
+template <class Input>
+inline constexpr bool is_counter = is_one_of<Input, index_input, position_input>;
+
 template <class Seen, class Input>
 auto port_seen_as(const Input& input) {
   if constexpr (is_view<Input>) return array_port<stored_t<Input>, Seen>{};
-  else if constexpr (cstd::is_same_v<Input, index_input>) return index_port<Seen>{};
+  else if constexpr (is_counter<Input>) return index_port<Seen>{};
   else return value_port<Seen>{stridewise::convert<Seen>(input)};
 }
 
 template <class Precision, class Input>
 auto make_port(const Input& input) {
   if constexpr (is_view<Input>) return detail::port_seen_as<with_precision<stored_t<Input>, Precision>>(input);
-  else if constexpr (cstd::is_same_v<Input, index_input>) return detail::port_seen_as<int64_t>(input);
+  else if constexpr (is_counter<Input>) return detail::port_seen_as<int64_t>(input);
   else return detail::port_seen_as<with_precision<Input, Precision>>(input);
 }
 
 template <class Precision, class Seen, class Input>
 auto make_port(const cast_input<Seen, Input>& cast) {
   return detail::port_seen_as<Seen>(cast.input);
+}
+
+template <class Precision, class View>
+uniform_port<stored_t<View>, with_precision<stored_t<View>, Precision>> make_port(const uniform_input<View>&) {
+  return {};
 }
 
 template <class Precision, class OutputPorts, int First = 0, class F, class... Inputs>
@@ -126,6 +142,9 @@ void describe_operand(operand& into, const Argument& argument, role kind, int nu
   into.group = group;
   if constexpr (is_instance<Argument, cast_input>) {
     detail::describe_operand(into, argument.input, kind, number, group);
+  } else if constexpr (is_instance<Argument, uniform_input>) {
+    detail::describe_operand(into, argument.view, kind, number, group);
+    into.is_uniform = true;
   } else if constexpr (is_view<Argument>) {
     into.kind = kind;
     into.array = &layout_of(argument);
@@ -135,6 +154,9 @@ void describe_operand(operand& into, const Argument& argument, role kind, int nu
   } else if constexpr (cstd::is_same_v<Argument, index_input>) {
     into.kind = role::index;
     into.axis = argument.axis;
+  } else if constexpr (cstd::is_same_v<Argument, position_input>) {
+    into.kind = role::index;
+    into.counted = argument.axes;
   }
 }
 

@@ -52,6 +52,15 @@ inline bool is_built_for_hopper(const void* kernel, int device) {
   return slot.is_hopper;
 }
 
+/// Lets a kernel have all the shared memory that a block can on this device, and returns how much that is.
+inline int allow_all_shared_memory(const void* kernel, int device) {
+  const relaxed_capture relaxed;
+  int bytes = 0;
+  check_cuda(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device), "querying the GPU");
+  check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes), "loading a kernel");
+  return bytes;
+}
+
 inline bool is_capturing(cudaStream_t stream) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   check_cuda(cudaStreamIsCapturing(stream, &status), "querying the stream");

@@ -1,7 +1,7 @@
 // A checked call, ready for any executor: what to compute, and over which operands.
 #pragma once
 
-#include "../functor/fold.hpp"
+#include "../functor/fold_maker.hpp"
 #include "../functor/port.hpp"
 #include "../plan/passes.hpp"
 #include "../plan/reduce_plan.hpp"
@@ -11,10 +11,10 @@ namespace stridewise::detail {
 template <class Map, int... I>
 constexpr element_sizes sizes_of(indices<I...>) {
   element_sizes sizes;
-  const auto add = [&sizes](auto stored, bool is_output) {
-    using T = typename decltype(stored)::type;
-    if constexpr (!cstd::is_void_v<T>) {
-      constexpr int64_t size = sizeof(T);
+  const auto add = [&sizes](auto tag, bool is_output) {
+    using port = typename decltype(tag)::type;
+    if constexpr (!cstd::is_void_v<typename port::stored> && !is_instance<port, uniform_port>) {
+      constexpr int64_t size = sizeof(typename port::stored);
       int64_t& widest = is_output ? sizes.widest_output : sizes.widest_input;
       widest = std::max(widest, size);
       if (is_output) return;
@@ -22,7 +22,7 @@ constexpr element_sizes sizes_of(indices<I...>) {
       sizes.all_inputs += size;
     }
   };
-  (add(type_tag<typename Map::template stored<I>>{}, I < Map::first_input), ...);
+  (add(type_tag<typename Map::template port<I>>{}, I < Map::first_input), ...);
   return sizes;
 }
 

@@ -51,13 +51,15 @@ void make_launch(const map_job<Map, Tuning>& job, const Take& take) {
     if (plan.kernel == kernel_kind::packed)
       return take(direct_map_launch<traits::pack, traits::unroll>(job.map, job.work, plan));
   }
-  if (plan.kernel == kernel_kind::tiled)
-    return take(tiled_map_launch<Tuning::tiled_map_unroll>(job.map, job.work, plan));
+  if constexpr (Tuning::has_tiles) {
+    if (plan.kernel == kernel_kind::tiled)
+      return take(tiled_map_launch<Tuning::tiled_map_unroll>(job.map, job.work, plan));
+  }
   take(direct_map_launch<1, Tuning::general_unroll>(job.map, job.work, plan));
 }
 
 template <int K, class Fold>
-destination<Fold, K> make_destination(const Fold& fold, const problem& p, const reduce_plan& plan, void* scratch,
+destination<Fold, K> make_destination(const Fold& fold, const problem& p, const merge_plan& plan, void* scratch,
                                       int pack) {
   return {fold,
           memory_of<K>(p),
@@ -103,6 +105,13 @@ launch<tiled_reduce_params<Map, Fold, K>> tiled_reduce_launch(const Map& map, co
   return result;
 }
 
+template <int K, class Fold>
+launch<merge_params<Fold, K>> merge_launch(const Fold& fold, const problem& p, const merge_plan& plan, void* scratch) {
+  return {merge_partials<tuning::merge_unroll(sizeof(typename Fold::state)), Fold, K>,
+          plan.merge_shape,
+          {make_destination<K>(fold, p, plan, scratch, 1), plan.merge_seats}};
+}
+
 /// Gives `take` the launches of one pass of a reduction, in order.
 template <class Map, class Fold, int K, size_t Groups, class Tuning, class Take>
 void make_launches(const reduce_job<Map, Fold, K, Groups, Tuning>& job, const problem& p, const reduce_plan& plan,
@@ -118,15 +127,13 @@ void make_launches(const reduce_job<Map, Fold, K, Groups, Tuning>& job, const pr
       take(direct_reduce_launch<traits.column_pack, traits.column_pack, traits.unroll>(job.map, to, p, plan));
     }
   }
-  if (plan.kernel == kernel_kind::tiled || plan.kernel == kernel_kind::tiled_short)
-    take(tiled_reduce_launch<Tuning>(job.map, to, p, plan));
+  if constexpr (Tuning::has_tiles) {
+    if (plan.kernel == kernel_kind::tiled || plan.kernel == kernel_kind::tiled_short)
+      take(tiled_reduce_launch<Tuning>(job.map, to, p, plan));
+  }
   if (plan.kernel == kernel_kind::general)
     take(direct_reduce_launch<1, 1, Tuning::general_unroll>(job.map, to, p, plan));
-  if (plan.splits > 1) {
-    take(launch<merge_params<Fold, K>>{merge_partials<Tuning::merge_unroll(traits.state_bytes), Fold, K>,
-                                       plan.merge_shape,
-                                       {make_destination<K>(job.fold, p, plan, scratch, 1), plan.merge_seats}});
-  }
+  if (plan.splits > 1) take(detail::merge_launch<K>(job.fold, p, plan, scratch));
 }
 
 }  // namespace stridewise::detail

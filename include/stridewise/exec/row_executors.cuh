@@ -1,7 +1,7 @@
 // sw::rowwise: on the host, as an explanation, and on a stream.
 #pragma once
 
-#include <memory>
+#include <vector>
 
 #include "executors.cuh"
 #include "row_job.hpp"
@@ -22,56 +22,96 @@ explanation explain_two_passes(const Job& job) {
   return result;
 }
 
-template <class F, class Ports, class RowPorts, class Fold, int K, class... Rest>
-void execute(host_t, const row_job<F, Ports, RowPorts, Fold, K, Rest...>& job) {
+template <class F, class Ports, class RowPorts, class Fold, class Columns, int K, class... Rest>
+void execute(host_t, const row_job<F, Ports, RowPorts, Fold, Columns, K, Rest...>& job) {
   detail::explain_two_passes(job);
   std::vector<typename cstd::decay_t<decltype(job)>::saved> saved(static_cast<size_t>(job.work.results));
   job.in_two_passes(host, saved.data());
 }
 
-template <class F, class Ports, class RowPorts, class Fold, int K, class... Rest>
-explanation execute(explain_t, const row_job<F, Ports, RowPorts, Fold, K, Rest...>& job) {
-  const auto plan = job.plan(true);
-  if (!plan) return detail::explain_two_passes(job);
+/// An H100's plan. A lesser GPU or an older build may take two passes, and the same scratch must do for it.
+template <class F, class Ports, class RowPorts, class Fold, class Columns, int K, class... Rest>
+explanation execute(explain_t, const row_job<F, Ports, RowPorts, Fold, Columns, K, Rest...>& job) {
+  using Job = cstd::decay_t<decltype(job)>;
   explanation result;
-  describe(job.work, *plan, result);
-  // A build without clusters takes two passes, and the same scratch must do for it.
-  if (plan->shape.cluster > 1 && !job.plan(false)) result.scratch_bytes = detail::explain_two_passes(job).scratch_bytes;
+  bool fits_anywhere = false;
+  if constexpr (Job::column_packs() > 0) {
+    if (const auto plan = job.plan_with_columns(hopper_shared_bytes)) {
+      describe(job.work, *plan, result);
+      describe(*plan, job.work.terms, result);
+      fits_anywhere = job.plan_with_columns(max_shared_bytes).has_value();
+    }
+  } else if constexpr (!Job::has_columns) {
+    if (const auto plan = job.plan(true)) {
+      describe(job.work, *plan, result);
+      fits_anywhere = plan->shape.cluster == 1 || job.plan(false);
+    }
+  }
+  if (result.launches.empty()) return detail::explain_two_passes(job);
+  if (!fits_anywhere)
+    result.scratch_bytes = std::max(result.scratch_bytes, detail::explain_two_passes(job).scratch_bytes);
   return result;
 }
 
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
 
-template <class F, class Ports, class RowPorts, class Fold, int K, class... Rest>
-void execute(const context& where, const row_job<F, Ports, RowPorts, Fold, K, Rest...>& job) {
-  using Job = cstd::decay_t<decltype(job)>;
+template <int K, class Job>
+typename Job::params make_row_params(const Job& job, const row_plan& plan) {
   const problem& p = job.work;
-  const stream_launcher launcher{where};
-  launcher.check(p.operands);
+  typename Job::params params{job.terms,
+                              job.fold,
+                              memory_of<K>(p),
+                              make_indexer<uint32_t, K>(p, p.kept()),
+                              make_indexer<uint32_t, K>(p, p.reduced, Job::pack),
+                              static_cast<uint32_t>(p.results),
+                              static_cast<uint32_t>(p.terms),
+                              static_cast<uint32_t>(plan.lanes),
+                              floor_log2(plan.lanes),
+                              static_cast<uint32_t>(plan.shape.cluster),
+                              plan.ragged,
+                              {},
+                              {}};
+  for (int k = 0; k < K; ++k) params.advances[k] = p.operands[k].strides[0] * Job::pack * plan.lanes;
+  for (size_t k = 0; k < std::size(params.held); ++k) params.held[k] = p.operands[k].held;
+  return params;
+}
 
-  if constexpr (Job::can_stay_on_chip) {
+/// Returns false, with nothing launched, if the rows must take two passes.
+template <class F, class Ports, class RowPorts, class Fold, class Columns, int K, class... Rest>
+bool launch_on_chip([[maybe_unused]] const stream_launcher& launcher,
+                    const row_job<F, Ports, RowPorts, Fold, Columns, K, Rest...>& job) {
+  using Job = cstd::decay_t<decltype(job)>;
+  if constexpr (Job::column_packs() > 0) {
+    using State = typename Columns::state;
+    const auto kernel = rowwise_with_columns<Job::pack, Job::column_packs(), F, Ports, RowPorts, Fold, Columns, K>;
+    const auto plan =
+        job.plan_with_columns(allow_all_shared_memory(reinterpret_cast<const void*>(kernel), launcher.device));
+    if (!plan) return false;
+    const problem columns = by_columns(job.work);
+    const scratch partials(launcher.where, launcher.device, plan->scratch_bytes);
+    launcher(launch<row_column_params<F, Ports, Fold, Columns, K>>{
+        kernel,
+        plan->shape,
+        {detail::make_row_params<K>(job, *plan), job.columns, plan->seats, static_cast<uint32_t>(plan->stage_bytes),
+         static_cast<State*>(partials.data())}});
+    launcher(detail::merge_launch<K>(job.columns, columns, *plan, partials.data()));
+    return true;
+  } else if constexpr (!Job::has_columns) {
     const auto kernel = rowwise_on_chip<Job::pack, F, Ports, RowPorts, Fold, K>;
-    if (const auto plan = job.plan(is_built_for_hopper(reinterpret_cast<const void*>(kernel), launcher.device))) {
-      launch<typename Job::params> work{kernel,
-                                        plan->shape,
-                                        {job.terms,
-                                         job.fold,
-                                         memory_of<K>(p),
-                                         make_indexer<uint32_t, K>(p, p.kept()),
-                                         make_indexer<uint32_t, K>(p, p.reduced, Job::pack),
-                                         static_cast<uint32_t>(p.results),
-                                         static_cast<uint32_t>(p.terms),
-                                         static_cast<uint32_t>(plan->lanes),
-                                         floor_log2(plan->lanes),
-                                         static_cast<uint32_t>(plan->shape.cluster),
-                                         plan->ragged,
-                                         {},
-                                         {}}};
-      for (int k = 0; k < K; ++k) work.params.advances[k] = p.operands[k].strides[0] * Job::pack * plan->lanes;
-      for (int k = 0; k < Ports::end; ++k) work.params.held[k] = p.operands[k].held;
-      return launcher(work);
-    }
+    const auto plan = job.plan(is_built_for_hopper(reinterpret_cast<const void*>(kernel), launcher.device));
+    if (plan) launcher(launch<typename Job::params>{kernel, plan->shape, detail::make_row_params<K>(job, *plan)});
+    return plan.has_value();
+  } else {
+    return false;
   }
+}
+
+template <class F, class Ports, class RowPorts, class Fold, class Columns, int K, class... Rest>
+void execute(const context& where, const row_job<F, Ports, RowPorts, Fold, Columns, K, Rest...>& job) {
+  using Job = cstd::decay_t<decltype(job)>;
+  const stream_launcher launcher{where};
+  launcher.check(job.work.operands);
+  if (detail::launch_on_chip(launcher, job)) return;
 
   const auto needed = static_cast<int64_t>(detail::explain_two_passes(job).scratch_bytes);
   const scratch memory(where, launcher.device, needed);

@@ -60,7 +60,12 @@ struct additive : monoid<Self> {
   }
 };
 
-struct sum_reducer : additive<sum_reducer> {};
+struct sum_reducer : additive<sum_reducer> {
+  template <class T>
+  STRIDEWISE_FN T derivative(T /*total*/, T /*term*/) const {
+    return 1;
+  }
+};
 
 struct mean_reducer : additive<mean_reducer> {
   template <class Term, class Usual>
@@ -69,6 +74,47 @@ struct mean_reducer : additive<mean_reducer> {
   template <class T>
   STRIDEWISE_FN auto finish(T total, int64_t count) const {
     return additive::finish(total) / static_cast<precision_of<T>>(count);
+  }
+
+  template <class T>
+  STRIDEWISE_FN T derivative(T /*total*/, T /*term*/, int64_t count) const {
+    return 1 / static_cast<T>(count);
+  }
+};
+
+template <class T>
+struct factors {
+  T nonzero;     // their product
+  T zeros;       // how many
+  T times_zero;  // 0, or NaN if one is not finite; the product may have overflowed without that
+};
+
+/// A product that keeps its zeros apart, so that any one factor can be divided out again.
+struct factored_product : reducer<factored_product> {
+  template <class T>
+  STRIDEWISE_FN factors<T> identity() const {
+    return {1, 0, 0};
+  }
+
+  template <class T>
+  STRIDEWISE_FN factors<T> add(factors<T> state, T term) const {
+    return merge(state, term == 0 ? factors<T>{1, 1, 0} : factors<T>{term, 0, term * 0});
+  }
+
+  template <class T>
+  STRIDEWISE_FN factors<T> merge(factors<T> a, factors<T> b) const {
+    return {a.nonzero * b.nonzero, a.zeros + b.zeros, a.times_zero * b.times_zero};
+  }
+
+  template <class T>
+  STRIDEWISE_FN T finish(factors<T> state) const {
+    return state.zeros == 0 ? state.nonzero : state.times_zero;
+  }
+
+  template <class T>
+  STRIDEWISE_FN T derivative(factors<T> state, T term) const {
+    if (state.zeros > (term == 0 ? 1 : 0)) return state.times_zero;
+    return term == 0 ? state.nonzero : state.nonzero / term;
   }
 };
 
@@ -82,6 +128,8 @@ struct prod_reducer : monoid<prod_reducer> {
   STRIDEWISE_FN T merge(T a, T b) const {
     return static_cast<T>(static_cast<wrapping<T>>(a) * static_cast<wrapping<T>>(b));
   }
+
+  STRIDEWISE_FN factored_product differentiable() const { return {}; }
 };
 
 struct norm_reducer : reducer<norm_reducer> {
@@ -114,6 +162,11 @@ struct norm_reducer : reducer<norm_reducer> {
   template <class Real>
   STRIDEWISE_FN Real finish(Real squares) const {
     return stridewise::sqrt(squares);
+  }
+
+  template <class Real>
+  STRIDEWISE_FN Real derivative(Real squares, Real term) const {
+    return term * (squares == 0 ? 0 : 1 / finish(squares));
   }
 };
 

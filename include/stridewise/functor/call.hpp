@@ -60,6 +60,39 @@ STRIDEWISE_FN auto call_with(const F& f, const Arguments& arguments) {
   return detail::call_with(f, arguments, make_indices<length_of<Arguments>>{});
 }
 
+template <class F, class Arguments>
+using tuple_result_t = decltype(detail::as_tuple(detail::call_with(cstd::declval<F>(), cstd::declval<Arguments>())));
+
+template <class Tuple, int... I>
+STRIDEWISE_FN tuple<element_t<I, Tuple>...> select([[maybe_unused]] const Tuple& all, indices<I...>) {
+  return tuple<element_t<I, Tuple>...>(get<I>(all)...);
+}
+
+/// The members from `First` up to `End`.
+template <int First, int End, class Tuple>
+STRIDEWISE_FN auto part(const Tuple& all) {
+  return detail::select(all, shifted<First>(make_indices<End - First>{}));
+}
+
+template <int First, int End, class Tuple>
+using part_t = decltype(detail::part<First, End>(cstd::declval<Tuple>()));
+
+/// Defines `names_MEMBER<F>()`: whether `F` has any member of that name, callable or not. Beside a
+/// second one, the name is ambiguous. Of a final class there is no telling, and the answer is yes.
+#define STRIDEWISE_DETAIL_NAMES_MEMBER(member)                     \
+  struct second_##member {                                         \
+    int member;                                                    \
+  };                                                               \
+  template <class F>                                               \
+  struct beside_##member : F, second_##member {};                  \
+  template <class F>                                               \
+  using only_##member##_t = decltype(&beside_##member<F>::member); \
+  template <class F>                                               \
+  STRIDEWISE_FN constexpr bool names_##member() {                  \
+    if constexpr (cstd::is_final_v<F>) return true;                \
+    else return !compiles<only_##member##_t, F>;                   \
+  }
+
 /// A few values that a thread holds in registers.
 template <class T, int N>
 using batch = cstd::array<T, static_cast<size_t>(N)>;

@@ -47,7 +47,7 @@ struct exponential : reducer<Self> {
     return {greatest, a.sum * fast::exp(a.greatest - base) + b.sum * fast::exp(b.greatest - base)};
   }
 
- private:
+ protected:
   /// Infinity less itself would be NaN.
   template <class T>
   STRIDEWISE_FN static T base_for(T greatest) {
@@ -60,12 +60,30 @@ struct logsumexp_reducer : exponential<logsumexp_reducer> {
   STRIDEWISE_FN T finish(scaled_sum<T> state) const {
     return state.greatest + stridewise::log(state.sum);
   }
+
+  template <class T>
+  STRIDEWISE_FN T derivative(scaled_sum<T> state, T term) const {
+    return fast::exp(term - base_for(state.greatest)) * (1 / state.sum);
+  }
 };
 
 struct max_and_sum_exp_reducer : exponential<max_and_sum_exp_reducer> {
   template <class T>
   STRIDEWISE_FN tuple<T, T> finish(scaled_sum<T> state) const {
     return {state.greatest, state.sum};
+  }
+
+  STRIDEWISE_FN counting_ties<max_and_sum_exp_reducer> differentiable() const { return {}; }
+
+  template <class T>
+  STRIDEWISE_FN static T extreme(scaled_sum<T> state) {
+    return state.greatest;
+  }
+
+  /// The greatest term scales the whole sum. In softmax that cancels, but not in 1 / sum.
+  template <class T>
+  STRIDEWISE_FN static tuple<T, T> derivative_given(scaled_sum<T> state, T term, T share) {
+    return {share, fast::exp(term - base_for(state.greatest)) - share * state.sum};
   }
 };
 

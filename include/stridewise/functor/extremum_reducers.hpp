@@ -6,6 +6,64 @@
 namespace stridewise {
 namespace detail {
 
+template <class State, class T>
+struct tied {
+  State state;
+  T ties;
+};
+
+/// `Inner`, with a count of the terms that equal its `extreme(state)`. They share that one's derivative
+/// equally, and `Inner::derivative_given(state, term, share)` says what comes of it.
+template <class Inner>
+struct counting_ties : reducer<counting_ties<Inner>> {
+  template <class Term, class Usual>
+  using accumulator = typename Inner::template accumulator<Term, Usual>;
+  static constexpr bool allows_empty = Inner::allows_empty;
+
+  template <class T>
+  STRIDEWISE_FN auto identity() const {
+    auto state = Inner{}.template identity<T>();
+    return tied<decltype(state), T>{state, 0};
+  }
+
+  template <class State, class T>
+  STRIDEWISE_FN tied<State, T> add(tied<State, T> so_far, T term) const {
+    return add_pack(so_far, batch<T, 1>{term});
+  }
+
+  template <class State, class T, size_t N>
+  STRIDEWISE_FN tied<State, T> add_pack(tied<State, T> so_far, const cstd::array<T, N>& terms) const {
+    const State state = Inner{}.add_pack(so_far.state, terms);
+    T ties = ties_with(state, so_far);
+    for (const T& term : terms) ties += term == Inner::extreme(state) ? 1 : 0;
+    return {state, ties};
+  }
+
+  template <class State, class T>
+  STRIDEWISE_FN tied<State, T> merge(tied<State, T> a, tied<State, T> b) const {
+    const State state = Inner{}.merge(a.state, b.state);
+    return {state, ties_with(state, a) + ties_with(state, b)};
+  }
+
+  template <class State, class T>
+  STRIDEWISE_FN auto finish(tied<State, T> all) const {
+    return Inner{}.finish(all.state);
+  }
+
+  /// Nothing equals NaN, so there every share is 0 × inf, as in PyTorch.
+  template <class State, class T>
+  STRIDEWISE_FN auto derivative(tied<State, T> all, T term) const {
+    const T each = 1 / all.ties;
+    return Inner::derivative_given(all.state, term, term == Inner::extreme(all.state) ? each : 0 * each);
+  }
+
+ private:
+  template <class State, class T>
+  STRIDEWISE_FN static T ties_with(const State& whole, const tied<State, T>& part) {
+    return Inner::extreme(part.state) == Inner::extreme(whole) ? part.ties : 0;
+  }
+};
+
 template <bool Greatest>
 struct extremum_reducer : monoid<extremum_reducer<Greatest>> {
   /// Comparing loses nothing, so no wider type is needed.
@@ -25,6 +83,18 @@ struct extremum_reducer : monoid<extremum_reducer<Greatest>> {
   STRIDEWISE_FN T merge(T a, T b) const {
     if constexpr (Greatest) return stridewise::maximum(a, b);
     else return stridewise::minimum(a, b);
+  }
+
+  STRIDEWISE_FN counting_ties<extremum_reducer> differentiable() const { return {}; }
+
+  template <class T>
+  STRIDEWISE_FN static T extreme(T state) {
+    return state;
+  }
+
+  template <class T>
+  STRIDEWISE_FN static T derivative_given(T /*state*/, T /*term*/, T share) {
+    return share;
   }
 };
 

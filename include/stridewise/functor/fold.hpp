@@ -17,18 +17,6 @@ struct positions {
   int64_t step;
 };
 
-/// What a call's operands say of the type to accumulate in.
-template <class Precision, bool FloatingOutputs>
-struct accumulation {
-  template <class Term>
-  using integer = cstd::conditional_t<
-      FloatingOutputs, double,
-      cstd::conditional_t<cstd::is_unsigned_v<Term> && !cstd::is_same_v<Term, bool>, uint64_t, int64_t>>;
-  template <class Term>
-  using usual = cstd::conditional_t<cstd::is_integral_v<Term>, integer<Term>,
-                                    with_precision<Term, precision_of<Precision, Term>>>;
-};
-
 template <class R, class T>
 using typed_identity_t = decltype(cstd::declval<const R&>().template identity<T>());
 template <class R, class... Args>
@@ -172,85 +160,27 @@ struct pair_fold {
   }
 };
 
+/// What a forward pass leaves for its derivatives.
+template <class State>
+struct saved_state {
+  State state;
+};
+
+/// `sw::saving`: the final state is one more result.
+template <class Inner>
+struct saving_fold : Inner {
+  using typename Inner::state;
+
+  template <class Extras>
+  STRIDEWISE_FN auto finish(const state& s, int64_t count, const Extras& extras) const {
+    return cstd::tuple_cat(Inner::finish(s, count, extras), tuple<saved_state<state>>(saved_state<state>{s}));
+  }
+};
+
 /// A fold with somewhere to put its results: `Ports` holds its outputs and its extras.
 template <class Inner, class Ports>
 struct output_fold : Inner {
   Ports ports;
-};
-
-/// The inputs of every `.then` in a reducer, in the order that they were written.
-template <class Reducer>
-auto extras_of(const Reducer& reducer) {
-  if constexpr (is_instance<Reducer, mapped>) {
-    return detail::extras_of(reducer.inner);
-  } else if constexpr (is_instance<Reducer, finished>) {
-    return cstd::tuple_cat(detail::extras_of(reducer.inner), reducer.inputs);
-  } else if constexpr (is_instance<Reducer, fused>) {
-    return cstd::apply([](const auto&... parts) { return cstd::tuple_cat(detail::extras_of(parts)...); },
-                       reducer.parts);
-  } else {
-    return tuple<>{};
-  }
-}
-
-template <class Reducer>
-inline constexpr int extra_count = length_of<decltype(detail::extras_of(cstd::declval<Reducer>()))>;
-
-/// Takes the place of a function that cannot be called, so that no second error follows.
-struct stand_in {
-  template <class... Ts>
-  STRIDEWISE_FN float operator()(const Ts&...) const {
-    return 0;
-  }
-};
-
-/// Makes the fold of a reducer that is given `Arguments`, and whose extras start at `FirstExtra`.
-template <class Accumulation, class Arguments, int FirstExtra = 0>
-struct fold_maker {
-  template <class Reducer>
-  static auto make(const Reducer& reducer) {
-    using term = cstd::conditional_t<length_of<Arguments> == 1, element_t<0, Arguments>, Arguments>;
-    using T = typename Reducer::template accumulator<term, typename Accumulation::template usual<term>>;
-    return leaf_fold<Reducer, T>{reducer};
-  }
-
-  template <class Reducer, class F>
-  static auto make(const mapped<Reducer, F>& reducer) {
-    static_assert(accepts<F, Arguments>, "Stridewise: the function of .of must take one argument for each input");
-    if constexpr (accepts<F, Arguments>) {
-      using terms = decltype(detail::as_tuple(detail::call_with(reducer.f, cstd::declval<Arguments>())));
-      auto inner = fold_maker<Accumulation, terms, FirstExtra>::make(reducer.inner);
-      return of_fold<decltype(inner), F>{inner, reducer.f};
-    } else {
-      return make(reducer.inner.of(stand_in{}));
-    }
-  }
-
-  template <class Reducer, class G, class... Inputs>
-  static auto make(const finished<Reducer, G, Inputs...>& reducer) {
-    return then<FirstExtra + extra_count<Reducer>>(make(reducer.inner), reducer.g, make_indices<sizeof...(Inputs)>{});
-  }
-
-  template <class... Reducers>
-  static auto make(const fused<Reducers...>& reducer) {
-    return cstd::apply([](const auto&... parts) { return pair_up(parts...); }, reducer.parts);
-  }
-
-  template <class Reducer, class... Rest>
-  static auto pair_up(const Reducer& reducer, const Rest&... rest) {
-    auto first = make(reducer);
-    if constexpr (sizeof...(Rest) == 0) {
-      return first;
-    } else {
-      auto second = fold_maker<Accumulation, Arguments, FirstExtra + extra_count<Reducer>>::pair_up(rest...);
-      return pair_fold<decltype(first), decltype(second)>{first, second};
-    }
-  }
-
-  template <int First, class Inner, class G, int... I>
-  static auto then(const Inner& inner, const G& g, indices<I...>) {
-    return then_fold<Inner, G, (First + I)...>{inner, g};
-  }
 };
 
 }  // namespace stridewise::detail

@@ -62,11 +62,21 @@ struct moments_reducer : reducer<moments_reducer> {
   template <class T>
   STRIDEWISE_FN tuple<T, T> finish(centered_sums<T> state, int64_t count) const {
     const T shift = state.sum / static_cast<T>(count);
-    const T divisor = stridewise::maximum(static_cast<T>(count) - static_cast<T>(correction), T{0});
-    return {state.center + shift, stridewise::maximum(state.squares - state.sum * shift, T{0}) / divisor};
+    return {state.center + shift, stridewise::maximum(state.squares - state.sum * shift, T{0}) / divisor<T>(count)};
+  }
+
+  template <class T>
+  STRIDEWISE_FN tuple<T, T> derivative(centered_sums<T> state, T term, int64_t count) const {
+    const T shift = state.sum / static_cast<T>(count);
+    return {1 / static_cast<T>(count), (term - state.center - shift) * (2 / divisor<T>(count))};
   }
 
  private:
+  template <class T>
+  STRIDEWISE_FN T divisor(int64_t count) const {
+    return stridewise::maximum(static_cast<T>(count) - static_cast<T>(correction), T{0});
+  }
+
   template <class T>
   STRIDEWISE_FN static centered_sums<T> about(centered_sums<T> state, T center) {
     const T shift = state.center - center;

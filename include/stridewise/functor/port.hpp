@@ -13,6 +13,11 @@ struct array_port {
   using seen = Seen;
 };
 
+/// An input in memory that is the same along a row, and so along a pack. What a functor works out
+/// from it alone is worked out once for them.
+template <class Stored, class Seen>
+struct uniform_port : array_port<Stored, Seen> {};
+
 /// A scalar, which travels in the kernel's parameters.
 template <class Seen>
 struct value_port {
@@ -49,9 +54,12 @@ struct mapping<F, tuple<Outputs...>, tuple<Inputs...>, First> {
   static constexpr int first_input = First + output_count;
   static constexpr int end = first_input + input_count;
 
+  template <int K>
+  using port = element_t<K - First, tuple<Outputs..., Inputs...>>;
+
   /// The type that operand `K` has in memory, or void.
   template <int K>
-  using stored = typename element_t<K - First, tuple<Outputs..., Inputs...>>::stored;
+  using stored = typename port<K>::stored;
 
   F f;
   tuple<Inputs...> inputs;
@@ -67,7 +75,6 @@ struct pass_through {
 
 /// The tuple that a mapping gives at each position.
 template <class Map>
-using results_t =
-    decltype(detail::as_tuple(detail::call_with(cstd::declval<Map>().f, cstd::declval<typename Map::arguments>())));
+using results_t = tuple_result_t<decltype(Map::f), typename Map::arguments>;
 
 }  // namespace stridewise::detail

@@ -45,6 +45,15 @@ struct fused : composable<fused<Reducers...>> {
   tuple<Reducers...> parts;
 };
 
+template <class Reducer>
+struct saving_reducer : composable<saving_reducer<Reducer>> {
+  Reducer inner;
+};
+
+/// `sw::backward` or `sw::tangent` of something, which functor/derived.hpp defines.
+template <class Mode, class F, class Chosen>
+struct derived;
+
 template <class T>
 inline constexpr bool is_reducer = cstd::is_base_of_v<composable<T>, T>;
 
@@ -61,6 +70,12 @@ inline constexpr bool is_reducer = cstd::is_base_of_v<composable<T>, T>;
 ///
 ///     template <size_t N>
 ///     State add_pack(State, const cuda::std::array<T, N>& terms [, int64_t first, int64_t step]);
+///
+/// For gradients it also gives each result's partial derivative by one term, from the final state;
+/// or, where that state does not tell enough, another reducer with the same results that does:
+///
+///     Partials derivative(State, T term [, int64_t count]);
+///     Other differentiable();
 template <class Self>
 struct reducer : detail::composable<Self> {
   /// The type that terms arrive in. `Usual` is the wider of the term and the output, float or 64 bits at least.

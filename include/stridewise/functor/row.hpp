@@ -9,20 +9,10 @@ namespace stridewise::detail {
 template <class F, class... Args>
 using term_t = decltype(cstd::declval<const F&>().term(cstd::declval<const Args&>()...));
 
-// Whether `F` has any member named `term`, callable or not: beside a second one, the name is ambiguous.
-struct second_term {
-  int term;
-};
 template <class F>
-struct beside_a_term : F, second_term {};
-template <class F>
-using only_term_t = decltype(&beside_a_term<F>::term);
+using reducer_t = cstd::decay_t<decltype(cstd::declval<const F&>().reducer)>;
 
-template <class F>
-STRIDEWISE_FN constexpr bool names_a_term() {
-  if constexpr (cstd::is_final_v<F>) return true;  // there is no telling, so it needs one
-  else return !compiles<only_term_t, F>;
-}
+STRIDEWISE_DETAIL_NAMES_MEMBER(term)
 
 STRIDEWISE_DETAIL_BEGIN_USER_CALLS
 
@@ -33,8 +23,9 @@ struct row_term {
 
   template <class... Args>
   STRIDEWISE_FN auto operator()(const Args&... inputs) const {
-    static_assert(compiles<term_t, F, Args...> || !names_a_term<F>(),
-                  "Stridewise: a row functor's term must be const, and take one argument for each input");
+    static_assert(compiles<term_t, F, Args...> || !names_term<F>(),
+                  "Stridewise: a row functor's term must be const, and take one argument for each input; to be "
+                  "differentiated it must be a template");
     if constexpr (compiles<term_t, F, Args...>) return f.term(inputs...);
     else return tuple<Args...>(inputs...);
   }

@@ -44,6 +44,11 @@ struct fetched<array_port<Stored, Seen>, 1> {
   STRIDEWISE_FN Seen operator[](int) const { return stridewise::convert<Seen>(value); }
 };
 
+template <class Stored, class Seen, int N>
+struct fetched<uniform_port<Stored, Seen>, N> : fetched<array_port<Stored, Seen>, 1> {
+  using fetched<array_port<Stored, Seen>, 1>::fetched;
+};
+
 template <class Seen, int N>
 struct fetched<value_port<Seen>, N> {
   Seen value;

@@ -124,4 +124,17 @@ struct row_params {
   held_input held[Ports::end];
 };
 
+/// Takes the place of the reduced outputs' fold, in a row call that has none.
+struct no_columns {};
+
+inline constexpr int max_column_threads = 512;
+
+template <class F, class Ports, class Fold, class Columns, int K>
+struct row_column_params : row_params<F, Ports, Fold, K> {
+  Columns columns;
+  seating seats;                      // in which a block's rows are the lanes
+  uint32_t stage_bytes;               // from a slot to the same one of the next row
+  typename Columns::state* partials;  // [blocks][length]
+};
+
 }  // namespace stridewise::detail

@@ -8,7 +8,7 @@ namespace stridewise::ops {
 struct relu {
   template <class T>
   STRIDEWISE_FN T operator()(T x) const {
-    return stridewise::maximum(x, T{0});
+    return x <= 0 ? T{0} : x;  // at 0, `maximum` would have a slope of a half
   }
 };
 
@@ -38,7 +38,7 @@ struct tanh {
 struct softplus {
   template <class T>
   STRIDEWISE_FN T operator()(T x) const {
-    return stridewise::maximum(x, T{0}) + stridewise::log1p(stridewise::exp(-stridewise::abs(x)));
+    return relu{}(x) + stridewise::log1p(stridewise::exp(x > 0 ? -x : x));
   }
 };
 

@@ -1,8 +1,6 @@
 // Chooses a tile's extents.
 #pragma once
 
-#include <optional>
-
 #include "problem.hpp"
 #include "tuning.hpp"
 

@@ -61,6 +61,10 @@ inline dims broadcast(operand_list operands, bool with_outputs = true) {
     std::fill_n(each.strides, rank, 0);
     if (each.kind != role::index) continue;
     if (each.group != whole_shape) fail(each.name(), " is an sw::index; .then takes views and scalars");
+    if (each.counted) {
+      count_along(each, shape.begin(), rank, *each.counted, true);
+      continue;
+    }
     if (each.axis < -rank || each.axis >= rank)
       fail(each.name(), " is sw::index(", each.axis, "), which is no axis of the shape ", shape);
     each.strides[each.axis < 0 ? each.axis + rank : each.axis] = 1;

@@ -43,7 +43,8 @@ inline std::ostream& operator<<(std::ostream& out, const explanation& plan) {
 namespace detail {
 
 inline void describe(const problem& p, const map_plan& plan, explanation& into) {
-  constexpr const char* names[] = {"packed", "packed columns", "tiled", "tiled short", "rows", "general"};
+  constexpr const char* names[] = {"packed", "packed columns",   "tiled",  "tiled short",
+                                   "rows",   "rows and columns", "general"};
   explained_launch launch{names[static_cast<int>(plan.kernel)],
                           {},
                           {},
@@ -62,13 +63,16 @@ inline void describe(const problem& p, const map_plan& plan, explanation& into) 
   into.launches.push_back(launch);
 }
 
+inline void describe(const merge_plan& plan, int64_t results, explanation& into) {
+  if (plan.scratch_bytes == 0) return;
+  const launch_shape& shape = plan.merge_shape;
+  into.launches.push_back({"merge", {plan.splits, results}, {0}, {}, 1, shape.grid, shape.threads, shape.shared_bytes});
+  into.scratch_bytes = std::max(into.scratch_bytes, static_cast<size_t>(plan.scratch_bytes));
+}
+
 inline void describe(const problem& p, const reduce_plan& plan, explanation& into) {
   describe(p, static_cast<const map_plan&>(plan), into);
-  if (plan.splits == 1) return;
-  const launch_shape& shape = plan.merge_shape;
-  into.launches.push_back(
-      {"merge", {plan.splits, p.results}, {0}, {}, 1, shape.grid, shape.threads, shape.shared_bytes});
-  into.scratch_bytes = std::max(into.scratch_bytes, static_cast<size_t>(plan.scratch_bytes));
+  describe(plan, p.results, into);
 }
 
 }  // namespace detail

@@ -6,12 +6,13 @@
 namespace stridewise::detail {
 
 enum class kernel_kind : uint8_t {
-  packed,          // aligned packs along the fastest axis
-  packed_columns,  // the same, where a reduction keeps that axis
-  tiled,           // through shared memory
-  tiled_short,     // the same, where a tile holds every term of many results
-  rows,            // a fused reduction and map
-  general,         // an element at a time
+  packed,            // aligned packs along the fastest axis
+  packed_columns,    // the same, where a reduction keeps that axis
+  tiled,             // through shared memory
+  tiled_short,       // the same, where a tile holds every term of many results
+  rows,              // a fused reduction and map
+  rows_and_columns,  // the same, with outputs that are reduced over the rows
+  general,           // an element at a time
 };
 
 struct launch_shape {
@@ -32,6 +33,7 @@ struct map_plan {
 inline bool is_packable(const problem& p, const operand& each, int width) {
   if (!each.is_array()) return true;
   const bool is_broadcast = each.strides[0] == 0 && each.kind == role::input;
+  if (each.is_uniform) return is_broadcast || width == 1;
   if (!is_broadcast && each.strides[0] != each.size) return false;
   auto addresses = static_cast<int64_t>(reinterpret_cast<uintptr_t>(each.data));
   for (int axis = 1; axis < p.rank; ++axis) addresses |= each.strides[axis];

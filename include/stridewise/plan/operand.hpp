@@ -2,11 +2,23 @@
 #pragma once
 
 #include <cuda/std/span>
+#include <optional>
 
 #include "../array/layout.hpp"
 #include "../kernel/params.hpp"
 
 namespace stridewise::detail {
+
+/// A set of axes, a bit for each.
+using axis_set = uint32_t;
+
+constexpr bool contains(axis_set set, int axis) {
+  return (set >> axis & 1U) != 0;
+}
+
+constexpr axis_set first_axes(int count) {
+  return (1U << count) - 1;
+}
 
 enum class role : uint8_t {
   output,
@@ -30,7 +42,9 @@ struct operand {
   char* data = nullptr;
   int64_t size = 0;
   int64_t alignment = 1;
-  int64_t axis = 0;  // of an index
+  bool is_uniform = false;          // a pack takes one element of it
+  int64_t axis = 0;                 // of an index,
+  std::optional<axis_set> counted;  // unless it counts along all of these
 
   // The planner fills these in. Clearing them would take a good part of a small call's time.
   int64_t strides[max_rank];  // in bytes, along the call's axes and later along the merged ones
@@ -52,15 +66,14 @@ struct operand {
 
 using operand_list = cstd::span<operand>;
 
-/// A set of axes, a bit for each.
-using axis_set = uint32_t;
-
-constexpr bool contains(axis_set set, int axis) {
-  return (set >> axis & 1U) != 0;
-}
-
-constexpr axis_set first_axes(int count) {
-  return (1U << count) - 1;
+/// Counts along some axes, from the first on or from the last on.
+inline void count_along(operand& counter, const int64_t* extents, int rank, axis_set axes, bool last_is_fastest) {
+  int64_t stride = 1;
+  for (int i = 0; i < rank; ++i) {
+    const int axis = last_is_fastest ? rank - 1 - i : i;
+    counter.strides[axis] = contains(axes, axis) ? stride : 0;
+    if (contains(axes, axis)) stride *= extents[axis];
+  }
 }
 
 }  // namespace stridewise::detail

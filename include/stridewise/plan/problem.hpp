@@ -31,16 +31,6 @@ inline const operand* find_lead(operand_list operands) {
   return lead;
 }
 
-/// Counts along some axes, from the first on or from the last on.
-inline void count_along(operand& counter, const int64_t* extents, int rank, axis_set axes, bool last_is_fastest) {
-  int64_t stride = 1;
-  for (int i = 0; i < rank; ++i) {
-    const int axis = last_is_fastest ? rank - 1 - i : i;
-    counter.strides[axis] = contains(axes, axis) ? stride : 0;
-    if (contains(axes, axis)) stride *= extents[axis];
-  }
-}
-
 /// Goes the other way along an axis, unless a counter needs its direction.
 inline void reverse_axis(operand_list operands, int axis, int64_t extent) {
   const auto counts = [&](const operand& each) { return each.is_counter() && each.strides[axis] != 0; };

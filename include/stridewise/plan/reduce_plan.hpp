@@ -13,14 +13,18 @@ struct reduce_traits {
   int64_t state_bytes;
 };
 
-struct reduce_plan : map_plan {
-  seating seats{};
-  int64_t groups = 0;  // of results, a block for each
-  int64_t splits = 1;  // blocks that share a group
+/// How the states that several blocks leave for each result come together.
+struct merge_plan {
+  int64_t splits = 1;  // those blocks
   int64_t scratch_bytes = 0;
-  ragged_rows ragged;
   seating merge_seats{};
   launch_shape merge_shape;
+};
+
+struct reduce_plan : map_plan, merge_plan {
+  seating seats{};
+  int64_t groups = 0;  // of results, a block for each
+  ragged_rows ragged;
 };
 
 inline seating make_seating(int64_t lanes, int64_t width, bool adjacent) {
@@ -68,6 +72,15 @@ inline int64_t splits_for_wave(int64_t blocks, int64_t groups) {
   return (fills ? blocks : 4 * blocks) / groups;
 }
 
+inline void plan_merge(int64_t results, const tuning& tune, int64_t state_bytes, merge_plan& plan) {
+  plan.scratch_bytes = plan.splits * results * state_bytes;
+  const int64_t threads = tune.column_threads;
+  const int64_t lanes = floor_pow2(std::min(plan.splits / 2, threads / std::min<int64_t>(results, 8)));
+  plan.merge_seats = make_seating(lanes, std::min(threads / lanes, results), results == 1);
+  plan.merge_shape = {ceil_div(results, plan.merge_seats.width), threads,
+                      merge_bytes(plan.merge_seats, threads, state_bytes)};
+}
+
 /// Shares each group's terms among blocks: `to_fill` of them if each gets `share` of the `pieces`,
 /// and enough to keep each thread's chain of roundings short.
 inline void split_terms(const problem& p, const tuning& tune, int64_t state_bytes, int64_t pieces, int64_t share,
@@ -76,14 +89,7 @@ inline void split_terms(const problem& p, const tuning& tune, int64_t state_byte
   const int64_t most = std::min({pieces, scratch_limit(p, tune) / state_bytes / p.results, int64_t{1} << 24});
   plan.splits = std::max<int64_t>(std::min(std::max(std::min(to_fill, pieces / share), for_accuracy), most), 1);
   plan.shape.grid = std::min(plan.groups * plan.splits, tune.max_grid);
-  if (plan.splits == 1) return;
-
-  plan.scratch_bytes = plan.splits * p.results * state_bytes;
-  const int64_t threads = tune.column_threads;
-  const int64_t lanes = floor_pow2(std::min(plan.splits / 2, threads / std::min<int64_t>(p.results, 8)));
-  plan.merge_seats = make_seating(lanes, std::min(threads / lanes, p.results), p.results == 1);
-  plan.merge_shape = {ceil_div(p.results, plan.merge_seats.width), threads,
-                      merge_bytes(plan.merge_seats, threads, state_bytes)};
+  if (plan.splits > 1) plan_merge(p.results, tune, state_bytes, plan);
 }
 
 inline reduce_plan plan_direct_reduce(const problem& p, const tuning& tune, const reduce_traits& traits, int pack) {
@@ -124,7 +130,7 @@ inline std::optional<reduce_plan> plan_tiled_reduce(const problem& p, const tuni
 
 /// Whether the terms that are skipped to align `lead`'s packs in a row align this operand's too.
 inline bool is_in_phase(const problem& p, const operand& each, const operand& lead, int pack) {
-  if (each.strides[0] != each.size || each.alignment != each.size) return false;
+  if (each.strides[0] != each.size || each.alignment != each.size || each.is_uniform) return false;
   const auto phase = [](const operand& of) {
     return static_cast<int64_t>(reinterpret_cast<uintptr_t>(of.data)) / of.size;
   };

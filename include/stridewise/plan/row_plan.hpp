@@ -29,7 +29,7 @@ inline bool has_whole_packs(const problem& p, const operand& each, const operand
 
 inline holding choose_holding(const problem& p, const tuning& tune, const operand& each, const operand* phase,
                               int pack) {
-  if (!each.has_whole_shape() || each.kind != role::input) return holding::no;
+  if (!each.has_whole_shape() || each.kind != role::input || each.is_uniform) return holding::no;
   const bool is_underaligned = pack == 1 && each.alignment < access_width(each.size);
   if (is_underaligned || !has_whole_packs(p, each, phase, pack)) return holding::gathered;
   bool is_shared = p.results > 1;
@@ -37,11 +37,15 @@ inline holding choose_holding(const problem& p, const tuning& tune, const operan
   return is_shared && p.terms * each.size <= tune.cached_row_bytes ? holding::no : holding::copied;
 }
 
-/// Lays out the slots of a block of `threads`, and returns its shared bytes.
-inline int64_t lay_out_slots(const problem& p, const row_plan& plan, int64_t threads, int64_t state_bytes) {
-  const int64_t warps = std::max(plan.lanes, threads) / 32;
-  // A copy is much slower if it takes a sector of global memory to two of shared memory.
-  int64_t next = round_up(chunk_bytes + warps * round_up(state_bytes, 4), 128);
+/// The slots come after a board with a state for each of `warps`. A copy is much slower if it takes a
+/// sector of global memory to two of shared memory.
+inline int64_t first_slot(int64_t warps, int64_t state_bytes) {
+  return round_up(chunk_bytes + warps * round_up(state_bytes, 4), 128);
+}
+
+/// Lays out the slots of a block from byte `next` on, and returns the byte after them.
+inline int64_t lay_out_slots(const problem& p, const row_plan& plan, int64_t next) {
+  const int64_t threads = plan.shape.threads;
   for (operand& each : p.operands) {
     const int64_t bytes = each.size * plan.pack;
     const bool is_held = each.held.how != holding::no;
@@ -54,7 +58,7 @@ inline int64_t lay_out_slots(const problem& p, const row_plan& plan, int64_t thr
   return next;
 }
 
-/// The operand by whose addresses the packs are laid out, if it has them: the first output, else the largest input.
+/// The operand by whose addresses the packs are laid out, if it has them: the narrowest output, else the largest input.
 inline const operand* find_row_lead(const problem& p, int pack) {
   const operand* lead = find_lead(p.operands);
   for (const operand& each : p.operands) {
@@ -63,11 +67,9 @@ inline const operand* find_row_lead(const problem& p, int pack) {
   return lead && lead->size * pack <= chunk_bytes ? lead : nullptr;
 }
 
-/// Nothing, if the rows must take two passes.
-inline std::optional<row_plan> plan_rows(const problem& p, const tuning& tune, int pack, int64_t state_bytes,
-                                         bool has_clusters) {
-  constexpr int64_t max_cluster = 8;
-  if (!contains(p.reduced, 0) || p.terms < pack || p.terms >= 1 << 30) return std::nullopt;
+/// Decides where a row's packs lie and how each input is held. Nothing, if the layout needs two passes.
+inline std::optional<row_plan> plan_holding(const problem& p, const tuning& tune, int pack) {
+  if (p.results == 0 || !contains(p.reduced, 0) || p.terms < pack || p.terms >= 1 << 30) return std::nullopt;
   if (!has_narrow_index(p, p.reduced, pack) || !has_narrow_index(p, p.kept(), 1)) return std::nullopt;
 
   // The outputs set where the packs lie. An input that disagrees is gathered.
@@ -87,6 +89,16 @@ inline std::optional<row_plan> plan_rows(const problem& p, const tuning& tune, i
   plan.kernel = kernel_kind::rows;
   plan.pack = pack;
   if (is_ragged) plan.ragged = ragged_by(p, *lead);
+  return plan;
+}
+
+/// Nothing, if the rows must take two passes.
+inline std::optional<row_plan> plan_rows(const problem& p, const tuning& tune, int pack, int64_t state_bytes,
+                                         bool has_clusters) {
+  constexpr int64_t max_cluster = 8;
+  const auto held = plan_holding(p, tune, pack);
+  if (!held) return std::nullopt;
+  row_plan plan = *held;
 
   // Few lanes spend least on merging. More are added until their slots leave room for other blocks.
   const int64_t packs = p.terms / pack;
@@ -94,7 +106,8 @@ inline std::optional<row_plan> plan_rows(const problem& p, const tuning& tune, i
   plan.lanes = floor_pow2(std::clamp(packs / tune.row_thread_packs, std::min<int64_t>(packs, 4), tune.row_max_threads));
   for (;; plan.lanes *= 2) {
     plan.shape.threads = std::clamp(plan.lanes, tune.row_min_threads, tune.row_max_threads);
-    plan.shape.shared_bytes = lay_out_slots(p, plan, plan.shape.threads, state_bytes);
+    plan.shape.shared_bytes =
+        lay_out_slots(p, plan, first_slot(std::max(plan.lanes, plan.shape.threads) / 32, state_bytes));
     if (plan.shape.shared_bytes <= tune.row_block_bytes || plan.lanes >= most_lanes || plan.lanes >= packs) break;
   }
   plan.shape.cluster = static_cast<int>(ceil_div(plan.lanes, plan.shape.threads));

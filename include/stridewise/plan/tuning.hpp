@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "../array/layout.hpp"
 #include "../kernel/params.hpp"
 
 namespace stridewise::detail {
@@ -36,6 +37,9 @@ struct element_sizes {
 };
 
 struct tuning {
+  /// Whether the tiled kernels are compiled.
+  static constexpr bool has_tiles = true;
+
   /// Elements in a pack. Stores get one chunk a thread, since half-written sectors are slow;
   /// an input may take two, which the L1 cache joins.
   static constexpr int pack_width(element_sizes sizes) {
@@ -53,6 +57,11 @@ struct tuning {
   static constexpr int row_pack_width(element_sizes sizes) {
     return std::min(pack_width(sizes),
                     static_cast<int>(floor_pow2(chunk_bytes / std::max<int64_t>(sizes.narrowest_input, 1))));
+  }
+
+  /// A thread's packs of a row, for whose elements it keeps states in 64 registers at most; 0 if one is too many.
+  static constexpr int column_packs(int pack, int64_t state_bytes) {
+    return static_cast<int>(std::min<int64_t>(256 / (pack * round_up(state_bytes, 4)), std::min(32 / pack, 8)));
   }
 
   /// Packs that a thread keeps in flight. A map wants few: DRAM does best when the blocks stay in order.
@@ -98,6 +107,12 @@ struct tuning {
   int64_t row_block_bytes = 33 << 10;   // past this a row gets more threads, and then a cluster
   int64_t cached_row_bytes = 32 << 10;  // of an input that all rows share, which is left to L1
 
+  // Rows with outputs that are reduced over them. These follow from the H100's sizes, and are not yet measured.
+  int64_t row_column_threads = max_column_threads;
+  int64_t row_column_blocks = 132;     // one for each SM
+  int64_t min_row_column_blocks = 48;  // if scratch allows no more, two passes are faster
+  int64_t row_stage_bytes = 65 << 10;  // past this a row gets more threads
+
   int64_t list_threads = 256;
   int64_t list_reduce_rounds = 2;
 
@@ -106,6 +121,17 @@ struct tuning {
   int64_t min_column_width = 16;        // threads side by side
   int64_t max_thread_terms = 4096;      // bounds the rounding error
   int64_t min_scratch_limit = 4 << 20;  // scratch stays under this, or 1% of the input
+};
+
+/// Compiles only the kernels that take single elements, for work that is small or rare.
+struct compact_tuning : tuning {
+  static constexpr bool has_tiles = false;
+  static constexpr int pack_width(element_sizes) { return 1; }
+  static constexpr int column_pack_width(element_sizes, int64_t) { return 1; }
+  static constexpr int row_pack_width(element_sizes) { return 1; }
+  static constexpr int column_packs(int, int64_t) { return 0; }
+
+  explicit compact_tuning(const tuning& full = {}) : tuning(full) { min_tiled_elements = max_span + 1; }
 };
 
 }  // namespace stridewise::detail

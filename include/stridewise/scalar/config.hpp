@@ -62,6 +62,24 @@ using indices = cstd::integer_sequence<int, I...>;
 template <int N>
 using make_indices = cstd::make_integer_sequence<int, N>;
 
+template <int By, int... I>
+STRIDEWISE_FN constexpr indices<(By + I)...> shifted(indices<I...>) {
+  return {};
+}
+
+template <int... A, int... B>
+STRIDEWISE_FN constexpr indices<A..., B...> joined(indices<A...>, indices<B...>) {
+  return {};
+}
+
+/// The numbers at which `Flags` is true.
+template <bool... Flags>
+struct numbers_where : type_tag<indices<>> {};
+template <bool Flag, bool... Flags>
+struct numbers_where<Flag, Flags...>
+    : type_tag<decltype(joined(cstd::conditional_t<Flag, indices<0>, indices<>>{},
+                               shifted<1>(typename numbers_where<Flags...>::type{})))> {};
+
 template <class...>
 inline constexpr bool never = false;
 

@@ -107,6 +107,34 @@ STRIDEWISE_FN detail::fractional<T> normal_cdf(T x) {
   return stridewise::normal_cdf(x);
 }
 
+// Argument-dependent lookup would take a dual of duals to the precise rules, hence the qualified names.
+#define STRIDEWISE_DETAIL_FAST_RULE(name, ...)   \
+  template <class T>                             \
+  STRIDEWISE_FN dual<T> name(dual<T> argument) { \
+    const T x = argument.value;                  \
+    const T y = fast::name(x);                   \
+    return {y, argument.slope * (__VA_ARGS__)};  \
+  }
+
+template <class T>
+STRIDEWISE_FN dual<T> cos(dual<T> argument);
+
+STRIDEWISE_DETAIL_FAST_RULE(exp, y)
+STRIDEWISE_DETAIL_FAST_RULE(log, 1 / x)
+STRIDEWISE_DETAIL_FAST_RULE(sin, fast::cos(x))
+STRIDEWISE_DETAIL_FAST_RULE(cos, -fast::sin(x))
+STRIDEWISE_DETAIL_FAST_RULE(tanh, 1 - y * y)
+STRIDEWISE_DETAIL_FAST_RULE(sigmoid, (1 - y) * y)
+STRIDEWISE_DETAIL_FAST_RULE(normal_cdf, T(0.39894228040143268) * fast::exp(T(-0.5) * x * x))
+
+#undef STRIDEWISE_DETAIL_FAST_RULE
+
+template <class T>
+STRIDEWISE_FN dual<T> divide(dual<T> a, dual<T> b) {
+  const T quotient = fast::divide(a.value, b.value);
+  return {quotient, (a.slope - b.slope * quotient) * fast::divide(T(1), b.value)};
+}
+
 }  // namespace fast
 }  // namespace stridewise
 

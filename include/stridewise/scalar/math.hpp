@@ -1,218 +1,128 @@
-// Precise math for functors, on the host and on the device.
+// The math functions: those on plain numbers, and here each one's derivative. A function that is
+// built from others has a rule of its own, since the chain rule would take sigmoid(-100) through infinity.
 #pragma once
 
-#ifndef __CUDACC_RTC__
-#include <math.h>  // NOLINT(modernize-deprecated-headers): only it puts the float overloads in `::`
-#endif
+#include "dual.hpp"
+#include "plain_math.hpp"
 
-#include "convert.hpp"
+// The rules call one another unqualified, so that for a dual of duals they find those that come later.
+// `x`, or `a` and `b`, are the arguments' values, and `y` is the result's.
+#define STRIDEWISE_DETAIL_UNARY_RULE(name, ...)  \
+  template <class T>                             \
+  STRIDEWISE_FN dual<T> name(dual<T> argument) { \
+    const T x = argument.value;                  \
+    const T y = name(x);                         \
+    return {y, argument.slope * (__VA_ARGS__)};  \
+  }
+#define STRIDEWISE_DETAIL_BINARY_RULE(name, ...)              \
+  template <class T>                                          \
+  STRIDEWISE_FN dual<T> name(dual<T> first, dual<T> second) { \
+    const T a = first.value;                                  \
+    const T b = second.value;                                 \
+    const T y = name(a, b);                                   \
+    [[maybe_unused]] const detail::rate<T> da = first.slope;  \
+    [[maybe_unused]] const detail::rate<T> db = second.slope; \
+    return {y, __VA_ARGS__};                                  \
+  }                                                           \
+  template <class T, class Number>                            \
+  STRIDEWISE_FN dual<T> name(dual<T> a, Number b) {           \
+    return name(a, dual<T>(b));                               \
+  }                                                           \
+  template <class T, class Number>                            \
+  STRIDEWISE_FN dual<T> name(Number a, dual<T> b) {           \
+    return name(dual<T>(a), b);                               \
+  }
+#define STRIDEWISE_DETAIL_CONSTANT_RULE(name) \
+  template <class T>                          \
+  STRIDEWISE_FN dual<T> name(dual<T> x) {     \
+    return {name(x.value), {}};               \
+  }
+#define STRIDEWISE_DETAIL_PREDICATE(name) \
+  template <class T>                      \
+  STRIDEWISE_FN bool name(dual<T> x) {    \
+    return name(x.value);                 \
+  }
 
 namespace stridewise {
 
+STRIDEWISE_DETAIL_UNARY_RULE(exp, y)
+STRIDEWISE_DETAIL_UNARY_RULE(exp2, T(0.69314718055994531) * y)
+STRIDEWISE_DETAIL_UNARY_RULE(expm1, exp(x))
+STRIDEWISE_DETAIL_UNARY_RULE(log, 1 / x)
+STRIDEWISE_DETAIL_UNARY_RULE(log2, T(1.4426950408889634) / x)
+STRIDEWISE_DETAIL_UNARY_RULE(log10, T(0.43429448190325183) / x)
+STRIDEWISE_DETAIL_UNARY_RULE(log1p, 1 / (1 + x))
+STRIDEWISE_DETAIL_UNARY_RULE(sqrt, T(0.5) / y)
+STRIDEWISE_DETAIL_UNARY_RULE(rsqrt, T(-0.5) * y * y * y)
+STRIDEWISE_DETAIL_UNARY_RULE(cbrt, 1 / (3 * y * y))
+STRIDEWISE_DETAIL_UNARY_RULE(sin, cos(x))
+STRIDEWISE_DETAIL_UNARY_RULE(cos, -sin(x))
+STRIDEWISE_DETAIL_UNARY_RULE(tan, 1 + y * y)
+STRIDEWISE_DETAIL_UNARY_RULE(asin, rsqrt((1 - x) * (1 + x)))
+STRIDEWISE_DETAIL_UNARY_RULE(acos, -rsqrt((1 - x) * (1 + x)))
+STRIDEWISE_DETAIL_UNARY_RULE(atan, 1 / (1 + x * x))
+STRIDEWISE_DETAIL_UNARY_RULE(sinh, cosh(x))
+STRIDEWISE_DETAIL_UNARY_RULE(cosh, sinh(x))
+STRIDEWISE_DETAIL_UNARY_RULE(tanh, 1 - y * y)
+STRIDEWISE_DETAIL_UNARY_RULE(sigmoid, (1 - y) * y)
+STRIDEWISE_DETAIL_UNARY_RULE(erf, T(1.1283791670955126) * exp(-x * x))
+STRIDEWISE_DETAIL_UNARY_RULE(erfc, T(-1.1283791670955126) * exp(-x * x))
+STRIDEWISE_DETAIL_UNARY_RULE(normal_cdf, T(0.39894228040143268) * exp(T(-0.5) * x * x))
+STRIDEWISE_DETAIL_UNARY_RULE(abs, sign(x))
+
+STRIDEWISE_DETAIL_CONSTANT_RULE(floor)
+STRIDEWISE_DETAIL_CONSTANT_RULE(ceil)
+STRIDEWISE_DETAIL_CONSTANT_RULE(trunc)
+STRIDEWISE_DETAIL_CONSTANT_RULE(rint)
+STRIDEWISE_DETAIL_CONSTANT_RULE(sign)
+STRIDEWISE_DETAIL_CONSTANT_RULE(detach)
+
+STRIDEWISE_DETAIL_PREDICATE(isnan)
+STRIDEWISE_DETAIL_PREDICATE(isinf)
+STRIDEWISE_DETAIL_PREDICATE(isfinite)
+
 namespace detail {
 
-/// Integers are taken as doubles, as in the standard library, whose overloads for them are host functions.
+/// The slope of whichever of two values was chosen. A tie shares it, as in PyTorch, and NaN takes both.
 template <class T>
-using fractional = cstd::conditional_t<cstd::is_integral_v<T>, double, T>;
+STRIDEWISE_FN rate<T> chosen(bool is_first, bool is_second, bool is_tie, const rate<T>& first, const rate<T>& second) {
+  return is_first ? first : is_second ? second : (first + second) * T(is_tie ? 0.5 : 1);
+}
 
 }  // namespace detail
 
-STRIDEWISE_DETAIL_BEGIN_USER_CALLS
-
-// The platform's function for a real argument, and libcu++'s for a complex one.
-#define STRIDEWISE_DETAIL_UNARY(name)                   \
-  template <class T>                                    \
-  STRIDEWISE_FN auto name(T x) {                        \
-    using ::name;                                       \
-    return name(static_cast<detail::fractional<T>>(x)); \
-  }
-#define STRIDEWISE_DETAIL_BINARY(name)                              \
-  template <class A, class B>                                       \
-  STRIDEWISE_FN auto name(A a, B b) {                               \
-    using ::name;                                                   \
-    using T = detail::fractional<::cuda::std::common_type_t<A, B>>; \
-    return name(static_cast<T>(a), static_cast<T>(b));              \
-  }
-
-STRIDEWISE_DETAIL_UNARY(exp)
-STRIDEWISE_DETAIL_UNARY(exp2)
-STRIDEWISE_DETAIL_UNARY(expm1)
-STRIDEWISE_DETAIL_UNARY(log)
-STRIDEWISE_DETAIL_UNARY(log2)
-STRIDEWISE_DETAIL_UNARY(log10)
-STRIDEWISE_DETAIL_UNARY(log1p)
-STRIDEWISE_DETAIL_UNARY(sqrt)
-STRIDEWISE_DETAIL_UNARY(cbrt)
-STRIDEWISE_DETAIL_UNARY(sin)
-STRIDEWISE_DETAIL_UNARY(cos)
-STRIDEWISE_DETAIL_UNARY(tan)
-STRIDEWISE_DETAIL_UNARY(asin)
-STRIDEWISE_DETAIL_UNARY(acos)
-STRIDEWISE_DETAIL_UNARY(atan)
-STRIDEWISE_DETAIL_UNARY(sinh)
-STRIDEWISE_DETAIL_UNARY(cosh)
-STRIDEWISE_DETAIL_UNARY(tanh)
-STRIDEWISE_DETAIL_UNARY(erf)
-STRIDEWISE_DETAIL_UNARY(erfc)
-STRIDEWISE_DETAIL_UNARY(floor)
-STRIDEWISE_DETAIL_UNARY(ceil)
-STRIDEWISE_DETAIL_UNARY(trunc)
-STRIDEWISE_DETAIL_UNARY(rint)
-STRIDEWISE_DETAIL_BINARY(pow)
-STRIDEWISE_DETAIL_BINARY(atan2)
-STRIDEWISE_DETAIL_BINARY(hypot)
-STRIDEWISE_DETAIL_BINARY(copysign)
-STRIDEWISE_DETAIL_BINARY(fmod)
-
-#undef STRIDEWISE_DETAIL_UNARY
-#undef STRIDEWISE_DETAIL_BINARY
+// x^0 and 0^x are constant, though the general formulas give 0 × inf there.
+STRIDEWISE_DETAIL_BINARY_RULE(pow, da*(a == 0 && b == 0 ? T(0) : b * pow(a, b - 1)) +
+                                       db * (a == 0 && b >= 0 ? T(0) : y * log(a)))
+STRIDEWISE_DETAIL_BINARY_RULE(atan2, (da * b - db * a) * (1 / (a * a + b * b)))
+STRIDEWISE_DETAIL_BINARY_RULE(hypot, da*(a / y) + db * (b / y))
+STRIDEWISE_DETAIL_BINARY_RULE(copysign, da*(sign(a) * sign(y)))
+STRIDEWISE_DETAIL_BINARY_RULE(fmod, da - db * rint((a - y) / b))
+STRIDEWISE_DETAIL_BINARY_RULE(floor_mod, da - db * rint((a - y) / b))
+STRIDEWISE_DETAIL_BINARY_RULE(floor_divide, {})
+STRIDEWISE_DETAIL_BINARY_RULE(maximum, detail::chosen(b < a, a < b, a == b, da, db))
+STRIDEWISE_DETAIL_BINARY_RULE(minimum, detail::chosen(a < b, b < a, a == b, da, db))
 
 template <class T>
-STRIDEWISE_FN T fma(T a, T b, T c) {
-  if constexpr (::cuda::std::is_floating_point_v<T>) return ::fma(a, b, c);
-  else return static_cast<T>(a * b + c);
+STRIDEWISE_FN dual<T> fma(dual<T> a, dual<T> b, dual<T> c) {
+  return {fma(a.value, b.value, c.value), (a * b + c).slope};
 }
 
-template <class T>
-STRIDEWISE_FN bool isnan(T x) {
-  return ::cuda::std::isnan(x);
-}
-
-template <class T>
-STRIDEWISE_FN bool isinf(T x) {
-  return ::cuda::std::isinf(x);
-}
-
-template <class T>
-STRIDEWISE_FN bool isfinite(T x) {
-  return ::cuda::std::isfinite(x);
-}
-
-/// The value itself, which derivatives treat as a constant.
-template <class T>
-STRIDEWISE_FN T detach(T x) {
-  return x;
-}
-
-template <class T>
-STRIDEWISE_FN auto abs(T x) {
-  if constexpr (detail::is_complex<T>) return ::cuda::std::abs(x);
-  else if constexpr (::cuda::std::is_floating_point_v<T>) return ::fabs(x);
-  else if constexpr (::cuda::std::is_unsigned_v<T>) return x;
-  else return static_cast<T>(x < 0 ? -x : x);
-}
-
-/// -1, 0 or 1; NaN stays NaN.
-template <class T>
-STRIDEWISE_FN T sign(T x) {
-  if constexpr (::cuda::std::is_signed_v<T>) {
-    if (x < 0) return T{-1};
-  }
-  return x > 0 ? T{1} : x;
-}
-
-template <class T>
-STRIDEWISE_FN auto rsqrt(T x) {
-#ifdef __CUDA_ARCH__
-  if constexpr (::cuda::std::is_same_v<T, float>) return ::rsqrtf(x);
-  else
-#endif
-    return decltype(stridewise::sqrt(x)){1} / stridewise::sqrt(x);
-}
-
-template <class Number>
-STRIDEWISE_FN auto sigmoid(Number number) {
-  using T = detail::fractional<Number>;
-  const auto x = static_cast<T>(number);
-  const T decay = stridewise::exp(-stridewise::abs(x));  // exp(-x) would overflow while the result is above 0
-  return (x < 0 ? decay : T{1}) / (1 + decay);
-}
-
-/// The standard normal distribution function. Exact GELU is `x * normal_cdf(x)`.
-template <class Number>
-STRIDEWISE_FN auto normal_cdf(Number number) {
-  using T = detail::fractional<Number>;
-  const auto x = static_cast<T>(number);
-#ifdef __CUDA_ARCH__
-  if constexpr (::cuda::std::is_same_v<T, float>) return ::normcdff(x);
-  else return ::normcdf(x);
-#else
-  // The tail magnifies the argument's rounding by x², so the argument is formed in a wider type.
-  return static_cast<T>(::erfcl(x * -0.707106781186547524401L) / 2);
-#endif
-}
-
-/// The greater of two values. NaN wins, and +0 is greater than -0.
-template <class A, class B>
-STRIDEWISE_FN auto maximum(A first, B second) {
-  using T = ::cuda::std::common_type_t<A, B>;
-  auto a = static_cast<T>(first);
-  const auto b = static_cast<T>(second);
-#if __CUDA_ARCH__ >= 800
-  if constexpr (::cuda::std::is_same_v<T, float>) {
-    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    return a;
-  } else
-#endif
-  {
-    if constexpr (::cuda::std::is_floating_point_v<T>) {
-      if (stridewise::isnan(b) || (a == b && ::cuda::std::signbit(a))) a = b;
-    }
-    return a < b ? b : a;
-  }
-}
-
-/// The lesser of two values. NaN wins, and -0 is less than +0.
-template <class A, class B>
-STRIDEWISE_FN auto minimum(A first, B second) {
-  using T = ::cuda::std::common_type_t<A, B>;
-  const auto a = static_cast<T>(first);
-  const auto b = static_cast<T>(second);
-  if constexpr (::cuda::std::is_floating_point_v<T>) return -stridewise::maximum(-a, -b);
-  else return b < a ? b : a;
-}
-
+/// At a bound the slope is all that of `x`, as in PyTorch.
 template <class T, class Low, class High>
-STRIDEWISE_FN auto clamp(T x, Low low, High high) {
-  return stridewise::minimum(stridewise::maximum(x, low), high);
+STRIDEWISE_FN dual<T> clamp(dual<T> x, Low low, High high) {
+  return x >= low && x <= high ? x : minimum(maximum(x, low), high);
 }
 
-/// Python's `%`: what `floor_divide` leaves, with the sign of the divisor.
-template <class A, class B>
-STRIDEWISE_FN auto floor_mod(A dividend, B divisor) {
-  using T = ::cuda::std::common_type_t<A, B>;
-  const auto a = static_cast<T>(dividend);
-  const auto b = static_cast<T>(divisor);
-  if constexpr (::cuda::std::is_floating_point_v<T>) {
-    const T rest = stridewise::fmod(a, b);
-    if (rest == 0) return stridewise::copysign(rest, b);
-    return (rest < 0) != (b < 0) ? rest + b : rest;
-  } else {
-    const auto rest = static_cast<T>(a % b);
-    if constexpr (::cuda::std::is_unsigned_v<T>) return rest;
-    else return rest != 0 && (rest < 0) != (b < 0) ? static_cast<T>(rest + b) : rest;
-  }
+/// The slope passes unchanged, as through a conversion in PyTorch. An integer has none.
+template <class To, class T>
+STRIDEWISE_FN dual<T> round_to(dual<T> x) {
+  return {round_to<To>(x.value), detail::is_floating<To> ? x.slope : detail::rate<T>{}};
 }
-
-/// Python's `//`: the quotient rounded towards minus infinity.
-template <class A, class B>
-STRIDEWISE_FN auto floor_divide(A dividend, B divisor) {
-  using T = ::cuda::std::common_type_t<A, B>;
-  const auto a = static_cast<T>(dividend);
-  const auto b = static_cast<T>(divisor);
-  if constexpr (::cuda::std::is_floating_point_v<T>) {
-    if (b == 0) return a / b;
-    // floor(a / b) is one too high where the quotient rounds up to an integer, as in 1 // 0.1.
-    const T rest = stridewise::fmod(a, b);
-    const T quotient = stridewise::rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? 1 : 0);
-    return quotient == 0 ? stridewise::copysign(quotient, a / b) : quotient;
-  } else if constexpr (::cuda::std::is_unsigned_v<T>) {
-    return static_cast<T>(a / b);
-  } else {
-    return static_cast<T>(a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0));
-  }
-}
-
-STRIDEWISE_DETAIL_END_USER_CALLS
 
 }  // namespace stridewise
+
+#undef STRIDEWISE_DETAIL_UNARY_RULE
+#undef STRIDEWISE_DETAIL_BINARY_RULE
+#undef STRIDEWISE_DETAIL_CONSTANT_RULE
+#undef STRIDEWISE_DETAIL_PREDICATE

@@ -1,0 +1,80 @@
+// sw::backward and sw::tangent, and what they do as elementwise functors.
+#pragma once
+
+#include "chain_rule.hpp"
+
+namespace stridewise {
+namespace detail {
+
+struct reverse_mode {};
+struct forward_mode {};
+
+/// The inputs that derivatives are taken by: those that the user chose, or else every smooth one.
+template <class Chosen, class Inputs>
+using by_t = cstd::conditional_t<Chosen::size() == 0, smooth_indices<Inputs>, Chosen>;
+
+template <class... Inputs, int... By>
+STRIDEWISE_FN constexpr bool check_differentiable(type_tag<tuple<Inputs...>>, indices<By...>) {
+  constexpr bool is_real = !(is_complex<Inputs> || ...);
+  constexpr bool smooth[] = {is_smooth<Inputs>..., false};
+  constexpr bool has_inputs = sizeof...(By) > 0 && ((By >= 0 && By < int{sizeof...(Inputs)} && smooth[By]) && ...);
+  static_assert(is_real, "Stridewise: functions of complex numbers are not differentiated");
+  static_assert(has_inputs || !is_real, "Stridewise: derivatives are taken by floating inputs, numbered from 0");
+  return is_real && has_inputs;
+}
+
+/// How many gradients or tangents follow these inputs, or -1 if `F` does not take them.
+template <class Mode, class F, class Chosen, class Inputs>
+STRIDEWISE_FN constexpr int rates_after() {
+  if constexpr (cstd::is_same_v<Mode, forward_mode>) return by_t<Chosen, Inputs>::size();
+  else if constexpr (accepts<F, Inputs>) return smooth_indices<tuple_result_t<F, Inputs>>::size();
+  else return -1;
+}
+
+/// How many of the arguments are `F`'s own inputs, or 0 if no number fits.
+template <class Mode, class F, class Chosen, class Arguments, int N = length_of<Arguments> - 1>
+STRIDEWISE_FN constexpr int count_inputs() {
+  if constexpr (N <= 0) return 0;
+  else if constexpr (rates_after<Mode, F, Chosen, part_t<0, N, Arguments>>() == length_of<Arguments> - N) return N;
+  else return count_inputs<Mode, F, Chosen, Arguments, N - 1>();
+}
+
+/// The derivative of a functor, a row functor or a reducer. The other verbs take it apart in gradients.cuh.
+template <class Mode, class F, class Chosen>
+struct derived {
+  F f;
+
+  template <class... Args, int N = count_inputs<Mode, F, Chosen, tuple<Args...>>(), class = cstd::enable_if_t<(N > 0)>,
+            class = cstd::enable_if_t<accepts<F, part_t<0, N, tuple<Args...>>>>>
+  STRIDEWISE_FN auto operator()(const Args&... arguments) const {
+    using Inputs = part_t<0, N, tuple<Args...>>;
+    using By = by_t<Chosen, Inputs>;
+    const tuple<Args...> all(arguments...);
+    if constexpr (detail::check_differentiable(type_tag<Inputs>{}, By{})) {
+      const auto rates = detail::given_rates<real_t<Inputs>>(detail::part<N, sizeof...(Args)>(all));
+      if constexpr (cstd::is_same_v<Mode, reverse_mode>)
+        return detail::amounts_of(detail::pull_back(f, detail::part<0, N>(all), By{}, rates));
+      else return detail::amounts_of(detail::push_forward(f, detail::part<0, N>(all), By{}, rates));
+    } else {
+      return 0.0F;
+    }
+  }
+};
+
+}  // namespace detail
+
+/// Takes `f`'s inputs, then the gradient of each floating result. Gives the gradients of the inputs numbered
+/// `By`, or of all the floating ones.
+template <int... By, class F>
+STRIDEWISE_FN constexpr detail::derived<detail::reverse_mode, F, detail::indices<By...>> backward(const F& f) {
+  return {f};
+}
+
+/// Takes `f`'s inputs, then the tangents of those numbered `By`, or of all the floating ones. Gives the
+/// tangent of each floating result.
+template <int... By, class F>
+STRIDEWISE_FN constexpr detail::derived<detail::forward_mode, F, detail::indices<By...>> tangent(const F& f) {
+  return {f};
+}
+
+}  // namespace stridewise

@@ -1,0 +1,218 @@
+// Precise math on plain numbers, on the host and on the device.
+#pragma once
+
+#ifndef __CUDACC_RTC__
+#include <math.h>  // NOLINT(modernize-deprecated-headers): only it puts the float overloads in `::`
+#endif
+
+#include "convert.hpp"
+
+namespace stridewise {
+
+namespace detail {
+
+/// Integers are taken as doubles, as in the standard library, whose overloads for them are host functions.
+template <class T>
+using fractional = cstd::conditional_t<cstd::is_integral_v<T>, double, T>;
+
+}  // namespace detail
+
+STRIDEWISE_DETAIL_BEGIN_USER_CALLS
+
+// The platform's function for a real argument, and libcu++'s for a complex one.
+#define STRIDEWISE_DETAIL_UNARY(name)                   \
+  template <class T>                                    \
+  STRIDEWISE_FN auto name(T x) {                        \
+    using ::name;                                       \
+    return name(static_cast<detail::fractional<T>>(x)); \
+  }
+#define STRIDEWISE_DETAIL_BINARY(name)                              \
+  template <class A, class B>                                       \
+  STRIDEWISE_FN auto name(A a, B b) {                               \
+    using ::name;                                                   \
+    using T = detail::fractional<::cuda::std::common_type_t<A, B>>; \
+    return name(static_cast<T>(a), static_cast<T>(b));              \
+  }
+
+STRIDEWISE_DETAIL_UNARY(exp)
+STRIDEWISE_DETAIL_UNARY(exp2)
+STRIDEWISE_DETAIL_UNARY(expm1)
+STRIDEWISE_DETAIL_UNARY(log)
+STRIDEWISE_DETAIL_UNARY(log2)
+STRIDEWISE_DETAIL_UNARY(log10)
+STRIDEWISE_DETAIL_UNARY(log1p)
+STRIDEWISE_DETAIL_UNARY(sqrt)
+STRIDEWISE_DETAIL_UNARY(cbrt)
+STRIDEWISE_DETAIL_UNARY(sin)
+STRIDEWISE_DETAIL_UNARY(cos)
+STRIDEWISE_DETAIL_UNARY(tan)
+STRIDEWISE_DETAIL_UNARY(asin)
+STRIDEWISE_DETAIL_UNARY(acos)
+STRIDEWISE_DETAIL_UNARY(atan)
+STRIDEWISE_DETAIL_UNARY(sinh)
+STRIDEWISE_DETAIL_UNARY(cosh)
+STRIDEWISE_DETAIL_UNARY(tanh)
+STRIDEWISE_DETAIL_UNARY(erf)
+STRIDEWISE_DETAIL_UNARY(erfc)
+STRIDEWISE_DETAIL_UNARY(floor)
+STRIDEWISE_DETAIL_UNARY(ceil)
+STRIDEWISE_DETAIL_UNARY(trunc)
+STRIDEWISE_DETAIL_UNARY(rint)
+STRIDEWISE_DETAIL_BINARY(pow)
+STRIDEWISE_DETAIL_BINARY(atan2)
+STRIDEWISE_DETAIL_BINARY(hypot)
+STRIDEWISE_DETAIL_BINARY(copysign)
+STRIDEWISE_DETAIL_BINARY(fmod)
+
+#undef STRIDEWISE_DETAIL_UNARY
+#undef STRIDEWISE_DETAIL_BINARY
+
+template <class T>
+STRIDEWISE_FN T fma(T a, T b, T c) {
+  if constexpr (::cuda::std::is_floating_point_v<T>) return ::fma(a, b, c);
+  else return static_cast<T>(a * b + c);
+}
+
+template <class T>
+STRIDEWISE_FN bool isnan(T x) {
+  return ::cuda::std::isnan(x);
+}
+
+template <class T>
+STRIDEWISE_FN bool isinf(T x) {
+  return ::cuda::std::isinf(x);
+}
+
+template <class T>
+STRIDEWISE_FN bool isfinite(T x) {
+  return ::cuda::std::isfinite(x);
+}
+
+/// The value itself, which derivatives treat as a constant.
+template <class T>
+STRIDEWISE_FN T detach(T x) {
+  return x;
+}
+
+template <class T>
+STRIDEWISE_FN auto abs(T x) {
+  if constexpr (detail::is_complex<T>) return ::cuda::std::abs(x);
+  else if constexpr (::cuda::std::is_floating_point_v<T>) return ::fabs(x);
+  else if constexpr (::cuda::std::is_unsigned_v<T>) return x;
+  else return static_cast<T>(x < 0 ? -x : x);
+}
+
+/// -1, 0 or 1; NaN stays NaN.
+template <class T>
+STRIDEWISE_FN T sign(T x) {
+  if constexpr (::cuda::std::is_signed_v<T>) {
+    if (x < 0) return T{-1};
+  }
+  return x > 0 ? T{1} : x;
+}
+
+template <class T>
+STRIDEWISE_FN auto rsqrt(T x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (::cuda::std::is_same_v<T, float>) return ::rsqrtf(x);
+  else
+#endif
+    return decltype(stridewise::sqrt(x)){1} / stridewise::sqrt(x);
+}
+
+template <class Number>
+STRIDEWISE_FN auto sigmoid(Number number) {
+  using T = detail::fractional<Number>;
+  const auto x = static_cast<T>(number);
+  const T decay = stridewise::exp(-stridewise::abs(x));  // exp(-x) would overflow while the result is above 0
+  return (x < 0 ? decay : T{1}) / (1 + decay);
+}
+
+/// The standard normal distribution function. Exact GELU is `x * normal_cdf(x)`.
+template <class Number>
+STRIDEWISE_FN auto normal_cdf(Number number) {
+  using T = detail::fractional<Number>;
+  const auto x = static_cast<T>(number);
+#ifdef __CUDA_ARCH__
+  if constexpr (::cuda::std::is_same_v<T, float>) return ::normcdff(x);
+  else return ::normcdf(x);
+#else
+  // The tail magnifies the argument's rounding by x², so the argument is formed in a wider type.
+  return static_cast<T>(::erfcl(x * -0.707106781186547524401L) / 2);
+#endif
+}
+
+/// The greater of two values. NaN wins, and +0 is greater than -0.
+template <class A, class B>
+STRIDEWISE_FN auto maximum(A first, B second) {
+  using T = ::cuda::std::common_type_t<A, B>;
+  auto a = static_cast<T>(first);
+  const auto b = static_cast<T>(second);
+#if __CUDA_ARCH__ >= 800
+  if constexpr (::cuda::std::is_same_v<T, float>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  } else
+#endif
+  {
+    if constexpr (::cuda::std::is_floating_point_v<T>) {
+      if (stridewise::isnan(b) || (a == b && ::cuda::std::signbit(a))) a = b;
+    }
+    return a < b ? b : a;
+  }
+}
+
+/// The lesser of two values. NaN wins, and -0 is less than +0.
+template <class A, class B>
+STRIDEWISE_FN auto minimum(A first, B second) {
+  using T = ::cuda::std::common_type_t<A, B>;
+  const auto a = static_cast<T>(first);
+  const auto b = static_cast<T>(second);
+  if constexpr (::cuda::std::is_floating_point_v<T>) return -stridewise::maximum(-a, -b);
+  else return b < a ? b : a;
+}
+
+template <class T, class Low, class High>
+STRIDEWISE_FN auto clamp(T x, Low low, High high) {
+  return stridewise::minimum(stridewise::maximum(x, low), high);
+}
+
+/// Python's `%`: what `floor_divide` leaves, with the sign of the divisor.
+template <class A, class B>
+STRIDEWISE_FN auto floor_mod(A dividend, B divisor) {
+  using T = ::cuda::std::common_type_t<A, B>;
+  const auto a = static_cast<T>(dividend);
+  const auto b = static_cast<T>(divisor);
+  if constexpr (::cuda::std::is_floating_point_v<T>) {
+    const T rest = stridewise::fmod(a, b);
+    if (rest == 0) return stridewise::copysign(rest, b);
+    return (rest < 0) != (b < 0) ? rest + b : rest;
+  } else {
+    const auto rest = static_cast<T>(a % b);
+    if constexpr (::cuda::std::is_unsigned_v<T>) return rest;
+    else return rest != 0 && (rest < 0) != (b < 0) ? static_cast<T>(rest + b) : rest;
+  }
+}
+
+/// Python's `//`: the quotient rounded towards minus infinity.
+template <class A, class B>
+STRIDEWISE_FN auto floor_divide(A dividend, B divisor) {
+  using T = ::cuda::std::common_type_t<A, B>;
+  const auto a = static_cast<T>(dividend);
+  const auto b = static_cast<T>(divisor);
+  if constexpr (::cuda::std::is_floating_point_v<T>) {
+    if (b == 0) return a / b;
+    // floor(a / b) is one too high where the quotient rounds up to an integer, as in 1 // 0.1.
+    const T rest = stridewise::fmod(a, b);
+    const T quotient = stridewise::rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? 1 : 0);
+    return quotient == 0 ? stridewise::copysign(quotient, a / b) : quotient;
+  } else if constexpr (::cuda::std::is_unsigned_v<T>) {
+    return static_cast<T>(a / b);
+  } else {
+    return static_cast<T>(a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0));
+  }
+}
+
+STRIDEWISE_DETAIL_END_USER_CALLS
+
+}  // namespace stridewise

@@ -27,6 +27,18 @@ template <class F, class Arguments>
 using fold_of_t =
     decltype(detail::differentiable_fold(detail::reducer_over_inputs(cstd::declval<F>()), type_tag<Arguments>{}));
 
+/// What the map of a functor or a row functor takes, or what a reducer gives, for inputs seen as `Arguments`.
+template <class F, class Arguments>
+auto map_arguments() {
+  if constexpr (is_reducer<F> || compiles<reducer_t, F>) {
+    using results = decltype(cstd::declval<finished_fold<fold_of_t<F, Arguments>>>().results());
+    using both = decltype(cstd::tuple_cat(cstd::declval<results>(), cstd::declval<Arguments>()));
+    return type_tag<cstd::conditional_t<is_reducer<F>, results, both>>{};
+  } else {
+    return type_tag<Arguments>{};
+  }
+}
+
 /// The arguments of a derivative's call: `count` inputs, the state, then the gradients or tangents.
 template <class Mode, class F, class Chosen, class... Args>
 struct derivative_call {
@@ -85,12 +97,10 @@ struct derivative_call {
   }
 
   static constexpr int expected_rates() {
-    using results = decltype(cstd::declval<finished_fold<fold_of_t<F, inputs<>>>>().results());
+    using arguments = typename decltype(detail::map_arguments<F, inputs<>>())::type;
     if constexpr (cstd::is_same_v<Mode, forward_mode>) return by<>::size();
-    else if constexpr (is_reducer<F>) return smooth_indices<results>::size();
-    else
-      return smooth_indices<
-          tuple_result_t<F, decltype(cstd::tuple_cat(cstd::declval<results>(), cstd::declval<inputs<>>()))>>::size();
+    else if constexpr (is_reducer<F>) return smooth_indices<arguments>::size();
+    else return smooth_indices<tuple_result_t<F, arguments>>::size();
   }
 };
 

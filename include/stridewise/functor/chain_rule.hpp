@@ -60,7 +60,7 @@ template <class Real, class Partials, class Duals, int... I>
 STRIDEWISE_FN rate<Real> chain(const Partials& partials, const Duals& arguments, indices<I...>) {
   static_assert(length_of<Partials> == length_of<Duals>,
                 "Stridewise: a functor's derivative must return a partial derivative for each of its parameters");
-  rate<Real> total;
+  rate<Real> total{};
   if constexpr (length_of<Partials> == length_of<Duals>)
     ((total = total + detail::slope_of<Real>(get<I>(arguments)) * static_cast<Real>(get<I>(partials))), ...);
   return total;
@@ -126,7 +126,7 @@ STRIDEWISE_FN auto push_forward(const F& f, const Arguments& at, By by, const cs
 template <int By, class Real, size_t N, class F, class Arguments>
 STRIDEWISE_FN rate<Real> weighted_slope(const F& f, const Arguments& at, const cstd::array<rate<Real>, N>& weights) {
   const auto slopes = detail::push_forward(f, at, indices<By>{}, batch<rate<Real>, 1>{rate<Real>{1, true}});
-  rate<Real> total;
+  rate<Real> total{};
   STRIDEWISE_DETAIL_UNROLL
   for (int o = 0; o < int{N}; ++o) total = total + (weights[o].exists ? slopes[o] * weights[o].amount : rate<Real>{});
   return total;

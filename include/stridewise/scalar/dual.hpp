@@ -14,8 +14,8 @@ namespace detail {
 /// the functor is inlined, and stays nothing when it is multiplied by infinity.
 template <class T>
 struct rate {
-  T amount{};
-  bool exists = false;
+  T amount;
+  bool exists;
 
   STRIDEWISE_FN constexpr rate operator-() const { return *this * T(-1); }
   STRIDEWISE_FN constexpr rate operator-(const rate& other) const { return *this + -other; }
@@ -34,14 +34,14 @@ struct rate {
 /// It converts to no floating type, which would lose the derivative unseen.
 template <class T>
 struct dual {
-  T value{};
+  T value;
   detail::rate<T> slope;
 
-  dual() = default;
+  STRIDEWISE_FN constexpr dual() : dual(0) {}
   STRIDEWISE_FN constexpr dual(const T& at, const detail::rate<T>& rate) : value(at), slope(rate) {}
 
   template <class Number, class = ::cuda::std::enable_if_t<::cuda::std::is_arithmetic_v<Number>>>
-  STRIDEWISE_FN constexpr dual(Number constant) : value(static_cast<T>(constant)) {}
+  STRIDEWISE_FN constexpr dual(Number constant) : value(static_cast<T>(constant)), slope{} {}
 
   template <class Int, class = ::cuda::std::enable_if_t<::cuda::std::is_integral_v<Int>>>
   STRIDEWISE_FN explicit operator Int() const {

@@ -54,7 +54,8 @@ add_run(demo example demo --size 100003)
 add_run(top_two example top_two)
 
 # Built by the host compiler under ASan and UBSan, with the kernels on the simulator.
-add_library(simulator OBJECT simulator/grid.cpp simulator/runtime.cpp)
+add_library(simulator OBJECT simulator/capture.cpp simulator/executable_graphs.cpp simulator/graphs.cpp
+  simulator/grid.cpp simulator/runtime.cpp simulator/streams.cpp)
 set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
 target_compile_options(simulator PUBLIC ${sanitizers} -g1 -fno-strict-aliasing
   "SHELL:-include ${CMAKE_CURRENT_SOURCE_DIR}/simulator/kernel_language.hpp")

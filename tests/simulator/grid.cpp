@@ -7,7 +7,7 @@
 #include <iostream>
 #include <vector>
 
-#include "kernel_language.hpp"
+#include "runtime.hpp"
 
 uint3 threadIdx;
 uint3 blockIdx;
@@ -15,12 +15,11 @@ uint3 blockDim;
 uint3 gridDim;
 
 namespace stridewise::detail {
-uint4 stridewise_shared_chunks[(227 << 10) / sizeof(uint4)];  // NOLINT(misc-use-internal-linkage)
+uint4 stridewise_shared_chunks[simulator::max_shared_bytes / sizeof(uint4)];  // NOLINT(misc-use-internal-linkage)
 }  // namespace stridewise::detail
 
 namespace {
 
-constexpr unsigned max_threads = 1024;
 constexpr size_t stack_bytes = 256 << 10;  // a list's parameters are copied onto it
 
 enum class waiting : unsigned char { for_warp, for_block, for_nothing };
@@ -33,11 +32,12 @@ struct coroutine {
 };
 
 std::vector<coroutine>& threads() {
-  static std::vector<coroutine> all(max_threads);
+  static std::vector<coroutine> all(simulator::max_threads);
   return all;
 }
 
 ucontext_t scheduler;
+unsigned cluster_size = 1;
 const std::function<void()>* thread_body = nullptr;
 
 void run_thread() {
@@ -105,6 +105,10 @@ void __syncthreads() {
   wait(waiting::for_block);
 }
 
+unsigned __clusterSizeInBlocks() {
+  return cluster_size;
+}
+
 unsigned __shfl_down_sync(unsigned /*mask*/, unsigned value, unsigned distance) {
   return exchange(value, threadIdx.x % 32 + distance < 32 ? threadIdx.x + distance : threadIdx.x);
 }
@@ -114,20 +118,16 @@ unsigned __shfl_sync(unsigned /*mask*/, unsigned value, int lane, int width) {
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-cudaError_t simulate_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {
+void simulator::run_grid(const grid_shape& shape, const std::function<void()>& thread) {
   auto& shared = stridewise::detail::stridewise_shared_chunks;
-  gridDim = config.gridDim;
-  blockDim = config.blockDim;
-  if (gridDim.x == 0 || blockDim.x == 0 || blockDim.x % 32 != 0 || blockDim.x > max_threads ||
-      config.dynamicSmemBytes > sizeof shared) {
-    return cudaErrorInvalidConfiguration;
-  }
+  gridDim = shape.grid;
+  blockDim = shape.block;
+  cluster_size = shape.cluster;
   thread_body = &thread;
   ASAN_POISON_MEMORY_REGION(shared, sizeof shared);
-  ASAN_UNPOISON_MEMORY_REGION(shared, config.dynamicSmemBytes);
+  ASAN_UNPOISON_MEMORY_REGION(shared, shape.shared_bytes);
   for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {
-    std::memset(shared, 0xff, config.dynamicSmemBytes);
+    std::memset(shared, 0xff, shape.shared_bytes);
     run_block();
   }
-  return cudaSuccess;
 }

@@ -1,10 +1,11 @@
-// What a kernel needs of CUDA C++, for a host compiler. With runtime.cpp it runs the real kernels
+// What a kernel needs of CUDA C++, for a host compiler. With the files beside it, it runs the real kernels
 // on the CPU, so that a machine with no GPU checks their indexing under ASan and UBSan.
 #pragma once
 
 #include <cuda_runtime.h>
 
-#include <functional>
+#include <utility>
+#include <vector>
 
 // NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names
 #define STRIDEWISE_DETAIL_HAS_KERNELS
@@ -20,15 +21,41 @@ extern uint3 gridDim;
 
 void __syncthreads();
 
+/// The size that the launch asked for. The blocks still run one at a time, and cannot reach one another.
+unsigned __clusterSizeInBlocks();
+
 /// The whole warp must call it together.
 unsigned __shfl_down_sync(unsigned mask, unsigned value, unsigned distance);
 unsigned __shfl_sync(unsigned mask, unsigned value, int lane, int width);
 // NOLINTEND(bugprone-reserved-identifier)
 
-cudaError_t simulate_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
+namespace simulator {
 
-/// A better match than the toolkit's variadic template.
-template <class Params>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Params), const Params& params) {
-  return simulate_grid(*config, [&] { kernel(params); });
+/// What the runtime knows of a kernel, as nvcc's start-up code would tell it.
+struct signature {
+  std::vector<size_t> param_bytes;
+  void (*invoke)(const void* kernel, void* const* params);
+};
+
+const void* register_kernel(const void* kernel, const signature& takes);
+
+template <class... Params, size_t... I>
+void invoke(void (*kernel)(Params...), [[maybe_unused]] void* const* params, std::index_sequence<I...>) {
+  kernel(*static_cast<const Params*>(params[I])...);
 }
+
+}  // namespace simulator
+
+namespace stridewise::detail {
+
+/// A better match than the library's own template, and the last place where a kernel has a type.
+template <class... Params>
+const void* kernel_address(void (*kernel)(Params...)) {
+  const auto invoke = [](const void* address, void* const* params) {
+    simulator::invoke(reinterpret_cast<void (*)(Params...)>(const_cast<void*>(address)), params,
+                      std::index_sequence_for<Params...>{});
+  };
+  return simulator::register_kernel(reinterpret_cast<const void*>(kernel), {{sizeof(Params)...}, invoke});
+}
+
+}  // namespace stridewise::detail

@@ -68,19 +68,24 @@ inline bool is_capturing(cudaStream_t stream) {
 }
 
 /// Refuses memory that the device cannot be counted on to reach. `name()` says whose it is.
-template <class Name>
-void check_reachable(const void* pointer, int device, cudaStream_t stream, Name name) {
+/// Memory that a graph allocates looks like the host's until the graph runs, so `is_from_graph()` may excuse that.
+template <class IsFromGraph, class Name>
+void check_reachable_unless(IsFromGraph is_from_graph, const void* pointer, int device, Name name) {
   cudaPointerAttributes memory{};
   check_cuda(cudaPointerGetAttributes(&memory, pointer), "checking a pointer");
   constexpr const char* otherwise =
-      "; where the GPU can reach it all the same, turn off check_pointers in an sw::context";
-  // Memory that a graph allocates does not exist until the graph runs.
-  if (memory.type == cudaMemoryTypeUnregistered && !is_capturing(stream)) {
-    fail(name(), " is in host memory, but the call is on a stream; use sw::host or device memory", otherwise);
+      "; where the GPU can reach it all the same, turn off check_pointers in the sw::context or sw::graph";
+  if (memory.type == cudaMemoryTypeUnregistered && !is_from_graph()) {
+    fail(name(), " is in host memory, but the call is on a GPU; use sw::host or device memory", otherwise);
   }
   if (memory.type == cudaMemoryTypeDevice && memory.device != device) {
     fail(name(), " is on GPU ", memory.device, ", but the current one is GPU ", device, otherwise);
   }
+}
+
+template <class Name>
+void check_reachable(const void* pointer, int device, cudaStream_t stream, Name name) {
+  detail::check_reachable_unless([stream] { return is_capturing(stream); }, pointer, device, name);
 }
 
 inline void check_reachable(operand_list operands, int device, cudaStream_t stream) {

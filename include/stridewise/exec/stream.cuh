@@ -7,38 +7,10 @@
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
 
 #include "launch.cuh"
+#include "launcher.hpp"
 #include "scratch.hpp"
 
 namespace stridewise::detail {
-
-struct stream_launcher {
-  const context& where;
-  int device = current_device();
-
-  void check(operand_list operands) const {
-    if (where.check_pointers) check_reachable(operands, device, where.stream);
-  }
-
-  template <class Params>
-  void operator()(const launch<Params>& work) const {
-    cudaLaunchAttribute attributes[2] = {};
-    cudaLaunchConfig_t config{};
-    config.gridDim = static_cast<unsigned>(work.shape.grid);
-    config.blockDim = static_cast<unsigned>(work.shape.threads);
-    config.dynamicSmemBytes = static_cast<size_t>(work.shape.shared_bytes);
-    config.stream = where.stream;
-    config.attrs = attributes;
-    if (where.dependent_launch && is_built_for_hopper(reinterpret_cast<const void*>(work.kernel), device)) {
-      attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-      attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
-    }
-    if (work.shape.cluster > 1) {
-      attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
-      attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(work.shape.cluster), 1, 1};
-    }
-    check_cuda(cudaLaunchKernelEx(&config, work.kernel, work.params), "launching a kernel");
-  }
-};
 
 template <class Map, class Tuning>
 void execute(const context& where, const map_job<Map, Tuning>& job) {

@@ -6,6 +6,12 @@
 #include "../scalar/config.hpp"
 
 namespace stridewise {
+namespace detail {
+
+class launch_recorder;
+struct stream_launcher;
+
+}  // namespace detail
 
 /// A source of scratch for calls whose needs are not known beforehand, such as a framework's allocator.
 class scratch_allocator {
@@ -39,6 +45,12 @@ struct context {
   template <class StreamRef, class = ::cuda::std::enable_if_t<::cuda::std::is_same_v<
                                  decltype(::cuda::std::declval<const StreamRef&>().get()), cudaStream_t>>>
   context(const StreamRef& ref) : stream(ref.get()) {}
+
+ private:
+  friend class detail::launch_recorder;
+  friend struct detail::stream_launcher;
+
+  detail::launch_recorder* recorder_ = nullptr;  // takes the stream's place
 };
 
 struct host_t {};

@@ -75,4 +75,14 @@ foreach(name IN ITEMS rowwise reduce elementwise list reduced_output)
   add_run(${name}.host simulated ${name}_simulated)
 endforeach()
 
+# Graphs have no host path.
+add_executable(graph_test graph_test.cu)
+target_link_libraries(graph_test PRIVATE test_main)
+add_run(graph gpu graph_test --gpu)
+file(CONFIGURE OUTPUT graph_simulated.cpp CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/graph_test.cu\"\n")
+add_executable(graph_simulated ${CMAKE_CURRENT_BINARY_DIR}/graph_simulated.cpp)
+target_link_libraries(graph_simulated PRIVATE test_main simulator)
+add_run(graph simulated graph_simulated --gpu)
+add_run(graph example graph --size 48)
+
 add_subdirectory(compile)

@@ -1,0 +1,145 @@
+// Turns a call of the verbs, or of a plain kernel, into steps.
+#pragma once
+
+#include "../elementwise.cuh"
+#include "../exec/launcher.hpp"
+#include "../reduce.cuh"
+#include "../rowwise.cuh"
+#include "work.hpp"
+
+namespace stridewise {
+
+/// What stands between `<<<` and `>>>` for a plain kernel.
+struct launch_config {
+  dim3 grid;
+  dim3 block;
+  unsigned shared_bytes = 0;
+};
+
+namespace detail {
+
+class step_recorder final : public launch_recorder {
+ public:
+  step_list steps;
+
+  explicit step_recorder(const graph_definition& definition) : definition_(definition) {}
+
+  void check(operand_list operands) const override {
+    for (const operand& each : operands) {
+      if (each.is_array() && each.array->size() > 0)
+        definition_.check_reachable(each.data, [&] { return each.name(); });
+    }
+  }
+
+  void record(const any_launch& work) override {
+    steps.emplace_back(kernel_step{work.kernel,
+                                   static_cast<unsigned>(work.shape.grid),
+                                   static_cast<unsigned>(work.shape.threads),
+                                   static_cast<unsigned>(work.shape.shared_bytes),
+                                   static_cast<unsigned>(work.shape.cluster),
+                                   {bytes_of(work.params, work.params_bytes)}});
+  }
+
+ private:
+  const graph_definition& definition_;
+};
+
+#ifdef STRIDEWISE_DETAIL_HAS_KERNELS
+
+/// Holds a slot's place, since CUDA cannot turn an empty node into a kernel. A template, to be defined in a header.
+template <class = void>
+__global__ void idle_kernel() {}
+
+#endif
+
+inline constexpr size_t unbounded = ~size_t{0};
+
+/// A pass that reduces is a kernel and a merge.
+template <class Output>
+inline constexpr size_t most_launches_for = is_list<Output> ? unbounded : (is_reduced<Output> ? 2 : 1);
+template <class... Outputs>
+inline constexpr size_t most_launches_for<output_list<Outputs...>> =
+    (is_list<Outputs> || ...) ? unbounded : std::max<size_t>(1, (0 + ... + (is_reduced<Outputs> ? 2 : 0)));
+
+// Each verb calls what a stream's caller does, so a graph compiles no kernel of its own.
+// `most_launches` only saves spare slots that could never be used.
+
+struct elementwise_verb {
+  template <class F, class Outputs, class...>
+  static constexpr size_t most_launches = most_launches_for<Outputs>;
+
+  template <class... Arguments>
+  static void call(const context& where, const Arguments&... arguments) {
+    stridewise::elementwise(where, arguments...);
+  }
+};
+
+struct reduce_verb {
+  template <class... Arguments>
+  static constexpr size_t most_launches = (is_list<Arguments> || ...) ? unbounded : 2;
+
+  template <class... Arguments>
+  static void call(const context& where, const Arguments&... arguments) {
+    stridewise::reduce(where, arguments...);
+  }
+};
+
+struct rowwise_verb {
+  template <class...>
+  static constexpr size_t most_launches = unbounded;
+
+  template <class... Arguments>
+  static void call(const context& where, const Arguments&... arguments) {
+    stridewise::rowwise(where, arguments...);
+  }
+};
+
+struct any_verbs {
+  template <class...>
+  static constexpr size_t most_launches = unbounded;
+
+  template <class Function, class... Arguments>
+  static void call(const context& where, const Function& function, const Arguments&... arguments) {
+    function(where, arguments...);
+  }
+};
+
+template <class Verb>
+struct call_work {
+  template <class... Arguments>
+  static step_list steps(const graph_definition& definition, node_scratch& scratch, const Arguments&... arguments) {
+    step_recorder recorder(definition);
+    Verb::call(recorder.recording_context(scratch), arguments...);
+    return std::move(recorder.steps);
+  }
+
+  template <class... Arguments>
+  static std::unique_ptr<chain> make_chain([[maybe_unused]] cudaGraph_t graph, [[maybe_unused]] const node_list& after,
+                                           [[maybe_unused]] step_list steps) {
+#ifdef STRIDEWISE_DETAIL_HAS_KERNELS
+    const size_t slots = std::min(steps.size() + 1, Verb::template most_launches<Arguments...>);
+    return std::make_unique<chain>(graph, after, std::move(steps), slots, detail::kernel_address(idle_kernel<>));
+#else
+    static_assert(never<Verb>, "Stridewise: a node that calls the verbs must be compiled by nvcc");
+    return nullptr;
+#endif
+  }
+};
+
+struct kernel_work : single_step_work {
+  template <class Kernel, class... Params>
+  static step_list steps(const graph_definition&, node_scratch&, Kernel* kernel, const launch_config& config,
+                         const Params&... params) {
+    if (!kernel) fail("the kernel is a null pointer");
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): a parameter may well be a pointer
+    return {kernel_step{detail::kernel_address(kernel),
+                        config.grid,
+                        config.block,
+                        config.shared_bytes,
+                        1,
+                        {bytes_of(std::addressof(params), sizeof(Params))...}}};
+  }
+};
+
+}  // namespace detail
+}  // namespace stridewise

@@ -1,0 +1,95 @@
+// CUDA's graph calls as the rest of this folder wants them: with owners, and alike in CUDA 12 and 13.
+#pragma once
+
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "../exec/device.hpp"
+
+namespace stridewise::detail {
+
+template <class Handle, cudaError_t (*Destroy)(Handle)>
+struct destroyer {
+  void operator()(Handle handle) const {
+    const relaxed_capture relaxed;
+    Destroy(handle);
+  }
+};
+
+template <class Handle, cudaError_t (*Destroy)(Handle)>
+using owned = std::unique_ptr<std::remove_pointer_t<Handle>, destroyer<Handle, Destroy>>;
+
+/// For a call whose refusal has a remedy, and so is no error.
+inline bool succeeds(cudaError_t code) {
+  if (code != cudaSuccess) cudaGetLastError();
+  return code == cudaSuccess;
+}
+
+using node_list = std::vector<cudaGraphNode_t>;
+
+/// CUDA refuses a dependency that is named twice.
+inline node_list without_repeats(const node_list& nodes) {
+  node_list result;
+  std::set<cudaGraphNode_t> seen;
+  for (cudaGraphNode_t node : nodes) {
+    if (seen.insert(node).second) result.push_back(node);
+  }
+  return result;
+}
+
+inline node_list nodes_of(cudaGraph_t graph) {
+  size_t count = 0;
+  check_cuda(cudaGraphGetNodes(graph, nullptr, &count), "counting a graph's nodes");
+  node_list nodes(count);
+  if (count > 0) check_cuda(cudaGraphGetNodes(graph, nodes.data(), &count), "listing a graph's nodes");
+  return nodes;
+}
+
+inline cudaGraphNodeType type_of(cudaGraphNode_t node) {
+  cudaGraphNodeType type = cudaGraphNodeTypeEmpty;
+  check_cuda(cudaGraphNodeGetType(node, &type), "querying a node");
+  return type;
+}
+
+inline void add_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to) {
+#if CUDART_VERSION >= 13000
+  check_cuda(cudaGraphAddDependencies(graph, &from, &to, nullptr, 1), "adding a dependency");
+#else
+  check_cuda(cudaGraphAddDependencies(graph, &from, &to, 1), "adding a dependency");
+#endif
+}
+
+/// Where a stream stands in its capture. The graph is null unless a capture is in progress and still valid.
+struct capture_front {
+  cudaGraph_t graph = nullptr;
+  node_list nodes;
+};
+
+inline capture_front front_of(cudaStream_t stream) {
+#if CUDART_VERSION >= 13000
+  const auto query = cudaStreamGetCaptureInfo;
+#else
+  const auto query = cudaStreamGetCaptureInfo_v3;
+#endif
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  cudaGraph_t graph = nullptr;
+  const cudaGraphNode_t* nodes = nullptr;
+  const cudaGraphEdgeData* edges = nullptr;  // CUDA insists that we ask, but a plain edge is as strong as any
+  size_t count = 0;
+  check_cuda(query(stream, &status, nullptr, &graph, &nodes, &edges, &count), "querying the capture");
+  if (status != cudaStreamCaptureStatusActive) return {};
+  return {graph, node_list(nodes, nodes + count)};
+}
+
+/// What the stream captures next will follow `node`.
+inline void advance_front(cudaStream_t stream, cudaGraphNode_t node) {
+#if CUDART_VERSION >= 13000
+  const auto code = cudaStreamUpdateCaptureDependencies(stream, &node, nullptr, 1, cudaStreamSetCaptureDependencies);
+#else
+  const auto code = cudaStreamUpdateCaptureDependencies(stream, &node, 1, cudaStreamSetCaptureDependencies);
+#endif
+  check_cuda(code, "adding a node to the capture");
+}
+
+}  // namespace stridewise::detail

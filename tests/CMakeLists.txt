@@ -82,6 +82,8 @@ add_run(graph gpu graph_test --gpu)
 file(CONFIGURE OUTPUT graph_simulated.cpp CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/graph_test.cu\"\n")
 add_executable(graph_simulated ${CMAKE_CURRENT_BINARY_DIR}/graph_simulated.cpp)
 target_link_libraries(graph_simulated PRIVATE test_main simulator)
+# UBSan would double the time to compile kernels that it checks above.
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/graph_simulated.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=undefined)
 add_run(graph simulated graph_simulated --gpu)
 add_run(graph example graph --size 48)
 

@@ -17,6 +17,7 @@ namespace {
 
 std::vector<node_work> copy_nodes(cudaGraph_t graph) {
   std::vector<node_work> nodes;
+  nodes.reserve(graph->nodes.size());
   for (const CUgraphNode_st& node : graph->nodes) nodes.push_back(node.work);
   return nodes;
 }

@@ -131,13 +131,12 @@ struct kernel_work : single_step_work {
   static step_list steps(const graph_definition&, node_scratch&, Kernel* kernel, const launch_config& config,
                          const Params&... params) {
     if (!kernel) fail("the kernel is a null pointer");
-    // NOLINTNEXTLINE(bugprone-sizeof-expression): a parameter may well be a pointer
     return {kernel_step{detail::kernel_address(kernel),
                         config.grid,
                         config.block,
                         config.shared_bytes,
                         1,
-                        {bytes_of(std::addressof(params), sizeof(Params))...}}};
+                        {detail::bytes_of(params)...}}};
   }
 };
 

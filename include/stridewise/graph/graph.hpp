@@ -77,7 +77,8 @@ class graph : public detail::node_owner<graph> {
   /// The verbs that `function(where, arguments...)` calls, in order. It runs now and at each `set`, and may use
   /// `where` for nothing else.
   template <class Function, class... Arguments>
-  call_node<Function, Arguments...> add_call(const dependencies& after, Function function, Arguments... arguments) {
+  call_node<Function, Arguments...> add_call(const dependencies& after, Function function,
+                                             const Arguments&... arguments) {
     return add_work<detail::call_work<detail::any_verbs>>(after, function, arguments...);
   }
 

@@ -14,6 +14,12 @@ inline byte_string bytes_of(const void* object, size_t size) {
   return {first, first + size};
 }
 
+template <class T>
+byte_string bytes_of(const T& object) {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): it may well be a pointer
+  return detail::bytes_of(static_cast<const void*>(std::addressof(object)), sizeof(T));
+}
+
 struct kernel_step {
   const void* kernel;
   dim3 grid;

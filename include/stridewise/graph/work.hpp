@@ -68,10 +68,10 @@ inline memset_step make_memset(void* to, size_t bytes, const byte_string& value)
 struct memset_work : single_step_work {
   template <class T>
   static step_list steps(const graph_definition& definition, node_scratch&, const view<T>& to, const T& value) {
-    constexpr const char* name = "the memset's destination";
+    const char* const name = "the memset's destination";
     const size_t bytes = contiguous_bytes(name, to.data(), layout_of(to), sizeof(T));
-    definition.check_reachable(to.data(), [] { return name; });
-    return {make_memset(to.data(), bytes, bytes_of(std::addressof(value), sizeof(T)))};
+    definition.check_reachable(to.data(), [name] { return name; });
+    return {make_memset(to.data(), bytes, detail::bytes_of(value))};
   }
 };
 

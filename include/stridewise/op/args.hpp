@@ -1,0 +1,136 @@
+// The words in which `make_op` is told an operator's parameters, results and options.
+#pragma once
+
+#include "../array/operands.hpp"
+#include "any_op.hpp"
+
+namespace stridewise {
+namespace detail {
+
+/// How an operand's element type follows from the call's dtype, where it is not named outright.
+struct in_call_dtype {};
+struct in_precision {};
+
+template <class Rule, class T>
+using held_t = cstd::conditional_t<
+    cstd::is_same_v<Rule, in_call_dtype>, T,
+    cstd::conditional_t<cstd::is_same_v<Rule, in_precision>, with_precision<T, precision_of<T>>, Rule>>;
+
+template <class Rule = in_call_dtype, bool PerRow = false, bool Broadcast = false>
+struct tensor_arg {
+  std::string name;
+
+  /// It is converted to `T`, and has no say in the call's dtype.
+  template <class T>
+  tensor_arg<T, PerRow, Broadcast> as() const {
+    return {name};
+  }
+
+  /// It is read as float, or as double in a double call, so a scale or a weight keeps its digits beside half data.
+  tensor_arg<in_precision, PerRow, Broadcast> precise() const { return {name}; }
+
+  /// It is usually smaller than the others, so its gradient is summed in the pass that writes theirs.
+  tensor_arg<Rule, PerRow, true> broadcast() const { return {name}; }
+
+  /// It has an element for each row, and lacks the rows' axes.
+  tensor_arg<Rule, true, true> per_row() const { return {name}; }
+};
+
+template <class Rule = in_call_dtype, bool PerRow = false>
+struct result_arg {
+  using rule = Rule;
+  static constexpr bool is_per_row = PerRow;
+
+  template <class T>
+  result_arg<T, PerRow> as() const {
+    return {};
+  }
+  result_arg<in_precision, PerRow> precise() const { return {}; }
+  result_arg<Rule, true> per_row() const { return {}; }
+};
+
+template <class... Results>
+struct returns_arg {};
+
+/// The one of `op_scalar`'s types that holds a `T`.
+template <class T>
+using scalar_t =
+    cstd::conditional_t<cstd::is_same_v<T, bool>, bool, cstd::conditional_t<cstd::is_integral_v<T>, int64_t, double>>;
+
+template <class T>
+struct scalar_arg {
+  static_assert(cstd::is_arithmetic_v<T>, "Stridewise: a scalar parameter is a bool, an integer, a float or a double");
+  std::string name;
+  std::optional<T> otherwise;
+};
+
+template <class Class, class T>
+struct member_arg {
+  static_assert(cstd::is_arithmetic_v<T>, "Stridewise: a member parameter is a bool, an integer, a float or a double");
+  std::string name;
+  T Class::* member;
+};
+
+struct axes_arg {
+  std::string name;
+  std::optional<dims> otherwise;
+};
+
+struct in_place_arg {};
+
+template <int Order>
+struct derivatives_arg {};
+
+}  // namespace detail
+
+namespace args {
+
+/// An input in the call's dtype. A bare name means the same.
+inline detail::tensor_arg<> tensor(std::string name) {
+  return {std::move(name)};
+}
+
+/// An input that is passed by value, with or without a default.
+template <class T>
+detail::scalar_arg<T> scalar(std::string name) {
+  return {std::move(name), std::nullopt};
+}
+
+template <class T>
+detail::scalar_arg<T> scalar(std::string name, T otherwise) {
+  return {std::move(name), otherwise};
+}
+
+/// A parameter that sets a member of the functor. Its default is the value that the member has.
+template <class Class, class T>
+detail::member_arg<Class, T> member(std::string name, T Class::* which) {
+  return {std::move(name), which};
+}
+
+/// A parameter that chooses the axes of a reduction or of the rows.
+inline detail::axes_arg axes(std::string name, const stridewise::axes& otherwise) {
+  return {std::move(name), otherwise.list()};
+}
+
+inline detail::axes_arg axes(std::string name, all_axes_t) {
+  return {std::move(name), std::nullopt};
+}
+
+inline detail::result_arg<> result() {
+  return {};
+}
+
+/// A `result()` for each of the functor's.
+template <class... Results>
+detail::returns_arg<Results...> returns(Results...) {
+  return {};
+}
+
+/// Adds the form `NAME_`, whose one result replaces the first tensor.
+inline constexpr detail::in_place_arg in_place{};
+
+inline constexpr detail::derivatives_arg<0> no_derivatives{};
+inline constexpr detail::derivatives_arg<2> second_derivatives{};
+
+}  // namespace args
+}  // namespace stridewise

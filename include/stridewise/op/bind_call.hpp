@@ -1,0 +1,105 @@
+// Gives an erased call its types back, by what `make_op` was told.
+#pragma once
+
+#include "../exec/bind_rows.hpp"
+#include "signature.hpp"
+
+namespace stridewise::detail {
+
+template <bool PerRow, class View>
+auto per_row_if(const View& view) {
+  if constexpr (PerRow) return stridewise::per_row(view);
+  else return view;
+}
+
+template <bool Reduced, class Reducer, class View>
+auto reduced_if([[maybe_unused]] const Reducer& reducer, const View& view) {
+  if constexpr (Reduced) return stridewise::reduced(reducer, view);
+  else return view;
+}
+
+template <class State>
+view<State> state_view(const any_view& bytes) {
+  return {static_cast<State*>(const_cast<void*>(bytes.data())), bytes.shape(), bytes.strides()};
+}
+
+template <class S>
+S scalar_from(const op_scalar& given, const std::string& name) {
+  const auto value = std::get<scalar_t<S>>(given);
+  const auto own = static_cast<S>(value);
+  if constexpr (cstd::is_integral_v<S>) {
+    if (static_cast<scalar_t<S>>(own) != value || (own > 0) != (value > 0))
+      fail(name, " is ", value, ", which does not fit ", name_of(dtype_of<S>));
+  }
+  return own;
+}
+
+/// How many of the first `I` flags are set.
+template <int I, bool... Flags>
+constexpr size_t count_before() {
+  size_t count = 0;
+  int position = 0;
+  ((count += position++ < I && Flags ? 1 : 0), ...);
+  return count;
+}
+
+/// A call of dtype `T`. In a compact pass that is the load precision, and every floating view has it.
+template <class T, bool Compact, class... Args>
+class typed_call {
+ public:
+  template <class Stored>
+  using view_of = view<const cstd::conditional_t<Compact, with_precision<Stored, T>, Stored>>;
+
+  typed_call(const tuple<Args...>& args, const op_call& call) : args_(args), call_(call) {}
+
+  /// A tuple of the functor's inputs.
+  auto inputs() const { return inputs(make_indices<sizeof...(Args)>{}); }
+
+  template <class F>
+  F with_members(F f) const {
+    set_members(f, make_indices<sizeof...(Args)>{});
+    return f;
+  }
+
+ private:
+  template <int I>
+  const op_scalar& scalar() const {
+    return call_.scalars[count_before<I, takes_scalar<Args>...>()];
+  }
+
+  // Each of these gives a tuple of the input that argument `I` stands for, or an empty one.
+  template <int I, class Rule, bool PerRow, bool Broadcast>
+  auto input(const tensor_arg<Rule, PerRow, Broadcast>&) const {
+    const any_view& given = call_.inputs[count_before<I, is_tensor_arg<Args>...>()];
+    return cstd::make_tuple(detail::per_row_if<PerRow>(given.as<typename view_of<held_t<Rule, T>>::element_type>()));
+  }
+
+  template <int I, class Arg>
+  auto input([[maybe_unused]] const Arg& arg) const {
+    if constexpr (is_instance<Arg, scalar_arg>)
+      return cstd::make_tuple(scalar_from<typename decltype(arg.otherwise)::value_type>(scalar<I>(), arg.name));
+    else if constexpr (cstd::is_same_v<Arg, index_input>) return cstd::make_tuple(arg);
+    else return tuple<>{};
+  }
+
+  template <int... I>
+  auto inputs(indices<I...>) const {
+    return cstd::tuple_cat(input<I>(get<I>(args_))...);
+  }
+
+  template <int I, class F, class Arg>
+  void set_member([[maybe_unused]] F& f, [[maybe_unused]] const Arg& arg) const {
+    if constexpr (is_instance<Arg, member_arg>)
+      f.*arg.member = scalar_from<cstd::decay_t<decltype(f.*arg.member)>>(scalar<I>(), arg.name);
+  }
+
+  template <class F, int... I>
+  void set_members(F& f, indices<I...>) const {
+    (set_member<I>(f, get<I>(args_)), ...);
+  }
+
+  const tuple<Args...>& args_;
+  const op_call& call_;
+};
+
+}  // namespace stridewise::detail

@@ -1,0 +1,87 @@
+// The types of an operator's operands for one dtype.
+#pragma once
+
+#include "../gradients.cuh"
+#include "bind_call.hpp"
+
+namespace stridewise::detail {
+
+template <class F>
+inline constexpr verb verb_of = is_reducer<F>            ? verb::reduce
+                                : compiles<reducer_t, F> ? verb::rowwise
+                                                         : verb::elementwise;
+
+/// What a result of type `R` is stored as in a call of dtype `T`: as `T`, if it may have been widened from that.
+template <class R, class T>
+auto usual_result() {
+  if constexpr (is_floating<T>) {
+    constexpr bool is_wide = is_floating<R> && !is_narrow_float<R> && is_complex<R> == is_complex<T>;
+    return type_tag<cstd::conditional_t<is_wide, T, R>>{};
+  } else {
+    return type_tag<cstd::conditional_t<cstd::is_same_v<R, decltype(+T{})> && !cstd::is_same_v<T, bool>, T, R>>{};
+  }
+}
+
+/// The `result_arg`s that were given, if any were.
+template <class... Args>
+struct returns_in : type_tag<tuple<>> {};
+template <class... Results, class... Rest>
+struct returns_in<returns_arg<Results...>, Rest...> : type_tag<tuple<Results...>> {};
+template <class Arg, class... Rest>
+struct returns_in<Arg, Rest...> : returns_in<Rest...> {};
+
+template <class Inputs>
+struct differentiable_in;
+template <class... Inputs>
+struct differentiable_in<tuple<Inputs...>> : numbers_where<is_real_float<stored_t<without_per_row_t<Inputs>>>...> {};
+
+template <class T, bool Compact, class F, class... Args>
+struct op_types {
+  static constexpr verb kind = verb_of<F>;
+  using call = typed_call<T, Compact, Args...>;
+  using inputs = decltype(cstd::declval<call>().inputs());
+  using seen = typename seen_in<inputs>::type;
+  using returns = typename returns_in<Args...>::type;
+
+  static auto find_results() {
+    using arguments = typename decltype(detail::map_arguments<F, seen>())::type;
+    if constexpr (kind == verb::reduce) {
+      return type_tag<arguments>{};
+    } else {
+      static_assert(accepts<F, arguments>,
+                    "Stridewise: an operator names a tensor, a scalar or an index for each input of its functor");
+      return type_tag<tuple_result_t<F, arguments>>{};
+    }
+  }
+  using results = typename decltype(find_results())::type;
+  static constexpr int result_count = length_of<results>;
+  static_assert(length_of<returns> == 0 || length_of<returns> == result_count,
+                "Stridewise: sw::args::returns takes a result() for each of the functor's");
+
+  /// The inputs that derivatives are taken by, and the results that they are taken of.
+  using by = typename differentiable_in<inputs>::type;
+  using of = smooth_indices<results>;
+  using precision = real_t<seen>;
+  static constexpr bool has_derivatives = derivative_order<Args...> > 0 && is_real_float<T>&& of::size() > 0;
+  static constexpr bool saves_state = has_derivatives && kind != verb::elementwise;
+
+  template <int O>
+  static auto find_arg() {
+    if constexpr (length_of<returns> == 0) return result_arg<>{};
+    else return element_t<O, returns>{};
+  }
+
+  template <int O>
+  static constexpr bool is_per_row = kind == verb::reduce || decltype(find_arg<O>())::is_per_row;
+
+  template <int O, class Rule = typename decltype(find_arg<O>())::rule>
+  using stored = typename decltype(cstd::conditional_t<cstd::is_same_v<Rule, in_call_dtype>,
+                                                       decltype(usual_result<element_t<O, results>, T>()),
+                                                       type_tag<held_t<Rule, T>>>{})::type;
+
+  /// The element type of a result's gradient or tangent.
+  template <int O>
+  using rate = cstd::conditional_t<Compact || !is_real_float<stored<O>>, precision, stored<O>>;
+};
+
+}  // namespace stridewise::detail

@@ -1,0 +1,145 @@
+// An operator's passes for one dtype. Each is one call of a verb.
+#pragma once
+
+#include "op_types.cuh"
+
+namespace stridewise::detail {
+
+template <class T, bool Compact, class F, class... Args>
+class op_passes : op_types<T, Compact, F, Args...> {
+  using types = op_types<T, Compact, F, Args...>;
+  using typename types::precision;
+  using types::kind;
+  static constexpr size_t tensor_count = (size_t{is_tensor_arg<Args>} + ...);
+  static constexpr size_t first_rate = tensor_count + (types::saves_state ? 1 : 0);
+
+ public:
+  op_passes(const F& f, const tuple<Args...>& args, const op_call& call)
+      : call_(call),
+        f_(typename types::call(args, call).with_members(f)),
+        inputs_(typename types::call(args, call).inputs()) {}
+
+  void forward() const {
+    const auto outputs = results(make_indices<types::result_count>{});
+    if constexpr (types::saves_state) {
+      const auto state = state_view<state_type<>>(call_.outputs.back());
+      run(stridewise::saving(f_), cstd::tuple_cat(outputs, cstd::make_tuple(in_rows<true>(state))), tuple<>{});
+    } else {
+      run(f_, outputs, tuple<>{});
+    }
+  }
+
+  void backward() const {
+    run(derived<reverse_mode, F, typename types::by>{f_}, tensor_gradients(),
+        cstd::tuple_cat(state(), result_gradients(first_rate, typename types::of{})));
+  }
+
+  void tangent() const {
+    run(tangent_functor{f_}, result_tangents(typename types::of{}),
+        cstd::tuple_cat(state(), tensor_tangents(typename types::by{})));
+  }
+
+  void curvature() const {
+    run(derived<reverse_mode, tangent_functor, typename types::by>{{f_}}, tensor_gradients(),
+        cstd::tuple_cat(tensor_tangents(typename types::by{}),
+                        result_gradients(first_rate + types::by::size(), typename types::of{})));
+  }
+
+  template <class Functor = F>
+  using state_type = saved_state<typename fold_of_t<Functor, typename types::seen>::state>;
+
+ private:
+  using tangent_functor = derived<forward_mode, F, typename types::by>;
+
+  /// In `sw::reduce` and `sw::elementwise` the shape says it all.
+  template <bool PerRow, class View>
+  static auto in_rows(const View& view) {
+    return detail::per_row_if < PerRow && kind == verb::rowwise > (view);
+  }
+
+  auto state() const {
+    if constexpr (types::saves_state)
+      return cstd::make_tuple(state_view<const state_type<>>(call_.inputs[tensor_count]));
+    else return tuple<>{};
+  }
+
+  template <int... O>
+  auto results(indices<O...>) const {
+    return cstd::make_tuple(
+        in_rows<types::template is_per_row<O>>(call_.outputs[O].as<typename types::template stored<O>>())...);
+  }
+
+  template <int... O>
+  auto result_gradients(size_t first, indices<O...> of) const {
+    return cstd::make_tuple(in_rows<types::template is_per_row<O>>(
+        call_.inputs[first + place_of<O>(of)].template as<const typename types::template rate<O>>())...);
+  }
+
+  template <int... O>
+  auto result_tangents(indices<O...> of) const {
+    return cstd::make_tuple(
+        in_rows<types::template is_per_row<O>>(call_.outputs[place_of<O>(of)].template as<precision>())...);
+  }
+
+  template <int... I>
+  auto tensor_tangents(indices<I...> by) const {
+    return cstd::make_tuple(in_rows<is_per_row<element_t<I, typename types::inputs>>>(
+        call_.inputs[first_rate + place_of<I>(by)].template as<const precision>())...);
+  }
+
+  auto tensor_gradients() const { return tensor_gradients(make_indices<sizeof...(Args)>{}); }
+
+  template <int... A>
+  auto tensor_gradients(indices<A...>) const {
+    return cstd::tuple_cat(gradient<A>(type_tag<Args>{})...);
+  }
+
+  /// A tuple of the output for the gradient of argument `A`, or an empty one.
+  template <int A, class Rule, bool PerRow, bool Broadcast>
+  auto gradient(type_tag<tensor_arg<Rule, PerRow, Broadcast>>) const {
+    if constexpr (is_differentiable_arg<tensor_arg<Rule, PerRow, Broadcast>>) {
+      const any_view& given = call_.outputs[count_before<A, is_differentiable_arg<Args>...>()];
+      using Stored = cstd::conditional_t<Compact, precision, held_t<Rule, T>>;
+      return cstd::make_tuple(detail::reduced_if < Broadcast && !Compact > (sum, given.as<Stored>()));
+    } else {
+      return tuple<>{};
+    }
+  }
+
+  template <int A, class Other>
+  tuple<> gradient(type_tag<Other>) const {
+    return {};
+  }
+
+  template <int Number, int... Numbers>
+  static constexpr size_t place_of(indices<Numbers...>) {
+    return (size_t{Numbers < Number} + ...);
+  }
+
+  template <class G, class... Outputs, class Extras>
+  void run(const G& g, const tuple<Outputs...>& outputs, const Extras& extras) const {
+    const auto run_on = [&](const auto& where, const auto&... inputs) {
+      const cstd::conditional_t<Compact, compact_tuning, tuning> tune;
+      const output_list<Outputs...> list{outputs};
+      if constexpr (kind == verb::elementwise) detail::run_elementwise(where, tune, g, list, inputs...);
+      else if constexpr (kind == verb::reduce) detail::run_reduce(where, tune, g, call_.along, list, inputs...);
+      else detail::run_rowwise(where, tune, g, call_.along, list, inputs...);
+    };
+    cstd::apply(
+        [&](const auto&... inputs) {
+          if (!call_.stream) return run_on(host, inputs...);
+#ifdef STRIDEWISE_DETAIL_HAS_KERNELS
+          run_on(*call_.stream, inputs...);
+#else
+          fail("this operator was not compiled by nvcc, so it runs only on the CPU");
+#endif
+        },
+        cstd::tuple_cat(inputs_, extras));
+  }
+
+  const op_call& call_;
+  F f_;
+  typename types::inputs inputs_;
+};
+
+}  // namespace stridewise::detail

@@ -6,6 +6,7 @@ option(STRIDEWISE_BUILD_TESTS "Build the tests" OFF)
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/torch.cmake)
 
 add_library(stridewise INTERFACE)
 add_library(stridewise::stridewise ALIAS stridewise)

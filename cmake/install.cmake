@@ -7,4 +7,5 @@ write_basic_package_version_file("${version_file}" COMPATIBILITY AnyNewerVersion
 install(DIRECTORY include/ TYPE INCLUDE)
 install(TARGETS stridewise EXPORT stridewise-targets)
 install(EXPORT stridewise-targets NAMESPACE stridewise:: DESTINATION "${package_dir}")
-install(FILES cmake/stridewise-config.cmake cmake/dependencies.cmake "${version_file}" DESTINATION "${package_dir}")
+install(FILES cmake/stridewise-config.cmake cmake/dependencies.cmake cmake/torch.cmake "${version_file}"
+  DESTINATION "${package_dir}")

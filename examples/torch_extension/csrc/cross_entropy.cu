@@ -1,0 +1,11 @@
+#include <stridewise/op.cuh>
+#include <stridewise/ops/cross_entropy.cuh>
+
+#include "ops.hpp"
+
+sw::any_op cross_entropy_op() {
+  using namespace sw::args;
+  using Loss = sw::ops::cross_entropy;
+  return sw::make_op("cross_entropy", sw::floats, Loss{}, "logits", tensor("target").as<int64_t>().per_row(),
+                     sw::index(-1), member("ignore_index", &Loss::ignored), returns(result().per_row()));
+}

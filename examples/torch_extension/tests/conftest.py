@@ -1,0 +1,30 @@
+import os
+
+import pytest
+import torch
+
+
+def cuda_or_skip():
+    if not torch.cuda.is_available():
+        if os.environ.get("STRIDEWISE_REQUIRE_GPU") == "1":
+            pytest.fail("there is no GPU")
+        pytest.skip("there is no GPU")
+    return torch.device("cuda")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    return cuda_or_skip() if request.param == "cuda" else torch.device("cpu")
+
+
+@pytest.fixture
+def cuda():
+    return cuda_or_skip()
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_poisoned():
+    """In deterministic mode PyTorch fills new tensors with NaN, so an element that is not written shows."""
+    torch.manual_seed(0)
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    torch.compiler.reset()

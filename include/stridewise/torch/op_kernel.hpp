@@ -1,0 +1,202 @@
+// One pass of an operator on CUDA, CPU or meta tensors: checks them, makes the outputs, and runs it.
+#pragma once
+
+#include <ATen/ExpandUtils.h>
+
+#include "registered_op.hpp"
+#include "shapes.hpp"
+
+namespace stridewise::detail {
+
+class pass_runner {
+ public:
+  pass_runner(const registered_op& op, op_pass pass, c10::ArrayRef<c10::IValue> arguments)
+      : op_(op), arguments_(arguments) {
+    call_.pass = pass;
+    device_vote vote;
+    for (const tensor_slot& slot : op.slots(pass)) {
+      vote.add(tensor(slot), op.name_of(slot));
+      if (slot.is != tensor_slot::kind::parameter || slot.traits.is_per_row) continue;
+      broadcast_with(shape_, tensor(slot), op.name_of(slot));
+      models_.push_back(tensor(slot));
+    }
+    device_ = vote.device();
+    instance_ = &op.instance_for(arguments).second;
+    TORCH_CHECK_NOT_IMPLEMENTED(pass == op_pass::forward || instance_->has_derivatives,
+                                "Stridewise: ", op.signature().name, "() has no derivative for this dtype");
+    if (op.signature().kind != verb::elementwise) find_rows();
+    for (const tensor_slot& slot : op.slots(pass)) check(slot);
+  }
+
+  /// Whether the one result has the dtype, shape and device of this tensor.
+  bool fits(const at::Tensor& output) const {
+    return output.scalar_type() == to_torch(instance_->results[0]) && output.device() == device_ &&
+           output.sym_sizes() == c10::SymIntArrayRef(shape_);
+  }
+
+  /// `first_result`, if there is one, `fits`.
+  c10::SmallVector<at::Tensor, 4> run(const at::Tensor& first_result = {}) {
+    const op_signature& signature = op_.signature();
+    if (call_.pass == op_pass::forward) {
+      for (size_t o = 0; o < signature.results.size(); ++o) {
+        const at::ScalarType type = to_torch(instance_->results[o]);
+        add_output(o == 0 && first_result.defined() ? first_result : empty_result(o, type), type);
+      }
+      if (signature.saves_state()) add_state();
+    } else if (call_.pass == op_pass::tangent) {
+      for (const size_t o : op_.differentiable_results())
+        add_output(empty_result(o, rate_dtype(o)), to_torch(instance_->precision));
+    } else {
+      for (const tensor_slot& slot : op_.differentiable_tensors()) add_gradient(slot);
+    }
+    if (!device_.is_meta()) launch();
+    return outputs_;
+  }
+
+ private:
+  const at::Tensor& tensor(const tensor_slot& slot) const { return arguments_[slot.position].toTensor(); }
+  at::TensorOptions options(at::ScalarType type) const { return at::dtype(type).device(device_); }
+
+  /// Of a result's gradient and tangent.
+  at::ScalarType rate_dtype(size_t result) const {
+    const at::ScalarType own = to_torch(instance_->results[result]);
+    return at::isFloatingType(own) ? own : to_torch(instance_->precision);
+  }
+
+  /// What the kernel reads a tensor as.
+  at::ScalarType held_dtype(const tensor_slot& slot) const {
+    const at::ScalarType own =
+        slot.is == tensor_slot::kind::gradient ? rate_dtype(slot.of) : to_torch(instance_->tensors[slot.of]);
+    return is_compact(call_.pass) && at::isFloatingType(own) ? to_torch(instance_->precision) : own;
+  }
+
+  /// The axes count from the last, and come checked from the public operator.
+  void find_rows() {
+    const dims list(arguments_[op_.axes_position()].toDimVector());
+    const auto rank = static_cast<int64_t>(shape_.size());
+    call_.along = axes(list);
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      if (std::find(list.begin(), list.end(), axis - rank) == list.end()) rows_.push_back(shape_[axis]);
+    }
+  }
+
+  void check(const tensor_slot& slot) const {
+    const at::Tensor& given = tensor(slot);
+    c10::SymIntArrayRef own = given.sym_sizes();
+    if (slot.is == tensor_slot::kind::state) {
+      TORCH_CHECK_VALUE(given.scalar_type() == at::kByte && !own.empty() &&
+                            own.back() == static_cast<int64_t>(instance_->state_bytes),
+                        "Stridewise: ", op_.name_of(slot), " is not what the forward pass saved");
+      own = own.slice(0, own.size() - 1);
+    } else {
+      check_castable(given, *from_torch(held_dtype(slot)), op_.name_of(slot));
+    }
+    if (slot.is == tensor_slot::kind::parameter && !slot.traits.is_per_row) return;
+    const c10::SymIntArrayRef whole = slot.traits.is_per_row ? rows_ : shape_;
+    TORCH_CHECK(at::is_expandable_to(own, whole), "Stridewise: ", op_.name_of(slot), " has shape ", own, "; expected ",
+                whole, slot.traits.is_per_row ? ", an element for each row" : "");
+  }
+
+  at::Tensor empty_result(size_t o, at::ScalarType type) const {
+    if (op_.signature().results[o].is_per_row) return empty_after({}, rows_, options(type));
+    return empty_after(models_, shape_, options(type));
+  }
+
+  /// Where the kernel cannot write the output itself, it writes `staged`, which is then summed and converted.
+  void add_output(const at::Tensor& output, at::ScalarType written, bool is_whole = false) {
+    outputs_.push_back(output);
+    if (device_.is_meta()) return;
+    const at::DimVector shape(is_whole ? C10_AS_INTARRAYREF_SLOW(shape_) : output.sizes());
+    const bool is_direct = output.scalar_type() == written && output.numel() == c10::multiply_integers(shape);
+    staged_.push_back(is_direct ? at::Tensor()
+                                : empty_after(is_whole ? c10::ArrayRef<at::Tensor>(models_) : output,
+                                              c10::fromIntArrayRefSlow(shape), options(written)));
+    const any_view view = view_of(is_direct ? output : staged_.back(), true, {op_.signature().name, "the result"});
+    call_.outputs.push_back(view.shape() == dims(shape) ? view : view.broadcast_to(shape));
+  }
+
+  void add_state() {
+    sym_dims shape = rows_;
+    shape.push_back(static_cast<int64_t>(instance_->state_bytes));
+    outputs_.push_back(empty_after({}, shape, options(at::kByte)));
+    if (!device_.is_meta() && instance_->state_bytes > 0) call_.outputs.push_back(states_in(outputs_.back()));
+  }
+
+  /// A gradient has its tensor's dtype, shape and order, or autograd would copy it.
+  void add_gradient(const tensor_slot& slot) {
+    const at::Tensor& own = tensor(slot);
+    c10::SmallVector<at::Tensor, 4> models{own};
+    if (!slot.traits.is_per_row && static_cast<size_t>(own.dim()) == shape_.size() &&
+        own.sym_sizes() == c10::SymIntArrayRef(shape_))
+      models.append(models_);
+    const at::ScalarType type = at::isFloatingType(own.scalar_type()) ? own.scalar_type() : held_dtype(slot);
+    add_output(empty_after(models, own.sym_sizes(), options(type)), held_dtype(slot),
+               !slot.traits.is_broadcast || is_compact(call_.pass));
+    if (slot.traits.is_per_row && !device_.is_meta()) call_.outputs.back() = with_row_axes(call_.outputs.back());
+  }
+
+  any_view with_row_axes(const any_view& rows) const {
+    const dims whole(C10_AS_INTARRAYREF_SLOW(shape_));
+    uint32_t set = 0;
+    for (const int64_t axis : call_.along.list()) set |= 1U << (axis + whole.size());
+    dims kept = whole;
+    for (int axis = whole.size() - 1, from = rows.rank(); axis >= 0; --axis)
+      kept[axis] = (set >> axis & 1U) != 0 || from == 0 ? 1 : rows.shape()[--from];
+    return rows.reshape(kept);
+  }
+
+  any_view states_in(const at::Tensor& bytes) const {
+    const int64_t size = bytes.size(-1);
+    dims strides;
+    for (int64_t axis = 0; axis + 1 < bytes.dim(); ++axis) {
+      TORCH_CHECK_VALUE(bytes.size(axis) < 2 || bytes.stride(axis) % size == 0, "Stridewise: a saved state was cut up");
+      strides.push_back(bytes.stride(axis) / size);
+    }
+    TORCH_CHECK_VALUE(size < 2 || bytes.stride(-1) == 1, "Stridewise: a saved state was cut up");
+    return {bytes.const_data_ptr(), dtype::uint8, bytes.sizes().slice(0, strides.size()), strides};
+  }
+
+  void launch() {
+    c10::SmallVector<at::Tensor, 6> held;
+    call_.inputs.reserve(op_.slots(call_.pass).size());
+    for (const tensor_slot& slot : op_.slots(call_.pass)) {
+      const bool is_state = slot.is == tensor_slot::kind::state;
+      held.push_back(is_state ? tensor(slot) : held_as(tensor(slot), held_dtype(slot), device_));
+      call_.inputs.push_back(is_state ? states_in(held.back()) : view_of(held.back(), false, op_.name_of(slot)));
+    }
+    const auto& parameters = op_.signature().parameters;
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      if (!parameters[i].scalar()) continue;
+      call_.scalars.push_back(std::visit([&](auto like) -> op_scalar { return arguments_[i].to<decltype(like)>(); },
+                                         parameters[i].scalar()->value));
+    }
+
+    std::optional<torch_stream> stream;
+    if (device_.is_cuda()) call_.stream = &stream.emplace(device_).where();
+    instance_->run(call_);
+    for (size_t o = 0; o < staged_.size(); ++o) {
+      if (staged_[o].defined()) outputs_[o].copy_(at::sum_to(staged_[o], outputs_[o].sizes()));
+    }
+  }
+
+  const registered_op& op_;
+  c10::ArrayRef<c10::IValue> arguments_;
+  at::Device device_ = at::kCPU;
+  const op_instance* instance_ = nullptr;
+  sym_dims shape_;  // of the parameters, broadcast
+  sym_dims rows_;   // the same without the rows' axes
+  c10::SmallVector<at::Tensor, 4> models_;
+  c10::SmallVector<at::Tensor, 4> outputs_;
+  c10::SmallVector<at::Tensor, 4> staged_;
+  op_call call_;
+};
+
+inline void run_backend(const shared_op& op, op_pass pass, const c10::OperatorHandle&, c10::DispatchKeySet,
+                        c10::Stack& stack) {
+  const size_t count = op->argument_count(pass);
+  auto outputs = pass_runner(*op, pass, ::torch::jit::last(stack, count)).run();
+  ::torch::jit::drop(stack, count);
+  for (at::Tensor& each : outputs) stack.emplace_back(std::move(each));
+}
+
+}  // namespace stridewise::detail

@@ -1,0 +1,97 @@
+// torch.func.vmap of a pass: the batch becomes the first axis of one call.
+#pragma once
+
+#include <ATen/functorch/BatchedTensorImpl.h>
+#include <ATen/functorch/LegacyVmapTransforms.h>
+
+#include "registered_op.hpp"
+#include "shapes.hpp"
+
+namespace stridewise::detail {
+
+/// One level of vmap.
+struct batch_level {
+  int64_t number = 0;
+  c10::SymInt size;
+
+  bool batches(const at::Tensor& tensor) const {
+    const auto* const batched = at::functorch::maybeGetBatchedImpl(tensor);
+    return batched && batched->level() == number;
+  }
+
+  /// The tensor with the batch in front, and axes of 1 between that and its own, up to `rank` of those.
+  at::Tensor in_front(const at::Tensor& tensor, int64_t rank) const {
+    const auto* const batched = at::functorch::maybeGetBatchedImpl(tensor);
+    at::Tensor plain = batches(tensor) ? batched->value().movedim(batched->bdim(), 0) : tensor.unsqueeze(0);
+    while (plain.dim() <= rank) plain = plain.unsqueeze(1);
+    sym_dims shape(plain.sym_sizes());
+    shape[0] = size;
+    return plain.expand_symint(shape);
+  }
+};
+
+/// The level that is being dispatched, unless only outer ones batch the arguments.
+inline std::optional<batch_level> find_batch_level(const c10::Stack& arguments) {
+  batch_level level;
+  at::Tensor innermost;
+  for (const c10::IValue& each : arguments) {
+    const auto* const batched = each.isTensor() ? at::functorch::maybeGetBatchedImpl(each.toTensor()) : nullptr;
+    if (!batched || batched->level() <= level.number) continue;
+    level = {batched->level(), batched->value().sym_size(batched->bdim())};
+    innermost = each.toTensor();
+  }
+  // The header that gives the current level includes one that PyTorch's packages lack. This function
+  // looks that level up, and refuses tensors that are not batched there.
+  try {
+    at::functorch::MultiBatchVmapTransform::logicalToPhysical(at::TensorList(innermost));
+  } catch (const c10::Error&) {
+    return std::nullopt;
+  }
+  return level;
+}
+
+inline void run_vmap(const shared_op& op, op_pass pass, const c10::OperatorHandle& handle, c10::DispatchKeySet,
+                     c10::Stack& stack) {
+  const c10::impl::ExcludeDispatchKeyGuard below(c10::DispatchKey::FuncTorchBatched);
+  const c10::Stack given = ::torch::jit::last(stack, op->argument_count(pass)).vec();
+  const std::optional<batch_level> level = find_batch_level(given);
+  if (!level) return handle.callBoxed(stack);
+  ::torch::jit::drop(stack, given.size());
+
+  device_vote vote;
+  for (const tensor_slot& slot : op->slots(pass)) vote.add(given[slot.position].toTensor(), op->name_of(slot));
+  const at::ScalarType type = op->instance_for(given).first;
+  const int64_t rank = op->rank_of(given);
+  const bool has_axes = op->signature().kind != verb::elementwise;
+  const int64_t rows_rank =
+      has_axes ? rank - static_cast<int64_t>(given[op->axes_position()].toListRef().size()) : rank;
+  const bool gives_gradients = pass == op_pass::backward || pass == op_pass::curvature;
+
+  c10::Stack batched = given;
+  for (const tensor_slot& slot : op->slots(pass)) {
+    const at::Tensor& own = given[slot.position].toTensor();
+    const bool is_parameter = slot.is == tensor_slot::kind::parameter;
+    // Each member of the batch has gradients of its own, so for those even a shared tensor gets the axis.
+    if (!level->batches(own) && own.dim() == 0 && !(is_parameter && (gives_gradients || rank == 0))) continue;
+    const int64_t own_rank =
+        (slot.traits.is_per_row ? rows_rank : rank) + (slot.is == tensor_slot::kind::state ? 1 : 0);
+    // With an axis, a tensor of rank 0 would have more say in the dtype, and could not stay on the CPU.
+    const at::ScalarType held = is_parameter && slot.traits.is_promoted ? type : own.scalar_type();
+    batched[slot.position] = level->in_front(own, own_rank);
+    if (own.dim() == 0) batched[slot.position] = batched[slot.position].toTensor().to(vote.device(), held);
+  }
+
+  std::vector<at::Tensor> outputs = op->call(pass, std::move(batched));
+  if (gives_gradients) {
+    auto gradient = outputs.begin();
+    for (const tensor_slot& slot : op->differentiable_tensors()) {
+      const at::Tensor& own = given[slot.position].toTensor();
+      while (gradient->dim() > own.dim() + 1) *gradient = gradient->squeeze(1);
+      if (own.is_floating_point()) *gradient = gradient->to(own.scalar_type());
+      ++gradient;
+    }
+  }
+  for (at::Tensor& each : outputs) stack.emplace_back(at::functorch::makeBatched(std::move(each), 0, level->number));
+}
+
+}  // namespace stridewise::detail

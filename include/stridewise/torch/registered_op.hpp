@@ -1,0 +1,131 @@
+// An operator as PyTorch's dispatcher has it: one for each pass, and where their arguments stand.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/core/stack.h>
+
+#include "../op/any_op.hpp"
+#include "promotion.hpp"
+
+namespace stridewise::detail {
+
+/// A tensor that a pass takes or gives.
+struct tensor_slot {
+  enum class kind : uint8_t { parameter, state, tangent, gradient };  // a tensor's tangent, or a result's gradient
+
+  kind is;
+  std::string name;
+  size_t of;        // its number among the parameters' tensors, or among the results
+  size_t position;  // on the stack
+  tensor_parameter traits;
+};
+
+/// Every pass takes the operator's parameters, then the tensors that `op_pass` lists.
+class registered_op {
+ public:
+  explicit registered_op(const any_op& op) : op_(op) {
+    for (const op_pass pass : {op_pass::forward, op_pass::backward, op_pass::tangent, op_pass::curvature}) {
+      if (has(pass)) list_slots(pass, slots_[static_cast<int>(pass)]);
+    }
+  }
+
+  const op_signature& signature() const { return definition_of(op_).signature; }
+  const std::vector<tensor_slot>& slots(op_pass pass) const { return slots_[static_cast<int>(pass)]; }
+  tensor_name name_of(const tensor_slot& slot) const { return {op_.name(), slot.name}; }
+
+  bool has(op_pass pass) const {
+    return signature().derivatives >= (pass == op_pass::forward ? 0 : pass == op_pass::curvature ? 2 : 1);
+  }
+
+  size_t argument_count(op_pass pass) const {
+    return std::max(signature().parameters.size(), slots(pass).back().position + 1);
+  }
+
+  /// The parameters' tensors that have derivatives.
+  std::vector<tensor_slot> differentiable_tensors() const {
+    std::vector<tensor_slot> found;
+    const auto& all = slots(op_pass::forward);
+    std::copy_if(all.begin(), all.end(), std::back_inserter(found),
+                 [](const tensor_slot& slot) { return slot.traits.is_differentiable; });
+    return found;
+  }
+
+  /// The numbers of the results that have derivatives.
+  std::vector<size_t> differentiable_results() const {
+    std::vector<size_t> found;
+    for (size_t o = 0; o < signature().results.size(); ++o) {
+      if (signature().results[o].is_differentiable) found.push_back(o);
+    }
+    return found;
+  }
+
+  size_t output_count(op_pass pass) const {
+    if (pass == op_pass::forward) return signature().results.size() + (signature().saves_state() ? 1 : 0);
+    return pass == op_pass::tangent ? differentiable_results().size() : differentiable_tensors().size();
+  }
+
+  /// Where the axes stand, for an operator that has them.
+  size_t axes_position() const {
+    const auto& all = signature().parameters;
+    return std::find_if(all.begin(), all.end(), [](const op_parameter& each) { return each.axes(); }) - all.begin();
+  }
+
+  /// The dtype that these arguments promote to, and the operator for it.
+  std::pair<at::ScalarType, const op_instance&> instance_for(c10::ArrayRef<c10::IValue> arguments) const {
+    promotion promoted;
+    for (const tensor_slot& slot : slots(op_pass::forward)) {
+      if (slot.traits.is_promoted) promoted.add(arguments[slot.position].toTensor(), name_of(slot));
+    }
+    return {promoted.type(), definition_of(op_).instance(promoted.position_in(definition_of(op_).dtypes))};
+  }
+
+  /// The rank of the parameters' broadcast shape.
+  int64_t rank_of(c10::ArrayRef<c10::IValue> arguments) const {
+    int64_t rank = 0;
+    for (const tensor_slot& slot : slots(op_pass::forward)) {
+      if (!slot.traits.is_per_row) rank = std::max(rank, arguments[slot.position].toTensor().dim());
+    }
+    return rank;
+  }
+
+  void set_handle(op_pass pass, const c10::OperatorHandle& handle) { handles_[static_cast<int>(pass)] = handle; }
+
+  /// Calls a pass through the dispatcher, from the top.
+  std::vector<at::Tensor> call(op_pass pass, c10::Stack stack) const {
+    handles_[static_cast<int>(pass)].value().callBoxed(stack);
+    std::vector<at::Tensor> outputs;
+    for (c10::IValue& each : stack) outputs.push_back(std::move(each).toTensor());
+    return outputs;
+  }
+
+ private:
+  void list_slots(op_pass pass, std::vector<tensor_slot>& slots) const {
+    using kind = tensor_slot::kind;
+    size_t position = 0;
+    for (const op_parameter& each : signature().parameters) {
+      if (each.tensor()) slots.push_back({kind::parameter, each.name, slots.size(), position, *each.tensor()});
+      ++position;
+    }
+    if (pass == op_pass::forward) return;
+    // No parameter's name starts with an underscore.
+    if (signature().saves_state()) slots.push_back({kind::state, "_state", 0, position++, {false, true, false, false}});
+    if (pass != op_pass::backward) {
+      for (const tensor_slot& slot : differentiable_tensors())
+        slots.push_back({kind::tangent, "_tangent_" + slot.name, slot.of, position++, slot.traits});
+    }
+    if (pass != op_pass::tangent) {
+      for (const size_t o : differentiable_results()) {
+        const tensor_parameter traits{false, signature().results[o].is_per_row, false, true};
+        slots.push_back({kind::gradient, text("_gradient", o), o, position++, traits});
+      }
+    }
+  }
+
+  any_op op_;
+  std::vector<tensor_slot> slots_[4];
+  std::optional<c10::OperatorHandle> handles_[4];
+};
+
+using shared_op = std::shared_ptr<const registered_op>;
+
+}  // namespace stridewise::detail

@@ -1,0 +1,69 @@
+// Results' shapes and strides. They are symbolic, so that torch.compile traces the code that real tensors run.
+#pragma once
+
+#include <ATen/ops/empty_strided.h>
+#include <c10/core/SymInt.h>
+
+#include <numeric>
+
+#include "tensors.hpp"
+
+namespace stridewise::detail {
+
+using sym_dims = c10::SmallVector<c10::SymInt, 6>;
+
+/// Grows `shape` so that the tensor broadcasts to it.
+inline void broadcast_with(sym_dims& shape, const at::Tensor& tensor, const tensor_name& name) {
+  const c10::SymIntArrayRef own = tensor.sym_sizes();
+  if (own.size() > shape.size()) shape.insert(shape.begin(), own.size() - shape.size(), 1);
+  for (size_t back = 1; back <= own.size(); ++back) {
+    c10::SymInt& extent = shape[shape.size() - back];
+    const c10::SymInt& other = own[own.size() - back];
+    if (other == 1) continue;
+    TORCH_CHECK(extent == 1 || extent == other, "Stridewise: ", name, " has shape ", own,
+                ", which does not broadcast with that of the tensors before it");
+    extent = other;
+  }
+}
+
+/// The axes, among `rank`, along which a tensor moves through memory.
+inline c10::SmallVector<size_t, 6> moving_axes(const at::Tensor& tensor, size_t rank) {
+  c10::SmallVector<size_t, 6> axes;
+  const auto own = static_cast<size_t>(tensor.dim());
+  for (size_t axis = 0; axis < own && own <= rank; ++axis) {
+    if (tensor.sym_sizes()[axis] != 1 && tensor.sym_strides()[axis] != 0) axes.push_back(axis + rank - own);
+  }
+  return axes;
+}
+
+/// A dense tensor whose axes lie in the order that they have in the first of the `models` that moves along most.
+inline at::Tensor empty_after(c10::ArrayRef<at::Tensor> models, c10::SymIntArrayRef shape,
+                              const at::TensorOptions& options) {
+  const size_t rank = shape.size();
+  const at::Tensor* lead = nullptr;
+  c10::SmallVector<size_t, 6> places;
+  for (const at::Tensor& model : models) {
+    auto axes = moving_axes(model, rank);
+    if (axes.size() <= places.size()) continue;
+    places = std::move(axes);
+    lead = &model;
+  }
+
+  c10::SmallVector<size_t, 6> order(rank);  // the slowest first
+  std::iota(order.begin(), order.end(), 0);
+  const auto stride = [&](size_t axis) { return lead->sym_strides()[axis + static_cast<size_t>(lead->dim()) - rank]; };
+  for (size_t i = 1; i < places.size(); ++i) {
+    for (size_t j = i; j > 0 && stride(order[places[j - 1]]) < stride(order[places[j]]); --j)
+      std::swap(order[places[j - 1]], order[places[j]]);
+  }
+
+  sym_dims strides(rank);
+  c10::SymInt reached = 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    strides[*axis] = reached;
+    if (shape[*axis] != 0) reached *= shape[*axis];
+  }
+  return at::empty_strided_symint(shape, strides, options);
+}
+
+}  // namespace stridewise::detail

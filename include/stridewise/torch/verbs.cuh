@@ -1,0 +1,199 @@
+// The three verbs on tensors and lists of them.
+#pragma once
+
+#include <c10/core/GradMode.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include "../stridewise.cuh"
+#include "promotion.hpp"
+#include "shapes.hpp"
+
+namespace stridewise {
+namespace detail {
+
+/// A tensor or a list of them, which is viewed as `T` rather than as the call's dtype.
+template <class T, class Tensors>
+struct typed_tensors {
+  Tensors tensors;
+};
+
+template <class T, class Otherwise>
+using or_else_t = cstd::conditional_t<cstd::is_void_v<T>, Otherwise, T>;
+
+/// Gives an operand of a verb with each tensor in it replaced by `f(tensor, type_tag<T>{})`. `T` is void
+/// for the call's dtype.
+template <class F>
+struct tensor_replacer {
+  F f;
+
+  template <class Argument, class T = void>
+  auto operator()(const Argument& argument, [[maybe_unused]] type_tag<T> type = {}) const {
+    if constexpr (cstd::is_same_v<Argument, at::Tensor>) {
+      return f(argument, type);
+    } else if constexpr (cstd::is_convertible_v<const Argument&, at::TensorList>) {
+      std::vector<decltype(f(at::Tensor(), type))> members;
+      for (const at::Tensor& each : at::TensorList(argument)) members.push_back(f(each, type));
+      return list(members);
+    } else {
+      return argument;
+    }
+  }
+
+  template <class T, class Tensors>
+  auto operator()(const typed_tensors<T, Tensors>& typed) const {
+    return (*this)(typed.tensors, type_tag<T>{});
+  }
+
+  template <class Seen, class Input>
+  auto operator()(const cast_input<Seen, Input>& cast) const {
+    return stridewise::cast<Seen>((*this)(cast.input));
+  }
+
+  template <class View>
+  auto operator()(const per_row_operand<View>& operand) const {
+    return stridewise::per_row((*this)(operand.view));
+  }
+
+  template <class Reducer, class... Views>
+  auto operator()(const reduced_output<Reducer, Views...>& output) const {
+    return cstd::apply([&](const auto&... each) { return stridewise::reduced(output.reducer, (*this)(each)...); },
+                       output.views);
+  }
+};
+
+/// Calls `f(tensor, name, type_tag<T>{})` for each tensor in the operands, and gives a tuple of them with its results.
+template <class F, int... I, class... Operands>
+auto replace_tensors(const F& f, const char* noun, indices<I...>, const tuple<const Operands&...>& operands) {
+  [[maybe_unused]] const auto replace = [&](int number, const auto& operand) {
+    const auto named = [&](const at::Tensor& tensor, auto type) {
+      return f(tensor, tensor_name{{}, noun, number}, type);
+    };
+    return tensor_replacer<decltype(named)>{named}(operand);
+  };
+  return tuple<decltype(replace(I, get<I>(operands)))...>{replace(I, get<I>(operands))...};
+}
+
+/// Whether autograd expects a result made from this tensor to have a history. Within an operator's kernel it does not.
+inline bool is_tracked(const at::Tensor& tensor) {
+  const bool is_recording = at::GradMode::is_enabled() && tensor.requires_grad();
+  return (is_recording || tensor._fw_grad(0).defined()) &&
+         !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality);
+}
+
+/// Calls `run(where, outputs, inputs...)` with views in place of the tensors.
+template <class... Ts, class Run, class... Outputs, class... Inputs>
+void run_on_tensors(dtype_list<Ts...> dtypes, const Run& run, const tuple<const Outputs&...>& outputs,
+                    const tuple<const Inputs&...>& inputs) {
+  const auto each_input = [&](const auto& f) {
+    return detail::replace_tensors(f, "input", make_indices<sizeof...(Inputs)>{}, inputs);
+  };
+  const auto each_output = [&](const auto& f) {
+    return detail::replace_tensors(f, "output", make_indices<sizeof...(Outputs)>{}, outputs);
+  };
+
+  device_vote vote;
+  promotion promoted;
+  const auto survey = [&](bool is_input) {
+    return [&, is_input](const at::Tensor& tensor, const tensor_name& name, auto type) {
+      vote.add(tensor, name, is_input);
+      TORCH_CHECK(!is_tracked(tensor), "Stridewise: ", name, " requires a gradient, and a verb records none; ",
+                  "register an operator, detach the tensor, or call under NoGradGuard");
+      if (cstd::is_void_v<typename decltype(type)::type> && (is_input || promoted.is_empty()))
+        promoted.add(tensor, name);
+      return 0;
+    };
+  };
+  each_input(survey(true));
+  each_output(survey(false));
+  const at::Device device = vote.device();
+  if (device.is_meta()) return;
+
+  const dtype listed[] = {dtype_of<Ts>...};
+  stridewise::dispatch(dtypes, listed[promoted.position_in(listed)], [&](auto call_type) {
+    using Call = typename decltype(call_type)::type;
+    std::vector<at::Tensor> converted;
+    const auto input_views = each_input([&](const at::Tensor& tensor, const tensor_name& name, auto type) {
+      using T = or_else_t<typename decltype(type)::type, Call>;
+      check_castable(tensor, dtype_of<T>, name);
+      converted.push_back(held_as(tensor.resolve_conj().resolve_neg(), to_torch(dtype_of<T>), device));
+      return view_of(converted.back(), false, name).as<const T>();
+    });
+    const auto output_views = each_output([&](const at::Tensor& tensor, const tensor_name& name, auto type) {
+      using T = or_else_t<typename decltype(type)::type, Call>;
+      TORCH_CHECK_TYPE(tensor.scalar_type() == to_torch(dtype_of<T>), "Stridewise: ", name, " has dtype ",
+                       name_of(tensor.scalar_type()), "; expected ", stridewise::name_of(dtype_of<T>),
+                       ", or its own named by sw::torch::as");
+      ::torch::autograd::impl::bump_version(tensor);
+      return view_of(tensor, true, name).as<T>();
+    });
+
+    const auto run_at = [&](const auto& where) {
+      const auto all = cstd::apply([](const auto&... each) { return stridewise::outputs(each...); }, output_views);
+      cstd::apply([&](const auto&... each) { run(where, all, each...); }, input_views);
+    };
+    if (device.is_cpu()) return run_at(host);
+#ifdef STRIDEWISE_DETAIL_HAS_KERNELS
+    run_at(torch_stream(device).where());
+#else
+    fail("this call was not compiled by nvcc, so it takes only CPU tensors");
+#endif
+  });
+}
+
+}  // namespace detail
+
+namespace torch {
+
+/// A tensor, or a list of them, that has the element type `T` and no say in the call's dtype.
+template <class T>
+detail::typed_tensors<T, at::Tensor> as(const at::Tensor& tensor) {
+  return {tensor};
+}
+
+template <class T>
+detail::typed_tensors<T, std::vector<at::Tensor>> as(at::TensorList tensors) {
+  return {tensors.vec()};
+}
+
+/// A tensor for an elementwise result: the inputs' broadcast shape, memory format, device and promoted dtype.
+inline at::Tensor empty_result(at::TensorList inputs) {
+  detail::device_vote vote;
+  detail::promotion promoted;
+  detail::sym_dims shape;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const detail::tensor_name name{{}, "input", static_cast<int>(i)};
+    vote.add(inputs[i], name);
+    promoted.add(inputs[i], name);
+    detail::broadcast_with(shape, inputs[i], name);
+  }
+  TORCH_CHECK_VALUE(!inputs.empty(), "Stridewise: empty_result needs an input");
+  return detail::empty_after(inputs, shape, at::dtype(promoted.type()).device(vote.device()));
+}
+
+// These take the dtypes to compile for in place of where to run, and tensors wherever their namesakes take views.
+
+template <class... Ts, class F, class Outputs, class... Inputs>
+void elementwise(dtype_list<Ts...> dtypes, const F& f, const Outputs& outputs, const Inputs&... inputs) {
+  const auto run = [&](const auto& where, const auto&... operands) { stridewise::elementwise(where, f, operands...); };
+  detail::run_on_tensors(dtypes, run, detail::each_output(outputs), ::cuda::std::tie(inputs...));
+}
+
+template <class... Ts, class Reducer, class Axes, class Outputs, class... Inputs>
+void reduce(dtype_list<Ts...> dtypes, const Reducer& reducer, const Axes& along, const Outputs& outputs,
+            const Inputs&... inputs) {
+  const auto run = [&](const auto& where, const auto&... operands) {
+    stridewise::reduce(where, reducer, along, operands...);
+  };
+  detail::run_on_tensors(dtypes, run, detail::each_output(outputs), ::cuda::std::tie(inputs...));
+}
+
+template <class... Ts, class F, class Axes, class Outputs, class... Inputs>
+void rowwise(dtype_list<Ts...> dtypes, const F& f, const Axes& along, const Outputs& outputs, const Inputs&... inputs) {
+  const auto run = [&](const auto& where, const auto&... operands) {
+    stridewise::rowwise(where, f, along, operands...);
+  };
+  detail::run_on_tensors(dtypes, run, detail::each_output(outputs), ::cuda::std::tie(inputs...));
+}
+
+}  // namespace torch
+}  // namespace stridewise

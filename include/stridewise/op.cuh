@@ -8,7 +8,7 @@ namespace stridewise {
 namespace detail {
 
 template <class T, class F, class... Args>
-void run_pass(const F& f, const tuple<Args...>& args, const op_call& call) {
+void run_pass(const F& f, const std::tuple<Args...>& args, const op_call& call) {
   using types = op_types<T, false, F, Args...>;
   using passes = op_passes<T, false, F, Args...>;
   if (call.pass == op_pass::forward) return passes(f, args, call).forward();
@@ -30,7 +30,7 @@ template <class T, class Other>
 void add_dtype(std::vector<dtype>&, type_tag<Other>) {}
 
 template <class T, class F, class... Args, int... O>
-op_instance make_instance(const F& f, const tuple<Args...>& args, indices<O...>) {
+op_instance make_instance(const F& f, const std::tuple<Args...>& args, indices<O...>) {
   using types = op_types<T, false, F, Args...>;
   op_instance instance;
   (detail::add_dtype<T>(instance.tensors, type_tag<Args>{}), ...);
@@ -67,7 +67,7 @@ any_op make_spelled_op(std::string name, dtype_list<Ts...>, const F& f, const Ar
   (read(args), ...);
   complete(signature);
 
-  const std::vector<op_instance> instances{detail::make_instance<Ts>(f, tuple<Args...>(args...), results)...};
+  const std::vector<op_instance> instances{detail::make_instance<Ts>(f, std::tuple<Args...>(args...), results)...};
   return any_op({signature, {dtype_of<Ts>...}, [instances](size_t i) -> const op_instance& { return instances[i]; }});
 }
 

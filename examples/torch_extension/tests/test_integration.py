@@ -3,7 +3,6 @@
 import pytest
 import torch
 from cases import every_case
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
 import stridewise_ops as ops
@@ -32,21 +31,17 @@ def test_opcheck(name, device):
     assert set(results.values()) == {"SUCCESS"}
 
 
-def backend_for(device):
-    """On the CPU Inductor would spend its time in a C++ compiler, so only one test uses it there."""
-    return CompileCounterWithBackend("inductor" if device.type == "cuda" else "aot_eager")
-
-
 @every_case
 def test_one_compile_serves_every_shape(case, device):
-    backend = backend_for(device)
+    # On the CPU Inductor would spend its time in a C++ compiler, so only the next test uses it there.
+    backend = "inductor" if device.type == "cuda" else "aot_eager"
     compiled = torch.compile(case.ours, fullgraph=True, dynamic=True, backend=backend)
-    for shape in [(5, 6, 7), (3, 9, 32), (11, 2, 13)]:
+    for shape, stance in [((5, 6, 7), "default"), ((3, 9, 32), "fail_on_recompile"), ((11, 2, 13), "fail_on_recompile")]:
         inputs = case.inputs(shape, device)
-        results = [f(*inputs) for f in (compiled, case.reference)]
+        with torch.compiler.set_stance(stance):
+            results = [f(*inputs) for f in (compiled, case.reference)]
         assert_close(*results)
         assert_close(*[torch.autograd.grad(each.sin().sum(), inputs) for each in results])
-    assert backend.frame_count == 1
 
 
 def test_inductor_agrees_on_strides_and_sees_a_write(device):

@@ -128,8 +128,11 @@ struct row_backward : derived_row<F, N> {
   STRIDEWISE_FN auto term(const Args&... arguments) const {
     const auto e = this->element(tuple<Args...>(arguments...));
     auto results = e.reduction().results();
-    return detail::to_sum(detail::pull_back(this->f(), cstd::tuple_cat(results, e.inputs()),
-                                            smooth_indices<decltype(results)>{}, gradients(e)));
+    using by = smooth_indices<decltype(results)>;
+    if constexpr ((PerRow && ...)) {
+      if (!is_first(e)) return batch<typename decltype(e)::Real, by::size()>{};
+    }
+    return detail::to_sum(detail::pull_back(this->f(), cstd::tuple_cat(results, e.inputs()), by{}, gradients(e)));
   }
 
   template <class... Args, int K = find_state<Args...>() - N>
@@ -146,13 +149,19 @@ struct row_backward : derived_row<F, N> {
   }
 
  private:
+  static constexpr int end = N + 1 + sizeof...(PerRow);
+
+  template <class Element>
+  STRIDEWISE_FN static bool is_first(const Element& e) {
+    return get<end>(e.all) == 0;
+  }
+
   template <class Element>
   STRIDEWISE_FN static auto gradients(const Element& e) {
-    constexpr int end = N + 1 + sizeof...(PerRow);
     auto rates = e.template rates<end>();
     if constexpr (needs_position) {
       size_t o = 0;
-      ((rates[o++].exists &= !PerRow || get<end>(e.all) == 0), ...);
+      ((rates[o++].exists &= !PerRow || is_first(e)), ...);
     }
     return rates;
   }

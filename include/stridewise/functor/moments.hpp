@@ -62,7 +62,7 @@ struct moments_reducer : reducer<moments_reducer> {
   template <class T>
   STRIDEWISE_FN tuple<T, T> finish(centered_sums<T> state, int64_t count) const {
     const T shift = state.sum / static_cast<T>(count);
-    return {state.center + shift, stridewise::maximum(state.squares - state.sum * shift, T{0}) / divisor<T>(count)};
+    return {state.center + shift, not_negative(state.squares - state.sum * shift) / divisor<T>(count)};
   }
 
   template <class T>
@@ -72,9 +72,15 @@ struct moments_reducer : reducer<moments_reducer> {
   }
 
  private:
+  /// `sw::maximum` is inline assembly, which the compiler would repeat for each element of a backward pass.
+  template <class T>
+  STRIDEWISE_FN static T not_negative(T x) {
+    return x < 0 ? 0 : x;
+  }
+
   template <class T>
   STRIDEWISE_FN T divisor(int64_t count) const {
-    return stridewise::maximum(static_cast<T>(count) - static_cast<T>(correction), T{0});
+    return not_negative(static_cast<T>(count) - static_cast<T>(correction));
   }
 
   template <class T>

@@ -87,7 +87,9 @@ class row_share {
     cursor next(p_, first_, stage_);
     STRIDEWISE_DETAIL_UNROLL
     for (int u = 0; u < Most; ++u, next.advance()) {
-      if (lane_ + u * p_.lanes < packs_) visit(u, next, next.at());
+      // Since each visit comes only after the one before, it can reuse what that worked out for the row.
+      if (lane_ + u * p_.lanes >= packs_) return;
+      visit(u, next, next.at());
     }
   }
 

@@ -117,7 +117,7 @@ __global__ void __launch_bounds__(max_column_threads, 1)
 
     const Share share(p, row, lane, stage * p.stage_bytes);
     auto state = fold.identity();
-    share.for_each_pack([&](const auto& packs, const auto& at) {
+    share.template for_each_numbered_pack<Packs>([&](int, const auto& packs, const auto& at) {
       state = fold.add(state, fetched_inputs<Terms, N>(terms, packs, at).evaluate(terms),
                        {at[position], p.memory.step(position)});
     });

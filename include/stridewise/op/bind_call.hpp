@@ -1,6 +1,8 @@
 // Gives an erased call its types back, by what `make_op` was told.
 #pragma once
 
+#include <tuple>
+
 #include "../exec/bind_rows.hpp"
 #include "signature.hpp"
 
@@ -50,7 +52,7 @@ class typed_call {
   template <class Stored>
   using view_of = view<const cstd::conditional_t<Compact, with_precision<Stored, T>, Stored>>;
 
-  typed_call(const tuple<Args...>& args, const op_call& call) : args_(args), call_(call) {}
+  typed_call(const std::tuple<Args...>& args, const op_call& call) : args_(args), call_(call) {}
 
   /// A tuple of the functor's inputs.
   auto inputs() const { return inputs(make_indices<sizeof...(Args)>{}); }
@@ -84,7 +86,7 @@ class typed_call {
 
   template <int... I>
   auto inputs(indices<I...>) const {
-    return cstd::tuple_cat(input<I>(get<I>(args_))...);
+    return cstd::tuple_cat(input<I>(std::get<I>(args_))...);
   }
 
   template <int I, class F, class Arg>
@@ -95,10 +97,10 @@ class typed_call {
 
   template <class F, int... I>
   void set_members(F& f, indices<I...>) const {
-    (set_member<I>(f, get<I>(args_)), ...);
+    (set_member<I>(f, std::get<I>(args_)), ...);
   }
 
-  const tuple<Args...>& args_;
+  const std::tuple<Args...>& args_;
   const op_call& call_;
 };
 

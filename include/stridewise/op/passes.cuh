@@ -14,7 +14,7 @@ class op_passes : op_types<T, Compact, F, Args...> {
   static constexpr size_t first_rate = tensor_count + (types::saves_state ? 1 : 0);
 
  public:
-  op_passes(const F& f, const tuple<Args...>& args, const op_call& call)
+  op_passes(const F& f, const std::tuple<Args...>& args, const op_call& call)
       : call_(call),
         f_(typename types::call(args, call).with_members(f)),
         inputs_(typename types::call(args, call).inputs()) {}

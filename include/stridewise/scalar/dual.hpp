@@ -15,7 +15,7 @@ namespace detail {
 template <class T>
 struct rate {
   T amount;
-  bool exists;
+  int exists;  // beside a bool, the padding would be moved about byte by byte
 
   STRIDEWISE_FN constexpr rate operator-() const { return *this * T(-1); }
   STRIDEWISE_FN constexpr rate operator-(const rate& other) const { return *this + -other; }

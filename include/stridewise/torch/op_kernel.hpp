@@ -49,7 +49,11 @@ class pass_runner {
     } else {
       for (const tensor_slot& slot : op_.differentiable_tensors()) add_gradient(slot);
     }
-    if (!device_.is_meta()) launch();
+    // Empty rows have no state, and need none if there is no result for them.
+    const auto has_elements = [](const at::Tensor& each) { return each.numel() > 0; };
+    const bool gives_state = call_.pass == op_pass::forward && signature.saves_state();
+    if (!device_.is_meta() && std::any_of(outputs_.begin(), outputs_.end() - (gives_state ? 1 : 0), has_elements))
+      launch();
     return outputs_;
   }
 

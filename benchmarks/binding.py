@@ -3,12 +3,14 @@
 import ctypes
 import resource
 import subprocess
+import sysconfig
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import ClassVar
 
 import torch
+from torch.utils import cpp_extension
 
 HERE = Path(__file__).resolve().parent
 INCLUDE = HERE.parent / "include"
@@ -76,6 +78,15 @@ def compile_seconds(name: str) -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return usage.ru_utime + usage.ru_stime
 
+    folders = [*cpp_extension.include_paths(), sysconfig.get_path("include")]
+    torch_flags = ["-std=c++20", *cpp_extension.COMMON_NVCC_FLAGS, *(f"-isystem={folder}" for folder in folders)]
     before = spent()
-    nvcc("-arch=sm_90", "-c", HERE / "build_time" / f"{name}.cu", "-o", BUILD / f"{name}.o")
+    nvcc(
+        *(torch_flags if name.startswith("torch") else []),
+        "-arch=sm_90",
+        "-c",
+        HERE / "build_time" / f"{name}.cu",
+        "-o",
+        BUILD / f"{name}.o",
+    )
     return spent() - before

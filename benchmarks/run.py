@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -13,11 +14,16 @@ import torch
 import binding
 import lists
 import measure
+import training
 import workloads
 
 LIBRARIES = ["stridewise", "eager", "compile", "jax", "cub"]
 BANDWIDTH_ROWS = {"elementwise": workloads.ELEMENTWISE, "reduce": workloads.REDUCTIONS, "rowwise": workloads.ROWS}
-BUILD_ROWS = {"build_elementwise": ("elementwise", "thrust"), "build_reduce": ("reduce", "cub")}
+BUILD_ROWS = {
+    "build_elementwise": ("elementwise", "thrust"),
+    "build_reduce": ("reduce", "cub"),
+    "build_torch_op": ("torch_op", "torch_extension"),
+}
 
 
 @dataclass
@@ -25,15 +31,17 @@ class Row:
     id: str
     bytes: int | None
     seconds: dict[str, float]
+    peak_bytes: dict[str, int] | None = None
 
     def line(self, copy_gbps: float | None) -> str:
         ours = self.seconds["stridewise"]
         peer_seconds, peer = min((time, name) for name, time in self.seconds.items() if name != "stridewise")
         if self.bytes is None or copy_gbps is None:
-            return f"{self.id:<18}{ours:>9.1f} s, {ours / peer_seconds:.2f} of {peer}'s {peer_seconds:.1f} s"
+            return f"{self.id:<20}{ours:>9.3g} s, {ours / peer_seconds:.2f} of {peer}'s {peer_seconds:.3g} s"
         rates = {name: self.bytes / time / 1e9 for name, time in self.seconds.items()}
         cells = "".join(f"{rates[name]:>11.0f}" if name in rates else " " * 11 for name in LIBRARIES)
-        return f"{self.id:<18}{cells}{rates['stridewise'] / copy_gbps:>7.3f}{peer_seconds / ours:>7.3f}"
+        peaks = "".join(f"  {name} {peak / 2**20:.0f} MiB" for name, peak in (self.peak_bytes or {}).items())
+        return f"{self.id:<20}{cells}{rates['stridewise'] / copy_gbps:>7.3f}{peer_seconds / ours:>7.3f}{peaks}"
 
 
 def progress(text: str) -> None:
@@ -43,14 +51,23 @@ def progress(text: str) -> None:
 def measure_rows(ids: Sequence[str], tuned: bool) -> Iterator[Row]:
     chosen = [(library, work) for library, rows in BANDWIDTH_ROWS.items() for work in rows if work.id in ids]
     chosen_lists = [name for name in lists.WORKLOADS if name in ids]
-    if chosen or chosen_lists:
-        progress("building")
-        libraries = binding.load_libraries([*{library for library, _ in chosen}, "cub", "lists"])
-        print(f"{'GB/s':<18}{''.join(f'{name:>11}' for name in LIBRARIES)}  share   lead", flush=True)
+    chosen_training = [work for work in training.WORKLOADS if work.id in ids]
+    progress("building")
+    with ThreadPoolExecutor() as pool:
+        if chosen_training or "torch_call" in ids:
+            operators = pool.submit(training.load_operators)
+        if chosen or chosen_lists:
+            libraries = binding.load_libraries([*{library for library, _ in chosen}, "cub", "lists"])
+    if chosen or chosen_lists or chosen_training:
+        print(f"{'GB/s':<20}{''.join(f'{name:>11}' for name in LIBRARIES)}  share   lead", flush=True)
     for library, work in chosen:
         yield Row(work.id, *measure.measure(work, libraries[library], libraries["cub"], tuned))
     for name in chosen_lists:
         yield Row(name, *lists.WORKLOADS[name](libraries["lists"]))
+    for step in chosen_training:
+        yield Row(step.id, *training.measure(step, operators.result(), tuned))
+    if "torch_call" in ids:
+        yield Row("torch_call", None, training.torch_call(operators.result()))
     for name, (ours, peer) in BUILD_ROWS.items():
         if name in ids:
             progress(f"compiling for {name}")
@@ -58,7 +75,8 @@ def measure_rows(ids: Sequence[str], tuned: bool) -> Iterator[Row]:
 
 
 def main() -> None:
-    known = [work.id for rows in BANDWIDTH_ROWS.values() for work in rows] + [*lists.WORKLOADS, *BUILD_ROWS]
+    known = [work.id for rows in BANDWIDTH_ROWS.values() for work in rows] + [*lists.WORKLOADS]
+    known += [*(work.id for work in training.WORKLOADS), "torch_call", *BUILD_ROWS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ids", nargs="*", metavar="ID", help=f"all by default: {', '.join(known)}")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -69,7 +87,7 @@ def main() -> None:
         parser.error(f"no such workload: {', '.join(unknown)}")
     has_gpu = torch.cuda.is_available()
     if not has_gpu and not set(ids) <= set(BUILD_ROWS):
-        parser.error(f"PyTorch finds no GPU; only {' and '.join(BUILD_ROWS)} run without one")
+        parser.error(f"PyTorch finds no GPU; only {', '.join(BUILD_ROWS)} run without one")
 
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with PyTorch
     gpu = torch.cuda.get_device_name() if has_gpu else None
@@ -79,7 +97,7 @@ def main() -> None:
     rows = []
     for row in measure_rows(ids, options.tuned):
         print(row.line(copy_gbps), flush=True)
-        rows.append(asdict(row))
+        rows.append({key: value for key, value in asdict(row).items() if key != "peak_bytes" or value})
         if options.json:  # after each row, so that an interrupted run keeps what it has
             options.json.write_text(
                 json.dumps({"gpu": gpu, "copy_gbps": copy_gbps, "rows": rows}, indent=1) + "\n", "utf-8"

@@ -16,6 +16,7 @@ print(pathlib.Path(torch.__file__).parent, int(torch.compiled_with_cxx11_abi()),
     message(FATAL_ERROR "The PyTorch in ${root} is a CPU build. Stridewise needs a CUDA one, though no GPU.")
   endif()
 
+  set(STRIDEWISE_TORCH_ROOT "${root}" CACHE INTERNAL "The folder of the PyTorch package")
   add_library(stridewise::torch INTERFACE IMPORTED)
   target_include_directories(stridewise::torch INTERFACE "${root}/include")
   target_compile_definitions(stridewise::torch INTERFACE _GLIBCXX_USE_CXX11_ABI=${abi})

@@ -11,8 +11,11 @@ function(add_compile_test name)
   set_tests_properties("compile.${name}" PROPERTIES LABELS compile)
 endfunction()
 
-# Each header alone. Those with device code need nvcc; the host compiler is much quicker for the rest.
+# Each header alone. Those with device code need nvcc; the host compiler is much quicker for the rest. The public
+# ones, which between them include all, are also compiled as C++20 under PyTorch's flags. PyTorch's adapter
+# takes half a minute, and is left to the programs that use it.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${include}" "${include}/*")
+list(FILTER headers EXCLUDE REGEX "^stridewise/torch")
 foreach(header IN LISTS headers)
   string(MAKE_C_IDENTIFIER "${header}" name)
   file(CONFIGURE OUTPUT "${name}.cu" CONTENT "#include <${header}>\n")
@@ -22,8 +25,10 @@ foreach(header IN LISTS headers)
     set(command ${cxx} -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c++)
   endif()
   add_compile_test("${header}.17" ${command} "${name}.cu")
-  list(TRANSFORM command REPLACE "\\.ptx$" ".20.ptx")
-  add_compile_test("${header}.20" ${command} -std=c++20 ${pytorch_flags} "${name}.cu")
+  if(header MATCHES "^stridewise/(ops/)?[^/]+$")
+    list(TRANSFORM command REPLACE "\\.ptx$" ".20.ptx")
+    add_compile_test("${header}.20" ${command} -std=c++20 ${pytorch_flags} "${name}.cu")
+  endif()
 endforeach()
 
 set(misuse "${CMAKE_CURRENT_SOURCE_DIR}/misuse.cu")
@@ -57,8 +62,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set_tests_properties(compile.vectorised PROPERTIES PASS_REGULAR_EXPRESSION "host_map.hpp:${line}:[^\n]*loop vectorized")
 endif()
 
-# Each page's C++ blocks make one file, built with no flag but the include path.
-file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
+# Each page's C++ blocks make one file, built with no flag but the include path. The README's has a test of its own.
+file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/docs/*.md")
 foreach(page IN LISTS pages)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${page}")
   file(READ "${page}" text)
@@ -68,7 +73,12 @@ foreach(page IN LISTS pages)
     string(REPLACE "```;```cpp" "" blocks "${blocks}")
     string(REGEX REPLACE "```(cpp)?" "" code "${blocks}")
     file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/docs_${name}.cu" "${code}")
-    add_compile_test("docs.${name}" ${nvcc} -c "docs_${name}.cu")
+    if(NOT code MATCHES "stridewise/torch")
+      add_compile_test("docs.${name}" ${nvcc} -c "docs_${name}.cu")
+    elseif(STRIDEWISE_PYTHON)
+      add_compile_test("docs.${name}" ${cxx} -std=c++20 -isystem "${STRIDEWISE_TORCH_ROOT}/include" -fsyntax-only -x c++
+        "docs_${name}.cu")
+    endif()
   endif()
 endforeach()
 

@@ -34,7 +34,6 @@ def cross_entropy(logits):
     return losses.view(logits.shape[:-1])
 
 
-
 CASES = [
     Case("square", ops.square, torch.square, lambda s: [s], True),
     Case("add_one", ops.add_one, lambda x: x + 1, lambda s: [s], True),
@@ -45,7 +44,12 @@ CASES = [
     Case("softmax", ops.softmax, lambda x: x.softmax(-1), lambda s: [s]),
     Case("softmax_first", lambda x: ops.softmax(x, 0), lambda x: x.softmax(0), lambda s: [s]),
     Case("rms_norm", ops.rms_norm, lambda x, w: functional.rms_norm(x, w.shape, w, 1e-6), lambda s: [s, s[-1:]]),
-    Case("layer_norm", ops.layer_norm, lambda x, w, b: functional.layer_norm(x, w.shape, w, b), lambda s: [s, s[-1:], s[-1:]]),
+    Case(
+        "layer_norm",
+        ops.layer_norm,
+        lambda x, w, b: functional.layer_norm(x, w.shape, w, b),
+        lambda s: [s, s[-1:], s[-1:]],
+    ),
     Case("cross_entropy", lambda x: ops.cross_entropy(x, targets(x)), cross_entropy, lambda s: [s]),
     Case("amax", ops.amax, lambda x: x.abs().amax(), lambda s: [s]),
     Case("amax_middle", lambda x: ops.amax(x, -2), lambda x: x.abs().amax(-2), lambda s: [s]),

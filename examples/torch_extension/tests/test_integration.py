@@ -36,7 +36,11 @@ def test_one_compile_serves_every_shape(case, device):
     # On the CPU Inductor would spend its time in a C++ compiler, so only the next test uses it there.
     backend = "inductor" if device.type == "cuda" else "aot_eager"
     compiled = torch.compile(case.ours, fullgraph=True, dynamic=True, backend=backend)
-    for shape, stance in [((5, 6, 7), "default"), ((3, 9, 32), "fail_on_recompile"), ((11, 2, 13), "fail_on_recompile")]:
+    for shape, stance in [
+        ((5, 6, 7), "default"),
+        ((3, 9, 32), "fail_on_recompile"),
+        ((11, 2, 13), "fail_on_recompile"),
+    ]:
         inputs = case.inputs(shape, device)
         with torch.compiler.set_stance(stance):
             results = [f(*inputs) for f in (compiled, case.reference)]

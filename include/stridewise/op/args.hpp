@@ -68,7 +68,8 @@ template <class Class, class T>
 struct member_arg {
   static_assert(cstd::is_arithmetic_v<T>, "Stridewise: a member parameter is a bool, an integer, a float or a double");
   std::string name;
-  T Class::* member;
+  using pointer = T Class::*;  // nvcc would write it out with parentheses that g++ warns of
+  pointer member;
 };
 
 struct axes_arg {

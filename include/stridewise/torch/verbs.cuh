@@ -70,7 +70,7 @@ auto replace_tensors(const F& f, const char* noun, indices<I...>, const tuple<co
     };
     return tensor_replacer<decltype(named)>{named}(operand);
   };
-  return tuple<decltype(replace(I, get<I>(operands)))...>{replace(I, get<I>(operands))...};
+  return std::tuple<decltype(replace(I, get<I>(operands)))...>{replace(I, get<I>(operands))...};
 }
 
 /// Whether autograd expects a result made from this tensor to have a history. Within an operator's kernel it does not.
@@ -128,8 +128,8 @@ void run_on_tensors(dtype_list<Ts...> dtypes, const Run& run, const tuple<const 
     });
 
     const auto run_at = [&](const auto& where) {
-      const auto all = cstd::apply([](const auto&... each) { return stridewise::outputs(each...); }, output_views);
-      cstd::apply([&](const auto&... each) { run(where, all, each...); }, input_views);
+      const auto all = std::apply([](const auto&... each) { return stridewise::outputs(each...); }, output_views);
+      std::apply([&](const auto&... each) { run(where, all, each...); }, input_views);
     };
     if (device.is_cpu()) return run_at(host);
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS

@@ -92,4 +92,5 @@ def dynamic_scaled_quant(x: Tensor, dim: Dims = None) -> tuple[Tensor, Tensor]:
     There is one scale for the tensor, or one for each row along `dim`; it is float32, or float64 for such an x.
     It has no gradient.
     """
-    return _ops.dynamic_scaled_quant.default(x, _listed(dim))
+    q, scales = _ops.dynamic_scaled_quant.default(x, _listed(dim))
+    return q, scales

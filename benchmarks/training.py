@@ -1,0 +1,138 @@
+"""Training through PyTorch with derived gradients, and the cost of calling an operator from Python."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.nn import functional
+from torch.utils import cpp_extension
+
+import binding
+from measure import seconds_on_gpu
+
+Formula = Callable[..., torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Training:
+    id: str
+    operator: str  # in native/training.cu
+    shapes: Sequence[Sequence[int]]
+    formula: Formula
+    bytes_an_element: int
+    has_targets: bool = False
+    is_backward_alone: bool = False
+
+
+TOKENS = [16384, 8192]
+WORKLOADS = [
+    Training("train_swiglu", "swiglu", [TOKENS] * 2, lambda gate, up: functional.silu(gate) * up, 16),
+    Training("train_rms_norm", "rms_norm", [TOKENS, [8192]], lambda x, w: functional.rms_norm(x, w.shape, w, 1e-6), 10),
+    Training("train_snake", "snake", [[32, 512, 8192], [512, 1]], lambda x, a: x + torch.sin(a * x) ** 2 / a, 10),
+    Training(
+        "train_cross_entropy",
+        "cross_entropy",
+        [[4096, 128256]],
+        lambda logits, target: functional.cross_entropy(logits, target, reduction="none"),
+        6,
+        has_targets=True,
+    ),
+    Training(
+        "layer_norm_bwd",
+        "layer_norm",
+        [[65536, 4096], [4096], [4096]],
+        lambda x, weight, bias: functional.layer_norm(x, weight.shape, weight, bias),
+        6,
+        is_backward_alone=True,
+    ),
+]
+
+
+def load_operators() -> Any:
+    folder = binding.BUILD / "training"
+    folder.mkdir(parents=True, exist_ok=True)
+    cpp_extension.load(
+        "stridewise_benchmarks",
+        str(binding.HERE / "native" / "training.cu"),
+        extra_cuda_cflags=["-O3"],
+        extra_include_paths=[str(binding.INCLUDE)],
+        build_directory=str(folder),
+        is_python_module=False,
+    )
+    return torch.ops.stridewise_benchmarks
+
+
+def check(work: Training, actual: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> None:
+    """One unit in the last place, and float's error beside the largest result, where terms cancel."""
+    for ours, exact in zip(actual, expected, strict=True):
+        slack = 2e-5 * float(exact.abs().max())
+        torch.testing.assert_close(ours.double(), exact, rtol=2**-7, atol=slack, msg=lambda text: f"{work.id}: {text}")
+
+
+def peak_bytes(call: Callable[[], object]) -> int:
+    """Above what is held before the call."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return int(torch.cuda.max_memory_allocated() - before)
+
+
+def measure(work: Training, operators: Any, tuned: bool) -> tuple[int, dict[str, float], dict[str, int]]:
+    """The bytes, and each library's seconds and peak memory."""
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape, dtype=torch.bfloat16, device="cuda", requires_grad=True) for shape in work.shapes]
+    rows, classes = work.shapes[0][0], work.shapes[0][-1]
+    targets = [torch.randint(classes, [rows], device="cuda")] if work.has_targets else []
+    ours = getattr(operators, work.operator).default
+    weights = torch.randn_like(ours(*inputs, *targets))
+
+    def step(f: Formula, leaves: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        result = f(*leaves, *targets)
+        return [result.detach(), *torch.autograd.grad(result, leaves, weights.to(result.dtype))]
+
+    def timed_call(f: Formula) -> Callable[[], object]:
+        if not work.is_backward_alone:
+            return lambda: step(f, inputs)
+        result = f(*inputs, *targets)
+        return lambda: torch.autograd.grad(result, inputs, weights, retain_graph=True)
+
+    check(work, step(ours, inputs), step(work.formula, [x.detach().double().requires_grad_() for x in inputs]))
+    seconds: dict[str, float] = {}
+    peaks: dict[str, int] = {}
+
+    def record(name: str, f: Formula) -> None:
+        call = timed_call(f)
+        taken = seconds_on_gpu(call)
+        if taken < seconds.get(name, float("inf")):
+            seconds[name], peaks[name] = taken, peak_bytes(call)
+
+    record("stridewise", ours)
+    record("eager", work.formula)
+    # A backward that is run again cannot give its saved tensors away.
+    with torch._functorch.config.patch(donated_buffer=not work.is_backward_alone):
+        for mode in ["default", "max-autotune-no-cudagraphs"] if tuned else ["default"]:
+            torch.compiler.reset()
+            record("compile", torch.compile(work.formula, dynamic=False, fullgraph=True, mode=mode))
+    return work.bytes_an_element * inputs[0].numel(), seconds, peaks
+
+
+def host_seconds(call: Callable[[], object]) -> float:
+    """The median of 21 batches of 500 calls, few enough that the GPU's queue does not fill."""
+    batches = []
+    for _ in range(21):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(500):
+            call()
+        batches.append((time.perf_counter() - start) / 500)
+    return statistics.median(batches)
+
+
+def torch_call(operators: Any) -> dict[str, float]:
+    x = torch.randn(1024, device="cuda")
+    square = operators.square.default
+    torch.testing.assert_close(square(x), x * x, rtol=0, atol=0)
+    return {"stridewise": host_seconds(lambda: square(x)), "eager": host_seconds(lambda: x * x)}

@@ -1,0 +1,32 @@
+# The tests that need PyTorch, which tests/run looks for.
+set(STRIDEWISE_PYTHON "" CACHE FILEPATH "A Python with PyTorch, pytest, ninja and scikit-build-core")
+if(NOT STRIDEWISE_PYTHON)
+  add_run(torch torch "${CMAKE_COMMAND}" -E echo "skipped: there is no PyTorch; tests/run --all installs it")
+  set_tests_properties(torch.torch PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+  return()
+endif()
+
+stridewise_find_torch("${STRIDEWISE_PYTHON}")
+add_executable(torch_test torch_test.cu)
+target_link_libraries(torch_test PRIVATE test_main stridewise::torch)
+add_run(torch host torch_test)
+add_run(torch gpu torch_test --gpu)
+
+# Where no GPU would run them, the extension's kernels are not worth the minutes that nvcc would take.
+set(site "${CMAKE_CURRENT_BINARY_DIR}/site")
+set(extension "${PROJECT_SOURCE_DIR}/examples/torch_extension")
+set(options "-Cbuild-dir=${CMAKE_CURRENT_BINARY_DIR}/extension")
+if(NOT has_gpu)
+  list(APPEND options -Ccmake.define.STRIDEWISE_OPS_CUDA=OFF -Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0)
+endif()
+add_run(extension.install torch
+  "${STRIDEWISE_PYTHON}" -m pip install --no-build-isolation --no-deps --upgrade --target "${site}" ${options} "${extension}")
+set(pytest "${STRIDEWISE_PYTHON}" -m pytest -q -rs -p no:cacheprovider)
+add_run(extension torch ${pytest} "${extension}/tests")
+add_run(readme torch ${pytest} "${CMAKE_CURRENT_SOURCE_DIR}/test_readme.py")
+
+cmake_path(GET STRIDEWISE_PYTHON PARENT_PATH programs)
+set_tests_properties(extension.install.torch extension.torch readme.torch PROPERTIES COST 100
+  ENVIRONMENT_MODIFICATION "PATH=path_list_prepend:${programs};PYTHONPATH=path_list_prepend:${site}")
+set_tests_properties(extension.install.torch PROPERTIES FIXTURES_SETUP extension)
+set_tests_properties(extension.torch PROPERTIES FIXTURES_REQUIRED extension)

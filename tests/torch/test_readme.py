@@ -1,0 +1,29 @@
+"""The README's operator builds through torch.utils.cpp_extension, and trains as the README shows."""
+
+import re
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def first_block(language):
+    return re.search(f"```{language}\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
+
+
+def test_the_first_screen(tmp_path, monkeypatch):
+    has_gpu = torch.cuda.is_available()
+    if not has_gpu:
+        monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
+    (tmp_path / "swiglu.cu").write_text(first_block("cpp"), "utf-8")
+    (tmp_path / "include").symlink_to(ROOT / "include")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+    names = {}
+    exec(first_block("python").replace('"cuda"', '"cuda"' if has_gpu else '"cpu"'), names)
+
+    gate, up = [names[name].detach().double().requires_grad_() for name in ("gate", "up")]
+    (torch.nn.functional.silu(gate) * up).sum().backward()
+    torch.testing.assert_close(names["gate"].grad, gate.grad.bfloat16())
+    torch.testing.assert_close(names["up"].grad, up.grad.bfloat16())

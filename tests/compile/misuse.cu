@@ -2,6 +2,10 @@
 // Without a MISUSE, nvcc compiles the file with no warning.
 #include <stridewise/stridewise.cuh>
 #include <vector>
+#if MISUSE >= 28
+#include <stridewise/gradients.cuh>
+#include <stridewise/graph.hpp>
+#endif
 
 namespace sw = stridewise;
 
@@ -10,6 +14,14 @@ struct Add {
   STRIDEWISE_FN T operator()(T a, T b) const {
     return a + b;
   }
+};
+
+struct FloatsOnly {
+  STRIDEWISE_FN float operator()(float x) const { return x; }
+};
+
+struct ShortDerivative : Add {
+  STRIDEWISE_FN float derivative(float /*a*/) const { return 1; }
 };
 
 struct Unmarked {
@@ -110,6 +122,20 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::reduce(sw::host, sw::sum, sw::axes{0}, y, sw::list{x, x});
 #elif MISUSE == 27  // g++ expect term must be const
   sw::rowwise(sw::host, MutableTerm{}, sw::axes{-1}, y, x);
+#elif MISUSE == 28  // g++ expect a functor must be a template
+  sw::elementwise(sw::host, sw::backward(FloatsOnly{}), y, x, x);
+#elif MISUSE == 29  // g++ expect complex numbers are not differentiated
+  const sw::view<cuda::std::complex<float>> z(nullptr, {});
+  sw::elementwise(sw::host, sw::tangent<0>(Add{}), z, z, z, z);
+#elif MISUSE == 30  // g++ expect a functor's derivative must be const
+  sw::elementwise(sw::host, sw::backward<0>(ShortDerivative{}), y, x, x, x);
+#elif MISUSE == 31  // g++ expect a reducer needs one input, and a member
+  const sw::view<sw::state_of<UnmarkedMerge, float>> state(nullptr, {});
+  sw::reduce(sw::host, sw::backward(UnmarkedMerge{}), sw::all_axes, y, x, state, x);
+#elif MISUSE == 32  // g++ expect the state from sw::saving
+  sw::reduce(sw::host, sw::backward(sw::sum), sw::all_axes, y, x, x);
+#elif MISUSE == 33  // g++ expect cannot change an allocation
+  sw::graph().set(sw::free_node{}, nullptr);
 #else
   sw::elementwise(nullptr, Second{}, sw::list{y}, Fixed(2), x);
   sw::elementwise(sw::host, plain, y, x);

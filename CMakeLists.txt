@@ -5,7 +5,9 @@ option(STRIDEWISE_BUILD_EXAMPLES "Build the examples" OFF)
 option(STRIDEWISE_BUILD_TESTS "Build the tests" OFF)
 
 include(GNUInstallDirs)
-include(cmake/dependencies.cmake)
+if(NOT (SKBUILD AND PROJECT_IS_TOP_LEVEL))  # a wheel only holds files
+  include(cmake/dependencies.cmake)
+endif()
 include(cmake/torch.cmake)
 
 add_library(stridewise INTERFACE)

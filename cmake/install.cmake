@@ -9,3 +9,10 @@ install(TARGETS stridewise EXPORT stridewise-targets)
 install(EXPORT stridewise-targets NAMESPACE stridewise:: DESTINATION "${package_dir}")
 install(FILES cmake/stridewise-config.cmake cmake/dependencies.cmake cmake/torch.cmake "${version_file}"
   DESTINATION "${package_dir}")
+install(FILES LICENSE TYPE DOC)
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_PACKAGE_FILE_NAME stridewise-${PROJECT_VERSION})
+  include(CPack)
+endif()

@@ -4,3 +4,8 @@ foreach(name IN ITEMS clip_and_step demo graph top_two)
 endforeach()
 
 add_custom_target(run_demo COMMAND demo USES_TERMINAL)
+
+if(TARGET stridewise_nccl)
+  add_executable(distributed distributed.cu)
+  target_link_libraries(distributed PRIVATE stridewise::stridewise stridewise_nccl)
+endif()

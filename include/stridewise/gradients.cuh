@@ -8,10 +8,6 @@
 namespace stridewise {
 namespace detail {
 
-/// What a functor sees of these inputs.
-template <class... Inputs>
-using seen_t = tuple<typename decltype(detail::make_port<load_precision<Inputs...>>(cstd::declval<Inputs>()))::seen...>;
-
 template <class Tuple>
 struct seen_in;
 template <class... Inputs>

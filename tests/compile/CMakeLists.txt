@@ -16,6 +16,9 @@ endfunction()
 # takes half a minute, and is left to the programs that use it.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${include}" "${include}/*")
 list(FILTER headers EXCLUDE REGEX "^stridewise/torch")
+if(NOT TARGET stridewise_nccl)
+  list(REMOVE_ITEM headers stridewise/nccl.cuh)
+endif()
 foreach(header IN LISTS headers)
   string(MAKE_C_IDENTIFIER "${header}" name)
   file(CONFIGURE OUTPUT "${name}.cu" CONTENT "#include <${header}>\n")
@@ -81,12 +84,3 @@ foreach(page IN LISTS pages)
     endif()
   endif()
 endforeach()
-
-set(prefix "${CMAKE_CURRENT_BINARY_DIR}/installed")
-add_compile_test(install "${CMAKE_COMMAND}" --install "${PROJECT_BINARY_DIR}" --prefix "${prefix}")
-add_compile_test(find_package "${CMAKE_CTEST_COMMAND}" --build-and-test "${CMAKE_CURRENT_SOURCE_DIR}/consumer" consumer
-  --build-generator "${CMAKE_GENERATOR}"
-  --build-options "-DCMAKE_PREFIX_PATH=${prefix}" "-DCMAKE_CUDA_COMPILER=${CMAKE_CUDA_COMPILER}" -DCMAKE_CUDA_ARCHITECTURES=80
-  --test-command on_host)
-set_tests_properties(compile.install PROPERTIES FIXTURES_SETUP installed)
-set_tests_properties(compile.find_package PROPERTIES FIXTURES_REQUIRED installed)

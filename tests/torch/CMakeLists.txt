@@ -1,8 +1,7 @@
 # The tests that need PyTorch, which tests/run looks for.
 set(STRIDEWISE_PYTHON "" CACHE FILEPATH "A Python with PyTorch, pytest, ninja and scikit-build-core")
 if(NOT STRIDEWISE_PYTHON)
-  add_run(torch torch "${CMAKE_COMMAND}" -E echo "skipped: there is no PyTorch; tests/run --all installs it")
-  set_tests_properties(torch.torch PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+  add_skipped(torch torch "there is no PyTorch, which tests/run --all installs")
   return()
 endif()
 
@@ -23,10 +22,11 @@ add_run(extension.install torch
   "${STRIDEWISE_PYTHON}" -m pip install --no-build-isolation --no-deps --upgrade --target "${site}" ${options} "${extension}")
 set(pytest "${STRIDEWISE_PYTHON}" -m pytest -q -rs -p no:cacheprovider)
 add_run(extension torch ${pytest} "${extension}/tests")
+add_run(distributed torch ${pytest} "${CMAKE_CURRENT_SOURCE_DIR}/test_distributed.py")
 add_run(readme torch ${pytest} "${CMAKE_CURRENT_SOURCE_DIR}/test_readme.py")
 
 cmake_path(GET STRIDEWISE_PYTHON PARENT_PATH programs)
-set_tests_properties(extension.install.torch extension.torch readme.torch PROPERTIES COST 100
-  ENVIRONMENT_MODIFICATION "PATH=path_list_prepend:${programs};PYTHONPATH=path_list_prepend:${site}")
+set_tests_properties(extension.install.torch extension.torch distributed.torch readme.torch PROPERTIES COST 100
+  ENVIRONMENT_MODIFICATION "PATH=path_list_prepend:${programs};PYTHONPATH=path_list_prepend:${site}:${PROJECT_SOURCE_DIR}/python")
 set_tests_properties(extension.install.torch PROPERTIES FIXTURES_SETUP extension)
-set_tests_properties(extension.torch PROPERTIES FIXTURES_REQUIRED extension)
+set_tests_properties(extension.torch distributed.torch PROPERTIES FIXTURES_REQUIRED extension)

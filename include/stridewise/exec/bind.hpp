@@ -129,6 +129,10 @@ uniform_port<stored_t<View>, with_precision<stored_t<View>, Precision>> make_por
   return {};
 }
 
+/// What a functor sees of these inputs.
+template <class... Inputs>
+using seen_t = tuple<typename decltype(detail::make_port<load_precision<Inputs...>>(cstd::declval<Inputs>()))::seen...>;
+
 template <class Precision, class OutputPorts, int First = 0, class F, class... Inputs>
 auto make_mapping(const F& f, const Inputs&... inputs) {
   using ports = tuple<decltype(detail::make_port<Precision>(inputs))...>;

@@ -7,6 +7,12 @@
 
 namespace stridewise::detail {
 
+/// Stands for scratch while a call is planned. No operand lies there, and it is never followed.
+template <class T>
+T* unused_address() {
+  return reinterpret_cast<T*>(uintptr_t{1} << 62);  // NOLINT(performance-no-int-to-ptr)
+}
+
 template <class Map, class Tuning>
 explanation execute(explain_t, const map_job<Map, Tuning>& job) {
   explanation result;

@@ -16,8 +16,7 @@ namespace stridewise::detail {
 template <class Job>
 explanation explain_two_passes(const Job& job) {
   const int64_t saved_bytes = job.saved_bytes();
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): an address at which no operand lies, and which is never followed
-  explanation result = job.in_two_passes(explain, reinterpret_cast<typename Job::saved*>(uintptr_t{1} << 62));
+  explanation result = job.in_two_passes(explain, unused_address<typename Job::saved>());
   result.scratch_bytes += static_cast<size_t>(saved_bytes);
   return result;
 }

@@ -60,6 +60,10 @@ struct stand_in {
 template <class Reducer>
 using differentiable_t = decltype(cstd::declval<const Reducer&>().differentiable());
 
+/// A reducer that wraps another may make its fold itself.
+template <class Reducer, class Arguments>
+using own_fold_t = decltype(cstd::declval<const Reducer&>().own_fold(type_tag<Arguments>{}));
+
 /// Makes the fold of a reducer that is given `Arguments`, and whose extras start at `FirstExtra`.
 template <class Accumulation, class Arguments, int FirstExtra = 0>
 struct fold_maker;
@@ -70,6 +74,12 @@ struct fold_maker<Accumulation, tuple<Args...>, FirstExtra> {
 
   template <class Reducer>
   STRIDEWISE_FN static auto make(const Reducer& reducer) {
+    if constexpr (compiles<own_fold_t, Reducer, arguments>) return reducer.own_fold(type_tag<arguments>{});
+    else return make_leaf(reducer);
+  }
+
+  template <class Reducer>
+  STRIDEWISE_FN static auto make_leaf(const Reducer& reducer) {
     using term = cstd::conditional_t<sizeof...(Args) == 1, element_t<0, arguments>, arguments>;
     using T = typename Reducer::template accumulator<term, typename Accumulation::template usual<term>>;
     if constexpr (Accumulation::is_differentiable && cstd::is_floating_point_v<term> &&

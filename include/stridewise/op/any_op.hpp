@@ -56,6 +56,7 @@ struct op_signature {
   std::vector<op_result> results;
   bool has_in_place_form = false;
   int derivatives = 0;  // the highest order
+  std::vector<int64_t> indexed_axes = {};
 
   bool saves_state() const { return kind != verb::elementwise && derivatives > 0; }
 };

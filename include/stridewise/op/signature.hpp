@@ -74,6 +74,7 @@ struct signature_reader {
       fail("the operator ", into.name, " has sw::index(", index.axis,
            "); count from the last axis, since batching adds axes in front");
     }
+    into.indexed_axes.push_back(index.axis);
   }
 
   void operator()(in_place_arg) const { into.has_in_place_form = true; }

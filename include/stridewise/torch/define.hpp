@@ -5,6 +5,7 @@
 
 #include "op_autograd.hpp"
 #include "op_forms.hpp"
+#include "op_layout.hpp"
 #include "op_vmap.hpp"
 
 namespace stridewise {
@@ -22,6 +23,7 @@ class op_registrar {
     define_pass(op_pass::backward, "_" + name + "_backward");
     define_pass(op_pass::tangent, "_" + name + "_tangent");
     define_pass(op_pass::curvature, "_" + name + "_curvature");
+    define_form("_" + name + "_layout", {}, layout_returns(), describe_layout);
     if (!is_elementwise) define_form(name, parameters(true), returns(signature_.results.size()), run_public);
     if (!signature_.has_in_place_form) return;
 

@@ -9,6 +9,9 @@
 
 namespace stridewise::detail {
 
+inline constexpr op_pass op_passes_in_order[] = {op_pass::forward, op_pass::backward, op_pass::tangent,
+                                                 op_pass::curvature};
+
 /// A tensor that a pass takes or gives.
 struct tensor_slot {
   enum class kind : uint8_t { parameter, state, tangent, gradient };  // a tensor's tangent, or a result's gradient
@@ -24,7 +27,7 @@ struct tensor_slot {
 class registered_op {
  public:
   explicit registered_op(const any_op& op) : op_(op) {
-    for (const op_pass pass : {op_pass::forward, op_pass::backward, op_pass::tangent, op_pass::curvature}) {
+    for (const op_pass pass : op_passes_in_order) {
       if (has(pass)) list_slots(pass, slots_[static_cast<int>(pass)]);
     }
   }
@@ -90,9 +93,11 @@ class registered_op {
 
   void set_handle(op_pass pass, const c10::OperatorHandle& handle) { handles_[static_cast<int>(pass)] = handle; }
 
+  const c10::OperatorHandle& handle(op_pass pass) const { return handles_[static_cast<int>(pass)].value(); }
+
   /// Calls a pass through the dispatcher, from the top.
   std::vector<at::Tensor> call(op_pass pass, c10::Stack stack) const {
-    handles_[static_cast<int>(pass)].value().callBoxed(stack);
+    handle(pass).callBoxed(stack);
     std::vector<at::Tensor> outputs;
     for (c10::IValue& each : stack) outputs.push_back(std::move(each).toTensor());
     return outputs;

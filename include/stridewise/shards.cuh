@@ -1,0 +1,69 @@
+// A reduction in two halves, for data that is spread over GPUs or does not fit one.
+#pragma once
+
+#include "functor/partial.hpp"
+#include "stridewise.cuh"
+
+namespace stridewise {
+namespace detail {
+
+template <class Reducer, class Arguments>
+using shard_fold_t = decltype(detail::shard_fold(cstd::declval<Reducer>(), type_tag<Arguments>{}));
+
+template <class Reducer, class Arguments>
+using partial_t = partial_state<typename shard_fold_t<Reducer, Arguments>::state, Arguments>;
+
+template <class Where, class Reducer, class Outputs, class State, class... Args>
+auto merge_partials_into(const Where& where, const Reducer& reducer, const Outputs& outputs,
+                         const view<const partial_state<State, tuple<Args...>>>& partials) {
+  using Fold = shard_fold_t<Reducer, tuple<Args...>>;
+  static_assert(cstd::is_same_v<State, typename Fold::state>, "Stridewise: the states were made by another reducer");
+  if (partials.rank() == 0 || partials.extent(0) == 0)
+    fail("the states have shape ", partials.shape(), "; expected one shard or more along the first axis");
+  dims shape;
+  for (int axis = 1; axis < partials.rank(); ++axis) shape.push_back(partials.extent(axis));
+  const dims wanted = get<0>(detail::views_of(outputs)).shape();
+  if (wanted != shape)
+    fail("output 0 (shape ", wanted, ") must have shape ", shape, ", for states of shape ", partials.shape());
+
+  const auto flat = partials.reshape({partials.extent(0), count_elements(shape)});
+  const shard_merger<Fold, partial_state<State, tuple<Args...>>> merger{
+      detail::shard_fold(reducer, type_tag<tuple<Args...>>{}), flat.data(), flat.extent(0), flat.stride(0),
+      flat.stride(1)};
+  const auto in_precision = [](const auto& extra) {
+    using Port = decltype(detail::make_port<precision_of<Args...>>(extra));
+    return stridewise::cast<typename Port::seen>(detail::without_cast(extra));
+  };
+  return cstd::apply(
+      [&](const auto&... extras) {
+        return detail::run_elementwise(where, compact_tuning(), merger, outputs, flat.slice(0, 0, 1).reshape(shape),
+                                       position_input{first_axes(shape.size())}, in_precision(extras)...);
+      },
+      detail::extras_of(reducer));
+}
+
+}  // namespace detail
+
+/// A reducer for `sw::reduce` whose one result is `reducer`'s state, unfinished. A shard may be empty. For
+/// `argmax` and its like, `first_position` is how many terms of each result the shards before this one have.
+template <class Reducer>
+detail::partial_reducer<Reducer> partial(const Reducer& reducer, detail::int64_t first_position = 0) {
+  return {{}, reducer, {first_position}};
+}
+
+/// The type of that result, for inputs with these element types. It may be copied as bytes.
+template <class Reducer, class... Elements>
+using partial_of = detail::partial_t<::cuda::std::remove_cv_t<Reducer>, detail::seen_t<view<const Elements>...>>;
+
+/// Merges the states along their first axis, in order, and stores `reducer`'s results.
+template <class Reducer, class Outputs, class Partial>
+void merge(const context& where, const Reducer& reducer, const Outputs& outputs, const view<Partial>& partials) {
+  detail::merge_partials_into(where, reducer, outputs, view<const Partial>(partials));
+}
+
+template <class Reducer, class Outputs, class Partial>
+void merge(host_t where, const Reducer& reducer, const Outputs& outputs, const view<Partial>& partials) {
+  detail::merge_partials_into(where, reducer, outputs, view<const Partial>(partials));
+}
+
+}  // namespace stridewise

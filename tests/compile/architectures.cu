@@ -1,0 +1,13 @@
+// Between them these calls take every kind of kernel. CI compiles them with the oldest CUDA, for other GPUs.
+#include <stridewise/gradients.cuh>
+#include <stridewise/ops/norms.cuh>
+
+namespace sw = stridewise;
+using Norm = sw::ops::rms_norm;
+
+void train(cudaStream_t stream, const sw::view<__nv_bfloat16>& x, const sw::view<float>& weight,
+           const sw::view<sw::state_of<Norm, __nv_bfloat16, float>>& state, const sw::view<__nv_fp8_e4m3>& y) {
+  sw::rowwise(stream, sw::saving(Norm{}), sw::axes{-1}, sw::outputs(y, sw::per_row(state)), x, weight);
+  sw::rowwise(stream, sw::backward<1>(Norm{}), sw::axes{-1}, sw::reduced(sw::sum, weight), x, weight, state, 1.0F);
+  sw::reduce(stream, sw::max, sw::all_axes, weight, sw::list{x, x});
+}

@@ -1,0 +1,88 @@
+"""The example's operators on DTensors and under DDP, with two ranks over gloo, against PyTorch on whole tensors."""
+
+import torch
+from torch import distributed
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
+from torch.distributed.tensor.debug import CommDebugMode
+from torch.nn import functional
+from torch.testing import assert_close
+
+import stridewise_ops as ops
+from stridewise.dtensor import register_sharding
+
+
+def check(mesh, ours, reference, inputs, placements, communicates=False):
+    shards = [distribute_tensor(x, mesh, [each]) for x, each in zip(inputs, placements, strict=True)]
+    leaves, sharded_leaves = [[x.requires_grad_() for x in some if x.is_floating_point()] for some in (inputs, shards)]
+    expected = reference(*inputs)
+    weights = torch.randn_like(expected)
+    with CommDebugMode() as forward:
+        result = ours(*shards)
+    sharded_weights = distribute_tensor(weights, mesh, result.placements)
+    with CommDebugMode() as backward:
+        gradients = torch.autograd.grad(result, sharded_leaves, sharded_weights)
+    assert (forward.get_total_counts() + backward.get_total_counts() > 0) == communicates
+    assert_close(result.full_tensor(), expected)
+    assert_close([each.full_tensor() for each in gradients], list(torch.autograd.grad(expected, leaves, weights)))
+
+
+def check_dtensors():
+    library = torch.ops.stridewise_ops
+    register_sharding(
+        library.swiglu, library.snake, library.rms_norm, library.softmax, library.cross_entropy, library.amax
+    )
+    mesh = init_device_mesh("cpu", (2,))
+
+    def random(*shape):
+        return torch.randn(shape, dtype=torch.float64)
+
+    def rms_norm(x, weight):
+        return functional.rms_norm(x, weight.shape, weight, 1e-6)
+
+    def cross_entropy(logits, target):
+        return functional.cross_entropy(logits, target, reduction="none")
+
+    def snake(x, alpha):
+        return x + torch.sin(alpha * x) ** 2 / alpha
+
+    check(mesh, ops.swiglu, lambda a, b: functional.silu(a) * b, [random(3, 5), random(3, 5)], [Shard(1)] * 2)
+    check(mesh, ops.snake, snake, [random(4, 6, 3), random(6, 1)], [Shard(0), Replicate()])
+    check(mesh, ops.snake, snake, [random(4, 6, 3), random(6, 1)], [Shard(1), Shard(0)])
+    check(mesh, ops.rms_norm, rms_norm, [random(2, 5, 8), random(8)], [Shard(1), Replicate()])
+    check(mesh, ops.rms_norm, rms_norm, [random(2, 5, 8), random(8)], [Shard(2), Shard(0)], communicates=True)
+    check(mesh, lambda x: ops.softmax(x, 0), lambda x: x.softmax(0), [random(3, 4, 6)], [Shard(2)])
+    check(mesh, lambda x: ops.amax(x, 1), lambda x: x.abs().amax(1), [random(3, 4, 6)], [Shard(2)])
+    targets = torch.tensor([0, 7, -100, 3, 5])
+    check(mesh, ops.cross_entropy, cross_entropy, [random(5, 8), targets], [Shard(0)] * 2)
+    check(mesh, ops.cross_entropy, cross_entropy, [random(5, 8), targets], [Shard(1), Replicate()], communicates=True)
+
+
+class Norm(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(8))
+
+    def forward(self, x):
+        return ops.rms_norm(x, self.weight)
+
+
+def check_ddp(rank):
+    model, batches = Norm(), torch.randn(2, 5, 8)
+    parallel = torch.nn.parallel.DistributedDataParallel(model)
+    parallel(batches[rank]).sin().sum().backward()
+    weight = model.weight.detach().requires_grad_()
+    (functional.rms_norm(batches, [8], weight, 1e-6).sin().sum() / 2).backward()
+    assert_close(model.weight.grad, weight.grad)
+
+
+def run_rank(rank, store):
+    distributed.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
+    torch.manual_seed(0)
+    check_dtensors()
+    check_ddp(rank)
+    distributed.destroy_process_group()
+
+
+def test_two_ranks(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.multiprocessing.spawn(run_rank, [(tmp_path / "store").as_uri()], nprocs=2)

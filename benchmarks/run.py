@@ -40,7 +40,7 @@ class Row:
             return f"{self.id:<20}{ours:>9.3g} s, {ours / peer_seconds:.2f} of {peer}'s {peer_seconds:.3g} s"
         rates = {name: self.bytes / time / 1e9 for name, time in self.seconds.items()}
         cells = "".join(f"{rates[name]:>11.0f}" if name in rates else " " * 11 for name in LIBRARIES)
-        peaks = "".join(f"  {name} {peak / 2**20:.0f} MiB" for name, peak in (self.peak_bytes or {}).items())
+        peaks = "".join(f"  {name} {peak:,} B" for name, peak in (self.peak_bytes or {}).items())
         return f"{self.id:<20}{cells}{rates['stridewise'] / copy_gbps:>7.3f}{peer_seconds / ours:>7.3f}{peaks}"
 
 

@@ -112,4 +112,5 @@ TEST_CASE("no infinity gets into a slope that does not depend on it") {
   CHECK(std::isinf(std::numeric_limits<dual>::infinity()));
   CHECK(std::isinf(cuda::std::numeric_limits<dual>::infinity()));
   static_assert(!std::is_constructible_v<float, dual>);
+  static_assert(std::is_same_v<sw::plain_t<sw::dual<dual>>, double>);
 }

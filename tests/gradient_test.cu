@@ -224,6 +224,17 @@ TEST_CASE("each reducer's derivative") {
   check_close(gradient_of_result(9, {3, 3}), {0.5, 0.5}, 1e-6);
 }
 
+TEST_CASE("the greatest term gets the gradient, though the backward pass rounds it differently") {
+  const array<float> x(std::vector<float>{1, 3, 2.5F, 3});
+  const array<float> y(scalar());
+  const array<sw::state_of<decltype(sw::max), float>> state(scalar());
+  compact_runner::reduce(sw::saving(sw::max), sw::all_axes, sw::outputs(y.view(), state.view()), x.in());
+  const array<float> nudged(std::vector<float>{1, std::nextafter(3.0F, 0.0F), 2.5F, std::nextafter(3.0F, 4.0F)});
+  const array<float> dx(x.shape());
+  compact_runner::reduce(sw::backward(sw::max), sw::all_axes, dx.view(), nudged.in(), state.in(), 1.0F);
+  check_equal(dx.doubles(), {0, 0.5, 0, 0.5});
+}
+
 TEST_CASE("layer norm, with gradients through its per-row outputs too") {
   constexpr sw::ops::layer_norm_with_stats norm{{0.5F}};
   const auto kernels = for_seeds(60, [&](dice& roll, runner& run) {

@@ -77,7 +77,7 @@ struct derivative_call {
   /// Calls `run(arguments...)`, in which the state is per row, and with `RatesPerRow` all that follows it.
   template <bool RatesPerRow, class Run, int... I>
   auto apply(const row_shape& rows, const Run& run, indices<I...>) const {
-    return run(detail::for_rows(marked < I == count || (RatesPerRow && I > count) > (get<I>(all)), rows, I)...);
+    return run(detail::for_rows(marked<(RatesPerRow ? I >= count : I == count)>(get<I>(all)), rows, I)...);
   }
 
   template <int... R>

@@ -3,7 +3,9 @@
 import re
 from pathlib import Path
 
+import pytest
 import torch
+from torch.utils.cpp_extension import load_inline
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -27,3 +29,12 @@ def test_the_first_screen(tmp_path, monkeypatch):
     (torch.nn.functional.silu(gate) * up).sum().backward()
     torch.testing.assert_close(names["gate"].grad, gate.grad.bfloat16())
     torch.testing.assert_close(names["up"].grad, up.grad.bfloat16())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU to repay a second build")
+def test_load_inline(tmp_path):
+    source = first_block("cpp").replace("TORCH_LIBRARY(my,", "TORCH_LIBRARY(my_inline,")
+    options = {"extra_include_paths": [str(ROOT / "include")], "build_directory": str(tmp_path)}
+    load_inline("my_inline", "", source, is_python_module=False, **options)
+    x = torch.randn(1000, device="cuda")
+    torch.testing.assert_close(torch.ops.my_inline.swiglu(x, x), torch.nn.functional.silu(x) * x)

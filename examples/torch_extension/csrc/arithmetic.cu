@@ -13,7 +13,7 @@ struct AddOne {
   template <class T>
   STRIDEWISE_FN T operator()(T x) const {
     // Signed overflow is undefined, and PyTorch's integers wrap.
-    if constexpr (cuda::std::is_integral_v<T>) return static_cast<T>(static_cast<uint64_t>(x) + 1);
+    if constexpr (cuda::std::is_integral_v<sw::plain_t<T>>) return static_cast<T>(static_cast<uint64_t>(x) + 1);
     else return x + T{1};
   }
 };

@@ -3,6 +3,9 @@ import os
 import pytest
 import torch
 
+# These caches know an operator by its name, and would keep the shapes of an earlier build.
+os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"
+
 
 def cuda_or_skip():
     if not torch.cuda.is_available():

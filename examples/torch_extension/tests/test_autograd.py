@@ -95,12 +95,41 @@ def test_vmap_within_vmap_and_of_rank_0(device):
     assert_close(func.vmap(ops.cross_entropy, (None, 0))(x, labels), expected)
 
 
+def test_vmap_does_not_round_a_factor(device):
+    x = torch.full([2, 3], 2.0**-10, dtype=torch.float16, device=device)
+    factors = torch.tensor([65536.0, 1.0], device=device)
+    assert_close(func.vmap(ops.scale)(x, factors), (x * factors[:, None]).half())
+    gradients = func.grad(lambda row, factor: (ops.scale(row, factor) * 1024).sum(), (0, 1))
+    dx, dfactor = func.vmap(gradients, (0, None))(x, torch.tensor(2.0**-30))
+    assert (dx.tolist(), dfactor.tolist()) == ([[2.0**-20] * 3] * 2, [3, 3])
+
+
+@every_case
+def test_products_that_differentiate_a_backward_by_its_gradient(case, device):
+    inputs, directions = [case.inputs(SHAPE, device, requires_grad=False) for _ in range(2)]
+    functional = torch.autograd.functional
+    assert_close(*[functional.jvp(f, inputs, directions) for f in (case.ours, case.reference)])
+    if case.is_elementwise:
+        assert_close(*[functional.hvp(total_of(f), inputs, directions) for f in (case.ours, case.reference)])
+
+
+@pytest.mark.filterwarnings("ignore:Anomaly Detection")
+def test_nan_shows_where_it_belongs_and_nowhere_else(device):
+    x = torch.tensor([[1, torch.inf]], device=device, requires_grad=True)
+    with torch.autograd.detect_anomaly():  # the factor's gradient would be NaN, but nobody needs it
+        ops.scale(x, torch.tensor(3.0))[0, 0].backward()
+    assert x.grad.tolist() == [[3, 0]]
+    logits = torch.zeros(1, 3, device=device, requires_grad=True)
+    ops.cross_entropy(logits, torch.tensor([7], device=device)).backward()
+    assert logits.grad.isnan().all()
+
+
 def test_only_the_inputs_and_a_state_for_each_row_are_saved(device):
     x = torch.randn(6, 100, device=device, requires_grad=True)
     saved = []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
         result = ops.softmax(x)
-    assert sorted(each.nbytes for each in saved) == [6 * 12, x.nbytes]
+    assert sorted(each.nbytes for each in saved) == [6 * 16, x.nbytes]
     result.sum().backward()
     with pytest.raises(RuntimeError, match="a second time"):
         result.sum().backward()
@@ -115,6 +144,7 @@ def test_in_place(device):
     assert torch.equal(x, expected)
     assert x._version > version
     assert_close(func.vmap(lambda row: ops.square_(row.clone()))(x), x * x)
+    assert_close(func.functionalize(lambda whole: ops.square_(whole.clone()))(x), x * x)
 
 
 def test_autograd_sees_in_place(device):

@@ -1,5 +1,7 @@
 """opcheck, torch.compile, autocast, streams, graphs and errors."""
 
+from functools import partial
+
 import pytest
 import torch
 from cases import every_case
@@ -46,6 +48,28 @@ def test_one_compile_serves_every_shape(case, device):
             results = [f(*inputs) for f in (compiled, case.reference)]
         assert_close(*results)
         assert_close(*[torch.autograd.grad(each.sin().sum(), inputs) for each in results])
+
+
+def test_sizes_that_depend_on_data(device):
+    def loss(x, weight, target, norm, cross_entropy):
+        kept = target >= 0
+        return cross_entropy(norm(x[kept], weight), target[kept]).sum()
+
+    x, weight = torch.randn(6, 8, device=device, requires_grad=True), torch.randn(8, device=device)
+    target = torch.tensor([1, -1, 3, 0, -1, 7], device=device)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        ours = torch.compile(loss, fullgraph=True, backend="aot_eager")(
+            x, weight, target, ops.rms_norm, ops.cross_entropy
+        )
+    functional = torch.nn.functional
+    theirs = loss(
+        x,
+        weight,
+        target,
+        lambda x, w: functional.rms_norm(x, [8], w, 1e-6),
+        partial(functional.cross_entropy, reduction="none"),
+    )
+    assert_close(*[(each, torch.autograd.grad(each, x)) for each in (ours, theirs)])
 
 
 def test_inductor_agrees_on_strides_and_sees_a_write(device):

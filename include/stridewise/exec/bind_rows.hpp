@@ -1,7 +1,7 @@
 // Finds a call's rows before its operands are described, to give the per-row inputs the call's axes.
 #pragma once
 
-#include "../plan/broadcast.hpp"
+#include "../plan/row_shape.hpp"
 #include "bind.hpp"
 
 namespace stridewise::detail {
@@ -18,41 +18,6 @@ const auto& without_per_row(const Operand& operand) {
 template <class Operand>
 using without_per_row_t = cstd::decay_t<decltype(detail::without_per_row(cstd::declval<Operand>()))>;
 
-struct row_shape {
-  dims shape;
-  axis_set axes = 0;
-
-  int64_t length() const {
-    int64_t product = 1;
-    for (int axis = 0; axis < shape.size(); ++axis) product *= contains(axes, axis) ? shape[axis] : 1;
-    return product;
-  }
-
-  /// The shape of one element for each row.
-  dims kept() const {
-    dims extents = shape;
-    for (int axis = 0; axis < shape.size(); ++axis) extents[axis] = contains(axes, axis) ? 1 : shape[axis];
-    return extents;
-  }
-
-  /// The shape `own`, in which the rows' axes are dropped or kept as 1, with them kept.
-  dims keep_axes(const dims& own, int number) const {
-    dims extents = own;
-    int from = 0;
-    if (own.size() != shape.size()) {
-      extents = shape;
-      from = own.size();
-      for (int axis = shape.size() - 1; axis >= 0; --axis)
-        extents[axis] = contains(axes, axis) || from == 0 ? 1 : own[--from];
-    }
-    if (from > 0 || !broadcasts_to(extents, kept())) {
-      fail("input ", number, " (shape ", own, ") has an element for each row, so it must broadcast to ", kept(),
-           ", with the rows' axes kept or dropped, for inputs of shape ", shape);
-    }
-    return extents;
-  }
-};
-
 /// The per-row inputs have no say.
 template <class Axes, class... Inputs>
 row_shape find_rows(const Axes& along, const Inputs&... inputs) {
@@ -65,7 +30,7 @@ row_shape find_rows(const Axes& along, const Inputs&... inputs) {
 }
 
 template <class Input>
-const Input& for_rows(const Input& input, const row_shape&, int /*number*/) {
+Input for_rows(const Input& input, const row_shape&, int /*number*/) {
   return input;
 }
 

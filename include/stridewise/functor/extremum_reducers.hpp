@@ -6,16 +6,21 @@
 namespace stridewise {
 namespace detail {
 
+template <bool Greatest>
+struct extremum_reducer;
+
 template <class State, class T>
 struct tied {
   State state;
   T ties;
+  T runner_up;  // the most extreme term that is not among them
 };
 
 /// `Inner`, with a count of the terms that equal its `extreme(state)`. They share that one's derivative
 /// equally, and `Inner::derivative_given(state, term, share)` says what comes of it.
-template <class Inner>
-struct counting_ties : reducer<counting_ties<Inner>> {
+template <class Inner, bool Greatest>
+struct counting_ties : reducer<counting_ties<Inner, Greatest>> {
+  using extremum = extremum_reducer<Greatest>;
   template <class Term, class Usual>
   using accumulator = typename Inner::template accumulator<Term, Usual>;
   static constexpr bool allows_empty = Inner::allows_empty;
@@ -23,7 +28,7 @@ struct counting_ties : reducer<counting_ties<Inner>> {
   template <class T>
   STRIDEWISE_FN auto identity() const {
     auto state = Inner{}.template identity<T>();
-    return tied<decltype(state), T>{state, 0};
+    return tied<decltype(state), T>{state, 0, Inner::extreme(state)};
   }
 
   template <class State, class T>
@@ -33,16 +38,18 @@ struct counting_ties : reducer<counting_ties<Inner>> {
 
   template <class State, class T, size_t N>
   STRIDEWISE_FN tied<State, T> add_pack(tied<State, T> so_far, const cstd::array<T, N>& terms) const {
-    const State state = Inner{}.add_pack(so_far.state, terms);
-    T ties = ties_with(state, so_far);
-    for (const T& term : terms) ties += term == Inner::extreme(state) ? 1 : 0;
-    return {state, ties};
+    tied<State, T> all{Inner{}.add_pack(so_far.state, terms), 0, so_far.runner_up};
+    rank(all, Inner::extreme(so_far.state), so_far.ties);
+    for (const T& term : terms) rank(all, term, T{1});
+    return all;
   }
 
   template <class State, class T>
   STRIDEWISE_FN tied<State, T> merge(tied<State, T> a, tied<State, T> b) const {
-    const State state = Inner{}.merge(a.state, b.state);
-    return {state, ties_with(state, a) + ties_with(state, b)};
+    tied<State, T> all{Inner{}.merge(a.state, b.state), 0, extremum{}.merge(a.runner_up, b.runner_up)};
+    rank(all, Inner::extreme(a.state), a.ties);
+    rank(all, Inner::extreme(b.state), b.ties);
+    return all;
   }
 
   template <class State, class T>
@@ -50,17 +57,23 @@ struct counting_ties : reducer<counting_ties<Inner>> {
     return Inner{}.finish(all.state);
   }
 
-  /// Nothing equals NaN, so there every share is 0 × inf, as in PyTorch.
+  /// A compiler may round a term differently here than in the forward pass, so it is a tie if it is nearer
+  /// to the extreme than to the runner-up. Nothing ties with NaN: there every share is 0 × inf, as in PyTorch.
   template <class State, class T>
   STRIDEWISE_FN auto derivative(tied<State, T> all, T term) const {
+    const T extreme = Inner::extreme(all.state);
+    const T halfway = extreme / 2 + all.runner_up / 2;
+    const bool is_tie = term == extreme || (Greatest ? term > halfway : term < halfway);
     const T each = 1 / all.ties;
-    return Inner::derivative_given(all.state, term, term == Inner::extreme(all.state) ? each : 0 * each);
+    return Inner::derivative_given(all.state, term, is_tie ? each : 0 * each);
   }
 
  private:
+  /// Counts some terms of one value, once the extreme is known.
   template <class State, class T>
-  STRIDEWISE_FN static T ties_with(const State& whole, const tied<State, T>& part) {
-    return Inner::extreme(part.state) == Inner::extreme(whole) ? part.ties : 0;
+  STRIDEWISE_FN static void rank(tied<State, T>& all, T value, T count) {
+    if (value == Inner::extreme(all.state)) all.ties += count;
+    else all.runner_up = extremum{}.merge(all.runner_up, value);
   }
 };
 
@@ -85,7 +98,7 @@ struct extremum_reducer : monoid<extremum_reducer<Greatest>> {
     else return stridewise::minimum(a, b);
   }
 
-  STRIDEWISE_FN counting_ties<extremum_reducer> differentiable() const { return {}; }
+  STRIDEWISE_FN counting_ties<extremum_reducer, Greatest> differentiable() const { return {}; }
 
   template <class T>
   STRIDEWISE_FN static T extreme(T state) {

@@ -20,7 +20,7 @@ __device__ State merge_row(const Fold& fold, State state, const notice_board<Sta
   const uint32_t warps = lanes / warp_threads;
   if (warps <= 1) return state;
   board.exchange(first_warp + lane / warp_threads, state);
-  state = board[first_warp + (lane & (warps - 1) % warp_threads)];
+  state = board[first_warp + (lane & ((warps - 1) % warp_threads))];
   if (warps > warp_threads) state = fold.merge(state, board[warp_threads + lane % warp_threads]);
   merge_and_share(warps < warp_threads ? warps : warp_threads);
   return state;

@@ -54,7 +54,7 @@ class op_passes : op_types<T, Compact, F, Args...> {
   /// In `sw::reduce` and `sw::elementwise` the shape says it all.
   template <bool PerRow, class View>
   static auto in_rows(const View& view) {
-    return detail::per_row_if < PerRow && kind == verb::rowwise > (view);
+    return detail::per_row_if<(PerRow && kind == verb::rowwise)>(view);
   }
 
   auto state() const {
@@ -100,7 +100,7 @@ class op_passes : op_types<T, Compact, F, Args...> {
     if constexpr (is_differentiable_arg<tensor_arg<Rule, PerRow, Broadcast>>) {
       const any_view& given = call_.outputs[count_before<A, is_differentiable_arg<Args>...>()];
       using Stored = cstd::conditional_t<Compact, precision, held_t<Rule, T>>;
-      return cstd::make_tuple(detail::reduced_if < Broadcast && !Compact > (sum, given.as<Stored>()));
+      return cstd::make_tuple(detail::reduced_if<(Broadcast && !Compact)>(sum, given.as<Stored>()));
     } else {
       return tuple<>{};
     }

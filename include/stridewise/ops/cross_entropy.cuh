@@ -38,7 +38,8 @@ struct cross_entropy {
   STRIDEWISE_FN T operator()(T greatest, T total, T chosen, bool is_class, T /*x*/, label target,
                              label /*column*/) const {
     if (target == ignored) return 0;
-    return is_class ? (greatest - chosen) + stridewise::log(total) : ::cuda::std::numeric_limits<T>::quiet_NaN();
+    const T loss = (greatest - chosen) + stridewise::log(total);
+    return is_class ? loss : loss * ::cuda::std::numeric_limits<T>::quiet_NaN();  // the gradient is NaN too
   }
 };
 

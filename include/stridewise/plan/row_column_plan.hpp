@@ -63,8 +63,10 @@ inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, co
   if (plan.shape.shared_bytes > shared_bytes) return std::nullopt;
 
   const int64_t row_bytes = p.terms * traits.column_state_bytes;
-  const int64_t wanted = std::max(tune.row_column_blocks, ceil_div(p.results, tune.max_thread_terms));
-  const int64_t blocks = std::min({p.results, wanted, scratch_limit(p, tune) / row_bytes, tune.max_grid});
+  const int64_t wave = tune.row_column_blocks;
+  const int64_t wanted = round_up(ceil_div(p.results, tune.max_thread_terms), wave);
+  const int64_t allowed = std::min(scratch_limit(p, tune) / row_bytes, tune.max_grid);
+  const int64_t blocks = std::min({p.results, wanted, allowed > wave ? allowed / wave * wave : allowed});
   if (blocks < std::min(p.results, tune.min_row_column_blocks)) return std::nullopt;
   plan.shape.grid = plan.splits = std::min(blocks, ceil_div(p.results, plan.seats.lanes));
   plan_merge(p.terms, tune, traits.column_state_bytes, plan);

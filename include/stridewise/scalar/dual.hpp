@@ -77,6 +77,19 @@ struct dual {
   STRIDEWISE_FN friend constexpr bool operator>=(const dual& a, const dual& b) { return a.value >= b.value; }
 };
 
+namespace detail {
+
+template <class T>
+struct plain : type_tag<T> {};
+template <class T>
+struct plain<dual<T>> : plain<T> {};
+
+}  // namespace detail
+
+/// `T`, or the float or double that it is a dual of. A functor that branches on its type asks about this.
+template <class T>
+using plain_t = typename detail::plain<T>::type;
+
 }  // namespace stridewise
 
 // Without these, a functor that asks for the infinity of its `T` would get 0.
@@ -85,5 +98,6 @@ class cuda::std::numeric_limits<stridewise::dual<T>> : public cuda::std::numeric
 
 #ifndef __CUDACC_RTC__
 template <class T>
+// NOLINTNEXTLINE(bugprone-std-namespace-modification): the standard allows it for a type of our own
 class std::numeric_limits<stridewise::dual<T>> : public std::numeric_limits<T> {};
 #endif

@@ -108,6 +108,7 @@ class op_registrar {
     define_schema(name, std::move(arguments), std::move(results));
     add_kernel(name, c10::DispatchKey::CompositeImplicitAutograd, op_pass::forward, run);
     add_kernel(name, c10::DispatchKey::FuncTorchBatched, op_pass::forward, run);
+    add_kernel(name, c10::DispatchKey::Functionalize, op_pass::forward, run);
   }
 
   ::torch::Library& library_;

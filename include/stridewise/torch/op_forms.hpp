@@ -69,7 +69,8 @@ inline void run_in_place(const shared_op& op, op_pass, const c10::OperatorHandle
     const at::Tensor& tensor = arguments[slot.position].toTensor();
     check_strided(tensor, op->name_of(slot));
     is_saved |= ::torch::autograd::compute_requires_grad(tensor) || tensor._fw_grad(0).defined();
-    is_watched |= at::isTensorSubclassLike(tensor) || tensor.is_conj() || tensor.is_neg() || tensor._is_zerotensor();
+    is_watched |= at::isTensorSubclassLike(tensor) || tensor.key_set().has(c10::DispatchKey::Functionalize) ||
+                  tensor.is_conj() || tensor.is_neg() || tensor._is_zerotensor();
   }
   stack.emplace_back(target);
   if (!is_saved && !is_watched) {

@@ -3,6 +3,7 @@
 
 #include <ATen/ExpandUtils.h>
 
+#include "../plan/row_shape.hpp"
 #include "registered_op.hpp"
 #include "shapes.hpp"
 
@@ -97,8 +98,8 @@ class pass_runner {
     }
     if (slot.is == tensor_slot::kind::parameter && !slot.traits.is_per_row) return;
     const c10::SymIntArrayRef whole = slot.traits.is_per_row ? rows_ : shape_;
-    TORCH_CHECK(at::is_expandable_to(own, whole), "Stridewise: ", op_.name_of(slot), " has shape ", own, "; expected ",
-                whole, slot.traits.is_per_row ? ", an element for each row" : "");
+    TORCH_CHECK(expands_to(own, whole), "Stridewise: ", op_.name_of(slot), " has shape ", own, "; expected ", whole,
+                slot.traits.is_per_row ? ", an element for each row" : "");
   }
 
   at::Tensor empty_result(size_t o, at::ScalarType type) const {
@@ -130,23 +131,18 @@ class pass_runner {
   void add_gradient(const tensor_slot& slot) {
     const at::Tensor& own = tensor(slot);
     c10::SmallVector<at::Tensor, 4> models{own};
-    if (!slot.traits.is_per_row && static_cast<size_t>(own.dim()) == shape_.size() &&
-        own.sym_sizes() == c10::SymIntArrayRef(shape_))
-      models.append(models_);
+    const c10::SymIntArrayRef shape = own.sym_sizes();
+    if (std::equal(shape.begin(), shape.end(), shape_.begin(), shape_.end(), is_surely)) models.append(models_);
     const at::ScalarType type = at::isFloatingType(own.scalar_type()) ? own.scalar_type() : held_dtype(slot);
-    add_output(empty_after(models, own.sym_sizes(), options(type)), held_dtype(slot),
+    add_output(empty_after(models, shape, options(type)), held_dtype(slot),
                !slot.traits.is_broadcast || is_compact(call_.pass));
     if (slot.traits.is_per_row && !device_.is_meta()) call_.outputs.back() = with_row_axes(call_.outputs.back());
   }
 
-  any_view with_row_axes(const any_view& rows) const {
-    const dims whole(C10_AS_INTARRAYREF_SLOW(shape_));
-    uint32_t set = 0;
-    for (const int64_t axis : call_.along.list()) set |= 1U << (axis + whole.size());
-    dims kept = whole;
-    for (int axis = whole.size() - 1, from = rows.rank(); axis >= 0; --axis)
-      kept[axis] = (set >> axis & 1U) != 0 || from == 0 ? 1 : rows.shape()[--from];
-    return rows.reshape(kept);
+  any_view with_row_axes(const any_view& per_row) const {
+    row_shape rows{C10_AS_INTARRAYREF_SLOW(shape_)};
+    rows.axes = resolve_axes(call_.along, rows.shape, {});
+    return per_row.reshape(rows.keep_axes(per_row.shape(), 0));
   }
 
   any_view states_in(const at::Tensor& bytes) const {

@@ -60,7 +60,7 @@ inline void run_vmap(const shared_op& op, op_pass pass, const c10::OperatorHandl
 
   device_vote vote;
   for (const tensor_slot& slot : op->slots(pass)) vote.add(given[slot.position].toTensor(), op->name_of(slot));
-  const at::ScalarType type = op->instance_for(given).first;
+  const op_instance& instance = op->instance_for(given).second;
   const int64_t rank = op->rank_of(given);
   const bool has_axes = op->signature().kind != verb::elementwise;
   const int64_t rows_rank =
@@ -75,8 +75,10 @@ inline void run_vmap(const shared_op& op, op_pass pass, const c10::OperatorHandl
     if (!level->batches(own) && own.dim() == 0 && !(is_parameter && (gives_gradients || rank == 0))) continue;
     const int64_t own_rank =
         (slot.traits.is_per_row ? rows_rank : rank) + (slot.is == tensor_slot::kind::state ? 1 : 0);
-    // With an axis, a tensor of rank 0 would have more say in the dtype, and could not stay on the CPU.
-    const at::ScalarType held = is_parameter && slot.traits.is_promoted ? type : own.scalar_type();
+    // With an axis, a tensor of rank 0 would have more say in the dtype, and could not stay on the CPU. One that
+    // is precise still makes it a call in float, whose results round to the same.
+    const at::ScalarType held =
+        slot.traits.is_promoted && is_parameter ? to_torch(instance.tensors[slot.of]) : own.scalar_type();
     batched[slot.position] = level->in_front(own, own_rank);
     if (own.dim() == 0) batched[slot.position] = batched[slot.position].toTensor().to(vote.device(), held);
   }
@@ -89,6 +91,14 @@ inline void run_vmap(const shared_op& op, op_pass pass, const c10::OperatorHandl
       while (gradient->dim() > own.dim() + 1) *gradient = gradient->squeeze(1);
       if (own.is_floating_point()) *gradient = gradient->to(own.scalar_type());
       ++gradient;
+    }
+  } else {
+    auto output = outputs.begin();
+    for (size_t o = 0; o < instance.results.size(); ++o) {
+      if (pass == op_pass::tangent && !op->signature().results[o].is_differentiable) continue;
+      const at::ScalarType type = to_torch(instance.results[o]);
+      if (at::isFloatingType(type)) *output = output->to(type);
+      ++output;
     }
   }
   for (at::Tensor& each : outputs) stack.emplace_back(at::functorch::makeBatched(std::move(each), 0, level->number));

@@ -12,6 +12,23 @@ namespace stridewise::detail {
 
 using sym_dims = c10::SmallVector<c10::SymInt, 6>;
 
+/// An extent that depends on data may or may not be 1. It is taken not to be, as PyTorch's operators do.
+inline bool is_surely(const c10::SymInt& a, const c10::SymInt& b) {
+  return TORCH_GUARD_OR_FALSE(a.sym_eq(b));
+}
+
+/// Where that cannot be told now, the compiled code checks it.
+inline bool may_be(const c10::SymInt& a, const c10::SymInt& b) {
+  return a.sym_eq(b).expect_true(__FILE__, __LINE__);
+}
+
+inline bool expands_to(c10::SymIntArrayRef own, c10::SymIntArrayRef whole) {
+  const auto fits = [](const c10::SymInt& from, const c10::SymInt& to) {
+    return is_surely(from, 1) || may_be(from, to);
+  };
+  return own.size() <= whole.size() && std::equal(own.rbegin(), own.rend(), whole.rbegin(), fits);
+}
+
 /// Grows `shape` so that the tensor broadcasts to it.
 inline void broadcast_with(sym_dims& shape, const at::Tensor& tensor, const tensor_name& name) {
   const c10::SymIntArrayRef own = tensor.sym_sizes();
@@ -19,8 +36,8 @@ inline void broadcast_with(sym_dims& shape, const at::Tensor& tensor, const tens
   for (size_t back = 1; back <= own.size(); ++back) {
     c10::SymInt& extent = shape[shape.size() - back];
     const c10::SymInt& other = own[own.size() - back];
-    if (other == 1) continue;
-    TORCH_CHECK(extent == 1 || extent == other, "Stridewise: ", name, " has shape ", own,
+    if (is_surely(other, 1)) continue;
+    TORCH_CHECK(is_surely(extent, 1) || may_be(extent, other), "Stridewise: ", name, " has shape ", own,
                 ", which does not broadcast with that of the tensors before it");
     extent = other;
   }
@@ -31,7 +48,8 @@ inline c10::SmallVector<size_t, 6> moving_axes(const at::Tensor& tensor, size_t 
   c10::SmallVector<size_t, 6> axes;
   const auto own = static_cast<size_t>(tensor.dim());
   for (size_t axis = 0; axis < own && own <= rank; ++axis) {
-    if (tensor.sym_sizes()[axis] != 1 && tensor.sym_strides()[axis] != 0) axes.push_back(axis + rank - own);
+    if (!is_surely(tensor.sym_sizes()[axis], 1) && !is_surely(tensor.sym_strides()[axis], 0))
+      axes.push_back(axis + rank - own);
   }
   return axes;
 }
@@ -53,7 +71,8 @@ inline at::Tensor empty_after(c10::ArrayRef<at::Tensor> models, c10::SymIntArray
   std::iota(order.begin(), order.end(), 0);
   const auto stride = [&](size_t axis) { return lead->sym_strides()[axis + static_cast<size_t>(lead->dim()) - rank]; };
   for (size_t i = 1; i < places.size(); ++i) {
-    for (size_t j = i; j > 0 && stride(order[places[j - 1]]) < stride(order[places[j]]); --j)
+    for (size_t j = i; j > 0 && TORCH_GUARD_OR_FALSE(stride(order[places[j - 1]]).sym_lt(stride(order[places[j]])));
+         --j)
       std::swap(order[places[j - 1]], order[places[j]]);
   }
 
@@ -61,7 +80,7 @@ inline at::Tensor empty_after(c10::ArrayRef<at::Tensor> models, c10::SymIntArray
   c10::SymInt reached = 1;
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
     strides[*axis] = reached;
-    if (shape[*axis] != 0) reached *= shape[*axis];
+    reached *= shape[*axis].max(1);
   }
   return at::empty_strided_symint(shape, strides, options);
 }

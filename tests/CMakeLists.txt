@@ -121,4 +121,5 @@ foreach(way IN ITEMS install archive fetch wheel git_url)
 endforeach()
 
 add_subdirectory(torch)
+add_subdirectory(python)
 add_subdirectory(compile)

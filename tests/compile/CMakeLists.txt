@@ -15,7 +15,7 @@ endfunction()
 # ones, which between them include all, are also compiled as C++20 under PyTorch's flags. PyTorch's adapter
 # takes half a minute, and is left to the programs that use it.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${include}" "${include}/*")
-list(FILTER headers EXCLUDE REGEX "^stridewise/torch")
+list(FILTER headers EXCLUDE REGEX "^stridewise/(torch|python|dlpack\\.hpp)")
 if(NOT TARGET stridewise_nccl)
   list(REMOVE_ITEM headers stridewise/nccl.cuh)
 endif()
@@ -67,6 +67,7 @@ endif()
 
 # Each page's C++ blocks make one file, built with no flag but the include path. The README's has a test of its own.
 file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/docs/*.md")
+list(FILTER pages EXCLUDE REGEX "/interop\\.md$")  # tests/python builds it
 foreach(page IN LISTS pages)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${page}")
   file(READ "${page}" text)

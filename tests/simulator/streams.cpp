@@ -1,6 +1,7 @@
 // Streams and events. A graph's launch runs as late as CUDA allows and all else as early, so that memory which is
 // freed too soon, or work that does not wait, shows.
 #include <algorithm>
+#include <cstdint>
 
 #include "runtime.hpp"
 
@@ -26,8 +27,9 @@ std::vector<task_ptr>& pending() {
 }
 
 task_ptr& last_of(cudaStream_t stream) {
-  static CUstream_st default_stream;
-  return (stream ? *stream : default_stream).last;
+  static CUstream_st default_streams[2];  // the legacy one, whose handles are 0 and 1, and the thread's
+  const auto handle = reinterpret_cast<uintptr_t>(stream);
+  return (handle > 2 ? *stream : default_streams[handle / 2]).last;
 }
 
 bool is_finished(const task_ptr& each) {
@@ -98,6 +100,11 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   if (is_capturing(stream)) return cudaErrorNotSupported;  // a simulated capture cannot fork
   event->last = last_of(stream);
   return cudaSuccess;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  if (const cudaError_t code = check_unsafe_call()) return code;
+  return is_finished(event->last) ? cudaSuccess : cudaErrorNotReady;
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {

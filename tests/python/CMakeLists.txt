@@ -1,0 +1,50 @@
+# The Python and DLPack adapters, driven by pytest on the simulator.
+set(script [[
+import importlib.util, nanobind, sysconfig
+torch = importlib.util.find_spec("torch").submodule_search_locations[0]
+print(nanobind.__path__[0], sysconfig.get_path("include"), torch, sep=";")
+]])
+if(STRIDEWISE_PYTHON)
+  execute_process(COMMAND "${STRIDEWISE_PYTHON}" -c "${script}" OUTPUT_VARIABLE folders OUTPUT_STRIP_TRAILING_WHITESPACE
+    ERROR_QUIET)
+endif()
+if(NOT folders)
+  add_skipped(python python "there is no nanobind; tests/run --all installs it")
+  return()
+endif()
+list(POP_FRONT folders nanobind python_include torch)
+
+# Python cannot load ASan late, so this has a simulator of its own. One file of it compiles faster than six.
+get_target_property(parts simulator SOURCES)
+list(TRANSFORM parts REPLACE ".+" "#include \"${PROJECT_SOURCE_DIR}/tests/\\0\"\n")
+string(JOIN "" parts ${parts})
+file(CONFIGURE OUTPUT simulator.cpp CONTENT "${parts}")
+
+# PyTorch lends only its copy of DLPack's header.
+add_library(python_headers INTERFACE)
+target_include_directories(python_headers SYSTEM INTERFACE
+  "${nanobind}/include" "${nanobind}/ext/robin_map/include" "${python_include}" "${torch}/include")
+target_compile_options(python_headers INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-fvisibility=hidden;-fno-strict-aliasing>"
+  $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fvisibility=hidden>)
+target_link_libraries(python_headers INTERFACE stridewise::stridewise)
+
+add_library(python_simulated MODULE simulated.cpp "${CMAKE_CURRENT_BINARY_DIR}/simulator.cpp"
+  "${nanobind}/src/nb_combined.cpp")
+set_target_properties(python_simulated PROPERTIES PREFIX "" OUTPUT_NAME simulated)
+target_link_libraries(python_simulated PRIVATE python_headers)
+
+add_run(python python "${STRIDEWISE_PYTHON}" -m pytest -q -p no:cacheprovider "${CMAKE_CURRENT_SOURCE_DIR}")
+set_tests_properties(python.python PROPERTIES
+  ENVIRONMENT_MODIFICATION "PYTHONPATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR}")
+
+# The manual's code, which also takes the adapter through nvcc.
+set(page "${PROJECT_SOURCE_DIR}/docs/interop.md")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${page}")
+file(READ "${page}" text)
+string(REGEX MATCHALL "```cpp\n[^`]*```" blocks "${text}")
+string(REPLACE "```;```cpp" "" blocks "${blocks}")
+string(REGEX REPLACE "```(cpp)?" "" code "${blocks}")
+file(CONFIGURE OUTPUT docs_interop.cu CONTENT "@code@" @ONLY)
+add_library(python_docs OBJECT "${CMAKE_CURRENT_BINARY_DIR}/docs_interop.cu")
+target_link_libraries(python_docs PRIVATE python_headers)

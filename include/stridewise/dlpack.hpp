@@ -64,6 +64,7 @@ struct dlpack_export {
   std::shared_ptr<const void> owner;
 
   static Managed* make(const any_view& view, DLDevice device, const std::shared_ptr<const void>& owner) {
+    // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the device is set below
     auto* const self = new dlpack_export{{}, view.shape(), view.strides(), owner};
     DLTensor& tensor = self->managed.dl_tensor;
     tensor.data = view.size() == 0 ? nullptr : const_cast<void*>(view.data());

@@ -24,9 +24,7 @@ file(CONFIGURE OUTPUT simulator.cpp CONTENT "${parts}")
 add_library(python_headers INTERFACE)
 target_include_directories(python_headers SYSTEM INTERFACE
   "${nanobind}/include" "${nanobind}/ext/robin_map/include" "${python_include}" "${torch}/include")
-target_compile_options(python_headers INTERFACE
-  "$<$<COMPILE_LANGUAGE:CXX>:-fvisibility=hidden;-fno-strict-aliasing>"
-  $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fvisibility=hidden>)
+target_compile_options(python_headers INTERFACE -fvisibility=hidden -fno-strict-aliasing)
 target_link_libraries(python_headers INTERFACE stridewise::stridewise)
 
 add_library(python_simulated MODULE simulated.cpp "${CMAKE_CURRENT_BINARY_DIR}/simulator.cpp"
@@ -38,13 +36,13 @@ add_run(python python "${STRIDEWISE_PYTHON}" -m pytest -q -p no:cacheprovider "$
 set_tests_properties(python.python PROPERTIES
   ENVIRONMENT_MODIFICATION "PYTHONPATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR}")
 
-# The manual's code, which also takes the adapter through nvcc.
+# The manual's code. Without kernels the host compiler builds it several times faster than nvcc.
 set(page "${PROJECT_SOURCE_DIR}/docs/interop.md")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${page}")
 file(READ "${page}" text)
 string(REGEX MATCHALL "```cpp\n[^`]*```" blocks "${text}")
 string(REPLACE "```;```cpp" "" blocks "${blocks}")
 string(REGEX REPLACE "```(cpp)?" "" code "${blocks}")
-file(CONFIGURE OUTPUT docs_interop.cu CONTENT "@code@" @ONLY)
-add_library(python_docs OBJECT "${CMAKE_CURRENT_BINARY_DIR}/docs_interop.cu")
+file(CONFIGURE OUTPUT docs_interop.cpp CONTENT "@code@" @ONLY)
+add_library(python_docs OBJECT "${CMAKE_CURRENT_BINARY_DIR}/docs_interop.cpp")
 target_link_libraries(python_docs PRIVATE python_headers)

@@ -10,7 +10,9 @@ namespace detail::py {
 inline void release_arrays_at_exit() {
   static bool is_registered = false;
   if (std::exchange(is_registered, true)) return;
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function([] { in_flight::calls().release_all(); }));
+  // With no parameter, nvcc would warn of a comparison in nanobind.
+  const auto release = [](const nb::args&) { in_flight::calls().release_all(); };
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(release));
 }
 
 }  // namespace detail::py

@@ -20,23 +20,20 @@ list(TRANSFORM parts REPLACE ".+" "#include \"${PROJECT_SOURCE_DIR}/tests/\\0\"\
 string(JOIN "" parts ${parts})
 file(CONFIGURE OUTPUT simulator.cpp CONTENT "${parts}")
 
-# PyTorch lends only its copy of DLPack's header.
-add_library(python_headers INTERFACE)
-target_include_directories(python_headers SYSTEM INTERFACE
-  "${nanobind}/include" "${nanobind}/ext/robin_map/include" "${python_include}" "${torch}/include")
-target_compile_options(python_headers INTERFACE -fvisibility=hidden -fno-strict-aliasing)
-target_link_libraries(python_headers INTERFACE stridewise::stridewise)
-
 add_library(python_simulated MODULE simulated.cpp "${CMAKE_CURRENT_BINARY_DIR}/simulator.cpp"
   "${nanobind}/src/nb_combined.cpp")
 set_target_properties(python_simulated PROPERTIES PREFIX "" OUTPUT_NAME simulated)
-target_link_libraries(python_simulated PRIVATE python_headers)
+target_compile_options(python_simulated PRIVATE -fvisibility=hidden -fno-strict-aliasing)
+target_link_libraries(python_simulated PRIVATE stridewise::stridewise)
+# PyTorch's folder has a copy of DLPack's header.
+target_include_directories(python_simulated SYSTEM PRIVATE
+  "${nanobind}/include" "${nanobind}/ext/robin_map/include" "${python_include}" "${torch}/include")
 
 add_run(python python "${STRIDEWISE_PYTHON}" -m pytest -q -p no:cacheprovider "${CMAKE_CURRENT_SOURCE_DIR}")
 set_tests_properties(python.python PROPERTIES
   ENVIRONMENT_MODIFICATION "PYTHONPATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR}")
 
-# The manual's code. Without kernels the host compiler builds it several times faster than nvcc.
+# The manual's code. The host compiler checks it several times faster than nvcc would.
 set(page "${PROJECT_SOURCE_DIR}/docs/interop.md")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${page}")
 file(READ "${page}" text)
@@ -44,5 +41,7 @@ string(REGEX MATCHALL "```cpp\n[^`]*```" blocks "${text}")
 string(REPLACE "```;```cpp" "" blocks "${blocks}")
 string(REGEX REPLACE "```(cpp)?" "" code "${blocks}")
 file(CONFIGURE OUTPUT docs_interop.cpp CONTENT "@code@" @ONLY)
-add_library(python_docs OBJECT "${CMAKE_CURRENT_BINARY_DIR}/docs_interop.cpp")
-target_link_libraries(python_docs PRIVATE python_headers)
+set(folders "$<TARGET_PROPERTY:python_simulated,INCLUDE_DIRECTORIES>")
+add_test(NAME compile.docs.interop COMMAND_EXPAND_LISTS
+  COMMAND "${CMAKE_CXX_COMPILER}" -std=c++17 -fsyntax-only -fvisibility=hidden "-I$<JOIN:${folders},;-I>" docs_interop.cpp)
+set_tests_properties(compile.docs.interop PROPERTIES LABELS compile)

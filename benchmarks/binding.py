@@ -80,12 +80,17 @@ def compile_seconds(name: str) -> float:
 
     folders = [*cpp_extension.include_paths(), sysconfig.get_path("include")]
     torch_flags = ["-std=c++20", *cpp_extension.COMMON_NVCC_FLAGS, *(f"-isystem={folder}" for folder in folders)]
+    source = HERE / "build_time" / f"{name}.cu"
+    if name == "torch_extension":  # as a file of ours, this one line would cost the linter a minute
+        BUILD.mkdir(parents=True, exist_ok=True)
+        source = BUILD / source.name
+        source.write_text("#include <torch/extension.h>\n", "utf-8")
     before = spent()
     nvcc(
         *(torch_flags if name.startswith("torch") else []),
         "-arch=sm_90",
         "-c",
-        HERE / "build_time" / f"{name}.cu",
+        source,
         "-o",
         BUILD / f"{name}.o",
     )

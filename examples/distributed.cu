@@ -43,7 +43,7 @@ int main() try {
   if (ncclCommInitAll(comms.data(), gpus, nullptr) != ncclSuccess) throw std::runtime_error("NCCL did not start");
 
   std::vector<float> values(10'000'019);
-  std::mt19937 engine(1);
+  std::mt19937 engine(1);  // NOLINT(bugprone-random-generator-seed): every run checks the same data
   std::normal_distribution<float> normal(100, 2);
   double mean = 0;
   double variance = 0;

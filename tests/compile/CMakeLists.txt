@@ -9,11 +9,19 @@ endforeach()
 function(add_compile_test name)
   add_test(NAME "compile.${name}" COMMAND ${ARGN})
   set_tests_properties("compile.${name}" PROPERTIES LABELS compile)
+  if("${ARGN}" MATCHES "-include.*others_headers")
+    set_tests_properties("compile.${name}" PROPERTIES FIXTURES_REQUIRED precompiled)
+  endif()
 endfunction()
 
+configure_file(others_headers.hpp . COPYONLY)
+add_compile_test(precompile ${cxx} -x c++-header others_headers.hpp)
+set_tests_properties(compile.precompile PROPERTIES FIXTURES_SETUP precompiled)
+set(quick_cxx ${cxx} -include others_headers.hpp -fsyntax-only -x c++)
+
 # Each header alone. Those with device code need nvcc; the host compiler is much quicker for the rest. The public
-# ones, which between them include all, are also compiled as C++20 under PyTorch's flags. PyTorch's adapter
-# takes half a minute, and is left to the programs that use it.
+# ones, which between them include the rest, are also compiled as C++20 under PyTorch's flags. The adapters
+# that need a Python package's headers are left to the programs that use them.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${include}" "${include}/*")
 list(FILTER headers EXCLUDE REGEX "^stridewise/(torch|python|dlpack\\.hpp)")
 if(NOT TARGET stridewise_nccl)
@@ -24,11 +32,13 @@ foreach(header IN LISTS headers)
   file(CONFIGURE OUTPUT "${name}.cu" CONTENT "#include <${header}>\n")
   if(header MATCHES "(kernel/.*|launch|stridewise)\\.cuh$")
     set(command ${nvcc} -Werror=all-warnings -arch=sm_90 -ptx -o "${name}.ptx")
-  else()
+  elseif(header MATCHES "^stridewise/(scalar/)?[^/]+$")
     set(command ${cxx} -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c++)
+  else()
+    set(command ${quick_cxx} -Wall -Wextra -Wpedantic -Werror)
   endif()
   add_compile_test("${header}.17" ${command} "${name}.cu")
-  if(header MATCHES "^stridewise/(ops/)?[^/]+$")
+  if(header MATCHES "^stridewise/[^/]+$")
     list(TRANSFORM command REPLACE "\\.ptx$" ".20.ptx")
     add_compile_test("${header}.20" ${command} -std=c++20 ${pytorch_flags} "${name}.cu")
   endif()
@@ -39,7 +49,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${misuse}")
 file(STRINGS "${misuse}" cases REGEX "MISUSE ==")
 foreach(case IN LISTS cases)
   string(REGEX MATCH "== ([0-9]+) +// ([^ ]+) expect (.*)" parts "${case}")
-  set(command ${cxx} -fsyntax-only -x c++)
+  set(command ${quick_cxx})
   if(CMAKE_MATCH_2 STREQUAL "nvcc")
     set(command ${nvcc} -c -o "misuse_${CMAKE_MATCH_1}.o")
   endif()
@@ -65,7 +75,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set_tests_properties(compile.vectorised PROPERTIES PASS_REGULAR_EXPRESSION "host_map.hpp:${line}:[^\n]*loop vectorized")
 endif()
 
-# Each page's C++ blocks make one file, built with no flag but the include path. The README's has a test of its own.
+# Each page's C++ blocks make one file. nvcc builds the guide's with no flag but the include path, and the host
+# compiler the others'. The README's has a test of its own.
 file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/docs/*.md")
 list(FILTER pages EXCLUDE REGEX "/interop\\.md$")  # tests/python builds it
 foreach(page IN LISTS pages)
@@ -77,8 +88,11 @@ foreach(page IN LISTS pages)
     string(REPLACE "```;```cpp" "" blocks "${blocks}")
     string(REGEX REPLACE "```(cpp)?" "" code "${blocks}")
     file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/docs_${name}.cu" "${code}")
-    if(NOT code MATCHES "stridewise/torch")
+    if(name STREQUAL "guide")
       add_compile_test("docs.${name}" ${nvcc} -c "docs_${name}.cu")
+    elseif(NOT code MATCHES "stridewise/torch")
+      add_compile_test("docs.${name}" ${cxx} -include "${PROJECT_SOURCE_DIR}/tests/simulator/kernel_language.hpp"
+        -fsyntax-only -x c++ "docs_${name}.cu")
     elseif(STRIDEWISE_PYTHON)
       add_compile_test("docs.${name}" ${cxx} -std=c++20 -isystem "${STRIDEWISE_TORCH_ROOT}/include" -fsyntax-only -x c++
         "docs_${name}.cu")

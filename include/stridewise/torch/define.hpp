@@ -96,8 +96,7 @@ class op_registrar {
       if (slot.is != tensor_slot::kind::parameter) arguments.emplace_back(slot.name, c10::TensorType::get());
     }
     define_schema(name, arguments, returns(op_->output_count(pass)));
-    op_->set_handle(pass,
-                    c10::Dispatcher::singleton().findSchemaOrThrow(library_._resolve(name.c_str()).name.c_str(), ""));
+    op_->add_handle(c10::Dispatcher::singleton().findSchemaOrThrow(library_._resolve(name.c_str()).name.c_str(), ""));
     add_kernel(name, c10::DispatchKey::CompositeExplicitAutograd, pass, run_backend);
     add_kernel(name, c10::DispatchKey::Autograd, pass, run_autograd);
     add_kernel(name, c10::DispatchKey::FuncTorchBatched, pass, run_vmap);

@@ -94,7 +94,7 @@ class pass_runner {
                         "Stridewise: ", op_.name_of(slot), " is not what the forward pass saved");
       own = own.slice(0, own.size() - 1);
     } else {
-      check_castable(given, *from_torch(held_dtype(slot)), op_.name_of(slot));
+      check_castable(given, held_dtype(slot), op_.name_of(slot));
     }
     if (slot.is == tensor_slot::kind::parameter && !slot.traits.is_per_row) return;
     const c10::SymIntArrayRef whole = slot.traits.is_per_row ? rows_ : shape_;

@@ -72,7 +72,8 @@ inline void run_vmap(const shared_op& op, op_pass pass, const c10::OperatorHandl
     const at::Tensor& own = given[slot.position].toTensor();
     const bool is_parameter = slot.is == tensor_slot::kind::parameter;
     // Each member of the batch has gradients of its own, so for those even a shared tensor gets the axis.
-    if (!level->batches(own) && own.dim() == 0 && !(is_parameter && (gives_gradients || rank == 0))) continue;
+    const bool needs_axis = level->batches(own) || own.dim() > 0 || (is_parameter && (gives_gradients || rank == 0));
+    if (!needs_axis) continue;
     const int64_t own_rank =
         (slot.traits.is_per_row ? rows_rank : rank) + (slot.is == tensor_slot::kind::state ? 1 : 0);
     // With an axis, a tensor of rank 0 would have more say in the dtype, and could not stay on the CPU. One that

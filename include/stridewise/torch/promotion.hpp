@@ -36,10 +36,9 @@ class promotion {
 };
 
 /// An input is converted only as PyTorch would: never from complex to real, or from floating to integer.
-inline void check_castable(const at::Tensor& tensor, dtype to, const tensor_name& name) {
-  TORCH_CHECK_TYPE(c10::canCast(tensor.scalar_type(), to_torch(to)) && from_torch(tensor.scalar_type()),
-                   "Stridewise: ", name, " has dtype ", name_of(tensor.scalar_type()), "; expected ",
-                   stridewise::name_of(to));
+inline void check_castable(const at::Tensor& tensor, at::ScalarType to, const tensor_name& name) {
+  TORCH_CHECK_TYPE(c10::canCast(tensor.scalar_type(), to) && from_torch(tensor.scalar_type()), "Stridewise: ", name,
+                   " has dtype ", name_of(tensor.scalar_type()), "; expected ", name_of(to));
 }
 
 }  // namespace stridewise::detail

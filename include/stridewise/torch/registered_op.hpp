@@ -91,9 +91,10 @@ class registered_op {
     return rank;
   }
 
-  void set_handle(op_pass pass, const c10::OperatorHandle& handle) { handles_[static_cast<int>(pass)] = handle; }
+  /// For each pass in order.
+  void add_handle(const c10::OperatorHandle& handle) { handles_.push_back(handle); }
 
-  const c10::OperatorHandle& handle(op_pass pass) const { return handles_[static_cast<int>(pass)].value(); }
+  const c10::OperatorHandle& handle(op_pass pass) const { return handles_[static_cast<int>(pass)]; }
 
   /// Calls a pass through the dispatcher, from the top.
   std::vector<at::Tensor> call(op_pass pass, c10::Stack stack) const {
@@ -128,7 +129,7 @@ class registered_op {
 
   any_op op_;
   std::vector<tensor_slot> slots_[4];
-  std::optional<c10::OperatorHandle> handles_[4];
+  std::vector<c10::OperatorHandle> handles_;
 };
 
 using shared_op = std::shared_ptr<const registered_op>;

@@ -96,7 +96,7 @@ class device_vote {
 /// The tensor itself, if it is of that dtype and on that device. A CPU scalar is filled in there, which
 /// unlike a copy does not wait for the stream, and can be captured.
 inline at::Tensor held_as(const at::Tensor& tensor, at::ScalarType type, at::Device device) {
-  const at::Tensor converted = tensor.scalar_type() == type ? tensor : tensor.to(type);
+  at::Tensor converted = tensor.scalar_type() == type ? tensor : tensor.to(type);
   if (converted.device() == device) return converted;
   return at::full({}, converted.item(), converted.options().device(device));
 }

@@ -114,7 +114,7 @@ void run_on_tensors(dtype_list<Ts...> dtypes, const Run& run, const tuple<const 
     std::vector<at::Tensor> converted;
     const auto input_views = each_input([&](const at::Tensor& tensor, const tensor_name& name, auto type) {
       using T = or_else_t<typename decltype(type)::type, Call>;
-      check_castable(tensor, dtype_of<T>, name);
+      check_castable(tensor, to_torch(dtype_of<T>), name);
       converted.push_back(held_as(tensor.resolve_conj().resolve_neg(), to_torch(dtype_of<T>), device));
       return view_of(converted.back(), false, name).as<const T>();
     });

@@ -10,14 +10,6 @@ namespace detail {
 template <class Output>
 inline constexpr bool is_reduced = is_instance<Output, reduced_output>;
 
-template <int I>
-struct pick {
-  template <class... Ts>
-  STRIDEWISE_FN auto operator()(const Ts&... results) const {
-    return get<I>(cstd::tie(results...));
-  }
-};
-
 /// A tuple of the binding of output `I` if it is reduced, else an empty one.
 template <int I, class Output>
 auto bind_if_reduced([[maybe_unused]] const Output& output) {

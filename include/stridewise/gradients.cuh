@@ -2,7 +2,7 @@
 // functor, and sw::saving, with which the last two keep what those need.
 #pragma once
 
-#include "functor/derived_rows.hpp"
+#include "functor/saving.hpp"
 #include "stridewise.cuh"
 
 namespace stridewise {
@@ -12,28 +12,6 @@ template <class Tuple>
 struct seen_in;
 template <class... Inputs>
 struct seen_in<tuple<Inputs...>> : type_tag<seen_t<row_input_t<Inputs>...>> {};
-
-template <class F>
-auto reducer_over_inputs(const F& f) {
-  if constexpr (is_reducer<F>) return f;
-  else return detail::whole_reducer(f, f.reducer);
-}
-
-template <class F, class Arguments>
-using fold_of_t =
-    decltype(detail::differentiable_fold(detail::reducer_over_inputs(cstd::declval<F>()), type_tag<Arguments>{}));
-
-/// What the map of a functor or a row functor takes, or what a reducer gives, for inputs seen as `Arguments`.
-template <class F, class Arguments>
-auto map_arguments() {
-  if constexpr (is_reducer<F> || compiles<reducer_t, F>) {
-    using results = decltype(cstd::declval<finished_fold<fold_of_t<F, Arguments>>>().results());
-    using both = decltype(cstd::tuple_cat(cstd::declval<results>(), cstd::declval<Arguments>()));
-    return type_tag<cstd::conditional_t<is_reducer<F>, results, both>>{};
-  } else {
-    return type_tag<Arguments>{};
-  }
-}
 
 /// The arguments of a derivative's call: `count` inputs, the state, then the gradients or tangents.
 template <class Mode, class F, class Chosen, class... Args>
@@ -49,16 +27,8 @@ struct derivative_call {
                     "Stridewise: the derivative of a reduction or a row functor takes its inputs, the state from "
                     "sw::saving, then the gradients or tangents");
       return false;
-    } else if constexpr (extra_count<decltype(detail::reducer_over_inputs(cstd::declval<F>()))> > 0) {
-      static_assert(never<F>, "Stridewise: a .then with inputs of its own is not differentiated; use a row functor");
-      return false;
-    } else if constexpr (!detail::check_differentiable(type_tag<inputs<>>{}, by<>{})) {
-      return false;
     } else {
-      static_assert(rate_count == expected_rates(),
-                    "Stridewise: sw::backward takes a gradient for each floating result, and sw::tangent a tangent "
-                    "for each input that it is taken by");
-      return rate_count == expected_rates();
+      return detail::check_rates<Mode, F, by<>, inputs<>, rate_count>();
     }
   }
 
@@ -90,13 +60,6 @@ struct derivative_call {
   static auto marked(const Argument& argument) {
     if constexpr (PerRow && is_view<Argument>) return stridewise::per_row(argument);
     else return argument;
-  }
-
-  static constexpr int expected_rates() {
-    using arguments = typename decltype(detail::map_arguments<F, inputs<>>())::type;
-    if constexpr (cstd::is_same_v<Mode, forward_mode>) return by<>::size();
-    else if constexpr (is_reducer<F>) return smooth_indices<arguments>::size();
-    else return smooth_indices<tuple_result_t<F, arguments>>::size();
   }
 };
 
@@ -146,14 +109,7 @@ auto rowwise_derived(const Where& where, const Tuning& tune, const derived<Mode,
 
 }  // namespace detail
 
-/// A reducer or a row functor with one more result: the state that its derivatives need.
-template <class F>
-auto saving(const F& f) {
-  if constexpr (detail::is_reducer<F>) return detail::saving_reducer<F>{{}, f};
-  else return detail::saving_row<F>{f, {{}, detail::reducer_over_inputs(f)}};
-}
-
-/// The type of that result, for inputs with these element types. An index counts as `int64_t`.
+/// The type of the state that `sw::saving` gives, for inputs with these element types. An index counts as `int64_t`.
 template <class F, class... Elements>
 using state_of = detail::saved_state<
     typename detail::fold_of_t<::cuda::std::remove_cv_t<F>, detail::seen_t<view<const Elements>...>>::state>;

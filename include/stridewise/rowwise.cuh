@@ -8,18 +8,6 @@
 namespace stridewise {
 namespace detail {
 
-/// Checks the operands, which are described, and lines them up.
-template <class Axes>
-row_shape check_rows(operand_list operands, const Axes& along, int groups) {
-  const auto is_output = [](const operand& each) { return each.kind == role::output; };
-  row_shape rows{broadcast(operands, false)};
-  rows.axes = resolve_axes(along, rows.shape, *std::find_if(operands.begin(), operands.end(), is_output));
-  line_up_results(operands, rows.shape, rows.axes);
-  for (int group = 1; group <= groups; ++group) line_up_reduced(operands, rows.shape, group);
-  check_memory(operands, rows.shape.size(), true);
-  return rows;
-}
-
 /// One fold for all the reduced outputs, if there are any.
 template <class Precision, class Arguments, int First, class... Bindings>
 auto join_row_folds(const Bindings&... bindings) {
@@ -29,12 +17,6 @@ auto join_row_folds(const Bindings&... bindings) {
     cstd::array<output_group, sizeof...(Bindings)> groups;
     return detail::join_folds<Precision, Arguments, First>(groups.data(), bindings...);
   }
-}
-
-/// A row with no elements has no first one, at which a per-row output could be worked out.
-inline void refuse_empty_rows(const operand& output, const row_shape& rows) {
-  if (rows.length() == 0 && output.array->size() > 0)
-    fail(output.name(), " is written for each row, but the rows of the shape ", rows.shape, " are empty");
 }
 
 template <class Where, class Tuning, class F, class Axes, class... Outputs, int... O, int... Whole, int... Row,

@@ -18,10 +18,9 @@ Input first_of_rows(Input input, const dims& kept) {
   return input;
 }
 
-/// A pack of wide elements would take too many registers, and so narrow the other operands' packs.
 template <class Saved>
 auto for_packs(const view<Saved>& saved) {
-  if constexpr (sizeof(Saved) > 8) return uniform_input<view<Saved>>{saved};
+  if constexpr (sizeof(Saved) > max_packed_saved_bytes) return uniform_input<view<Saved>>{saved};
   else return saved;
 }
 

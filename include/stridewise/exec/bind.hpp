@@ -70,38 +70,6 @@ constexpr bool check_output(type_tag<view<T>>) {
   return !cstd::is_const_v<T>;
 }
 
-template <class F, class Arguments, int Outputs>
-constexpr bool check_result_count() {
-  constexpr bool matches = result_count<F, Arguments> == Outputs;
-  static_assert(matches,
-                "Stridewise: the functor must return one value for each output; several go in a cuda::std::tuple");
-  return matches;
-}
-
-#ifdef __NVCC__
-/// The host compiler sees only a stand-in for such a lambda.
-template <class F>
-inline constexpr bool is_device_lambda = __nv_is_extended_device_lambda_closure_type(F);
-#else
-template <class F>
-inline constexpr bool is_device_lambda = false;
-#endif
-
-template <class Map, int Outputs>
-constexpr bool check_functor() {
-  using F = decltype(Map::f);
-  if constexpr (is_device_lambda<F>) {
-    return true;
-  } else if constexpr (!accepts<F, typename Map::arguments>) {
-    static_assert(never<F>,
-                  "Stridewise: the functor needs a const operator() with one parameter for each input, of a type that "
-                  "the input converts to");
-    return false;
-  } else {
-    return check_result_count<F, typename Map::arguments, Outputs>();
-  }
-}
-
 template <class Input>
 inline constexpr bool is_counter = is_one_of<Input, index_input, position_input>;
 

@@ -13,14 +13,8 @@ constexpr element_sizes sizes_of(indices<I...>) {
   element_sizes sizes;
   const auto add = [&sizes](auto tag, bool is_output) {
     using port = typename decltype(tag)::type;
-    if constexpr (!cstd::is_void_v<typename port::stored> && !is_instance<port, uniform_port>) {
-      constexpr int64_t size = sizeof(typename port::stored);
-      int64_t& widest = is_output ? sizes.widest_output : sizes.widest_input;
-      widest = std::max(widest, size);
-      if (is_output) return;
-      sizes.narrowest_input = sizes.all_inputs == 0 ? size : std::min(sizes.narrowest_input, size);
-      sizes.all_inputs += size;
-    }
+    if constexpr (!cstd::is_void_v<typename port::stored> && !is_instance<port, uniform_port>)
+      sizes.add(sizeof(typename port::stored), is_output);
   };
   (add(type_tag<typename Map::template port<I>>{}, I < Map::first_input), ...);
   return sizes;
@@ -41,14 +35,9 @@ struct map_job {
   map_plan plan() const { return plan_map(work, tune, pack, unroll); }
 };
 
-/// The largest state: a block keeps one for each thread in shared memory.
-inline constexpr size_t max_state_bytes = 128;
-
 template <class Map, class Fold, int K, size_t Groups, class Tuning>
 class reduce_job {
-  static constexpr int64_t state_bytes = sizeof(typename Fold::state);
-  static_assert(state_bytes <= max_state_bytes && alignof(typename Fold::state) <= chunk_bytes,
-                "Stridewise: the reducers' states may take 128 bytes in all, aligned to 16 at most");
+  static constexpr int64_t state_bytes = state_bytes_of<Fold>();
 
  public:
   static constexpr reduce_traits traits{Tuning::pack_width(sizes_in<Map>),

@@ -3,7 +3,7 @@
 
 #include "../kernel/map.cuh"
 #include "../kernel/reduce.cuh"
-#include "../plan/numbering.hpp"
+#include "../plan/fill.hpp"
 #include "job.hpp"
 
 namespace stridewise::detail {
@@ -15,31 +15,15 @@ struct launch {
   Params params;
 };
 
-template <size_t K>
-void copy_runs(const problem& p, tile_runs (&runs)[K]) {
-  for (size_t k = 0; k < K; ++k) runs[k] = p.operands[k].runs;
-}
-
 template <int N, int U, class Map>
 launch<direct_map_params<Map, pack_index<N>>> direct_map_launch(const Map& map, const problem& p,
                                                                 const map_plan& plan) {
-  return {map_direct<N, U, Map>,
-          plan.shape,
-          {map, memory_of<Map::end>(p), static_cast<pack_index<N>>(p.results / N), static_cast<uint32_t>(p.results % N),
-           make_indexer<pack_index<N>, Map::end>(p, p.kept(), N)}};
+  return {map_direct<N, U, Map>, plan.shape, detail::fill_direct_map<pack_index<N>>(map, p, N)};
 }
 
 template <int U, class Map>
 launch<tiled_map_params<Map>> tiled_map_launch(const Map& map, const problem& p, const map_plan& plan) {
-  const sweep_plan sweep = plan_sweep(plan.tile, p.kept(), plan.shape.threads, 4);
-  launch<tiled_map_params<Map>> result{map_tiled<U, Map>,
-                                       plan.shape,
-                                       {map,
-                                        make_tile_grid<Map::end>(p, plan.tile, p.kept()),
-                                        make_tile_items<Map::end>(p, plan.tile, p.kept(), sweep),
-                                        {}}};
-  copy_runs(p, result.params.runs);
-  return result;
+  return {map_tiled<U, Map>, plan.shape, detail::fill_tiled_map(map, p, plan)};
 }
 
 /// Gives `take` the launch of an elementwise call.
@@ -58,58 +42,27 @@ void make_launch(const map_job<Map, Tuning>& job, const Take& take) {
   take(direct_map_launch<1, Tuning::general_unroll>(job.map, job.work, plan));
 }
 
-template <int K, class Fold>
-destination<Fold, K> make_destination(const Fold& fold, const problem& p, const merge_plan& plan, void* scratch,
-                                      int pack) {
-  return {fold,
-          memory_of<K>(p),
-          make_indexer<uint64_t, K>(p, p.kept(), pack),
-          static_cast<uint64_t>(p.results),
-          p.terms,
-          static_cast<uint32_t>(plan.splits),
-          static_cast<typename Fold::state*>(scratch)};
-}
-
 template <int N, int Results, int U, class Map, class Fold, int K>
 launch<direct_reduce_params<Map, Fold, K, pack_index<N>>> direct_reduce_launch(const Map& map,
                                                                                const destination<Fold, K>& to,
                                                                                const problem& p,
                                                                                const reduce_plan& plan) {
-  using Index = pack_index<N>;
-  return {reduce_direct<N, Results, U, Map, Fold, K>,
-          plan.shape,
-          {map, to, plan.seats, divisor<Index>::of(static_cast<Index>(plan.groups)), plan.ragged,
-           make_indexer<Index, term_operands<Map>>(p, p.reduced, N)}};
+  return {reduce_direct<N, Results, U, Map, Fold, K>, plan.shape,
+          detail::fill_direct_reduce<pack_index<N>>(map, to, p, plan)};
 }
 
 template <class Tuning, class Map, class Fold, int K>
 launch<tiled_reduce_params<Map, Fold, K>> tiled_reduce_launch(const Map& map, const destination<Fold, K>& to,
                                                               const problem& p, const reduce_plan& plan) {
-  constexpr int operands = term_operands<Map>;
-  const box& tile = plan.tile;
-  const bool is_short = plan.kernel == kernel_kind::tiled_short;
-  launch<tiled_reduce_params<Map, Fold, K>> result{
-      is_short ? reduce_tiled_short<Tuning::tiled_map_unroll, Map, Fold, K>
-               : reduce_tiled<Tuning::tiled_reduce_unroll, Map, Fold, K>,
-      plan.shape,
-      {map,
-       to,
-       plan.seats,
-       make_tile_grid<operands>(p, tile, p.kept()),
-       make_tile_grid<operands>(p, tile, p.reduced),
-       make_tile_items<operands>(p, tile, p.kept(),
-                                 is_short ? plan_coalesced_sweep(tile, p.kept(), plan.shape.threads) : sweep_plan{}),
-       make_tile_items<operands>(p, tile, p.reduced, plan_sweep(tile, p.reduced, plan.seats.lanes)),
-       {}}};
-  copy_runs(p, result.params.runs);
-  return result;
+  return {plan.kernel == kernel_kind::tiled_short ? reduce_tiled_short<Tuning::tiled_map_unroll, Map, Fold, K>
+                                                  : reduce_tiled<Tuning::tiled_reduce_unroll, Map, Fold, K>,
+          plan.shape, detail::fill_tiled_reduce(map, to, p, plan)};
 }
 
 template <int K, class Fold>
 launch<merge_params<Fold, K>> merge_launch(const Fold& fold, const problem& p, const merge_plan& plan, void* scratch) {
-  return {merge_partials<tuning::merge_unroll(sizeof(typename Fold::state)), Fold, K>,
-          plan.merge_shape,
-          {make_destination<K>(fold, p, plan, scratch, 1), plan.merge_seats}};
+  return {merge_partials<tuning::merge_unroll(sizeof(typename Fold::state)), Fold, K>, plan.merge_shape,
+          detail::fill_merge<K>(fold, p, plan, scratch)};
 }
 
 /// Gives `take` the launches of one pass of a reduction, in order.

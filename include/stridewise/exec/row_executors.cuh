@@ -54,52 +54,30 @@ explanation execute(explain_t, const row_job<F, Ports, RowPorts, Fold, Columns, 
 
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
 
-template <int K, class Job>
-typename Job::params make_row_params(const Job& job, const row_plan& plan) {
-  const problem& p = job.work;
-  typename Job::params params{job.terms,
-                              job.fold,
-                              memory_of<K>(p),
-                              make_indexer<uint32_t, K>(p, p.kept()),
-                              make_indexer<uint32_t, K>(p, p.reduced, Job::pack),
-                              static_cast<uint32_t>(p.results),
-                              static_cast<uint32_t>(p.terms),
-                              static_cast<uint32_t>(plan.lanes),
-                              floor_log2(plan.lanes),
-                              static_cast<uint32_t>(plan.shape.cluster),
-                              plan.ragged,
-                              {},
-                              {}};
-  for (int k = 0; k < K; ++k) params.advances[k] = p.operands[k].strides[0] * Job::pack * plan.lanes;
-  for (size_t k = 0; k < std::size(params.held); ++k) params.held[k] = p.operands[k].held;
-  return params;
-}
-
 /// Returns false, with nothing launched, if the rows must take two passes.
 template <class F, class Ports, class RowPorts, class Fold, class Columns, int K, class... Rest>
 bool launch_on_chip([[maybe_unused]] const stream_launcher& launcher,
                     const row_job<F, Ports, RowPorts, Fold, Columns, K, Rest...>& job) {
   using Job = cstd::decay_t<decltype(job)>;
   if constexpr (Job::column_packs() > 0) {
-    using State = typename Columns::state;
     const auto kernel = rowwise_with_columns<Job::pack, Job::column_packs(), F, Ports, RowPorts, Fold, Columns, K>;
     const auto plan =
         job.plan_with_columns(allow_all_shared_memory(reinterpret_cast<const void*>(kernel), launcher.device));
     if (!plan) return false;
     const problem columns = by_columns(job.work);
     const scratch partials(launcher.where, launcher.device, plan->scratch_bytes);
+    const auto rows = detail::fill_rows<F, Ports, K>(job.terms, job.fold, job.work, *plan);
     launcher(launch<row_column_params<F, Ports, Fold, Columns, K>>{
-        kernel,
-        plan->shape,
-        {detail::make_row_params<K>(job, *plan), job.columns, plan->seats, static_cast<uint32_t>(plan->stage_bytes),
-         static_cast<State*>(partials.data())}});
+        kernel, plan->shape, detail::fill_columns(rows, job.columns, *plan, partials.data())});
     launcher(detail::merge_launch<K>(job.columns, columns, *plan, partials.data()));
     return true;
   } else if constexpr (!Job::has_columns) {
     const auto kernel = rowwise_on_chip<Job::pack, F, Ports, RowPorts, Fold, K>;
     const auto plan = job.plan(is_built_for_hopper(reinterpret_cast<const void*>(kernel), launcher.device));
-    if (plan) launcher(launch<typename Job::params>{kernel, plan->shape, detail::make_row_params<K>(job, *plan)});
-    return plan.has_value();
+    if (!plan) return false;
+    launcher(launch<typename Job::params>{kernel, plan->shape,
+                                          detail::fill_rows<F, Ports, K>(job.terms, job.fold, job.work, *plan)});
+    return true;
   } else {
     return false;
   }

@@ -129,7 +129,7 @@ struct prod_reducer : monoid<prod_reducer> {
     return static_cast<T>(static_cast<wrapping<T>>(a) * static_cast<wrapping<T>>(b));
   }
 
-  STRIDEWISE_FN factored_product differentiable() const { return {}; }
+  STRIDEWISE_FN constexpr factored_product differentiable() const { return {}; }
 };
 
 struct norm_reducer : reducer<norm_reducer> {

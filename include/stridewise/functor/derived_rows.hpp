@@ -19,7 +19,7 @@ STRIDEWISE_FN constexpr int find_state() {
 
 /// A row functor's reduction, as a reducer of the inputs themselves.
 template <class F>
-STRIDEWISE_FN auto whole_reducer(const F& f, const reducer_t<F>& reducer) {
+STRIDEWISE_FN constexpr auto whole_reducer(const F& f, const reducer_t<F>& reducer) {
   return mapped<reducer_t<F>, row_term<F>>{{}, reducer, {f}};
 }
 

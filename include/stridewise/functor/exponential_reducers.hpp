@@ -73,7 +73,7 @@ struct max_and_sum_exp_reducer : exponential<max_and_sum_exp_reducer> {
     return {state.greatest, state.sum};
   }
 
-  STRIDEWISE_FN counting_ties<max_and_sum_exp_reducer, true> differentiable() const { return {}; }
+  STRIDEWISE_FN constexpr counting_ties<max_and_sum_exp_reducer, true> differentiable() const { return {}; }
 
   template <class T>
   STRIDEWISE_FN static T extreme(scaled_sum<T> state) {

@@ -98,7 +98,7 @@ struct extremum_reducer : monoid<extremum_reducer<Greatest>> {
     else return stridewise::minimum(a, b);
   }
 
-  STRIDEWISE_FN counting_ties<extremum_reducer, Greatest> differentiable() const { return {}; }
+  STRIDEWISE_FN constexpr counting_ties<extremum_reducer, Greatest> differentiable() const { return {}; }
 
   template <class T>
   STRIDEWISE_FN static T extreme(T state) {

@@ -73,13 +73,13 @@ struct fold_maker<Accumulation, tuple<Args...>, FirstExtra> {
   using arguments = tuple<Args...>;
 
   template <class Reducer>
-  STRIDEWISE_FN static auto make(const Reducer& reducer) {
+  STRIDEWISE_FN static constexpr auto make(const Reducer& reducer) {
     if constexpr (compiles<own_fold_t, Reducer, arguments>) return reducer.own_fold(type_tag<arguments>{});
     else return make_leaf(reducer);
   }
 
   template <class Reducer>
-  STRIDEWISE_FN static auto make_leaf(const Reducer& reducer) {
+  STRIDEWISE_FN static constexpr auto make_leaf(const Reducer& reducer) {
     using term = cstd::conditional_t<sizeof...(Args) == 1, element_t<0, arguments>, arguments>;
     using T = typename Reducer::template accumulator<term, typename Accumulation::template usual<term>>;
     if constexpr (Accumulation::is_differentiable && cstd::is_floating_point_v<term> &&
@@ -91,7 +91,7 @@ struct fold_maker<Accumulation, tuple<Args...>, FirstExtra> {
   }
 
   template <class Reducer, class F>
-  STRIDEWISE_FN static auto make(const mapped<Reducer, F>& reducer) {
+  STRIDEWISE_FN static constexpr auto make(const mapped<Reducer, F>& reducer) {
     static_assert(accepts<F, arguments>, "Stridewise: the function of .of must take one argument for each input");
     if constexpr (accepts<F, arguments>) {
       auto inner = fold_maker<Accumulation, tuple_result_t<F, arguments>, FirstExtra>::make(reducer.inner);
@@ -102,23 +102,23 @@ struct fold_maker<Accumulation, tuple<Args...>, FirstExtra> {
   }
 
   template <class Reducer, class G, class... Inputs>
-  STRIDEWISE_FN static auto make(const finished<Reducer, G, Inputs...>& reducer) {
+  STRIDEWISE_FN static constexpr auto make(const finished<Reducer, G, Inputs...>& reducer) {
     return then<FirstExtra + extra_count<Reducer>>(make(reducer.inner), reducer.g, make_indices<sizeof...(Inputs)>{});
   }
 
   template <class... Reducers>
-  STRIDEWISE_FN static auto make(const fused<Reducers...>& reducer) {
+  STRIDEWISE_FN static constexpr auto make(const fused<Reducers...>& reducer) {
     return pair_up<0>(reducer.parts);
   }
 
   template <class Reducer>
-  STRIDEWISE_FN static auto make(const saving_reducer<Reducer>& reducer) {
+  STRIDEWISE_FN static constexpr auto make(const saving_reducer<Reducer>& reducer) {
     auto inner = fold_maker<saved_accumulation<Args...>, arguments, FirstExtra>::make(reducer.inner);
     return saving_fold<decltype(inner)>{inner};
   }
 
   template <int I, class Parts>
-  STRIDEWISE_FN static auto pair_up(const Parts& parts) {
+  STRIDEWISE_FN static constexpr auto pair_up(const Parts& parts) {
     auto first = make(get<I>(parts));
     if constexpr (I + 1 == length_of<Parts>) {
       return first;
@@ -130,7 +130,7 @@ struct fold_maker<Accumulation, tuple<Args...>, FirstExtra> {
   }
 
   template <int First, class Inner, class G, int... I>
-  STRIDEWISE_FN static auto then(const Inner& inner, const G& g, indices<I...>) {
+  STRIDEWISE_FN static constexpr auto then(const Inner& inner, const G& g, indices<I...>) {
     return then_fold<Inner, G, (First + I)...>{inner, g};
   }
 };

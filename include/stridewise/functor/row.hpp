@@ -51,6 +51,9 @@ struct alignas(Results) saved_row {
   char bytes[sizeof(Results)];
 };
 
+/// A pack of wider ones would take too many registers, and so narrow the other operands' packs.
+inline constexpr int max_packed_saved_bytes = 8;
+
 struct save_row {
   template <class... Ts>
   STRIDEWISE_FN auto operator()(const Ts&... values) const {

@@ -9,7 +9,7 @@ namespace stridewise::detail {
 template <class UInt>
 struct divisor {
   static constexpr uint32_t bits = 8 * sizeof(UInt);
-  __extension__ using wide = cstd::conditional_t<bits == 32, uint64_t, unsigned __int128>;
+  using wide = cstd::conditional_t<bits == 32, uint64_t, __uint128_t>;
 
   UInt value;
   UInt multiplier;

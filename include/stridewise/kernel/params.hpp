@@ -37,6 +37,16 @@ inline constexpr int result_counter = Map::end + 1;
 template <class Map>
 inline constexpr int term_operands = Map::end + counter_count;
 
+/// The largest state: a block keeps one for each thread in shared memory.
+inline constexpr size_t max_state_bytes = 128;
+
+template <class Fold>
+constexpr int64_t state_bytes_of() {
+  static_assert(sizeof(typename Fold::state) <= max_state_bytes && alignof(typename Fold::state) <= chunk_bytes,
+                "Stridewise: the reducers' states may take 128 bytes in all, aligned to 16 at most");
+  return sizeof(typename Fold::state);
+}
+
 /// How a block's threads share results: `lanes` threads to each, and `width` results at a time.
 struct seating {
   uint32_t lanes;

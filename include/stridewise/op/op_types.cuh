@@ -11,17 +11,6 @@ inline constexpr verb verb_of = is_reducer<F>            ? verb::reduce
                                 : compiles<reducer_t, F> ? verb::rowwise
                                                          : verb::elementwise;
 
-/// What a result of type `R` is stored as in a call of dtype `T`: as `T`, if it may have been widened from that.
-template <class R, class T>
-auto usual_result() {
-  if constexpr (is_floating<T>) {
-    constexpr bool is_wide = is_floating<R> && !is_narrow_float<R> && is_complex<R> == is_complex<T>;
-    return type_tag<cstd::conditional_t<is_wide, T, R>>{};
-  } else {
-    return type_tag<cstd::conditional_t<cstd::is_same_v<R, decltype(+T{})> && !cstd::is_same_v<T, bool>, T, R>>{};
-  }
-}
-
 /// The `result_arg`s that were given, if any were.
 template <class... Args>
 struct returns_in : type_tag<tuple<>> {};

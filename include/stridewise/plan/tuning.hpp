@@ -34,6 +34,14 @@ struct element_sizes {
   int64_t widest_input = 0;
   int64_t narrowest_input = 0;
   int64_t all_inputs = 0;
+
+  constexpr void add(int64_t size, bool is_output) {
+    int64_t& widest = is_output ? widest_output : widest_input;
+    widest = std::max(widest, size);
+    if (is_output) return;
+    narrowest_input = all_inputs == 0 ? size : std::min(narrowest_input, size);
+    all_inputs += size;
+  }
 };
 
 struct tuning {

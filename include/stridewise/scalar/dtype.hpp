@@ -91,6 +91,17 @@ template <class T, class Precision>
 using with_precision =
     cstd::conditional_t<is_complex<T>, cstd::complex<Precision>, cstd::conditional_t<is_real_float<T>, Precision, T>>;
 
+/// What a result of type `R` is stored as in a call of dtype `T`: as `T`, if it may have been widened from that.
+template <class R, class T>
+auto usual_result() {
+  if constexpr (is_floating<T>) {
+    constexpr bool is_wide = is_floating<R> && !is_narrow_float<R> && is_complex<R> == is_complex<T>;
+    return type_tag<cstd::conditional_t<is_wide, T, R>>{};
+  } else {
+    return type_tag<cstd::conditional_t<cstd::is_same_v<R, decltype(+T{})> && !cstd::is_same_v<T, bool>, T, R>>{};
+  }
+}
+
 /// `long` and `long long` are one dtype, and so are `char` and one of its siblings.
 template <class A, class B>
 STRIDEWISE_FN constexpr bool same_dtype() {

@@ -52,6 +52,21 @@ __global__ void idle_kernel() {}
 
 #endif
 
+/// The same for a file that nvcc does not compile, whose calls are those of jit.hpp.
+inline const void* load_idle_kernel() {
+  static const void* const loaded = [] {
+    constexpr const char* ptx =
+        ".version 6.3\n.target sm_75\n.address_size 64\n.visible .entry idle_kernel() { ret; }\n";
+    const relaxed_capture relaxed;
+    cudaLibrary_t library = nullptr;
+    check_cuda(cudaLibraryLoadData(&library, ptx, nullptr, nullptr, 0, nullptr, nullptr, 0), "loading a kernel");
+    cudaKernel_t kernel = nullptr;
+    check_cuda(cudaLibraryGetKernel(&kernel, library, "idle_kernel"), "loading a kernel");
+    return kernel;
+  }();
+  return loaded;
+}
+
 inline constexpr size_t unbounded = ~size_t{0};
 
 /// A pass that reduces is a kernel and a merge.
@@ -114,15 +129,14 @@ struct call_work {
   }
 
   template <class... Arguments>
-  static std::unique_ptr<chain> make_chain([[maybe_unused]] cudaGraph_t graph, [[maybe_unused]] const node_list& after,
-                                           [[maybe_unused]] step_list steps) {
+  static std::unique_ptr<chain> make_chain(cudaGraph_t graph, const node_list& after, step_list steps) {
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
-    const size_t slots = std::min(steps.size() + 1, Verb::template most_launches<Arguments...>);
-    return std::make_unique<chain>(graph, after, std::move(steps), slots, detail::kernel_address(idle_kernel<>));
+    const void* const idle = detail::kernel_address(idle_kernel<>);
 #else
-    static_assert(never<Verb>, "Stridewise: a node that calls the verbs must be compiled by nvcc");
-    return nullptr;
+    const void* const idle = load_idle_kernel();
 #endif
+    const size_t slots = std::min(steps.size() + 1, Verb::template most_launches<Arguments...>);
+    return std::make_unique<chain>(graph, after, std::move(steps), slots, idle);
   }
 };
 

@@ -8,6 +8,7 @@ include(GNUInstallDirs)
 if(NOT (SKBUILD AND PROJECT_IS_TOP_LEVEL))  # a wheel only holds files
   include(cmake/dependencies.cmake)
 endif()
+include(cmake/jit.cmake)
 include(cmake/torch.cmake)
 
 add_library(stridewise INTERFACE)

@@ -7,7 +7,7 @@ write_basic_package_version_file("${version_file}" COMPATIBILITY AnyNewerVersion
 install(DIRECTORY include/ TYPE INCLUDE)
 install(TARGETS stridewise EXPORT stridewise-targets)
 install(EXPORT stridewise-targets NAMESPACE stridewise:: DESTINATION "${package_dir}")
-install(FILES cmake/stridewise-config.cmake cmake/dependencies.cmake cmake/torch.cmake "${version_file}"
+install(FILES cmake/stridewise-config.cmake cmake/dependencies.cmake cmake/jit.cmake cmake/torch.cmake "${version_file}"
   DESTINATION "${package_dir}")
 install(FILES LICENSE TYPE DOC)
 

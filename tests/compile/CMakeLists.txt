@@ -22,8 +22,9 @@ set(quick_cxx ${cxx} -include others_headers.hpp -fsyntax-only -x c++)
 # Each header alone. Those with device code need nvcc; the host compiler is much quicker for the rest. The public
 # ones, which between them include the rest, are also compiled as C++20 under PyTorch's flags. The adapters
 # that need a Python package's headers are left to the programs that use them.
+# So are the parts of jit.hpp, which include one another in a row.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${include}" "${include}/*")
-list(FILTER headers EXCLUDE REGEX "^stridewise/(torch|python|dlpack\\.hpp)")
+list(FILTER headers EXCLUDE REGEX "^stridewise/(torch|python|jit/|dlpack\\.hpp)")
 if(NOT TARGET stridewise_nccl)
   list(REMOVE_ITEM headers stridewise/nccl.cuh)
 endif()

@@ -108,8 +108,10 @@ cudaError_t cudaSetDevice(int device) {
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
-  if (attribute != cudaDevAttrMaxSharedMemoryPerBlockOptin) return cudaErrorNotSupported;
-  *value = max_shared_bytes;
+  if (attribute == cudaDevAttrMaxSharedMemoryPerBlockOptin) *value = max_shared_bytes;
+  else if (attribute == cudaDevAttrComputeCapabilityMajor) *value = 8;  // the last without clusters
+  else if (attribute == cudaDevAttrComputeCapabilityMinor) *value = 0;
+  else return cudaErrorNotSupported;
   return cudaSuccess;
 }
 

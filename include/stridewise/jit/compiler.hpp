@@ -1,0 +1,154 @@
+// jit::compiler: NVRTC behind a cache in memory and one on disk.
+#pragma once
+
+#include <atomic>
+#include <set>
+#include <unordered_map>
+
+#include "nvrtc.hpp"
+
+namespace stridewise {
+namespace detail {
+
+inline fs::path usual_cache_folder() {
+  if (const char* const chosen = std::getenv("STRIDEWISE_CACHE_DIR")) return chosen;
+  const fs::path folder = path_in_environment("XDG_CACHE_HOME", "stridewise");
+  return folder.empty() ? path_in_environment("HOME", ".cache/stridewise") : folder;
+}
+
+}  // namespace detail
+
+namespace jit {
+
+struct options {
+  /// If it is empty, nothing is kept on disk.
+  std::filesystem::path cache_folder = detail::usual_cache_folder();
+  std::uintmax_t cache_limit_bytes = 512 << 20;
+
+  /// Searched first for the headers of Stridewise, CUDA and CCCL.
+  std::vector<std::filesystem::path> include_folders;
+
+  /// More options for NVRTC.
+  std::vector<std::string> flags;
+};
+
+/// Counts programs: kernels, and the small ones that only describe a functor.
+struct statistics {
+  std::size_t compiled = 0;
+  std::size_t read_from_disk = 0;
+};
+
+}  // namespace jit
+
+namespace detail {
+
+struct program : binary {
+  std::atomic<const void*> loaded_kernel{nullptr};
+};
+
+class program_cache {
+ public:
+  explicit program_cache(const jit::options& given) : disk_(given.cache_folder, given.cache_limit_bytes) {
+    const fs::path ours = find_include_folder("stridewise/jit/prelude.hpp", given.include_folders);
+    const fs::path cuda = find_include_folder("cuda_fp8.h", given.include_folders);
+    const fs::path cccl = find_include_folder(cccl_version, given.include_folders);
+    flags_ = {"--device-as-default-execution-space", "--device-int128"};
+    for (const fs::path& folder : {ours, cuda, cccl}) flags_.push_back("--include-path=" + folder.string());
+    flags_.insert(flags_.end(), given.flags.begin(), given.flags.end());
+
+    headers_ = {ours / "stridewise/jit/prelude.hpp", ours / "stridewise/jit/facts.hpp", cccl / cccl_version};
+    for (const char* room : {"scalar", "functor", "kernel"}) {
+      std::error_code missing;  // NVRTC will say which
+      for (const auto& each : fs::directory_iterator(ours / "stridewise" / room, missing)) headers_.insert(each.path());
+    }
+    toolchain_ = read_toolchain();
+  }
+
+  /// Threads that want one program wait for the first of them, and hold up no lookup of another.
+  program& get(const std::string& source, int architecture, bool has_kernel) {
+    const std::string target = "-arch=sm_" + std::to_string(architecture);
+    const std::string name = target + '\0' + source;
+    slot& found = slot_for(name);
+    const std::lock_guard<std::mutex> lock(found.mutex);
+    if (!found.is_filled)
+      static_cast<binary&>(found.value) = read_or_compile(toolchain_ + name, source, target, has_kernel);
+    found.is_filled = true;
+    return found.value;
+  }
+
+  jit::statistics statistics() const { return {compiled_, read_from_disk_}; }
+
+ private:
+  static constexpr const char* cccl_version = "cuda/std/__cccl/version.h";
+
+  struct slot {
+    std::mutex mutex;
+    bool is_filled = false;
+    program value;
+  };
+
+  /// All that decides a binary, but its source and architecture.
+  std::string read_toolchain() const {
+    std::string all = nvrtc_version() + '\0';
+    for (const std::string& flag : flags_) all += flag + '\0';
+    for (const fs::path& header : headers_) all += read_file(header) + '\0';
+    return all;
+  }
+
+  slot& slot_for(const std::string& name) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return slots_[name];
+  }
+
+  binary read_or_compile(const std::string& key, const std::string& source, const std::string& target,
+                         bool has_kernel) {
+    if (const auto entry = disk_.load(key); entry && entry->size() == 4) {
+      ++read_from_disk_;
+      return {(*entry)[0], (*entry)[1], (*entry)[2], (*entry)[3]};
+    }
+    std::vector<std::string> flags = flags_;
+    flags.push_back(target);
+    // NVRTC reuses precompiled headers while the options are the same, even if the files have changed.
+    flags.push_back(text("-DSTRIDEWISE_DETAIL_TOOLCHAIN=", std::hash<std::string>{}(toolchain_)));
+    binary made = run_nvrtc(source, flags, has_kernel);
+    ++compiled_;
+    const bool is_key_true = read_toolchain() == toolchain_;  // unless an upgrade came between
+    if (is_key_true) disk_.store(key, {made.cubin, made.kernel_name, made.facts, made.images});
+    return made;
+  }
+
+  disk_cache disk_;
+  std::vector<std::string> flags_;
+  std::set<fs::path> headers_;
+  std::string toolchain_;
+  std::mutex mutex_;
+  std::unordered_map<std::string, slot> slots_;
+  std::atomic<size_t> compiled_{0};
+  std::atomic<size_t> read_from_disk_{0};
+};
+
+}  // namespace detail
+
+namespace jit {
+
+/// Its copies share one cache, and any number of threads may use them.
+class compiler {
+ public:
+  explicit compiler(const options& given = {}) : cache_(std::make_shared<detail::program_cache>(given)) {}
+
+  jit::statistics statistics() const { return cache_->statistics(); }
+
+  friend detail::program_cache& programs_of(const compiler& of) { return *of.cache_; }
+
+ private:
+  std::shared_ptr<detail::program_cache> cache_;
+};
+
+/// The one that a functor uses unless it is given another. Each shared library may end up with its own.
+inline const compiler& default_compiler() {
+  static const compiler shared;
+  return shared;
+}
+
+}  // namespace jit
+}  // namespace stridewise

@@ -1,0 +1,147 @@
+// Runs NVRTC, and finds the headers that it needs.
+#pragma once
+
+#include <dlfcn.h>
+#include <nvrtc.h>
+
+#include <memory>
+#include <mutex>
+
+#include "../array/error.hpp"
+#include "disk_cache.hpp"
+
+namespace stridewise::detail {
+
+/// What is kept of a compiled program. It may define the kernel `stridewise_kernel`, and the constants
+/// `stridewise_facts` and `stridewise_images`.
+struct binary {
+  std::string cubin;
+  std::string kernel_name;
+  std::string facts;
+  std::string images;
+};
+
+inline void check_nvrtc(nvrtcResult code) {
+  if (code != NVRTC_SUCCESS) fail("NVRTC failed: ", nvrtcGetErrorString(code));
+}
+
+inline std::string nvrtc_version() {
+  int major = 0;
+  int minor = 0;
+  check_nvrtc(nvrtcVersion(&major, &minor));
+  return text(major, '.', minor);
+}
+
+inline fs::path path_in_environment(const char* variable, const fs::path& below = {}) {
+  const char* const value = std::getenv(variable);
+  return value && *value ? value / below : fs::path();
+}
+
+/// The first of `given`, then of the usual places, that holds `header`.
+inline fs::path find_include_folder(const fs::path& header, std::vector<fs::path> given) {
+  Dl_info nvrtc{};
+  dladdr(nvrtcGetErrorString(NVRTC_SUCCESS), &nvrtc);  // unlike a function's address, this one lies in the library
+  const fs::path beside_nvrtc = fs::path(nvrtc.dli_fname).parent_path() / "../include";
+  given.insert(given.end(), {path_in_environment("STRIDEWISE_INCLUDE_DIR"), fs::path(__FILE__).parent_path() / "../..",
+#ifdef STRIDEWISE_DETAIL_CUDA_INCLUDE_DIR
+                             STRIDEWISE_DETAIL_CUDA_INCLUDE_DIR,
+#endif
+                             beside_nvrtc, path_in_environment("CUDA_HOME", "include"), "/usr/local/cuda/include"});
+  std::string tried;
+  for (const fs::path& folder : given) {
+    if (folder.empty()) continue;
+    std::error_code missing;
+    for (const fs::path& each : {folder, folder / "cccl"}) {
+      if (fs::exists(each / header, missing)) return fs::canonical(each, missing);
+    }
+    tried += text(folder, ", ");
+  }
+  fail("NVRTC needs the header ", header, ", which is in none of ", tried,
+       "so add its folder to jit::options::include_folders");
+}
+
+/// Where NVRTC keeps the headers precompiled, which saves most of each compile after the first. Such files serve
+/// one process only, so a forked child needs a folder of its own.
+class precompiled_folder {
+ public:
+  precompiled_folder() = default;
+  precompiled_folder(const precompiled_folder&) = delete;
+  precompiled_folder& operator=(const precompiled_folder&) = delete;
+
+  ~precompiled_folder() {
+    std::error_code ignored;
+    if (owner_ == getpid()) fs::remove_all(path_, ignored);
+  }
+
+  std::vector<std::string> flags() {
+    std::error_code ignored;
+    if (owner_ != getpid() || !fs::exists(path_, ignored)) {
+      std::string path = fs::temp_directory_path(ignored) / "stridewise-XXXXXX";
+      if (!mkdtemp(path.data())) return {};
+      path_ = fs::absolute(path, ignored);
+      owner_ = getpid();
+    }
+    return {"--pch", "--pch-dir=" + path_.string(), "--pch-messages=false"};
+  }
+
+ private:
+  fs::path path_;
+  pid_t owner_ = 0;
+};
+
+/// The bytes of a constant, which PTX spells `.b8 name[size] = {1, 2, 3};` and without the zeros at its end.
+inline std::string constant_in(const std::string& ptx, const std::string& name) {
+  if (ptx.find(' ' + name) == std::string::npos) return {};
+  const std::string opening = ".b8 " + name + '[';
+  const size_t start = ptx.find(opening);
+  if (start == std::string::npos) fail("a functor that is compiled at run time cannot hold an address");
+  std::string line = ptx.substr(start + opening.size(), ptx.find(';', start) - start - opening.size());
+  std::replace_if(line.begin(), line.end(), [](char c) { return c < '0' || c > '9'; }, ' ');
+  std::istringstream numbers(line);
+  size_t size = 0;
+  numbers >> size;
+  std::string bytes;
+  for (int byte = 0; numbers >> byte;) bytes.push_back(static_cast<char>(byte));
+  bytes.resize(size);
+  return bytes;
+}
+
+inline binary run_nvrtc(const std::string& source, std::vector<std::string> flags, bool has_kernel) {
+  static std::mutex mutex;  // two compiles would race for the precompiled headers
+  static precompiled_folder precompiled;
+  const std::lock_guard<std::mutex> lock(mutex);
+  for (const std::string& flag : precompiled.flags()) flags.push_back(flag);
+  std::vector<const char*> options(flags.size());
+  std::transform(flags.begin(), flags.end(), options.begin(), [](const std::string& flag) { return flag.c_str(); });
+
+  nvrtcProgram program = nullptr;
+  check_nvrtc(nvrtcCreateProgram(&program, source.c_str(), "stridewise.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<nvrtcProgram, nvrtcResult (*)(nvrtcProgram*)> owner(&program, nvrtcDestroyProgram);
+  const auto fetch = [program](auto get_size, auto get) {
+    size_t size = 0;
+    check_nvrtc(get_size(program, &size));
+    std::string bytes(size, '\0');
+    check_nvrtc(get(program, bytes.data()));
+    return bytes;
+  };
+
+  constexpr const char* kernel = "stridewise::detail::stridewise_kernel";
+  if (has_kernel) check_nvrtc(nvrtcAddNameExpression(program, kernel));
+  const nvrtcResult code = nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
+  if (code != NVRTC_SUCCESS) {
+    fail("the functor does not compile (", nvrtcGetErrorString(code), "):\n",
+         fetch(nvrtcGetProgramLogSize, nvrtcGetProgramLog).c_str());
+  }
+  const std::string ptx = fetch(nvrtcGetPTXSize, nvrtcGetPTX);
+  binary result{{}, {}, constant_in(ptx, "stridewise_facts"), constant_in(ptx, "stridewise_images")};
+  if (result.facts.empty()) fail("NVRTC gave no PTX for the functor; check jit::options::flags");
+  if (has_kernel) {
+    const char* name = nullptr;
+    check_nvrtc(nvrtcGetLoweredName(program, kernel, &name));
+    result.kernel_name = name;
+    result.cubin = fetch(nvrtcGetCUBINSize, nvrtcGetCUBIN);
+  }
+  return result;
+}
+
+}  // namespace stridewise::detail

@@ -1,0 +1,141 @@
+// Operators compiled at run time, against the same ones compiled ahead of time: every pass of every verb.
+#include <stridewise/op.cuh>
+
+#include "support/parity.cuh"
+
+using namespace test;
+using sw::detail::op_pass;
+using sw::detail::verb;
+
+// clang-format off
+SHARED_SOURCE(
+  struct Gate {
+    template <class T>
+    STRIDEWISE_FN T operator()(T x, T scale, T w) const { return x * sw::sigmoid(x * scale) * w; }
+  };
+
+  constexpr auto sample_moments = sw::moments.with_correction(1);
+
+  struct Norm {
+    static constexpr auto reducer = sw::mean;
+    float eps = 0.5F;
+    template <class T>
+    STRIDEWISE_FN T term(T x, T, T) const { return x * x; }
+    template <class T>
+    STRIDEWISE_FN auto operator()(T square, T x, T w, T gain) const {
+      return cuda::std::tuple<T, T>(x * sw::rsqrt(square + eps) * w * gain, square);
+    }
+  };
+)
+// clang-format on
+
+namespace {
+  /// Calls a pass as an adapter would, on matrices whose rows are along axis `along`.
+  class op_pair {
+   public:
+    op_pair(const sw::any_op& ahead, const sw::any_op& late)
+        : signature_(definition_of(ahead).signature),
+          ahead_(definition_of(ahead).instance(0)),
+          late_(definition_of(late).instance(0)) {
+      const sw::detail::op_signature& other = definition_of(late).signature;
+      CHECK(other.kind == signature_.kind);
+      CHECK(other.derivatives == signature_.derivatives);
+      CHECK(other.parameters.size() == signature_.parameters.size());
+      REQUIRE(other.results.size() == signature_.results.size());
+      for (size_t o = 0; o < other.results.size(); ++o) {
+        CHECK(other.results[o].is_per_row == signature_.results[o].is_per_row);
+        CHECK(other.results[o].is_differentiable == signature_.results[o].is_differentiable);
+      }
+      CHECK(late_.tensors == ahead_.tensors);
+      CHECK(late_.results == ahead_.results);
+      CHECK(late_.precision == ahead_.precision);
+      CHECK(late_.has_derivatives == ahead_.has_derivatives);
+      REQUIRE(late_.state_bytes == ahead_.state_bytes);
+    }
+
+    void check(op_pass pass, const sw::dims& shape, int along) const {
+      CAPTURE(static_cast<int>(pass));
+      CAPTURE(shape);
+      dice roll(1);
+      const bool is_compact = sw::detail::is_compact(pass);
+      const bool gives_gradients = pass == op_pass::backward || pass == op_pass::curvature;
+      const sw::dims per_row{shape[1 - along]};
+      sw::dims kept = shape;
+      kept[along] = 1;
+      output_list inputs;
+      output_list rates;
+      std::vector<std::pair<sw::dtype, sw::dims>> outputs;
+
+      size_t t = 0;
+      for (const auto& parameter : signature_.parameters) {
+        const auto* const tensor = parameter.tensor();
+        if (!tensor) continue;
+        const sw::dtype type = is_compact ? ahead_.precision : ahead_.tensors[t++];
+        const sw::dims own = tensor->is_per_row ? per_row : tensor->is_broadcast ? sw::dims{shape[1]} : shape;
+        inputs.emplace_back(roll, type, own);
+        if (is_compact) rates.emplace_back(roll, type, own);
+        if (gives_gradients) outputs.emplace_back(type, is_compact ? shape : tensor->is_per_row ? kept : own);
+      }
+      for (size_t o = 0; o < ahead_.results.size(); ++o) {
+        const sw::dtype type = is_compact ? ahead_.precision : ahead_.results[o];
+        const sw::dims own = signature_.results[o].is_per_row ? per_row : shape;
+        if (gives_gradients) rates.emplace_back(roll, type, own);
+        else outputs.emplace_back(type, own);
+      }
+
+      // Any state will do for a derivative, so long as both read the same.
+      const array<float> state(std::vector<float>(per_row[0] * ahead_.state_bytes / sizeof(float) + 1, 2.0F));
+      const auto run = [&](const sw::detail::op_instance& instance) {
+        return [&](const sw::context& where, const output_list& results) {
+          sw::detail::op_call call{pass, &where, {}, {}, {0.75}, sw::axes{along}};
+          for (const any_array& each : results) call.outputs.push_back(each.view());
+          for (const any_array& each : inputs) call.inputs.push_back(each.view());
+          if (ahead_.state_bytes > 0)
+            (pass == op_pass::forward ? call.outputs : call.inputs)
+                .emplace_back(state.view().data(), sw::dtype::uint8, per_row);
+          for (const any_array& each : rates) call.inputs.push_back(each.view());
+          instance.run(call);
+        };
+      };
+      const auto make_outputs = [&] {
+        output_list made;
+        for (const auto& [type, extents] : outputs) made.emplace_back(roll, type, extents);
+        return made;
+      };
+      check_parity(make_outputs, run(ahead_), run(late_));
+    }
+
+   private:
+    const sw::detail::op_signature& signature_;
+    const sw::detail::op_instance& ahead_;
+    const sw::detail::op_instance& late_;
+  };
+
+  template <class F, class... Args>
+  void check_op(const F& f, const char* name, std::initializer_list<op_pass> passes, const Args&... args) {
+    const sw::any_op ahead = sw::make_op("op", sw::dtypes<bfloat16>, f, args...);
+    const sw::any_op late = jit::make_op("op", sw::dtypes<bfloat16>, compiled(source, name), {args...});
+    const op_pair pair(ahead, late);
+    for (const op_pass pass : passes) {
+      pair.check(pass, {24, 64}, 1);
+      pair.check(pass, {24, 64}, 0);
+      pair.check(pass, {0, 64}, 1);
+    }
+  }
+
+}  // namespace
+
+TEST_CASE("an elementwise operator") {
+  check_op(Gate{}, "Gate", {op_pass::forward, op_pass::backward, op_pass::tangent, op_pass::curvature}, "x",
+           sw::args::scalar<float>("scale"), sw::args::tensor("w").precise().broadcast(), sw::args::second_derivatives);
+}
+
+TEST_CASE("a reducer's operator") {
+  check_op(sample_moments, "sample_moments", {op_pass::forward, op_pass::backward, op_pass::tangent}, "x");
+}
+
+TEST_CASE("a row functor's operator") {
+  check_op(Norm{}, "Norm", {op_pass::forward, op_pass::backward, op_pass::tangent}, "x",
+           sw::args::tensor("w").broadcast(), sw::args::scalar<double>("gain"),
+           sw::args::returns(sw::args::result(), sw::args::result().precise().per_row()));
+}

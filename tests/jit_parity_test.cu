@@ -1,0 +1,133 @@
+// The verbs compiled at run time, against the same ones compiled ahead of time.
+#include "support/parity.cuh"
+
+using namespace test;
+using sw::dtype;
+using sw::detail::verb;
+
+// clang-format off
+SHARED_SOURCE(
+  struct Affine {
+    float shift = 0.25F;
+    template <class T>
+    STRIDEWISE_FN T operator()(T x, bool flips, T w, T scale, sw::detail::int64_t i) const {
+      return (flips ? -x : x) * sw::exp(w / scale) + shift * static_cast<T>(i);
+    }
+  };
+
+  struct Scale {
+    static constexpr auto reducer = sw::mean;
+    float eps = 0.5F;
+    template <class T>
+    STRIDEWISE_FN auto operator()(T mean, T x) const { return cuda::std::tuple<T, T>(x / (mean + eps), mean); }
+  };
+)
+// clang-format on
+
+namespace {
+
+void run_late(const sw::context& where, const sw::detail::any_tuning& tune, verb kind, const jit::functor& f,
+              const sw::axes& along, const jit::operands& outputs, const jit::operands& inputs) {
+  using sw::detail::untyped_list;
+  sw::detail::run_untyped(where, tune, kind, text_of(f), along, untyped_list(outputs), untyped_list(inputs));
+}
+
+void note(std::set<std::string>& kernels, const sw::explanation& plan) {
+  for (const auto& launch : plan.launches) kernels.insert(launch.kernel);
+}
+
+/// The simulator is slow to run what it has already seen to be the same launch.
+bool runs(int seed) {
+#ifdef __CUDACC__
+  return seed >= 0;
+#else
+  return seed % 16 == 0;
+#endif
+}
+
+}  // namespace
+
+TEST_CASE("an elementwise call is the same, with members, scalars and an index") {
+  const jit::functor affine = compiled(source, "Affine");
+  std::set<std::string> kernels;
+  for (int seed = 0; seed < 60; ++seed) {
+    CAPTURE(seed);
+    dice roll(seed);
+    const tuning tune = roll.small_tuning();
+    const sw::dims shape = roll.shape();
+    if (shape.size() == 0) continue;
+    const layout place = roll.place(shape);
+    const any_array x(roll, dtype::bfloat16, roll.place(shape));
+    const any_array w(roll, dtype::float32, roll.place(roll.narrowed(shape)));
+    const bool flips = roll.one_in(2);
+    const double scale = 5.0 + seed;
+    const auto ahead = [&](const auto& where, const output_list& y) {
+      return sw::detail::run_elementwise(where, tune, Affine{}, y[0].view().as<float>(), x.view().as<bfloat16>(), flips,
+                                         w.view().as<float>(), scale, sw::index(-1));
+    };
+    const auto late = [&](const sw::context& where, const output_list& y) {
+      run_late(where, {tune}, verb::elementwise, affine, {}, {y[0].view()},
+               {x.view(), flips, w.view(), scale, sw::index(-1)});
+    };
+    note(kernels, ahead(sw::explain, check_parity([&] { return output_list{{roll, dtype::float32, place}}; }, ahead,
+                                                  late, runs(seed))));
+  }
+  CHECK(kernels == map_kernels());
+}
+
+TEST_CASE("a reduction is the same, with positions") {
+  const jit::functor argmax = compiled(source, "sw::argmax");
+  std::set<std::string> kernels;
+  for (int seed = 0; seed < 150; ++seed) {
+    CAPTURE(seed);
+    dice roll(seed);
+    const tuning tune = roll.small_tuning();
+    const sw::dims shape = roll.shape();
+    sw::dims reduced;
+    sw::dims kept;
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      if (roll.one_in(2)) reduced.push_back(axis);
+      else kept.push_back(shape[axis]);
+    }
+    const layout place = roll.place(kept);
+    const any_array x(roll, dtype::float32, roll.place(shape));
+    const auto ahead = [&](const auto& where, const output_list& y) {
+      return sw::detail::run_reduce(where, tune, sw::argmax, sw::axes(reduced), y[0].view().as<int64_t>(),
+                                    x.view().as<float>());
+    };
+    const auto late = [&](const sw::context& where, const output_list& y) {
+      run_late(where, {tune}, verb::reduce, argmax, sw::axes(reduced), {y[0].view()}, {x.view()});
+    };
+    note(kernels, ahead(sw::explain, check_parity([&] { return output_list{{roll, dtype::int64, place}}; }, ahead, late,
+                                                  runs(seed))));
+  }
+  CHECK(kernels == reduce_kernels());
+}
+
+TEST_CASE("a row call is the same, on the chip and in two passes") {
+  const jit::functor scale = compiled(source, "Scale");
+  std::set<std::string> kernels;
+  for (int seed = 0; seed < 40; ++seed) {
+    CAPTURE(seed);
+    dice roll(seed);
+    // Without packs and tiles there are few kernels to compile. The operators' test has rows with them.
+    const sw::detail::compact_tuning tune(roll.small_tuning());
+    const sw::dims shape{1 + roll.below(9), 1 + roll.below(300)};
+    const layout places[] = {roll.place(shape), roll.place({shape[0]})};
+    const any_array x(roll, dtype::float64, roll.place(shape));
+    const auto ahead = [&](const auto& where, const output_list& y) {
+      return sw::detail::run_rowwise(where, tune, Scale{}, sw::axes{1},
+                                     sw::outputs(y[0].view().as<double>(), sw::per_row(y[1].view().as<float>())),
+                                     x.view().as<double>());
+    };
+    const auto late = [&](const sw::context& where, const output_list& y) {
+      run_late(where, {tune, true}, verb::rowwise, scale, sw::axes{1}, {y[0].view(), sw::per_row(y[1].view())},
+               {x.view()});
+    };
+    const auto outputs = [&] {
+      return output_list{{roll, dtype::float64, places[0]}, {roll, dtype::float32, places[1]}};
+    };
+    note(kernels, ahead(sw::explain, check_parity(outputs, ahead, late, runs(seed))));
+  }
+  CHECK(kernels == std::set<std::string>{"rows", "general", "merge"});
+}

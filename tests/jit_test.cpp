@@ -1,0 +1,276 @@
+// Run-time compilation from a file that only the host compiler sees: the caches, the errors, and the results.
+#include <doctest/doctest.h>
+#include <sys/wait.h>
+
+#include <stridewise/graph.hpp>
+#include <stridewise/jit.hpp>
+#include <thread>
+
+#include "support/array.cuh"
+#include "support/run.cuh"
+
+namespace fs = std::filesystem;
+namespace jit = sw::jit;
+using sw::detail::disk_cache;
+using sw::detail::read_file;
+using test::text;
+
+namespace {
+
+constexpr const char* times = "struct Times { template <class T> T operator()(T x, T y) const { return x * y; } };";
+constexpr jit::target h100{90};
+
+/// A new folder, whose name no shell or format would like.
+struct sandbox {
+  fs::path root;
+  fs::path cache;
+
+  sandbox() {
+    std::string name = fs::temp_directory_path() / "jit_test-XXXXXX";
+    REQUIRE(mkdtemp(name.data()));
+    root = name;
+    cache = root / "a b" / "$(x) %s\"";
+  }
+  ~sandbox() {
+    std::error_code ignored;
+    fs::permissions(cache, fs::perms::owner_all, ignored);
+    fs::remove_all(root, ignored);
+  }
+
+  jit::options options() const {
+    jit::options chosen;
+    chosen.cache_folder = cache;
+    return chosen;
+  }
+
+  std::vector<fs::path> entries() const { return {fs::directory_iterator(cache), {}}; }
+};
+
+/// An array that is only planned for.
+sw::view<float> imagined(int number, const sw::dims& shape = {4096}) {
+  return {reinterpret_cast<float*>(static_cast<uintptr_t>(number) << 32U), shape};  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// Prepares one kernel, and says where all of this compiler's came from.
+std::string prepare(const jit::compiler& compiler, const std::string& source = times, jit::target target = h100) {
+  const auto plan =
+      jit::elementwise(target, jit::functor(source, "Times", compiler), {imagined(1)}, {imagined(2), 5.0});
+  const jit::statistics counts = compiler.statistics();
+  return text(plan.launches.at(0).kernel, ": ", counts.compiled, " compiled, ", counts.read_from_disk, " read");
+}
+
+const std::string compiled_one = "packed: 1 compiled, 0 read";
+const std::string read_one = "packed: 0 compiled, 1 read";
+
+}  // namespace
+
+TEST_SUITE_BEGIN("compiling");
+
+TEST_CASE("a kernel is compiled once, by any number of threads, and then comes from the disk") {
+  const sandbox box;
+  const jit::compiler compiler(box.options());
+  std::vector<std::string> seen(8);
+  std::vector<std::thread> threads;
+  threads.reserve(seen.size());
+  for (std::string& each : seen) threads.emplace_back([&compiler, &each] { each = prepare(compiler); });
+  for (std::thread& each : threads) each.join();
+  CHECK(seen == std::vector<std::string>(8, compiled_one));
+  CHECK(prepare(jit::compiler(box.options())) == read_one);
+
+  const fs::path entry = box.entries().at(0);
+  CHECK(fs::status(box.cache).permissions() == fs::perms::owner_all);
+  CHECK(fs::status(entry).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
+
+  const std::string whole = read_file(entry);
+  fs::resize_file(entry, whole.size() / 2);
+  CHECK(prepare(jit::compiler(box.options())) == compiled_one);
+  CHECK(prepare(jit::compiler(box.options())) == read_one);
+  CHECK(prepare(jit::compiler(box.options()), std::string(times) + " ") == compiled_one);
+  CHECK(prepare(jit::compiler(box.options()), times, {75}) == compiled_one);
+}
+
+TEST_CASE("the options and our headers, wherever they are, belong to the key") {
+  const sandbox box;
+  jit::options options = box.options();
+  options.include_folders = {box.root / "in stalled"};
+  fs::copy(sw::detail::find_include_folder("stridewise/jit.hpp", {}), options.include_folders[0],
+           fs::copy_options::recursive);
+  const std::string source = std::string(times) + "\n#ifdef CHANGED\n#error it changed\n#endif";
+  CHECK(prepare(jit::compiler(options), source) == compiled_one);
+
+  jit::options flagged = options;
+  flagged.flags = {"--no-such-flag"};
+  CHECK_REFUSED(prepare(jit::compiler(flagged), source), "no-such-flag");
+  std::ofstream(options.include_folders[0] / "stridewise/kernel/map.cuh", std::ios::app) << "#define CHANGED\n";
+  CHECK_REFUSED(prepare(jit::compiler(options), source), "it changed");
+}
+
+TEST_CASE("eight processes share one folder") {
+  const sandbox box;
+  const disk_cache cache(box.cache, 1 << 30);
+  const disk_cache::fields entry{std::string(1 << 18, 'x'), "", std::string("\0\n", 2)};
+  for (int child = 0; child < 8; ++child) {
+    if (fork() != 0) continue;
+    bool is_whole = true;
+    for (int round = 0; round < 20; ++round) {
+      cache.store("key", entry);
+      is_whole &= cache.load("key") == entry;
+    }
+    _exit(is_whole ? 0 : 1);
+  }
+  for (int child = 0, status = 0; child < 8; ++child) {
+    wait(&status);
+    CHECK(status == 0);
+  }
+  CHECK(box.entries().size() == 1);
+}
+
+TEST_CASE("a damaged entry, or another key's, is a miss") {
+  const sandbox box;
+  const disk_cache cache(box.cache, 1 << 20);
+  cache.store("key", {"value"});
+  const fs::path entry = box.entries().at(0);
+  const std::string whole = read_file(entry);
+  for (size_t i = 0; i < whole.size(); ++i) {
+    std::ofstream(entry) << whole.substr(0, i);
+    CHECK(!cache.load("key"));
+    std::ofstream(entry) << whole.substr(0, i) << static_cast<char>(~whole[i]) << whole.substr(i + 1);
+    CHECK(!cache.load("key"));
+  }
+  fs::remove(entry);
+  cache.store("other", {"value"});
+  fs::rename(box.entries().at(0), entry);  // as if their hashes were equal
+  CHECK(!cache.load("key"));
+}
+
+TEST_CASE("the entries used longest ago make room, and other files stay") {
+  const sandbox box;
+  const disk_cache cache(box.cache, 2500);
+  const disk_cache::fields entry{std::string(1000, 'x')};
+  cache.store("first", entry);
+  cache.store("second", entry);
+  std::ofstream(box.cache / "notes") << std::string(5000, 'x');
+  for (const fs::path& each : box.entries())
+    fs::last_write_time(each, fs::last_write_time(each) - std::chrono::hours(1));
+  CHECK(cache.load("first"));
+  cache.store("third", entry);
+  CHECK(cache.load("first"));
+  CHECK(!cache.load("second"));
+  CHECK(cache.load("third"));
+  CHECK(fs::exists(box.cache / "notes"));
+}
+
+TEST_CASE("a folder that cannot be written does no harm, and one that others can write is not used") {
+  const sandbox box;
+  const disk_cache cache(box.cache, 1 << 20);
+  cache.store("key", {"value"});
+  fs::permissions(box.cache, fs::perms::owner_read | fs::perms::owner_exec);
+  cache.store("other", {"value"});
+  CHECK(cache.load("key"));
+  fs::permissions(box.cache, fs::perms::all);
+  CHECK(!cache.load("key"));
+
+  jit::options options;
+  options.cache_folder = box.entries().at(0) / "below a file";  // which stops even the superuser
+  CHECK(prepare(jit::compiler(options)) == compiled_one);
+}
+
+TEST_CASE("an error names the user's own line") {
+  const sandbox box;
+  const jit::compiler compiler(box.options());
+  const jit::functor typo("struct F {\n  float operator()(float x) const { return y; }\n};", "F", compiler,
+                          "my \"ops\".cu");
+  CHECK_REFUSED(jit::elementwise(h100, typo, {imagined(1)}, {imagined(2)}), "my \"ops\".cu(2): error",
+                "\"y\" is undefined");
+  const jit::functor f(times, "Times", compiler, "\\\n#error not text");
+  CHECK_REFUSED(jit::elementwise(h100, f, {imagined(1)}, {imagined(2)}), "one parameter for each input");
+  const jit::functor pointing(
+      "float table[1];\nstruct F { float* p = table; float operator()() const { return *p; } };", "F", compiler);
+  CHECK_REFUSED(jit::elementwise(h100, pointing, {imagined(1)}, {}), "cannot hold an address");
+  CHECK(!fs::exists(box.cache));
+}
+
+TEST_CASE("bad arguments are refused before anything is compiled") {
+  const sandbox box;
+  const jit::compiler compiler(box.options());
+  for (const char* name : {"", "Times{}", "1st", "a::", "a:b", "F>(); int x = named<F"})
+    CHECK_REFUSED(jit::functor(times, name, compiler), "cannot name a functor");
+  CHECK_REFUSED(jit::functor(std::string("a\0b", 3), "F", compiler), "NUL");
+
+  const jit::functor f(times, "Times", compiler);
+  const sw::view<float> x = imagined(1);
+  const sw::view<float> y = imagined(2);
+  const jit::operand state = jit::state(imagined(3).data(), {});
+  CHECK_REFUSED(jit::reduced("sw::max; int x", y), "cannot name");
+  CHECK_REFUSED(jit::elementwise(jit::target{9}, f, {y}, {x, x}), "expected 75 or newer");
+  CHECK_REFUSED(jit::elementwise(h100, f, {}, {x, x}), "needs an output");
+  CHECK_REFUSED(jit::elementwise(h100, f, {1.0}, {x, x}), "output 0 is a scalar");
+  CHECK_REFUSED(jit::elementwise(h100, f, {sw::view<const float>(y)}, {x, x}), "output 0 is read-only");
+  CHECK_REFUSED(jit::elementwise(h100, f, {y}, {x, sw::per_row(x)}), "input 1 is an sw::per_row");
+  CHECK_REFUSED(jit::elementwise(h100, f, {y}, {x, jit::reduced("sw::max", x)}), "input 1 is a jit::reduced");
+  CHECK_REFUSED(jit::elementwise(h100, f, {y}, {x, state}), "jit::state");
+  CHECK_REFUSED(jit::elementwise(h100, f, {y}, jit::operands(30, x)), "31 operands");
+  CHECK_REFUSED(jit::elementwise(h100, f, {y}, {x, imagined(3, {7})}), "input 1 (shape [7]) does not broadcast");
+  CHECK_REFUSED(jit::elementwise(h100, f, {y}, {x, y.flip(0)}), "overlaps");
+  CHECK_REFUSED(jit::reduce(h100, f, sw::axes{3}, {y}, {x}), "axis 3");
+  CHECK_REFUSED(jit::reduce(h100, jit::saving(f), sw::all_axes, {y}, {x}), "jit::state as the last output");
+  CHECK_REFUSED(jit::rowwise(h100, jit::backward(f), sw::axes{0}, {y}, {x, x}), "the jit::state");
+  CHECK_REFUSED(jit::make_op("times", std::vector<sw::dtype>{}, f, {"x", "y"}), "needs a dtype");
+  CHECK(compiler.statistics().compiled == 0);
+}
+
+TEST_CASE("a row functor's derivative is planned from its text") {
+  const sandbox box;
+  const char* const source = R"(
+    struct Center {
+      static constexpr auto reducer = sw::mean;
+      template <class T> T term(T x, T) const { return x; }
+      template <class T> T operator()(T mean, T x, T bias) const { return x - mean + bias; }
+    };)";
+  const jit::functor center(source, "Center", jit::compiler(box.options()));
+  const sw::dims shape{256, 512};
+  const jit::operands inputs{imagined(1, shape), imagined(2, {512})};
+  CHECK(jit::state_bytes(center, inputs) == sizeof(float));
+  const sw::explanation plan = jit::rowwise(
+      h100, jit::backward(center), sw::axes{-1}, {imagined(3, shape), jit::reduced("sw::sum", imagined(4, {512}))},
+      {inputs[0], inputs[1], jit::state(imagined(5).data(), {256}), imagined(6, shape)});
+  REQUIRE(plan.launches.size() == 2);
+  CHECK(plan.launches[0].kernel == "rows and columns");
+  CHECK(plan.launches[1].kernel == "merge");
+}
+
+TEST_SUITE_END();
+
+TEST_SUITE_BEGIN("running");
+
+TEST_CASE("scalars take the precision of the views") {
+  const sandbox box;
+  const jit::functor f(times, "Times", jit::compiler(box.options()));
+  const test::array<float> x({2.0F, -4.0F});
+  const test::array<float> y(test::layout{2});
+  jit::elementwise(cudaStream_t{}, f, {y.view()}, {x.in(), 5.0});
+  CHECK(y.values() == std::vector<float>{10, -20});
+  jit::elementwise(cudaStream_t{}, f, {y.view()}, {x.in(), __float2half(1.5F)});
+  CHECK(y.values() == std::vector<float>{3, -6});
+
+  float on_host[2] = {};
+  CHECK_REFUSED(jit::elementwise(cudaStream_t{}, f, {sw::view(on_host, {2})}, {x.in(), 1.0}), "host memory");
+}
+
+TEST_CASE("a graph takes a call, and new arguments for it") {
+  const sandbox box;
+  const jit::functor f(times, "Times", jit::compiler(box.options()));
+  const test::array<float> x({2.0F, -4.0F});
+  const test::array<float> y(test::layout{2});
+  const auto scale = [&](const sw::context& where, double by) { jit::elementwise(where, f, {y.view()}, {x.in(), by}); };
+  sw::graph graph;
+  const auto node = graph.add_call({}, scale, 2.0);
+  sw::executable_graph ready(std::move(graph));
+  ready.launch(cudaStream_t{});
+  CHECK(y.values() == std::vector<float>{4, -8});
+  ready.set_argument<1>(node, 3.0);
+  ready.launch(cudaStream_t{});
+  CHECK(y.values() == std::vector<float>{6, -12});
+}
+
+TEST_SUITE_END();

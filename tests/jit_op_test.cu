@@ -1,11 +1,10 @@
 // Operators compiled at run time, against the same ones compiled ahead of time: every pass of every verb.
-#include <stridewise/op.cuh>
-
 #include "support/parity.cuh"
+// Only now, since the simulator must come ahead of the verbs.
+#include <stridewise/op.cuh>
 
 using namespace test;
 using sw::detail::op_pass;
-using sw::detail::verb;
 
 // clang-format off
 SHARED_SOURCE(
@@ -138,4 +137,9 @@ TEST_CASE("a row functor's operator") {
   check_op(Norm{}, "Norm", {op_pass::forward, op_pass::backward, op_pass::tangent}, "x",
            sw::args::tensor("w").broadcast(), sw::args::scalar<double>("gain"),
            sw::args::returns(sw::args::result(), sw::args::result().precise().per_row()));
+}
+
+TEST_CASE("a row functor's operator with a per-row tensor, whose two gradients are reduced along different axes") {
+  check_op(Norm{}, "Norm", {op_pass::forward, op_pass::backward, op_pass::tangent}, "x",
+           sw::args::tensor("w").broadcast(), sw::args::tensor("gain").per_row());
 }

@@ -59,8 +59,8 @@ std::string prepare(const jit::compiler& compiler, const std::string& source = t
   return text(plan.launches.at(0).kernel, ": ", counts.compiled, " compiled, ", counts.read_from_disk, " read");
 }
 
-const std::string compiled_one = "packed: 1 compiled, 0 read";
-const std::string read_one = "packed: 0 compiled, 1 read";
+constexpr const char* compiled_one = "packed: 1 compiled, 0 read";
+constexpr const char* read_one = "packed: 0 compiled, 1 read";
 
 }  // namespace
 

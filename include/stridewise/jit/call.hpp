@@ -12,13 +12,13 @@ inline void describe_operand(operand& into, const untyped_operand& given, role k
   into.number = static_cast<int>(number);
   into.group = group;
   if (given.is_scalar()) return;
-  into.kind = given.array ? kind : role::index;
+  into.kind = given.is_array ? kind : role::index;
   into.axis = given.axis;
   into.counted = given.counted;
-  if (!given.array) return;
-  into.array = &*given.array;
+  if (!given.is_array) return;
+  into.array = &given.array;
   into.data = static_cast<char*>(const_cast<void*>(given.data));
-  into.size = given.array->element_size();
+  into.size = given.array.element_size();
   into.alignment = given.alignment;
   into.is_uniform = given.is_uniform;
 }
@@ -110,6 +110,10 @@ class untyped_call {
     return blank;
   }
 
+  static std::string value_port_for(const std::string& seen, size_t number) {
+    return "value_port<" + seen + ">{placeholder<" + seen + ">(marked == " + std::to_string(number) + ")}";
+  }
+
   /// Each `add_` returns the spelling of what it added.
   std::string add_output(const untyped_operand& output, size_t number, int group) {
     operand& added = operands_[count_++];
@@ -125,13 +129,12 @@ class untyped_call {
       const untyped_operand& input = inputs[i];
       const std::string seen = seen_as(input, precision);
       describe_operand(operands_[count_++], input, role::input, i, whole_shape);
-      if (input.array) {
-        if (!input.is_uniform) sizes.add(input.array->element_size(), false);
+      if (input.is_array) {
+        if (!input.is_uniform) sizes.add(input.array.element_size(), false);
         append(ports, (input.is_uniform ? "uniform_port<" : "array_port<") + input.spelling + ", " + seen + ">{}");
       } else if (input.is_scalar()) {
         values_.push_back(input.values[loads_doubles(inputs) ? 1 : 0]);
-        append(ports,
-               "value_port<" + seen + ">{placeholder<" + seen + ">(marked == " + std::to_string(values_.size()) + ")}");
+        append(ports, value_port_for(seen, values_.size()));
       } else {
         append(ports, "index_port<int64_t>{}");
       }

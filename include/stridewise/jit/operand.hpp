@@ -42,7 +42,8 @@ struct untyped_operand {
   std::optional<dtype> type;  // nothing for a state,
   std::string spelling{};     // which is spelled once its call is known
 
-  std::optional<layout> array{};
+  bool is_array = false;
+  layout array{{}, 1};
   const void* data = nullptr;
   int64_t alignment = 1;
   bool is_read_only = false;
@@ -61,6 +62,7 @@ struct untyped_operand {
 
   static untyped_operand of(const any_view& view) {
     untyped_operand result = of(view.dtype());
+    result.is_array = true;
     result.array = layout_of(view);
     result.data = view.data();
     result.alignment =
@@ -75,7 +77,7 @@ using untyped_operands = std::vector<untyped_operand>;
 /// The load rules, as `load_precision` and `make_port` have them.
 inline bool loads_doubles(const untyped_operands& inputs) {
   return std::any_of(inputs.begin(), inputs.end(), [](const untyped_operand& each) {
-    return each.array && (each.type == dtype::float64 || each.type == dtype::complex128);
+    return each.is_array && (each.type == dtype::float64 || each.type == dtype::complex128);
   });
 }
 
@@ -140,7 +142,7 @@ inline operand reduced(const std::string& reducer, const any_view& view) {
 /// The last output of a `jit::saving`, which its derivatives take. It has an element of `jit::state_bytes` for
 /// each row, in C order.
 inline operand state(void* data, const dims& shape) {
-  return operand(detail::untyped_operand{std::nullopt, {}, detail::layout(shape, 1), data});
+  return operand(detail::untyped_operand{std::nullopt, {}, true, detail::layout(shape, 1), data});
 }
 
 }  // namespace jit

@@ -125,12 +125,12 @@ class narrower {
     if constexpr (part_held_by<T> >= 0) {
       bytes += real_.parts[part_held_by<T>].bytes;
     } else if constexpr (has_members<T>) {
-      members<T>::visit(value, [this](const auto&... each) { (write(each), ...); });
+      members<T>::visit(value, [this](const auto&... each) { (this->write(each), ...); });
       pad_to(alignment);
     } else if constexpr (cstd::is_array_v<T> || is_batch<T>) {
       const size_t count = real_extent(std::size(value));
       if constexpr (cstd::is_scalar_v<cstd::remove_reference_t<decltype(value[0])>>) copy(&value[0], count);
-      else std::for_each_n(&value[0], count, [this](const auto& each) { write(each); });
+      else std::for_each_n(&value[0], count, [this](const auto& each) { this->write(each); });
     } else {
       copy(&value, 1);
     }
@@ -141,7 +141,7 @@ class narrower {
   int64_t alignment_of(const T& value) const {
     if constexpr (part_held_by<T> >= 0) return real_.parts[part_held_by<T>].alignment;
     else if constexpr (has_members<T>)
-      return members<T>::visit(value, [this](const auto&... each) { return std::max({alignment_of(each)...}); });
+      return members<T>::visit(value, [this](const auto&... each) { return std::max({this->alignment_of(each)...}); });
     else return alignof(T);
   }
 

@@ -20,7 +20,7 @@ inline row_shape rows_of(const any_axes& along, const untyped_operands& inputs) 
 }
 
 inline untyped_operand reshaped(untyped_operand operand, const dims& shape) {
-  operand.array = operand.array.value().reshape(shape);
+  operand.array = operand.array.reshape(shape);
   operand.is_per_row = false;
   return operand;
 }
@@ -29,7 +29,7 @@ inline untyped_operand reshaped(untyped_operand operand, const dims& shape) {
 inline void make_uniform(untyped_operands& inputs, const row_shape& rows) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].is_per_row) continue;
-    inputs[i] = reshaped(inputs[i], rows.keep_axes(inputs[i].array.value().shape(), static_cast<int>(i)));
+    inputs[i] = reshaped(inputs[i], rows.keep_axes(inputs[i].array.shape(), static_cast<int>(i)));
     inputs[i].is_uniform = true;
   }
 }
@@ -37,8 +37,8 @@ inline void make_uniform(untyped_operands& inputs, const row_shape& rows) {
 inline untyped_operands firsts_of_rows(untyped_operands inputs, const dims& kept) {
   for (untyped_operand& each : inputs) {
     int64_t first = 0;
-    for (int back = 1; each.array && !each.is_uniform && back <= each.array->rank(); ++back)
-      each.array = each.array->slice(each.array->rank() - back, 0, extent_from_end(kept, back), 1, first);
+    for (int back = 1; each.is_array && !each.is_uniform && back <= each.array.rank(); ++back)
+      each.array = each.array.slice(each.array.rank() - back, 0, extent_from_end(kept, back), 1, first);
   }
   return inputs;
 }
@@ -50,6 +50,7 @@ inline void queue_two_passes(launch_queue& queue, const any_tuning& tune, const 
                                           ", " + type + ">>"};
   const type_facts facts = measure(f, saved.spelling, queue.architecture());
   const dims kept = rows.kept();
+  saved.is_array = true;
   saved.array = layout(kept, static_cast<size_t>(facts.bytes));
   saved.alignment = facts.alignment;
 
@@ -67,7 +68,7 @@ inline void queue_two_passes(launch_queue& queue, const any_tuning& tune, const 
     if (!own.empty())
       queue_elementwise(into, tuned, f.with("resume_row<" + resumed + ">{" + f.expression + '}'), own, arguments);
   };
-  queue.in_passes(round_up(saved.array->size() * facts.bytes, chunk_bytes), [&](launch_queue& into, void* memory) {
+  queue.in_passes(round_up(saved.array.size() * facts.bytes, chunk_bytes), [&](launch_queue& into, void* memory) {
     saved.data = memory;
     if (count_elements(rows.shape) > 0) {
       queue_reduce(into, tune, f.with("saving_each_row(" + f.expression + ')'), along, {saved}, inputs);

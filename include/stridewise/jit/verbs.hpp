@@ -19,9 +19,9 @@ inline void check_kinds(verb kind, const untyped_operands& outputs, const untype
     for (size_t i = 0; i < list.size(); ++i) {
       const untyped_operand& each = list[i];
       const auto refuse = [&](const char* why) { fail(is_output ? "output " : "input ", i, " is ", why); };
-      if (is_output && !each.array) refuse("a scalar or an index; expected a view");
+      if (is_output && !each.is_array) refuse("a scalar or an index; expected a view");
       if (is_output && each.is_read_only) refuse("read-only");
-      if (each.is_per_row && (kind != verb::rowwise || !each.array))
+      if (each.is_per_row && (kind != verb::rowwise || !each.is_array))
         refuse("an sw::per_row, which takes a view and is for jit::rowwise");
       if (!each.reducer.empty() && (!is_output || kind == verb::reduce || each.is_per_row))
         refuse("a jit::reduced, which is an output of jit::elementwise or jit::rowwise");
@@ -42,7 +42,7 @@ inline void settle_state(untyped_operand& state, const functor_text& f, const un
                          int architecture) {
   state.spelling = spell_state(f.inner, inputs);
   const type_facts facts = measure(f, state.spelling, architecture);
-  state.array = layout(state.array.value().shape(), state.array.value().strides(), static_cast<size_t>(facts.bytes));
+  state.array = layout(state.array.shape(), state.array.strides(), static_cast<size_t>(facts.bytes));
   state.alignment = facts.alignment;
 }
 
@@ -72,7 +72,7 @@ inline void queue_derivative(launch_queue& queue, const any_tuning& tune, verb k
   for (auto rate = state + 1; rate != arguments.end(); ++rate) {
     append(choices, rate->is_per_row ? "true" : "false");
     has_row_gradients |= is_backward && rate->is_per_row;
-    rate->is_per_row |= is_backward && kind == verb::reduce && rate->array;
+    rate->is_per_row |= is_backward && kind == verb::reduce && rate->is_array;
   }
   const row_shape rows = rows_of(along, inputs);
   make_uniform(arguments, rows);

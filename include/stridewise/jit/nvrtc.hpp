@@ -81,7 +81,8 @@ class precompiled_folder {
       path_ = fs::absolute(path, ignored);
       owner_ = getpid();
     }
-    return {"--pch", "--pch-dir=" + path_.string(), "--pch-messages=false"};
+    // The warning says that each #line ends what can be precompiled.
+    return {"--pch", "--pch-dir=" + path_.string(), "--pch-messages=false", "--diag-suppress=20283"};
   }
 
  private:

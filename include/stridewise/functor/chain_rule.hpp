@@ -57,7 +57,7 @@ using derivative_t = decltype(cstd::declval<const F&>().derivative(cstd::declval
 
 /// The slope of a result with these partial derivatives by each argument.
 template <class Real, class Partials, class Duals, int... I>
-STRIDEWISE_FN rate<Real> chain(const Partials& partials, const Duals& arguments, indices<I...>) {
+STRIDEWISE_FN rate<Real> chain_rates(const Partials& partials, const Duals& arguments, indices<I...>) {
   static_assert(length_of<Partials> == length_of<Duals>,
                 "Stridewise: a functor's derivative must return a partial derivative for each of its parameters");
   rate<Real> total{};
@@ -69,7 +69,7 @@ STRIDEWISE_FN rate<Real> chain(const Partials& partials, const Duals& arguments,
 template <class Real, class Results, class Partials, class Duals, int... O>
 STRIDEWISE_FN auto chain_each(const Results& results, const Partials& partials, const Duals& arguments, indices<O...>) {
   const auto slope = [&](const auto& of_one) {
-    return detail::chain<Real>(detail::as_tuple(of_one), arguments, make_indices<length_of<Duals>>{});
+    return detail::chain_rates<Real>(detail::as_tuple(of_one), arguments, make_indices<length_of<Duals>>{});
   };
   if constexpr (sizeof...(O) == 1) return cstd::make_tuple(detail::with_slope(get<0>(results), slope(partials)));
   else return cstd::make_tuple(detail::with_slope(get<O>(results), slope(get<O>(partials)))...);

@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 import binding
+import jit
 import lists
 import measure
 import training
@@ -19,6 +20,7 @@ import workloads
 
 LIBRARIES = ["stridewise", "eager", "compile", "jax", "cub"]
 BANDWIDTH_ROWS = {"elementwise": workloads.ELEMENTWISE, "reduce": workloads.REDUCTIONS, "rowwise": workloads.ROWS}
+JIT_ROWS = {"jit_new": jit.jit_new, "jit_cached": jit.jit_cached}
 BUILD_ROWS = {
     "build_elementwise": ("elementwise", "thrust"),
     "build_reduce": ("reduce", "cub"),
@@ -68,6 +70,11 @@ def measure_rows(ids: Sequence[str], tuned: bool) -> Iterator[Row]:
         yield Row(step.id, *training.measure(step, operators.result(), tuned))
     if "torch_call" in ids:
         yield Row("torch_call", None, training.torch_call(operators.result()))
+    for name, seconds in JIT_ROWS.items():
+        if name in ids:
+            yield Row(name, None, seconds())
+    if "jit_new" in ids:
+        progress(f"a process's first compile took {jit.our_seconds()['first']:.2f} s")
     for name, (ours, peer) in BUILD_ROWS.items():
         if name in ids:
             progress(f"compiling for {name}")
@@ -76,7 +83,7 @@ def measure_rows(ids: Sequence[str], tuned: bool) -> Iterator[Row]:
 
 def main() -> None:
     known = [work.id for rows in BANDWIDTH_ROWS.values() for work in rows] + [*lists.WORKLOADS]
-    known += [*(work.id for work in training.WORKLOADS), "torch_call", *BUILD_ROWS]
+    known += [*(work.id for work in training.WORKLOADS), "torch_call", *JIT_ROWS, *BUILD_ROWS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ids", nargs="*", metavar="ID", help=f"all by default: {', '.join(known)}")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")

@@ -15,9 +15,9 @@ function(add_compile_test name)
 endfunction()
 
 configure_file(others_headers.hpp . COPYONLY)
-add_compile_test(precompile ${cxx} -x c++-header others_headers.hpp)
+add_compile_test(precompile ${cxx} -Wpedantic -x c++-header others_headers.hpp)
 set_tests_properties(compile.precompile PROPERTIES FIXTURES_SETUP precompiled)
-set(quick_cxx ${cxx} -include others_headers.hpp -fsyntax-only -x c++)
+set(quick_cxx ${cxx} -Wpedantic -include others_headers.hpp -fsyntax-only -x c++)
 
 # Each header alone. Those with device code need nvcc; the host compiler is much quicker for the rest. The public
 # ones, which between them include the rest, are also compiled as C++20 under PyTorch's flags. The adapters
@@ -36,13 +36,17 @@ foreach(header IN LISTS headers)
   elseif(header MATCHES "^stridewise/(scalar/)?[^/]+$")
     set(command ${cxx} -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c++)
   else()
-    set(command ${quick_cxx} -Wall -Wextra -Wpedantic -Werror)
+    set(command ${quick_cxx} -Wall -Wextra -Werror)
   endif()
   add_compile_test("${header}.17" ${command} "${name}.cu")
   if(header MATCHES "^stridewise/[^/]+$")
     list(TRANSFORM command REPLACE "\\.ptx$" ".20.ptx")
     add_compile_test("${header}.20" ${command} -std=c++20 ${pytorch_flags} "${name}.cu")
   endif()
+endforeach()
+
+foreach(order IN ITEMS FORWARD REVERSED)
+  add_compile_test(together.${order} ${quick_cxx} -D${order} "${CMAKE_CURRENT_SOURCE_DIR}/together.cpp")
 endforeach()
 
 set(misuse "${CMAKE_CURRENT_SOURCE_DIR}/misuse.cu")

@@ -2,9 +2,10 @@
 // Without a MISUSE, nvcc compiles the file with no warning.
 #include <stridewise/stridewise.cuh>
 #include <vector>
-#if MISUSE >= 28
-#include <stridewise/gradients.cuh>
+#if MISUSE == 33
 #include <stridewise/graph.hpp>
+#elif MISUSE >= 28
+#include <stridewise/gradients.cuh>
 #endif
 
 namespace sw = stridewise;
@@ -125,7 +126,6 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
 #elif MISUSE == 28  // g++ expect a functor must be a template
   sw::elementwise(sw::host, sw::backward(FloatsOnly{}), y, x, x);
 #elif MISUSE == 29  // g++ expect complex numbers are not differentiated
-  const sw::view<cuda::std::complex<float>> z(nullptr, {});
   sw::elementwise(sw::host, sw::tangent<0>(Add{}), z, z, z, z);
 #elif MISUSE == 30  // g++ expect a functor's derivative must be const
   sw::elementwise(sw::host, sw::backward<0>(ShortDerivative{}), y, x, x, x);

@@ -14,13 +14,18 @@ template <class Chosen, class Inputs>
 using by_t = cstd::conditional_t<Chosen::size() == 0, smooth_indices<Inputs>, Chosen>;
 
 template <class... Inputs, int... By>
-STRIDEWISE_FN constexpr bool check_differentiable(type_tag<tuple<Inputs...>>, indices<By...>) {
-  constexpr bool is_real = !(is_complex<Inputs> || ...);
+STRIDEWISE_FN constexpr bool is_differentiable_by(type_tag<tuple<Inputs...>>, indices<By...>) {
   constexpr bool smooth[] = {is_smooth<Inputs>..., false};
-  constexpr bool has_inputs = sizeof...(By) > 0 && ((By >= 0 && By < int{sizeof...(Inputs)} && smooth[By]) && ...);
-  static_assert(is_real, "Stridewise: functions of complex numbers are not differentiated");
-  static_assert(has_inputs || !is_real, "Stridewise: derivatives are taken by floating inputs, numbered from 0");
-  return is_real && has_inputs;
+  return !(is_complex<Inputs> || ...) && sizeof...(By) > 0 &&
+         ((By >= 0 && By < int{sizeof...(Inputs)} && smooth[By]) && ...);
+}
+
+/// Says why they are not.
+template <class... Inputs>
+STRIDEWISE_FN constexpr void refuse_derivative(type_tag<tuple<Inputs...>>) {
+  constexpr bool has_complex = (is_complex<Inputs> || ...);
+  static_assert(!has_complex, "Stridewise: functions of complex numbers are not differentiated");
+  static_assert(has_complex, "Stridewise: derivatives are taken by floating inputs, numbered from 0");
 }
 
 /// How many gradients or tangents follow these inputs, or -1 if `F` does not take them.
@@ -50,12 +55,13 @@ struct derived {
     using Inputs = part_t<0, N, tuple<Args...>>;
     using By = by_t<Chosen, Inputs>;
     const tuple<Args...> all(arguments...);
-    if constexpr (detail::check_differentiable(type_tag<Inputs>{}, By{})) {
+    if constexpr (detail::is_differentiable_by(type_tag<Inputs>{}, By{})) {
       const auto rates = detail::given_rates<real_t<Inputs>>(detail::part<N, sizeof...(Args)>(all));
       if constexpr (cstd::is_same_v<Mode, reverse_mode>)
         return detail::amounts_of(detail::pull_back(f, detail::part<0, N>(all), By{}, rates));
       else return detail::amounts_of(detail::push_forward(f, detail::part<0, N>(all), By{}, rates));
     } else {
+      detail::refuse_derivative(type_tag<Inputs>{});
       return 0.0F;
     }
   }

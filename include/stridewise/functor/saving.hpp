@@ -42,7 +42,8 @@ constexpr bool check_rates() {
   if constexpr (extra_count<decltype(detail::reducer_over_inputs(cstd::declval<F>()))> > 0) {
     static_assert(never<F>, "Stridewise: a .then with inputs of its own is not differentiated; use a row functor");
     return false;
-  } else if constexpr (!detail::check_differentiable(type_tag<Inputs>{}, By{})) {
+  } else if constexpr (!detail::is_differentiable_by(type_tag<Inputs>{}, By{})) {
+    detail::refuse_derivative(type_tag<Inputs>{});
     return false;
   } else {
     constexpr bool matches = Rates == detail::expected_rates<Mode, F, By, Inputs>();

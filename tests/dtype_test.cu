@@ -94,6 +94,10 @@ struct ScaleAndShow {
   STRIDEWISE_FN auto operator()(float x, float scale, float shown) const { return cuda::std::tuple{x * scale, shown}; }
 };
 
+struct Butterfly {
+  STRIDEWISE_FN auto operator()(complex<float> a, complex<float> b) const { return cuda::std::tuple{a + b, a - b}; }
+};
+
 struct Rotate {
   STRIDEWISE_FN auto operator()(complex<double> z, double angle) const {
     return z * sw::exp(complex<double>(0, angle));
@@ -198,4 +202,11 @@ TEST_CASE("complex beside real") {
   const array<double> angle(std::vector<double>{std::acos(0.0)});
   elementwise(Rotate{}, z.view(), z.in(), angle.in());
   check_close({z.values()[0].real(), z.values()[0].imag()}, {-2, 1}, 1e-7);
+}
+
+TEST_CASE("two complex inputs, and two complex results") {
+  const array<complex<float>> a(std::vector<complex<float>>{{1, 2}});
+  const array<complex<float>> b(std::vector<complex<float>>{{10, 30}});
+  elementwise(Butterfly{}, sw::outputs(a.view(), b.view()), a.in(), b.in());
+  CHECK((a.values()[0] == complex<float>(11, 32) && b.values()[0] == complex<float>(-9, -28)));
 }

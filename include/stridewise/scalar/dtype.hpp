@@ -5,9 +5,21 @@
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
+#include <cuda/std/array>
 #include <cuda/std/complex>
+#include <cuda/std/tuple>
 
 #include "config.hpp"
+
+// In these releases of CCCL, a tuple of two whose second is complex does not compile: they take a complex
+// number for a tuple, but cannot list its members.
+#if CCCL_VERSION >= 2008000 && CCCL_VERSION <= 3001000
+// NOLINTBEGIN(bugprone-reserved-identifier)
+template <class T>
+struct cuda::std::__make_tuple_types_flat<cuda::std::complex<T>, cuda::std::__tuple_indices<0, 1>>
+    : __make_tuple_types_flat<array<T, 2>, __tuple_indices<0, 1>> {};
+// NOLINTEND(bugprone-reserved-identifier)
+#endif
 
 namespace stridewise {
 

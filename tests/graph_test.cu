@@ -59,7 +59,7 @@ double pattern_sum(int64_t count) {
   return std::accumulate(values.begin(), values.end(), 0.0);
 }
 
-constexpr int64_t split = 1 << 15;  // a sum of so many has scratch and a merge
+constexpr int64_t split = 9 << 14;  // a sum of so many is too long for a cluster, and has scratch and a merge
 
 sw::explanation explain_sum(const floats& total, const const_floats& x) {
   return sw::reduce(sw::explain, sw::sum, sw::all_axes, total, x);

@@ -32,10 +32,6 @@ void run_late(const sw::context& where, const sw::detail::any_tuning& tune, verb
   sw::detail::run_untyped(where, tune, kind, text_of(f), along, untyped_list(outputs), untyped_list(inputs));
 }
 
-void note(std::set<std::string>& kernels, const sw::explanation& plan) {
-  for (const auto& launch : plan.launches) kernels.insert(launch.kernel);
-}
-
 /// The simulator is slow to run what it has already seen to be the same launch.
 bool runs(int seed) {
 #ifdef __CUDACC__
@@ -69,7 +65,7 @@ TEST_CASE("an elementwise call is the same, with members, scalars and an index")
       run_late(where, {tune}, verb::elementwise, affine, {}, {y[0].view()},
                {x.view(), flips, w.view(), scale, sw::index(-1)});
     };
-    note(kernels, ahead(sw::explain, check_parity([&] { return output_list{{roll, dtype::float32, place}}; }, ahead,
+    note_kernels(kernels, ahead(sw::explain, check_parity([&] { return output_list{{roll, dtype::float32, place}}; }, ahead,
                                                   late, runs(seed))));
   }
   CHECK(kernels == map_kernels());
@@ -98,7 +94,7 @@ TEST_CASE("a reduction is the same, with positions") {
     const auto late = [&](const sw::context& where, const output_list& y) {
       run_late(where, {tune}, verb::reduce, argmax, sw::axes(reduced), {y[0].view()}, {x.view()});
     };
-    note(kernels, ahead(sw::explain, check_parity([&] { return output_list{{roll, dtype::int64, place}}; }, ahead, late,
+    note_kernels(kernels, ahead(sw::explain, check_parity([&] { return output_list{{roll, dtype::int64, place}}; }, ahead, late,
                                                   runs(seed))));
   }
   CHECK(kernels == reduce_kernels());
@@ -127,7 +123,7 @@ TEST_CASE("a row call is the same, on the chip and in two passes") {
     const auto outputs = [&] {
       return output_list{{roll, dtype::float64, places[0]}, {roll, dtype::float32, places[1]}};
     };
-    note(kernels, ahead(sw::explain, check_parity(outputs, ahead, late, runs(seed))));
+    note_kernels(kernels, ahead(sw::explain, check_parity(outputs, ahead, late, runs(seed))));
   }
   CHECK(kernels == std::set<std::string>{"rows", "general", "merge"});
 }

@@ -115,11 +115,13 @@ TEST_CASE("shapes that users bring, with the default tuning") {
     check_equal(y.doubles(), reduce_each(gather_terms(values, place.shape, kept), sum_of));
     CHECK(run.kernels == kernels);
   };
-  check({100003}, {1}, {0}, {"packed", "merge"});
-  check(strided({100003}, {1}, 1), {1}, {0}, {"packed", "merge"});
+  check({16383}, {1}, {0}, {"packed"});
+  check({16384}, {1}, {0}, {"packed in clusters"});
+  check(strided({262151}, {1}, 1), {1}, {0}, {"packed in clusters"});
+  check(strided({262152}, {1}, 1), {1}, {0}, {"packed", "merge"});
   check({40, 2048}, {40, 1}, {1}, {"packed"});
   check({100, 769}, {100, 1}, {1}, {"tiled"});
-  check({2, 50257}, {2, 1}, {1}, {"packed", "merge"});
+  check({2, 50257}, {2, 1}, {1}, {"packed in clusters"});
   check({30000, 3}, {30000, 1}, {1}, {"tiled short"});
   check({30000, 3}, {1, 3}, {0}, {"tiled", "merge"});
   check({1000, 256}, {1, 256}, {0}, {"packed columns", "merge"});

@@ -67,9 +67,8 @@ TEST_CASE("an fp8 cast with its amax takes one pass") {
   check_equal(q.doubles(), values);
   check_equal(amax.doubles(), {300});
   const auto plan = sw::elementwise(sw::explain, CastWithAmax{}, outputs, x.in(), 2.0F);
-  REQUIRE(plan.launches.size() == 2);
+  REQUIRE(plan.launches.size() == 1);
   CHECK(plan.launches[0].pack == 16);
-  CHECK(plan.launches[1].kernel == "merge");
 }
 
 TEST_CASE("a reduced output alone, with a .then, and over no elements") {

@@ -51,7 +51,7 @@ struct FirstOverTotal {
 #ifdef __SANITIZE_ADDRESS__
 constexpr int64_t longest_power = 1 << 14;  // the simulator is slow, and has no clusters
 #else
-constexpr int64_t longest_power = 1 << 18;
+constexpr int64_t longest_power = 1 << 19;
 #endif
 
 void check_below_the_top(dice& roll, runner& run, const reduction& r, const layout& place, const layout& out_place,
@@ -129,12 +129,13 @@ TEST_CASE("whole and per-row outputs, in place, on any axes and layout") {
     const layout out_place = roll.one_in(5) ? roll.place(r.shape) : place;
     check_below_the_top(roll, run, r, place, out_place, roll.place(roll.narrowed(r.shape)));
   });
-  for (const char* const kernel : {"rows", "cluster", "packed", "packed columns", "tiled", "general"})
+  for (const char* const kernel : {"rows", "rows in clusters", "packed", "packed columns", "tiled", "general"})
     CHECK(kernels.count(kernel) == 1);
 }
 
 TEST_CASE("row lengths around every switch, with the default tuning") {
   std::vector<int64_t> lengths{1, 2, 7, 769, 50257};
+  if (longest_power > 458752) lengths.insert(lengths.end(), {458752, 458760});
   for (int64_t power = 8; power <= longest_power; power *= 2)
     lengths.insert(lengths.end(), {power - 1, power, power + 8, power / 8 * 11});
   runner run;
@@ -154,9 +155,9 @@ TEST_CASE("row lengths around every switch, with the default tuning") {
 
     const sw::explained_launch first =
         sw::rowwise(sw::explain, sw::ops::softmax{}, sw::axes{-1}, y.view(), x.in()).launches[0];
-    CHECK((first.kernel == "rows" && first.pack == 8) == (length >= 8 && length <= 180224));
+    CHECK((first.kernel == "rows" && first.pack == 8) == (length >= 8 && length <= 458752));
   }
-  CHECK(run.kernels.count("cluster") == 1);
+  CHECK(run.kernels.count("rows in clusters") == 1);
 }
 
 TEST_CASE("a reduced output, and an index") {

@@ -99,6 +99,7 @@ class dice {
     tune.min_split_packs = pick<int64_t>({1, 4});
     tune.min_ragged_packs = pick<int64_t>({1, 8, tune.min_ragged_packs});
     tune.max_thread_terms = pick<int64_t>({64, tune.max_thread_terms});
+    tune.cluster_thread_packs = pick<int64_t>({0, tune.cluster_thread_packs});
     return tune;
   }
 
@@ -125,7 +126,7 @@ inline std::set<std::string> map_kernels() {
 }
 
 inline std::set<std::string> reduce_kernels() {
-  return {"packed", "packed columns", "tiled", "tiled short", "general", "merge"};
+  return {"packed", "packed in clusters", "packed columns", "tiled", "tiled short", "general", "merge"};
 }
 
 }  // namespace test

@@ -23,6 +23,11 @@ using bfloat16 = __nv_bfloat16;
 using sw::detail::text;
 using sw::detail::tuning;
 
+inline void note_kernels(std::set<std::string>& kernels, const sw::explanation& plan) {
+  for (const auto& launch : plan.launches)
+    kernels.insert(launch.cluster > 1 ? launch.kernel + " in clusters" : launch.kernel);
+}
+
 /// Runs calls under a tuning table, and notes the kernels that they take on a GPU.
 struct runner {
   tuning tune;
@@ -46,8 +51,7 @@ struct runner {
  private:
   template <class Call>
   void run(const Call& call) {
-    for (const auto& launch : call(sw::explain).launches)
-      kernels.insert(launch.cluster > 1 ? "cluster" : launch.kernel);
+    note_kernels(kernels, call(sw::explain));
     if (!on_gpu) return call(sw::host);
     call(sw::context(cudaStream_t{}));
     REQUIRE(cudaDeviceSynchronize() == cudaSuccess);

@@ -20,10 +20,15 @@ explanation execute(explain_t, const map_job<Map, Tuning>& job) {
   return result;
 }
 
+/// An H100's plan, with the scratch that a GPU without clusters needs.
 template <class Map, class Fold, int K, size_t Groups, class Tuning>
 explanation execute(explain_t, const reduce_job<Map, Fold, K, Groups, Tuning>& job) {
   explanation result;
-  for (const problem& pass : job.passes()) describe(pass, job.plan(pass), result);
+  for (const problem& pass : job.passes()) {
+    const reduce_plan split = job.plan(pass);
+    describe(pass, job.in_clusters(pass, split).value_or(split), result);
+    result.scratch_bytes = std::max(result.scratch_bytes, static_cast<size_t>(split.scratch_bytes));
+  }
   return result;
 }
 

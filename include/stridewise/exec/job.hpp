@@ -69,6 +69,10 @@ class reduce_job {
   cstd::span<const problem> passes() const { return {passes_.data(), pass_count_}; }
   reduce_plan plan(const problem& pass) const { return plan_reduce(pass, tune, traits); }
 
+  std::optional<reduce_plan> in_clusters(const problem& pass, const reduce_plan& split) const {
+    return plan_clusters(pass, tune, traits, split);
+  }
+
  private:
   cstd::array<batch<operand, K>, Groups> copies_;  // each pass merges its own axes
   cstd::array<problem, Groups> passes_;

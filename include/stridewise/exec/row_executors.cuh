@@ -43,7 +43,8 @@ explanation execute(explain_t, const row_job<F, Ports, RowPorts, Fold, Columns, 
   } else if constexpr (!Job::has_columns) {
     if (const auto plan = job.plan(true)) {
       describe(job.work, *plan, result);
-      fits_anywhere = plan->shape.cluster == 1 || job.plan(false);
+      const auto in_one_block = job.plan(false);
+      fits_anywhere = in_one_block && in_one_block->shape.shared_bytes <= max_shared_bytes;
     }
   }
   if (result.launches.empty()) return detail::explain_two_passes(job);
@@ -73,8 +74,12 @@ bool launch_on_chip([[maybe_unused]] const stream_launcher& launcher,
     return true;
   } else if constexpr (!Job::has_columns) {
     const auto kernel = rowwise_on_chip<Job::pack, F, Ports, RowPorts, Fold, K>;
-    const auto plan = job.plan(is_built_for_hopper(reinterpret_cast<const void*>(kernel), launcher.device));
+    const auto* const address = reinterpret_cast<const void*>(kernel);
+    const auto plan = job.plan(is_built_for_hopper(address, launcher.device));
     if (!plan) return false;
+    const int64_t bytes = plan->shape.shared_bytes;
+    if (bytes > max_shared_bytes && bytes > most_row_bytes(allow_all_shared_memory(address, launcher.device)))
+      return false;
     launcher(launch<typename Job::params>{kernel, plan->shape,
                                           detail::fill_rows<F, Ports, K>(job.terms, job.fold, job.work, *plan)});
     return true;

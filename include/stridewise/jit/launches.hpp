@@ -88,7 +88,8 @@ void queue_reduction(launch_queue& queue, const any_tuning& tune, untyped_call& 
     const problem pass = make_pass({copies[group].data(), operands.size()}, shape, all, group);
     if (pass.results == 0) continue;
     queue.check(pass.operands);
-    passes.emplace_back(pass, plan_reduce(pass, tune, traits));
+    const reduce_plan split = plan_reduce(pass, tune, traits);
+    passes.emplace_back(pass, queue.has_clusters() ? plan_clusters(pass, tune, traits, split).value_or(split) : split);
     scratch_bytes = std::max(scratch_bytes, passes.back().second.scratch_bytes);
   }
   void* const partials = queue.take_scratch(scratch_bytes);

@@ -46,6 +46,7 @@ class launch_queue {
                       attribute(cudaDevAttrComputeCapabilityMinor)) {}
 
   int architecture() const { return architecture_; }
+  bool has_clusters() const { return architecture_ >= 90; }
 
   /// The most that a block may ask for.
   int64_t shared_bytes() const {

@@ -10,6 +10,9 @@ namespace stridewise::detail {
 /// The most threads in a block.
 inline constexpr int max_threads = 256;
 
+/// The most blocks in a cluster that every GPU with clusters allows.
+inline constexpr uint32_t max_cluster = 8;
+
 template <class Map, class Index>
 struct direct_map_params {
   Map map;
@@ -47,7 +50,7 @@ constexpr int64_t state_bytes_of() {
   return sizeof(typename Fold::state);
 }
 
-/// How a block's threads share results: `lanes` threads to each, and `width` results at a time.
+/// How the threads of a block, or of a cluster, share results: `lanes` threads to each, and `width` results at a time.
 struct seating {
   uint32_t lanes;
   uint32_t width;

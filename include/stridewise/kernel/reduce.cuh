@@ -1,9 +1,10 @@
 // The reduction kernels. A mapping gives the terms, and may store outputs of its own on the way.
-// Blocks that share a result take turns at its terms, and leave their states for `merge_partials`.
+// Blocks that share a result take turns at its terms. Unless they are a cluster, they leave their states for
+// `merge_partials`.
 #pragma once
 
+#include "cluster.cuh"
 #include "dependent_launch.cuh"
-#include "seats.cuh"
 
 namespace stridewise::detail {
 
@@ -106,10 +107,14 @@ template <int N, int Results, int U, class Map, class Fold, int K>
 __global__ void __launch_bounds__(max_threads, 3)
     reduce_direct(const __grid_constant__ direct_reduce_params<Map, Fold, K, pack_index<N>> p) {
   using Index = pack_index<N>;
-  const seat me(p.seats);
+  constexpr bool is_along = Results < N;
+  const bool is_clustered = is_along && p.seats.lanes > blockDim.x;  // then the grid has a cluster for each result
+  const notice_board<typename Fold::state> board(is_clustered ? max_cluster : 1);
+  const seat me(p.seats, (is_clustered ? blockIdx.x % max_cluster * blockDim.x : 0) + threadIdx.x);
   await_predecessor();
   STRIDEWISE_DETAIL_ROLLED
-  for (Index block = blockIdx.x; block < p.groups.value * p.to.splits; block += gridDim.x) {
+  for (Index block = is_clustered ? blockIdx.x / max_cluster : blockIdx.x; block < p.groups.value * p.to.splits;
+       block += gridDim.x) {
     Index split = block;
     const Index index = p.groups.pop_digit(split) * p.seats.width + me.slot();
     const bool has_result = me.is_taken() && uint64_t{index} * Results < p.to.result_count;
@@ -117,11 +122,12 @@ __global__ void __launch_bounds__(max_threads, 3)
 
     if (has_result) {
       const offsets<K> base = p.to.results.locate(index);
-      if constexpr (Results < N) detail::fold_row<N, U>(p, base, split, me.lane(), states[0]);
+      if constexpr (is_along) detail::fold_row<N, U>(p, base, split, me.lane(), states[0]);
       else detail::fold_columns<U>(p, base, split, me.lane(), states);
     }
 
-    me.merge(p.to.fold, states);
+    if (is_clustered) states[0] = detail::merge_row(p.to.fold, states[0], board, me.lane(), p.seats.lanes, 0);
+    else me.merge(p.to.fold, states);
     if (has_result && me.lane() == 0) detail::deliver(p.to, static_cast<uint32_t>(split), index, states);
   }
 }

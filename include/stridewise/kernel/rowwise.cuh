@@ -7,25 +7,6 @@
 
 namespace stridewise::detail {
 
-/// Merges the states of a row's `lanes`, of which this thread is `lane`, and gives them all the same bits.
-template <class Fold, class State>
-__device__ State merge_row(const Fold& fold, State state, const notice_board<State>& board, uint32_t lane,
-                           uint32_t lanes, uint32_t first_warp) {
-  const auto merge_and_share = [&](uint32_t width) {
-    detail::merge_in_warp(fold, state, width);
-    state =
-        detail::shuffle(state, [width](uint32_t bits) { return __shfl_sync(~0U, bits, 0, static_cast<int>(width)); });
-  };
-  merge_and_share(lanes < warp_threads ? lanes : warp_threads);
-  const uint32_t warps = lanes / warp_threads;
-  if (warps <= 1) return state;
-  board.exchange(first_warp + lane / warp_threads, state);
-  state = board[first_warp + (lane & ((warps - 1) % warp_threads))];
-  if (warps > warp_threads) state = fold.merge(state, board[warp_threads + lane % warp_threads]);
-  merge_and_share(warps < warp_threads ? warps : warp_threads);
-  return state;
-}
-
 /// The mapping of a row whose `results` are known.
 template <class Ports, class Terms, class Results>
 __device__ auto mapping_given(const Terms& terms, const Results& results) {

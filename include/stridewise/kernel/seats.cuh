@@ -46,8 +46,8 @@ __device__ batch<State, 1> merge_states(const Fold& fold, const State* states, u
 /// One thread's place in a `seating`.
 class seat {
  public:
-  __device__ explicit seat(const seating& seats) : seats_(seats) {
-    uint32_t slower = threadIdx.x;
+  __device__ explicit seat(const seating& seats, uint32_t thread = threadIdx.x) : seats_(seats) {
+    uint32_t slower = thread;
     const uint32_t faster = seats.faster.pop_digit(slower);
     lane_ = seats.lanes_are_adjacent ? faster : slower;
     slot_ = seats.lanes_are_adjacent ? slower : faster;

@@ -38,6 +38,11 @@ inline int64_t merge_bytes(const seating& seats, int64_t threads, int64_t state_
   return seats.lanes > 1 ? threads * state_bytes : 0;
 }
 
+/// The shared memory of a `notice_board` with a state for each of `warps`.
+inline int64_t board_bytes(int64_t warps, int64_t state_bytes) {
+  return chunk_bytes + warps * round_up(state_bytes, 4);
+}
+
 /// Lanes side by side along the terms, as many as can each have `unroll` packs in flight.
 inline seating seat_rows(int64_t packs, int64_t unroll, const tuning& tune) {
   const int64_t threads = tune.row_threads;
@@ -108,6 +113,20 @@ inline reduce_plan plan_direct_reduce(const problem& p, const tuning& tune, cons
       along_terms ? tune.row_blocks / plan.groups : splits_for_wave(tune.column_blocks, plan.groups);
   split_terms(p, tune, traits.state_bytes, term_packs, plan.seats.lanes * tune.min_split_packs, to_fill, plan);
   return plan;
+}
+
+/// The same reduction in one launch and with no scratch, if clusters can take the place of a plan's splits.
+inline std::optional<reduce_plan> plan_clusters(const problem& p, const tuning& tune, const reduce_traits& traits,
+                                                const reduce_plan& split) {
+  const int64_t packs = p.terms / split.pack;
+  const int64_t threads = std::clamp<int64_t>(floor_pow2(packs / traits.unroll) / max_cluster, 32, max_threads);
+  const int64_t lanes = threads * max_cluster;
+  if (split.kernel != kernel_kind::packed || split.splits == 1 || packs > lanes * tune.cluster_thread_packs ||
+      p.results > tune.cluster_rows) {
+    return std::nullopt;
+  }
+  const launch_shape shape{p.results * max_cluster, threads, board_bytes(lanes / 32, traits.state_bytes), max_cluster};
+  return reduce_plan{{split.kernel, split.pack, {}, shape}, {}, make_seating(lanes, 1, true), p.results, split.ragged};
 }
 
 inline std::optional<reduce_plan> plan_tiled_reduce(const problem& p, const tuning& tune, const reduce_traits& traits) {

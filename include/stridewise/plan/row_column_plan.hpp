@@ -5,9 +5,6 @@
 
 namespace stridewise::detail {
 
-/// What a block may ask for on an H100.
-inline constexpr int64_t hopper_shared_bytes = 227 << 10;
-
 /// What the kernel was compiled with.
 struct row_column_traits {
   int pack;

@@ -5,6 +5,9 @@
 
 namespace stridewise::detail {
 
+/// What a block may ask for on an H100.
+inline constexpr int64_t hopper_shared_bytes = 227 << 10;
+
 struct row_plan : map_plan {
   int64_t lanes = 1;  // the threads of a row, in all its blocks
   ragged_rows ragged;
@@ -37,10 +40,9 @@ inline holding choose_holding(const problem& p, const tuning& tune, const operan
   return is_shared && p.terms * each.size <= tune.cached_row_bytes ? holding::no : holding::copied;
 }
 
-/// The slots come after a board with a state for each of `warps`. A copy is much slower if it takes a
-/// sector of global memory to two of shared memory.
+/// The slots come after the board. A copy is much slower if it takes a sector of global memory to two of shared memory.
 inline int64_t first_slot(int64_t warps, int64_t state_bytes) {
-  return round_up(chunk_bytes + warps * round_up(state_bytes, 4), 128);
+  return round_up(board_bytes(warps, state_bytes), 128);
 }
 
 /// Lays out the slots of a block from byte `next` on, and returns the byte after them.
@@ -92,10 +94,16 @@ inline std::optional<row_plan> plan_holding(const problem& p, const tuning& tune
   return plan;
 }
 
-/// Nothing, if the rows must take two passes.
+/// The most that a block of rows takes, where one may ask for `shared_bytes`. It leaves room for a second on the SM,
+/// which computes while the first waits.
+inline int64_t most_row_bytes(int64_t shared_bytes) {
+  constexpr int64_t reserved = 1 << 10;  // by CUDA, for each block
+  return std::max(max_shared_bytes, (shared_bytes - reserved) / 2);
+}
+
+/// Nothing, if the rows must take two passes on any GPU. On a given one they must also fit `most_row_bytes`.
 inline std::optional<row_plan> plan_rows(const problem& p, const tuning& tune, int pack, int64_t state_bytes,
                                          bool has_clusters) {
-  constexpr int64_t max_cluster = 8;
   const auto held = plan_holding(p, tune, pack);
   if (!held) return std::nullopt;
   row_plan plan = *held;
@@ -112,7 +120,8 @@ inline std::optional<row_plan> plan_rows(const problem& p, const tuning& tune, i
   }
   plan.shape.cluster = static_cast<int>(ceil_div(plan.lanes, plan.shape.threads));
   plan.shape.grid = ceil_div(p.results * plan.lanes, plan.shape.threads);
-  if (plan.shape.shared_bytes > max_shared_bytes || plan.shape.grid > tune.max_grid) return std::nullopt;
+  if (plan.shape.shared_bytes > most_row_bytes(hopper_shared_bytes) || plan.shape.grid > tune.max_grid)
+    return std::nullopt;
   return plan;
 }
 

@@ -109,6 +109,10 @@ struct tuning {
   int64_t tiled_blocks = 1056;
   int64_t resident_threads = 1056 * 256;
 
+  // A few rows that are short enough take a cluster each in place of splits. These are not yet measured.
+  int64_t cluster_thread_packs = 16;
+  int64_t cluster_rows = 32;
+
   int64_t row_min_threads = 128;  // in a block of the fused row kernel
   int64_t row_max_threads = 256;
   int64_t row_thread_packs = 4;         // while the block has threads to add

@@ -56,10 +56,8 @@ auto rowwise_into(const Where& where, const Tuning& tune, const F& f, const Axes
 
       const row_shape lines = detail::check_rows(operands, along, groups);
       if constexpr (sizeof...(Row) > 0) refuse_empty_rows(operands[RowPorts::first_output], lines);
-      const bool has_rows = count_elements(lines.shape) > 0;
       const auto in_two_passes = [&](const auto& on, auto* saved) {
-        // With no elements no row is needed, though a reduced output may be.
-        return detail::rowwise_in_two_passes(on, tune, f, along, view(saved, lines.kept()), has_rows, outputs, rows,
+        return detail::rowwise_in_two_passes(on, tune, f, along, lines, view(saved, lines.kept()), outputs, rows,
                                              typename numbers_where<!is_per_row<Outputs>...>::type{}, inputs...);
       };
       // Positions also keep the rows from being reversed, so that each one's first element stays first.

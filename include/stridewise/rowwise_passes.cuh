@@ -3,16 +3,20 @@
 
 #include "elementwise.cuh"
 #include "functor/row.hpp"
+#include "plan/row_shape.hpp"
 #include "reduce.cuh"
 
 namespace stridewise::detail {
 
 /// An input at the first element of each row.
 template <class Input>
-Input first_of_rows(Input input, const dims& kept) {
+Input first_of_rows(Input input, [[maybe_unused]] const row_shape& rows) {
   if constexpr (is_instance<Input, cast_input>) {
-    input.input = detail::first_of_rows(input.input, kept);
+    input.input = detail::first_of_rows(input.input, rows);
+  } else if constexpr (cstd::is_same_v<Input, random_input>) {
+    input.shape = rows.shape;
   } else if constexpr (is_view<Input>) {
+    const dims kept = rows.kept();
     for (int back = 1; back <= input.rank(); ++back) input = input.slice(-back, 0, extent_from_end(kept, back));
   }
   return input;
@@ -43,10 +47,11 @@ void in_turn(const Where&, const Steps&... steps) {
 /// The outputs numbered `Row` are written for each row, and those numbered `Mapped` by the second pass.
 template <class Where, class Tuning, class F, class Axes, class Saved, class Outputs, int... Row, int... Mapped,
           class... Inputs>
-auto rowwise_in_two_passes(const Where& where, const Tuning& tune, const F& f, const Axes& along,
-                           const view<Saved>& saved, bool has_rows, const Outputs& outputs, indices<Row...>,
-                           indices<Mapped...>, const Inputs&... inputs) {
-  const dims& kept = saved.shape();
+auto rowwise_in_two_passes(const Where& where, const Tuning& tune, const F& f, const Axes& along, const row_shape& rows,
+                           const view<Saved>& saved, const Outputs& outputs, indices<Row...>, indices<Mapped...>,
+                           const Inputs&... inputs) {
+  // With no elements no row is needed, though a reduced output may be.
+  const bool has_rows = count_elements(rows.shape) > 0;
   const auto if_any_rows = [has_rows](const auto& step) {
     return [&step, has_rows] { return has_rows ? step() : decltype(step())(); };
   };
@@ -57,9 +62,9 @@ auto rowwise_in_two_passes(const Where& where, const Tuning& tune, const F& f, c
     if constexpr (sizeof...(Row) == 0) {
       return explanation{};
     } else {
-      const auto per_row = stridewise::outputs(get<Row>(outputs).view.reshape(kept)...);
+      const auto per_row = stridewise::outputs(get<Row>(outputs).view.reshape(saved.shape())...);
       return detail::run_elementwise(where, compact_tuning(tune), resume_row<F, Row...>{f}, per_row,
-                                     detail::first_of_rows(inputs, kept)..., saved);
+                                     detail::first_of_rows(inputs, rows)..., saved);
     }
   };
   const auto map_all = [&] {

@@ -136,6 +136,8 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::reduce(sw::host, sw::backward(sw::sum), sw::all_axes, y, x, x);
 #elif MISUSE == 33  // g++ expect cannot change an allocation
   sw::graph().set(sw::free_node{}, nullptr);
+#elif MISUSE == 34  // g++ expect are integers, or views of 64-bit ones
+  sw::elementwise(sw::host, Add{}, y, x, sw::cast<float>(sw::random_bits(x, 0)));
 #else
   sw::elementwise(nullptr, Second{}, sw::list{y}, Fixed(2), x);
   sw::elementwise(sw::host, plain, y, x);

@@ -55,9 +55,15 @@ decltype(auto) member_of(const Argument& argument, [[maybe_unused]] size_t posit
   else return argument;
 }
 
-template <class Seen, class Item>
-cast_input<Seen, Item> member_of(const cast_input<Seen, list<Item>>& cast, size_t position) {
-  return {cast.input[position]};
+/// Each member has a stretch of the sequence to itself, which is longer than an array can be.
+inline random_input member_of(random_input bits, size_t position) {
+  bits.key.first_position = uint64_t{position} << 40;
+  return bits;
+}
+
+template <class Seen, class Input>
+auto member_of(const cast_input<Seen, Input>& cast, size_t position) {
+  return stridewise::cast<Seen>(detail::member_of(cast.input, position));
 }
 
 template <class Argument>

@@ -3,6 +3,7 @@
 
 #include "../functor/reducer.hpp"
 #include "any_view.hpp"
+#include "random_bits.hpp"
 
 namespace stridewise {
 namespace detail {

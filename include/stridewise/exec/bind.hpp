@@ -77,6 +77,7 @@ template <class Seen, class Input>
 auto port_seen_as(const Input& input) {
   if constexpr (is_view<Input>) return array_port<stored_t<Input>, Seen>{};
   else if constexpr (is_counter<Input>) return index_port<Seen>{};
+  else if constexpr (cstd::is_same_v<Input, random_input>) return random_port<Seen>{input.key};
   else return value_port<Seen>{stridewise::convert<Seen>(input)};
 }
 
@@ -84,6 +85,7 @@ template <class Precision, class Input>
 auto make_port(const Input& input) {
   if constexpr (is_view<Input>) return detail::port_seen_as<with_precision<stored_t<Input>, Precision>>(input);
   else if constexpr (is_counter<Input>) return detail::port_seen_as<int64_t>(input);
+  else if constexpr (cstd::is_same_v<Input, random_input>) return detail::port_seen_as<uint32_t>(input);
   else return detail::port_seen_as<with_precision<Input, Precision>>(input);
 }
 
@@ -129,6 +131,11 @@ void describe_operand(operand& into, const Argument& argument, role kind, int nu
   } else if constexpr (cstd::is_same_v<Argument, position_input>) {
     into.kind = role::index;
     into.counted = argument.axes;
+  } else if constexpr (cstd::is_same_v<Argument, random_input>) {
+    into.kind = role::index;
+    into.counted = first_axes(max_rank);
+    if (argument.shape.size() > 0) into.counted_shape = &argument.shape;
+    into.key_words = {argument.key.seed.address, argument.key.offset.address};
   }
 }
 

@@ -90,8 +90,7 @@ void check_reachable(const void* pointer, int device, cudaStream_t stream, Name 
 
 inline void check_reachable(operand_list operands, int device, cudaStream_t stream) {
   for (const operand& each : operands) {
-    if (each.is_array() && each.array->size() > 0)
-      check_reachable(each.data, device, stream, [&] { return each.name(); });
+    each.for_each_address([&](const void* at) { check_reachable(at, device, stream, [&] { return each.name(); }); });
   }
 }
 

@@ -2,6 +2,7 @@
 // around the functor has unit strides and no aliasing, and the compiler can vectorise it.
 #pragma once
 
+#include "../kernel/random.hpp"
 #include "../plan/numbering.hpp"
 #include "job.hpp"
 #include "where.hpp"
@@ -67,10 +68,24 @@ auto read_piece(index_port<Seen>, const piece& from, Buffer&) {
   return [from](int j) { return stridewise::convert<Seen>(from.offset + j * from.stride); };
 }
 
+template <class Seen, class Buffer>
+auto read_piece(const random_port<Seen>& port, const piece& from, Buffer& buffer) {
+  const global_memory<1> counter{{nullptr}, {from.stride}};
+  for (int first = 0; first < from.length; first += 4) {
+    fetched<random_port<Seen>, 4> bits(port, counter, 0, from.offset + first * from.stride);
+    bits.settle();
+    for (int j = first; j < std::min(first + 4, from.length); ++j) buffer.set(j, bits[j - first]);
+  }
+  return [values = buffer.data()](int j) { return values[j]; };
+}
+
+template <class Port>
+struct buffered : type_tag<cstd::conditional_t<cstd::is_void_v<typename Port::stored>, char, typename Port::stored>> {};
+template <class Seen>
+struct buffered<random_port<Seen>> : type_tag<Seen> {};
+
 template <int K, class Map, int Length>
-struct operand_buffer : piece_buffer<cstd::conditional_t<cstd::is_void_v<typename Map::template stored<K>>, char,
-                                                         typename Map::template stored<K>>,
-                                     Length> {};
+struct operand_buffer : piece_buffer<typename buffered<typename Map::template port<K>>::type, Length> {};
 
 template <class Map, int Length, class Operands = make_indices<Map::end>>
 struct piece_buffers;

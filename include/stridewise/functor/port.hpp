@@ -33,6 +33,28 @@ struct index_port {
   using seen = Seen;
 };
 
+/// A number in the kernel's parameters, or in memory.
+struct key_word {
+  uint64_t value;
+  const uint64_t* address;
+
+  STRIDEWISE_FN uint64_t read() const { return address ? *address : value; }
+};
+
+struct random_key {
+  key_word seed;
+  key_word offset;
+  uint64_t first_position;
+};
+
+/// `sw::random_bits`. Like an index it has strides, and its offset is the element's position in C order.
+template <class Seen>
+struct random_port {
+  using stored = void;
+  using seen = Seen;
+  random_key key;
+};
+
 /// An output, which takes element `Result` of a tuple of results.
 template <int Result, class Stored>
 struct output_port {

@@ -26,8 +26,7 @@ class step_recorder final : public launch_recorder {
 
   void check(operand_list operands) const override {
     for (const operand& each : operands) {
-      if (each.is_array() && each.array->size() > 0)
-        definition_.check_reachable(each.data, [&] { return each.name(); });
+      each.for_each_address([&](const void* at) { definition_.check_reachable(at, [&] { return each.name(); }); });
     }
   }
 

@@ -60,9 +60,9 @@ inline dims broadcast(operand_list operands, bool with_outputs = true) {
     }
     std::fill_n(each.strides, rank, 0);
     if (each.kind != role::index) continue;
-    if (each.group != whole_shape) fail(each.name(), " is an sw::index; .then takes views and scalars");
+    if (each.group != whole_shape) fail(each.name(), " depends on the position; .then takes views and scalars");
     if (each.counted) {
-      count_along(each, shape.begin(), rank, *each.counted, true);
+      count_along(each, (each.counted_shape ? *each.counted_shape : shape).begin(), rank, *each.counted, true);
       continue;
     }
     if (each.axis < -rank || each.axis >= rank)

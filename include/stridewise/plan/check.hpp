@@ -20,6 +20,14 @@ inline bool is_in_place(const operand& output, const operand& input, int rank) {
          std::equal(output.strides, output.strides + rank, input.strides);
 }
 
+inline void check_key_words(const operand& output, const operand& input) {
+  for (const void* const word : input.key_words) {
+    if (word && find_overlap(output.data, *output.array, static_cast<const char*>(word),
+                             layout({}, sizeof(uint64_t))) != overlap::no)
+      fail(output.name(), " may overlap the seed or the offset of ", input.name());
+  }
+}
+
 /// The operands have been lined up along `rank` axes. In a call of several passes, the reduced and
 /// per-row outputs are written early, and so cannot take the place of what a later pass reads.
 inline void check_memory(operand_list operands, int rank, bool has_several_passes = false) {
@@ -32,6 +40,7 @@ inline void check_memory(operand_list operands, int rank, bool has_several_passe
       fail(output.name(), " has strides ", output.array->strides(), ", with which it may overlap itself");
     }
     for (const operand& other : operands) {
+      check_key_words(output, other);
       if (&other == &output || !other.is_array()) continue;
       const bool read_in_time = other.group == output.group || (other.group == whole_shape && !has_several_passes);
       if (is_in_place(output, other, rank)) {

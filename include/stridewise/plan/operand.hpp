@@ -42,9 +42,11 @@ struct operand {
   char* data = nullptr;
   int64_t size = 0;
   int64_t alignment = 1;
-  bool is_uniform = false;          // a pack takes one element of it
-  int64_t axis = 0;                 // of an index,
-  std::optional<axis_set> counted;  // unless it counts along all of these
+  bool is_uniform = false;               // a pack takes one element of it
+  int64_t axis = 0;                      // of an index,
+  std::optional<axis_set> counted;       // unless it counts along all of these
+  const dims* counted_shape = nullptr;   // if that is not the call's
+  batch<const void*, 2> key_words = {};  // the seed and offset of random bits, where they are in memory
 
   // The planner fills these in. Clearing them would take a good part of a small call's time.
   int64_t strides[max_rank];  // in bytes, along the call's axes and later along the merged ones
@@ -57,6 +59,15 @@ struct operand {
   bool is_array() const { return kind == role::output || kind == role::input; }
   bool is_counter() const { return !is_array() && kind != role::none; }
   bool has_whole_shape() const { return is_array() && group == whole_shape; }
+
+  /// Visits one address in each array that a kernel would reach for it.
+  template <class Visit>
+  void for_each_address(const Visit& visit) const {
+    if (is_array() && array->size() > 0) visit(data);
+    for (const void* const word : key_words) {
+      if (word) visit(word);
+    }
+  }
 
   std::string name() const {
     const char* noun = kind == role::output ? "output " : group == whole_shape ? "input " : ".then input ";

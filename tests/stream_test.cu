@@ -8,59 +8,11 @@
 #include "support/allocations.hpp"
 #include "support/functors.cuh"
 #include "support/random.cuh"
+#include "support/streams.cuh"
 
 using namespace test;
 
 namespace {
-
-void require(cudaError_t code) {
-  REQUIRE_MESSAGE(code == cudaSuccess, std::string(cudaGetErrorName(code)));
-}
-
-struct stream {
-  cudaStream_t handle = nullptr;
-  stream() { require(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking)); }
-  ~stream() { cudaStreamDestroy(handle); }
-  stream(const stream&) = delete;
-  stream& operator=(const stream&) = delete;
-};
-
-class graph {
- public:
-  template <class Calls>
-  graph(cudaStream_t on, const Calls& calls) : stream_(on) {
-    require(cudaStreamBeginCapture(on, cudaStreamCaptureModeGlobal));
-    calls();
-    require(cudaStreamEndCapture(on, &graph_));
-    const sw::detail::relaxed_capture relaxed;  // other threads may be capturing
-    require(cudaGraphInstantiate(&executable_, graph_));
-  }
-
-  ~graph() {
-    const sw::detail::relaxed_capture relaxed;
-    cudaGraphExecDestroy(executable_);
-    cudaGraphDestroy(graph_);
-  }
-
-  graph(const graph&) = delete;
-  graph& operator=(const graph&) = delete;
-
-  void replay() const {
-    const sw::detail::relaxed_capture relaxed;
-    require(cudaGraphLaunch(executable_, stream_));
-  }
-
-  size_t nodes() const {
-    size_t count = 0;
-    require(cudaGraphGetNodes(graph_, nullptr, &count));
-    return count;
-  }
-
- private:
-  cudaStream_t stream_;
-  cudaGraph_t graph_ = nullptr;
-  cudaGraphExec_t executable_ = nullptr;
-};
 
 /// Lets the next kernel start at once, and only later writes: one that does not wait reads too early.
 __global__ void late_fill(float* data, int count, float value) {
@@ -71,7 +23,31 @@ __global__ void late_fill(float* data, int count, float value) {
   for (auto i = static_cast<int>(threadIdx.x); i < count; i += static_cast<int>(blockDim.x)) data[i] = value;
 }
 
+/// Starts as early as it may. It reads what the kernel before last wrote at once, and the last one's after its wait.
+__global__ void early_read(const volatile float* older, const volatile float* newer, float* seen) {
+  seen[0] = *older;
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+  seen[1] = *newer;
+}
+
 constexpr int count = 1 << 18;  // enough for a sum to be split
+
+/// Runs `call`, which reads `x` and writes `result`, between those two kernels. Returns what the second saw.
+template <class Call>
+std::vector<double> between_others(cudaStream_t on, const array<float>& x, float value, const float* result,
+                                   const Call& call) {
+  const array<float> seen(layout{2});
+  cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization, {}, {}};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const bool can_wait = sw::detail::is_built_for_hopper(reinterpret_cast<const void*>(early_read), 0);
+  const cudaLaunchConfig_t config{1, 1, 0, on, &early, can_wait ? 1U : 0U};
+  late_fill<<<1, 256, 0, on>>>(x.view().data(), count, value);
+  call();
+  require(cudaLaunchKernelEx(&config, early_read, x.in().data() + count - 1, result, seen.view().data()));
+  return seen.doubles();
+}
 
 std::vector<float> filled(float value) {
   std::vector<float> values(count, value);
@@ -100,44 +76,60 @@ TEST_CASE("the very first calls, from a new thread and in a capture") {
   check_equal(total.doubles(), {11.0 * count});
 }
 
-TEST_CASE("every kernel sees what came before it on the stream") {
+TEST_CASE("every kernel keeps its place between other people's dependent launches") {
   const array<float> x(filled(0));
   const array<float> y(x.shape());
   const stream side;
   float value = 0;
-  const auto after_a_fill = [&](const sw::view<float>& out, double terms, const auto& call) {
+  const auto check = [&](const sw::view<float>& out, int64_t terms, const auto& call) {
     for (int round = 0; round < 2; ++round) {  // loading a kernel would hide a missing wait
-      late_fill<<<1, 256, 0, side.handle>>>(x.view().data(), count, ++value);
-      call(cuda::stream_ref(side.handle), out);
-      CHECK(y.doubles()[0] == terms * value);
+      const auto seen = between_others(side.handle, x, ++value, out.data() + out.size() - 1,
+                                       [&] { call(cuda::stream_ref(side.handle), out); });
+      check_equal(seen, {value, static_cast<double>(terms) * value});
     }
   };
   const auto square = x.in().reshape({512, 512});
   for (const auto& in : {square, square.permute({1, 0}), square.slice(1, 0, 512, 2)}) {
     const auto out = y.view().slice(0, 0, in.size()).reshape(in.shape());
-    after_a_fill(out, 1, [&](auto on, const auto& to) { sw::elementwise(on, Identity{}, to, in); });
+    check(out, 1, [&](auto on, const auto& to) { sw::elementwise(on, Identity{}, to, in); });
   }
   const auto threes = x.in().slice(0, 0, count - 1).reshape({-1, 3});
-  for (const auto& in : {square, square.permute({1, 0}), threes, threes.permute({1, 0})}) {
+  for (const auto& in : {square, square.permute({1, 0}), threes, threes.permute({1, 0}), square.reshape({4, -1})}) {
     const auto row_sums = [&](auto on, const auto& to) { sw::reduce(on, sw::sum, sw::axes{1}, to, in); };
-    after_a_fill(y.view().slice(0, 0, in.extent(0)), static_cast<double>(in.extent(1)), row_sums);
+    check(y.view().slice(0, 0, in.extent(0)), in.extent(1), row_sums);
   }
 }
 
-TEST_CASE("a library built for sm_75 beside one for this GPU, whichever comes first") {
+TEST_CASE("libraries built for sm_75 and sm_80 beside those for this GPU, whichever comes first") {
   const array<float> x(filled(0));
+  const array<float> y(x.shape());
   const stream side;
-  for (const auto& order : {std::vector{OLD_LIBRARY, NEW_LIBRARY}, std::vector{OTHER_NEW_LIBRARY, OTHER_OLD_LIBRARY}}) {
-    for (const char* const path : order) {
-      void* const library = dlopen(path, RTLD_NOW);
-      REQUIRE(library);
-      const auto square = reinterpret_cast<void (*)(cudaStream_t, float*, int)>(dlsym(library, "square_in_place"));
-      for (const float value : {2.0F, 3.0F}) {
-        late_fill<<<1, 256, 0, side.handle>>>(x.view().data(), count, value);
-        square(side.handle, x.view().data(), count);
-        CHECK(x.values() == filled(value * value));
-      }
+  for (const char* const path : {OLD_LIBRARY, NEW_LIBRARY, OTHER_NEW_LIBRARY, OTHER_OLD_LIBRARY}) {
+    void* const library = dlopen(path, RTLD_NOW);
+    REQUIRE(library);
+    const auto square = reinterpret_cast<void (*)(cudaStream_t, float*, const float*, int)>(dlsym(library, "square"));
+    for (const float value : {2.0F, 3.0F}) {
+      const auto seen = between_others(side.handle, x, value, y.in().data() + count - 1,
+                                       [&] { square(side.handle, y.view().data(), x.in().data(), count); });
+      check_equal(seen, {value, value * value});
+      CHECK(y.values() == filled(value * value));
     }
+  }
+}
+
+TEST_CASE("a graph draws new random bits at each replay, from an offset in memory") {
+  const array<int64_t> offset(scalar(), {0});
+  const array<uint32_t> replayed(layout{100});
+  const array<uint32_t> direct(replayed.shape());
+  const stream side;
+  const graph captured(side.handle, [&] {
+    sw::elementwise(side.handle, Identity{}, replayed.view(), sw::random_bits(7, offset.in()));
+    sw::elementwise(side.handle, Add{}, offset.view(), offset.in(), int64_t{1});
+  });
+  for (int replay = 0; replay < 3; ++replay) {
+    captured.replay();
+    sw::elementwise(side.handle, Identity{}, direct.view(), sw::random_bits(7, replay));
+    CHECK(replayed.values() == direct.values());
   }
 }
 

@@ -1,7 +1,6 @@
-// Built into several shared libraries, for different architectures.
+// A shared library with one call, which the tests build for several architectures.
 #include "functors.cuh"
 
-extern "C" void square_in_place(cudaStream_t stream, float* data, int count) {
-  const stridewise::view x(data, {count});
-  stridewise::elementwise(stream, test::Square{}, x, x);
+extern "C" void square(cudaStream_t stream, float* y, const float* x, int count) {
+  stridewise::elementwise(stream, test::Square{}, stridewise::view(y, {count}), stridewise::view(x, {count}));
 }

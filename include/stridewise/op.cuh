@@ -34,7 +34,7 @@ op_instance make_instance(const F& f, const std::tuple<Args...>& args, indices<O
   using types = op_types<T, false, F, Args...>;
   op_instance instance;
   (detail::add_dtype<T>(instance.tensors, type_tag<Args>{}), ...);
-  instance.results = {dtype_of<typename types::template stored<O>>...};
+  instance.results = {dtype_of<typename types::template stored<O * types::parts>>...};
   instance.precision = dtype_of<typename types::precision>;
   instance.has_derivatives = types::has_derivatives;
   if constexpr (types::saves_state)
@@ -52,7 +52,7 @@ auto typical_dtype() {
 
 template <class Types, int... O>
 std::vector<op_result> describe_results(indices<O...>) {
-  return {op_result{Types::template is_per_row<O>, is_smooth<element_t<O, typename Types::results>>}...};
+  return {op_result{Types::template is_per_row<O>, is_smooth<element_t<O * Types::parts, typename Types::results>>}...};
 }
 
 template <class... Ts, class F, class... Args>
@@ -60,7 +60,7 @@ any_op make_spelled_op(std::string name, dtype_list<Ts...>, const F& f, const Ar
   static_assert(derivative_order<Args...> < 2 || verb_of<F> == verb::elementwise,
                 "Stridewise: only elementwise operators have second derivatives");
   using typical = op_types<typename decltype(typical_dtype<Ts...>())::type, false, F, Args...>;
-  constexpr make_indices<typical::result_count> results;
+  constexpr make_indices<typical::result_count / typical::parts> results;
   op_signature signature{std::move(name), verb_of<F>, {}, detail::describe_results<typical>(results)};
   signature.derivatives = typical::has_derivatives ? derivative_order<Args...> : 0;
   const signature_reader<F> read{signature, f};
@@ -76,7 +76,8 @@ any_op make_spelled_op(std::string name, dtype_list<Ts...>, const F& f, const Ar
 /// `f` is a functor, a row functor or a reducer. `args` name its inputs in order, among options: see `sw::args`.
 template <class... Ts, class F, class... Args>
 any_op make_op(std::string name, dtype_list<Ts...> dtypes, const F& f, const Args&... args) {
-  return detail::make_spelled_op(std::move(name), dtypes, f, detail::spelled_out(args)...);
+  return std::apply([&](const auto&... each) { return detail::make_spelled_op(std::move(name), dtypes, f, each...); },
+                    std::tuple_cat(detail::unpacked(args)...));
 }
 
 }  // namespace stridewise

@@ -28,9 +28,8 @@ def check(mesh, ours, reference, inputs, placements, communicates=False):
 
 def check_dtensors():
     library = torch.ops.stridewise_ops
-    register_sharding(
-        library.swiglu, library.snake, library.rms_norm, library.softmax, library.cross_entropy, library.amax
-    )
+    names = ["swiglu", "snake", "rms_norm", "softmax", "cross_entropy", "amax", "dropout", "rotary"]
+    register_sharding(*[getattr(library, name) for name in names])
     mesh = init_device_mesh("cpu", (2,))
 
     def random(*shape):
@@ -55,6 +54,15 @@ def check_dtensors():
     targets = torch.tensor([0, 7, -100, 3, 5])
     check(mesh, ops.cross_entropy, cross_entropy, [random(5, 8), targets], [Shard(0)] * 2)
     check(mesh, ops.cross_entropy, cross_entropy, [random(5, 8), targets], [Shard(1), Replicate()], communicates=True)
+
+    # A shard would draw other bits, and one of the last axis would pair other elements.
+    key = [torch.tensor(1), torch.tensor(2)]
+    factors = ops.dropout(torch.ones(4, 6), 0.5, *key)
+    dropouts = [lambda x, *key: ops.dropout(x, 0.5, *key), lambda x, *key: x * factors]
+    check(mesh, *dropouts, [random(4, 6), *key], [Shard(0), Replicate(), Replicate()], communicates=True)
+    rotations = [lambda x, one: ops.rotary(x, one, one), lambda x, one: x + torch.cat([-x[:, 4:], x[:, :4]], 1)]
+    for axis in (0, 1):
+        check(mesh, *rotations, [random(4, 8), torch.tensor(1)], [Shard(axis), Replicate()], communicates=axis == 1)
 
 
 class Norm(torch.nn.Module):

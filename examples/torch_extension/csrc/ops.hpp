@@ -9,6 +9,8 @@ namespace sw = stridewise;
 std::vector<sw::any_op> arithmetic_ops();
 std::vector<sw::any_op> activation_ops();
 std::vector<sw::any_op> fp8_ops();
+sw::any_op dropout_op();
+sw::any_op rotary_op();
 sw::any_op softmax_op();
 sw::any_op rms_norm_op();
 sw::any_op layer_norm_op();

@@ -34,6 +34,21 @@ def cross_entropy(logits):
     return losses.view(logits.shape[:-1])
 
 
+def rotary(x, cos, sin):
+    first, second = x.chunk(2, -1)
+    return x * cos + torch.cat([-second, first], -1) * sin
+
+
+def with_tables(rotate):
+    """Unlike a model's, these differ between the halves."""
+
+    def call(x):
+        angles = torch.arange(x.shape[-2] * x.shape[-1], device=x.device).view(x.shape[-2:])
+        return rotate(x, (angles % 7 / 8).to(x.dtype), (angles % 5 / 4).to(x.dtype))
+
+    return call
+
+
 CASES = [
     Case("square", ops.square, torch.square, lambda s: [s], True),
     Case("add_one", ops.add_one, lambda x: x + 1, lambda s: [s], True),
@@ -41,6 +56,7 @@ CASES = [
     Case("swiglu", ops.swiglu, lambda gate, up: functional.silu(gate) * up, lambda s: [s, s], True),
     Case("swiglu_broadcast", ops.swiglu, lambda gate, up: functional.silu(gate) * up, lambda s: [s[-1:], s], True),
     Case("snake", ops.snake, lambda x, a: x + torch.sin(a * x) ** 2 / a, lambda s: [s, (s[-2], 1)], True),
+    Case("rotary", with_tables(ops.rotary), with_tables(rotary), lambda s: [(*s[:-1], 2 * s[-1])], True),
     Case("softmax", ops.softmax, lambda x: x.softmax(-1), lambda s: [s]),
     Case("softmax_first", lambda x: ops.softmax(x, 0), lambda x: x.softmax(0), lambda s: [s]),
     Case("rms_norm", ops.rms_norm, lambda x, w: functional.rms_norm(x, w.shape, w, 1e-6), lambda s: [s, s[-1:]]),

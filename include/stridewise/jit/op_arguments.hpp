@@ -15,6 +15,11 @@ dtype apply_rule(dtype call) {
   return dispatch(all_dtypes, call, [](auto tag) { return dtype_of<held_t<Rule, typename decltype(tag)::type>>; });
 }
 
+template <class Arg>
+inline constexpr bool is_constant_arg = false;
+template <class Rule, bool PerRow>
+inline constexpr bool is_constant_arg<constant_arg<Rule, PerRow>> = true;
+
 /// What `make_op`'s arguments say beyond the signature.
 struct op_arguments {
   struct input {
@@ -69,7 +74,7 @@ struct op_arguments {
 
 namespace jit {
 
-/// A tensor's name, or any of the words in `sw::args` but `member`.
+/// A tensor's name, or any of the words in `sw::args` but those that it refuses.
 class op_argument {
  public:
   template <class Arg>
@@ -77,6 +82,8 @@ class op_argument {
       : read_([spelled = detail::spelled_out(arg)](detail::op_arguments& into) { into.read(spelled); }) {
     static_assert(!detail::is_instance<Arg, detail::member_arg>,
                   "Stridewise: jit::make_op sets no members; use sw::args::scalar");
+    static_assert(!detail::is_one_of<Arg, detail::random_args, detail::halves_arg> && !detail::is_constant_arg<Arg>,
+                  "Stridewise: random_bits, halves and .constant() are for operators that are compiled ahead of time");
   }
 
   friend void read_into(detail::op_arguments& into, const op_argument& argument) { argument.read_(into); }

@@ -57,6 +57,7 @@ struct op_signature {
   bool has_in_place_form = false;
   int derivatives = 0;  // the highest order
   std::vector<int64_t> indexed_axes = {};
+  bool is_random = false;  // so its results depend on each element's position in the whole shape
 
   bool saves_state() const { return kind != verb::elementwise && derivatives > 0; }
 };

@@ -1,6 +1,8 @@
 // The words in which `make_op` is told an operator's parameters, results and options.
 #pragma once
 
+#include <tuple>
+
 #include "../array/operands.hpp"
 #include "any_op.hpp"
 
@@ -10,11 +12,29 @@ namespace detail {
 /// How an operand's element type follows from the call's dtype, where it is not named outright.
 struct in_call_dtype {};
 struct in_precision {};
+struct as_seed {};  // of random bits, whose offset is the next tensor
+struct as_offset {};
+template <class Rule>
+struct as_constant {};  // by that rule, and with no derivative
 
 template <class Rule, class T>
-using held_t = cstd::conditional_t<
-    cstd::is_same_v<Rule, in_call_dtype>, T,
-    cstd::conditional_t<cstd::is_same_v<Rule, in_precision>, with_precision<T, precision_of<T>>, Rule>>;
+struct held_by : type_tag<cstd::conditional_t<is_one_of<Rule, as_seed, as_offset>, int64_t, Rule>> {};
+template <class T>
+struct held_by<in_call_dtype, T> : type_tag<T> {};
+template <class T>
+struct held_by<in_precision, T> : type_tag<with_precision<T, precision_of<T>>> {};
+
+template <class Rule, class T>
+struct held_by<as_constant<Rule>, T> : held_by<Rule, T> {};
+
+template <class Rule, class T>
+using held_t = typename held_by<Rule, T>::type;
+
+/// It has no more options, since a later one would replace the rule.
+template <class Rule, bool PerRow>
+struct constant_arg {
+  std::string name;
+};
 
 template <class Rule = in_call_dtype, bool PerRow = false, bool Broadcast = false>
 struct tensor_arg {
@@ -31,6 +51,9 @@ struct tensor_arg {
 
   /// It is usually smaller than the others, so its gradient is summed in the pass that writes theirs.
   tensor_arg<Rule, PerRow, true> broadcast() const { return {name}; }
+
+  /// Its gradient is never needed, so none is computed.
+  constant_arg<Rule, PerRow> constant() const { return {name}; }
 
   /// It has an element for each row, and lacks the rows' axes.
   tensor_arg<Rule, true, true> per_row() const { return {name}; }
@@ -77,7 +100,10 @@ struct axes_arg {
   std::optional<dims> otherwise;
 };
 
+using random_args = std::tuple<tensor_arg<as_seed>, tensor_arg<as_offset>>;
+
 struct in_place_arg {};
+struct halves_arg {};
 
 template <int Order>
 struct derivatives_arg {};
@@ -100,6 +126,11 @@ detail::scalar_arg<T> scalar(std::string name) {
 template <class T>
 detail::scalar_arg<T> scalar(std::string name, T otherwise) {
   return {std::move(name), otherwise};
+}
+
+/// The input `sw::random_bits`, as two parameters: int64 tensors of rank 0.
+inline detail::random_args random_bits(std::string seed, std::string offset) {
+  return {{std::move(seed)}, {std::move(offset)}};
 }
 
 /// A parameter that sets a member of the functor. Its default is the value that the member has.
@@ -129,6 +160,9 @@ detail::returns_arg<Results...> returns(Results...) {
 
 /// Adds the form `NAME_`, whose one result replaces the first tensor.
 inline constexpr detail::in_place_arg in_place{};
+
+/// The functor takes each tensor as two inputs, the halves of its last axis, and gives each result as two.
+inline constexpr detail::halves_arg halves{};
 
 inline constexpr detail::derivatives_arg<0> no_derivatives{};
 inline constexpr detail::derivatives_arg<2> second_derivatives{};

@@ -20,6 +20,17 @@ auto reduced_if([[maybe_unused]] const Reducer& reducer, const View& view) {
   else return view;
 }
 
+/// Part `number` of the tensors from `first` on, each of which has `Parts`. Both halves share an input that is
+/// broadcast along its last axis.
+template <class T, int Parts>
+view<T> part_among(const std::vector<any_view>& tensors, size_t first, size_t number) {
+  const view<T> whole = tensors[first + number / Parts].as<T>();
+  const int64_t length = whole.rank() == 0 ? 1 : whole.extent(-1);
+  if (Parts == 1 || (length == 1 && cstd::is_const_v<T>)) return whole;
+  if (length % 2 != 0) fail("the operator takes the halves of the last axis, but a tensor has shape ", whole.shape());
+  return number % 2 == 0 ? whole.slice(-1, 0, length / 2) : whole.slice(-1, length / 2, length);
+}
+
 template <class State>
 view<State> state_view(const any_view& bytes) {
   return {static_cast<State*>(const_cast<void*>(bytes.data())), bytes.shape(), bytes.strides()};
@@ -45,6 +56,16 @@ constexpr size_t count_before() {
   return count;
 }
 
+template <bool Flag, class... Ts>
+tuple<cstd::bool_constant<Flag && !never<Ts>>...> flag_each(const tuple<Ts...>&) {
+  return {};
+}
+
+template <class... Flags>
+typename numbers_where<Flags::value...>::type numbers_flagged(const tuple<Flags...>&) {
+  return {};
+}
+
 /// A call of dtype `T`. In a compact pass that is the load precision, and every floating view has it.
 template <class T, bool Compact, class... Args>
 class typed_call {
@@ -56,6 +77,9 @@ class typed_call {
 
   /// A tuple of the functor's inputs.
   auto inputs() const { return inputs(make_indices<sizeof...(Args)>{}); }
+
+  /// The numbers of those that derivatives are taken by.
+  auto differentiable_inputs() const { return differentiable_inputs(make_indices<sizeof...(Args)>{}); }
 
   template <class F>
   F with_members(F f) const {
@@ -72,8 +96,14 @@ class typed_call {
   // Each of these gives a tuple of the input that argument `I` stands for, or an empty one.
   template <int I, class Rule, bool PerRow, bool Broadcast>
   auto input(const tensor_arg<Rule, PerRow, Broadcast>&) const {
-    const any_view& given = call_.inputs[count_before<I, is_tensor_arg<Args>...>()];
-    return cstd::make_tuple(detail::per_row_if<PerRow>(given.as<typename view_of<held_t<Rule, T>>::element_type>()));
+    using Element = typename view_of<held_t<Rule, T>>::element_type;
+    constexpr size_t first = count_before<I, is_tensor_arg<Args>...>();
+    constexpr int parts = is_one_of<Rule, as_seed, as_offset> ? 1 : parts_of_tensor<Args...>;
+    const auto given = [this](size_t number) { return part_among<Element, parts>(call_.inputs, first, number); };
+    if constexpr (cstd::is_same_v<Rule, as_seed>) return cstd::make_tuple(stridewise::random_bits(given(0), given(1)));
+    else if constexpr (cstd::is_same_v<Rule, as_offset>) return tuple<>{};
+    else if constexpr (parts == 2) return cstd::make_tuple(given(0), given(1));
+    else return cstd::make_tuple(detail::per_row_if<PerRow>(given(0)));
   }
 
   template <int I, class Arg>
@@ -87,6 +117,12 @@ class typed_call {
   template <int... I>
   auto inputs(indices<I...>) const {
     return cstd::tuple_cat(input<I>(std::get<I>(args_))...);
+  }
+
+  template <int... I>
+  auto differentiable_inputs(indices<I...>) const {
+    return detail::numbers_flagged(
+        cstd::tuple_cat(detail::flag_each<is_differentiable_arg<Args>>(input<I>(std::get<I>(args_)))...));
   }
 
   template <int I, class F, class Arg>

@@ -19,14 +19,10 @@ struct returns_in<returns_arg<Results...>, Rest...> : type_tag<tuple<Results...>
 template <class Arg, class... Rest>
 struct returns_in<Arg, Rest...> : returns_in<Rest...> {};
 
-template <class Inputs>
-struct differentiable_in;
-template <class... Inputs>
-struct differentiable_in<tuple<Inputs...>> : numbers_where<is_real_float<stored_t<without_per_row_t<Inputs>>>...> {};
-
 template <class T, bool Compact, class F, class... Args>
 struct op_types {
   static constexpr verb kind = verb_of<F>;
+  static constexpr int parts = parts_of_tensor<Args...>;
   using call = typed_call<T, Compact, Args...>;
   using inputs = decltype(cstd::declval<call>().inputs());
   using seen = typename seen_in<inputs>::type;
@@ -44,20 +40,23 @@ struct op_types {
   }
   using results = typename decltype(find_results())::type;
   static constexpr int result_count = length_of<results>;
-  static_assert(length_of<returns> == 0 || length_of<returns> == result_count,
+  static_assert(parts == 1 || (kind == verb::elementwise && result_count % 2 == 0),
+                "Stridewise: sw::args::halves is for an elementwise functor, which returns both halves of each result");
+  static_assert(length_of<returns> == 0 || length_of<returns> * parts == result_count,
                 "Stridewise: sw::args::returns takes a result() for each of the functor's");
 
   /// The inputs that derivatives are taken by, and the results that they are taken of.
-  using by = typename differentiable_in<inputs>::type;
+  using by = decltype(cstd::declval<call>().differentiable_inputs());
   using of = smooth_indices<results>;
   using precision = real_t<seen>;
-  static constexpr bool has_derivatives = derivative_order<Args...> > 0 && is_real_float<T>&& of::size() > 0;
+  static constexpr bool has_derivatives = derivative_order<Args...> > 0 &&
+                                          is_real_float<T>&& by::size() * of::size() > 0;
   static constexpr bool saves_state = has_derivatives && kind != verb::elementwise;
 
   template <int O>
   static auto find_arg() {
     if constexpr (length_of<returns> == 0) return result_arg<>{};
-    else return element_t<O, returns>{};
+    else return element_t<O / parts, returns>{};
   }
 
   template <int O>

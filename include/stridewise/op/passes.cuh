@@ -42,7 +42,7 @@ class op_passes : op_types<T, Compact, F, Args...> {
   void curvature() const {
     run(derived<reverse_mode, tangent_functor, typename types::by>{{f_}}, tensor_gradients(),
         cstd::tuple_cat(tensor_tangents(typename types::by{}),
-                        result_gradients(first_rate + types::by::size(), typename types::of{})));
+                        result_gradients(first_rate + types::by::size() / types::parts, typename types::of{})));
   }
 
   template <class Functor = F>
@@ -57,6 +57,16 @@ class op_passes : op_types<T, Compact, F, Args...> {
     return detail::per_row_if<(PerRow && kind == verb::rowwise)>(view);
   }
 
+  template <class Element>
+  view<Element> output(size_t first, size_t number) const {
+    return part_among<Element, types::parts>(call_.outputs, first, number);
+  }
+
+  template <class Element>
+  view<const Element> input(size_t first, size_t number) const {
+    return part_among<const Element, types::parts>(call_.inputs, first, number);
+  }
+
   auto state() const {
     if constexpr (types::saves_state)
       return cstd::make_tuple(state_view<const state_type<>>(call_.inputs[tensor_count]));
@@ -66,25 +76,24 @@ class op_passes : op_types<T, Compact, F, Args...> {
   template <int... O>
   auto results(indices<O...>) const {
     return cstd::make_tuple(
-        in_rows<types::template is_per_row<O>>(call_.outputs[O].as<typename types::template stored<O>>())...);
+        in_rows<types::template is_per_row<O>>(output<typename types::template stored<O>>(0, O))...);
   }
 
   template <int... O>
   auto result_gradients(size_t first, indices<O...> of) const {
-    return cstd::make_tuple(in_rows<types::template is_per_row<O>>(
-        call_.inputs[first + place_of<O>(of)].template as<const typename types::template rate<O>>())...);
+    return cstd::make_tuple(
+        in_rows<types::template is_per_row<O>>(input<typename types::template rate<O>>(first, place_of<O>(of)))...);
   }
 
   template <int... O>
   auto result_tangents(indices<O...> of) const {
-    return cstd::make_tuple(
-        in_rows<types::template is_per_row<O>>(call_.outputs[place_of<O>(of)].template as<precision>())...);
+    return cstd::make_tuple(in_rows<types::template is_per_row<O>>(output<precision>(0, place_of<O>(of)))...);
   }
 
   template <int... I>
   auto tensor_tangents(indices<I...> by) const {
-    return cstd::make_tuple(in_rows<is_per_row<element_t<I, typename types::inputs>>>(
-        call_.inputs[first_rate + place_of<I>(by)].template as<const precision>())...);
+    return cstd::make_tuple(
+        in_rows<is_per_row<element_t<I, typename types::inputs>>>(input<precision>(first_rate, place_of<I>(by)))...);
   }
 
   auto tensor_gradients() const { return tensor_gradients(make_indices<sizeof...(Args)>{}); }
@@ -94,13 +103,16 @@ class op_passes : op_types<T, Compact, F, Args...> {
     return cstd::tuple_cat(gradient<A>(type_tag<Args>{})...);
   }
 
-  /// A tuple of the output for the gradient of argument `A`, or an empty one.
+  /// A tuple of the outputs for the gradient of argument `A`, or an empty one.
   template <int A, class Rule, bool PerRow, bool Broadcast>
   auto gradient(type_tag<tensor_arg<Rule, PerRow, Broadcast>>) const {
     if constexpr (is_differentiable_arg<tensor_arg<Rule, PerRow, Broadcast>>) {
-      const any_view& given = call_.outputs[count_before<A, is_differentiable_arg<Args>...>()];
+      static_assert(types::parts == 1 || !Broadcast,
+                    "Stridewise: with sw::args::halves no tensor is marked .broadcast()");
+      constexpr size_t first = count_before<A, is_differentiable_arg<Args>...>();
       using Stored = cstd::conditional_t<Compact, precision, held_t<Rule, T>>;
-      return cstd::make_tuple(detail::reduced_if<(Broadcast && !Compact)>(sum, given.as<Stored>()));
+      if constexpr (types::parts == 2) return cstd::make_tuple(output<Stored>(first, 0), output<Stored>(first, 1));
+      else return cstd::make_tuple(detail::reduced_if<(Broadcast && !Compact)>(sum, output<Stored>(first, 0)));
     } else {
       return tuple<>{};
     }

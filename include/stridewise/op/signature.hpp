@@ -16,7 +16,17 @@ inline constexpr bool is_tensor_arg<tensor_arg<Rule, PerRow, Broadcast>> = true;
 template <class Arg>
 inline constexpr bool is_differentiable_arg = false;
 template <class Rule, bool PerRow, bool Broadcast>
-inline constexpr bool is_differentiable_arg<tensor_arg<Rule, PerRow, Broadcast>> = is_real_float<held_t<Rule, float>>;
+inline constexpr bool is_differentiable_arg<tensor_arg<Rule, PerRow, Broadcast>> =
+    is_real_float<held_t<Rule, float>> && !is_instance<Rule, as_constant>;
+
+template <class Rule>
+inline constexpr bool follows_call = is_one_of<Rule, in_call_dtype, in_precision>;
+template <class Rule>
+inline constexpr bool follows_call<as_constant<Rule>> = follows_call<Rule>;
+
+/// How many of the functor's inputs or results make up one tensor.
+template <class... Args>
+inline constexpr int parts_of_tensor = is_one_of<halves_arg, Args...> ? 2 : 1;
 
 template <class Arg>
 inline constexpr bool takes_scalar = is_instance<Arg, scalar_arg> || is_instance<Arg, member_arg>;
@@ -39,6 +49,18 @@ auto spelled_out(const Arg& arg) {
   else return arg;
 }
 
+template <class Rule, bool PerRow>
+tensor_arg<as_constant<Rule>, PerRow> spelled_out(const constant_arg<Rule, PerRow>& arg) {
+  return {arg.name};
+}
+
+/// A tuple of the arguments that one stands for.
+template <class Arg>
+auto unpacked(const Arg& arg) {
+  if constexpr (cstd::is_same_v<Arg, random_args>) return arg;
+  else return std::make_tuple(detail::spelled_out(arg));
+}
+
 /// Adds what one argument says.
 template <class F>
 struct signature_reader {
@@ -47,9 +69,9 @@ struct signature_reader {
 
   template <class Rule, bool PerRow, bool Broadcast>
   void operator()(const tensor_arg<Rule, PerRow, Broadcast>& arg) const {
-    constexpr bool is_promoted = is_one_of<Rule, in_call_dtype, in_precision>;
     constexpr bool is_differentiable = is_differentiable_arg<tensor_arg<Rule, PerRow, Broadcast>>;
-    into.parameters.push_back({arg.name, tensor_parameter{is_promoted, PerRow, Broadcast, is_differentiable}});
+    into.parameters.push_back({arg.name, tensor_parameter{follows_call<Rule>, PerRow, Broadcast, is_differentiable}});
+    if (cstd::is_same_v<Rule, as_seed>) into.is_random = true;
   }
 
   template <class T>
@@ -78,6 +100,7 @@ struct signature_reader {
   }
 
   void operator()(in_place_arg) const { into.has_in_place_form = true; }
+  void operator()(halves_arg) const { into.indexed_axes.push_back(-1); }  // which no shard may cut either
 
   template <class... Results>
   void operator()(returns_arg<Results...>) const {}

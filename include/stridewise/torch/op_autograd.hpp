@@ -71,8 +71,13 @@ inline void run_autograd(const shared_op& op, op_pass pass, const c10::OperatorH
   for (const tensor_slot& slot : op->slots(pass)) {
     const at::Tensor& tensor = given[slot.position].toTensor();
     check_strided(tensor, op->name_of(slot));
-    requires_grad |= ::torch::autograd::compute_requires_grad(tensor);
-    has_tangents |= tensor._fw_grad(0).defined();
+    const bool needs_gradient = ::torch::autograd::compute_requires_grad(tensor);
+    const bool has_tangent = tensor._fw_grad(0).defined();
+    TORCH_CHECK_NOT_IMPLEMENTED(slot.traits.is_differentiable || !(needs_gradient || has_tangent),
+                                "Stridewise: ", op->name_of(slot),
+                                " is a constant of the operator, but has a derivative; detach it");
+    requires_grad |= needs_gradient;
+    has_tangents |= has_tangent;
   }
   c10::Stack arguments = requires_grad || has_tangents ? given.vec() : c10::Stack();
   {

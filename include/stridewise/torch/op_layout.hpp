@@ -6,7 +6,7 @@
 namespace stridewise::detail {
 
 /// For each pass: its name, the positions of its per-row arguments, and what each output is shaped like.
-/// Then the axes that `sw::index` counts along.
+/// Then the axes that `sw::index` or random bits count along.
 inline std::vector<c10::Argument> layout_returns() {
   const auto lists = c10::ListType::create(c10::ListType::ofInts());
   return {{"", c10::ListType::ofStrings()}, {"", lists}, {"", lists}, {"", c10::ListType::ofInts()}};
@@ -44,7 +44,9 @@ inline void describe_layout(const shared_op& op, op_pass, const c10::OperatorHan
     per_row.push_back(positions);
     outputs.push_back(output_likes(*op, pass));
   }
-  ::torch::jit::push(stack, names, per_row, outputs, op->signature().indexed_axes);
+  std::vector<int64_t> counted = op->signature().indexed_axes;
+  for (int64_t back = 1; back <= max_rank && op->signature().is_random; ++back) counted.push_back(-back);
+  ::torch::jit::push(stack, names, per_row, outputs, counted);
 }
 
 }  // namespace stridewise::detail

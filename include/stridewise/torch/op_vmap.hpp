@@ -56,6 +56,9 @@ inline void run_vmap(const shared_op& op, op_pass pass, const c10::OperatorHandl
   const c10::Stack given = ::torch::jit::last(stack, op->argument_count(pass)).vec();
   const std::optional<batch_level> level = find_batch_level(given);
   if (!level) return handle.callBoxed(stack);
+  // A backward pass may be batched where its forward pass was not, and would then draw other bits.
+  TORCH_CHECK_NOT_IMPLEMENTED(!op->signature().is_random, "Stridewise: ", op->signature().name,
+                              "() takes random bits, which vmap would move");
   ::torch::jit::drop(stack, given.size());
 
   device_vote vote;

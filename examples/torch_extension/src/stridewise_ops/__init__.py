@@ -53,6 +53,22 @@ def snake(x: Tensor, alpha: Tensor) -> Tensor:
     return _ops.snake.default(x, alpha)
 
 
+def dropout(x: Tensor, p: float, seed: Tensor, offset: Tensor) -> Tensor:
+    """Zeroes a share p of x, and scales the rest by 1 / (1 - p). The backward pass needs no mask.
+
+    `seed` and `offset` are int64 tensors of rank 0, and each pair of values picks other elements. Autograd saves them,
+    so give the next call `offset + 1`, and change neither in place before the backward pass.
+    """
+    if not 0 <= p <= 1:
+        raise ValueError(f"p is {p}; expected a probability from 0 to 1")
+    return _ops.dropout.default(x, seed, offset, p)
+
+
+def rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """x · cos + (-x₂, x₁) · sin, where x₁ and x₂ are the halves of the last axis. cos and sin have no gradient."""
+    return _ops.rotary.default(x, cos, sin)
+
+
 def softmax(x: Tensor, dim: Dims = -1) -> Tensor:
     """The softmax over one axis, several, or with None all."""
     return _ops.softmax.default(x, _listed(dim))

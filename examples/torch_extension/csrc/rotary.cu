@@ -1,0 +1,10 @@
+#include <stridewise/op.cuh>
+#include <stridewise/ops/rotary.cuh>
+
+#include "ops.hpp"
+
+sw::any_op rotary_op() {
+  using namespace sw::args;
+  return sw::make_op("rotary", sw::floats, sw::ops::rotary{}, "x", tensor("cos").constant(), tensor("sin").constant(),
+                     halves, second_derivatives);
+}

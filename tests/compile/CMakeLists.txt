@@ -45,13 +45,15 @@ foreach(header IN LISTS headers)
   endif()
 endforeach()
 
+add_compile_test(layers "${CMAKE_COMMAND}" "-DLIBRARY=${include}/stridewise" -P "${CMAKE_CURRENT_SOURCE_DIR}/layers.cmake")
+
 foreach(order IN ITEMS FORWARD REVERSED)
   add_compile_test(together.${order} ${quick_cxx} -D${order} "${CMAKE_CURRENT_SOURCE_DIR}/together.cpp")
 endforeach()
 
 set(misuse "${CMAKE_CURRENT_SOURCE_DIR}/misuse.cu")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${misuse}")
-file(STRINGS "${misuse}" cases REGEX "MISUSE ==")
+file(STRINGS "${misuse}" cases REGEX "MISUSE == .* expect ")
 foreach(case IN LISTS cases)
   string(REGEX MATCH "== ([0-9]+) +// ([^ ]+) expect (.*)" parts "${case}")
   set(command ${quick_cxx})

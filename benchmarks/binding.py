@@ -33,6 +33,8 @@ class Call(ctypes.Structure):
         ("tensors", ctypes.POINTER(Tensor)),
         ("axis_count", ctypes.c_int64),
         ("axes", ctypes.POINTER(ctypes.c_int64)),
+        ("scratch", ctypes.c_void_p),
+        ("scratch_bytes", ctypes.c_size_t),
     ]
 
 
@@ -41,30 +43,42 @@ def nvcc(*arguments: str | Path) -> None:
     subprocess.run(["nvcc", "-O3", "-I", INCLUDE, *arguments], check=True)
 
 
-def load_library(name: str) -> ctypes.CDLL:
+def compile_native(source: Path) -> Path:
     major, minor = torch.cuda.get_device_capability()
-    library = BUILD / f"{name}.sm_{major}{minor}.so"
-    newest = max(path.stat().st_mtime for folder in (INCLUDE, HERE / "native") for path in folder.rglob("*"))
-    if not library.exists() or library.stat().st_mtime < newest:
-        nvcc(f"-arch=sm_{major}{minor}", "-shared", "-Xcompiler=-fPIC", HERE / "native" / f"{name}.cu", "-o", library)
-    return ctypes.CDLL(str(library))
+    result = BUILD / f"{source.stem}.sm_{major}{minor}.o"
+    newest = max(path.stat().st_mtime for folder in (INCLUDE, source.parent) for path in folder.rglob("*"))
+    if not result.exists() or result.stat().st_mtime < newest:
+        nvcc(f"-arch=sm_{major}{minor}", "-c", "-Xcompiler=-fPIC", source, "-o", result)
+    return result
 
 
-def load_libraries(names: Sequence[str]) -> dict[str, ctypes.CDLL]:
+def load_libraries() -> tuple[ctypes.CDLL, ctypes.CDLL]:
+    """Ours, and CUB's with the same symbols."""
+    names = ["cub", "elementwise", "reduce", "rowwise", "lists", "overheads"]
     with ThreadPoolExecutor() as pool:
-        return dict(zip(names, pool.map(load_library, names), strict=True))
+        cub, *ours = pool.map(compile_native, [HERE / "native" / f"{name}.cu" for name in names])
+    nvcc("-shared", *ours, "-o", BUILD / "stridewise.so")
+    nvcc("-shared", cub, "-o", BUILD / "cub.so")
+    return ctypes.CDLL(str(BUILD / "stridewise.so")), ctypes.CDLL(str(BUILD / "cub.so"))
 
 
-def bind(library: ctypes.CDLL, symbol: str, tensors: Sequence[torch.Tensor], axes: Sequence[int]) -> Callable[[], None]:
-    """A call on the current stream. The tensors must outlive it."""
+def bind(
+    library: ctypes.CDLL,
+    symbol: str,
+    tensors: Sequence[torch.Tensor],
+    axes: Sequence[int],
+    scratch: torch.Tensor | None = None,
+) -> Callable[[], None]:
+    """A call on whichever stream is current when it is made. The tensors must outlive it."""
     function = getattr(library, symbol)
     function.restype = ctypes.c_char_p
     described = (Tensor * len(tensors))(*[Tensor(t.data_ptr(), t.dim(), tuple(t.shape), t.stride()) for t in tensors])
-    call = Call(
-        torch.cuda.current_stream().cuda_stream, len(tensors), described, len(axes), (ctypes.c_int64 * len(axes))(*axes)
-    )
+    call = Call(None, len(tensors), described, len(axes), (ctypes.c_int64 * len(axes))(*axes))
+    if scratch is not None:
+        call.scratch, call.scratch_bytes = scratch.data_ptr(), scratch.nbytes
 
     def run() -> None:
+        call.stream = torch.cuda.current_stream().cuda_stream
         if message := function(ctypes.byref(call)):
             raise RuntimeError(message.decode())
 

@@ -12,8 +12,12 @@ import torch
 import binding
 from workloads import Workload
 
-# The least bytes that the work moves, and each library's seconds.
-Measurement = tuple[int, dict[str, float]]
+# The least bytes that the work moves, unless it is too small to have a rate, and each library's seconds.
+Measurement = tuple[int | None, dict[str, float]]
+Timer = Callable[[Callable[[], object]], float]
+
+# Work on fewer bytes ends before Python has made the next call.
+SMALL_BYTES = 2**27
 
 
 def seconds_on_gpu(call: Callable[[], object]) -> float:
@@ -29,6 +33,16 @@ def seconds_on_gpu(call: Callable[[], object]) -> float:
     torch.cuda.synchronize()
     milliseconds: list[float] = [events[i].elapsed_time(events[i + 1]) for i in range(7)]
     return statistics.median(milliseconds) / 1e4
+
+
+def seconds_in_graph(call: Callable[[], object]) -> float:
+    """The same for replays of a graph of 100 calls."""
+    call()  # compiling and allocating cannot be captured
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(100):
+            call()
+    return seconds_on_gpu(graph.replay) / 100
 
 
 def copy_bytes_per_second() -> float:
@@ -52,23 +66,32 @@ def poisoned_like(tensor: torch.Tensor) -> torch.Tensor:
     return poison.view(tensor.dtype).view(tensor.shape)
 
 
+def count_wrong(output: torch.Tensor, reference: torch.Tensor, slack: float) -> int:
+    if not output.is_floating_point():
+        return int((output != reference).sum())
+    limits = torch.finfo(output.dtype)
+    last_place = reference.abs().clamp(min=limits.smallest_normal).log2().floor().exp2() * limits.eps
+    return int((~((output.double() - reference).abs() <= last_place + slack)).sum())
+
+
 def check(work: Workload, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]) -> None:
-    references = as_list(work.torch_formula(*[x.double() if x.is_floating_point() else x for x in inputs]))
+    formula = work.reference or work.torch_formula
+    references = as_list(formula(*[x.double() if x.is_floating_point() else x for x in inputs]))
     for output, reference in zip(outputs, references, strict=True):
-        if output.is_floating_point():
-            limits = torch.finfo(output.dtype)
-            last_place = reference.abs().clamp(min=limits.smallest_normal).log2().floor().exp2() * limits.eps
-            is_right = (output.double() - reference).abs() <= last_place + work.slack
-        else:
-            is_right = output == reference
-        if not is_right.all():
-            raise SystemExit(f"{work.id}: {int((~is_right).sum())} of {is_right.numel()} results are wrong")
+        pieces = zip(output.flatten().split(2**28), reference.flatten().split(2**28), strict=True)  # to fit the GPU
+        if wrong := sum(count_wrong(ours, exact, work.slack) for ours, exact in pieces):
+            raise SystemExit(f"{work.id}: {wrong} of {output.numel()} results are wrong")
 
 
-def seconds_compiled(formula: Callable[..., Any], inputs: Sequence[torch.Tensor], mode: str) -> float:
+def compile_modes(peers: set[str]) -> list[str]:
+    modes = {"compile": "default", "max-autotune": "max-autotune-no-cudagraphs"}
+    return [mode for peer, mode in modes.items() if peer in peers]
+
+
+def seconds_compiled(formula: Callable[..., Any], inputs: Sequence[torch.Tensor], mode: str, timer: Timer) -> float:
     torch.compiler.reset()
     compiled = torch.compile(formula, dynamic=False, fullgraph=True, mode=mode)
-    return seconds_on_gpu(lambda: compiled(*inputs))
+    return timer(lambda: compiled(*inputs))
 
 
 def seconds_in_jax(formula: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> float:
@@ -83,7 +106,7 @@ def seconds_in_jax(formula: Callable[..., Any], inputs: Sequence[torch.Tensor]) 
     return (time.perf_counter() - start) / 30
 
 
-def measure(work: Workload, ours: ctypes.CDLL, cub: ctypes.CDLL, tuned: bool) -> Measurement:
+def measure(work: Workload, ours: ctypes.CDLL, cub: ctypes.CDLL, peers: set[str]) -> Measurement:
     def eager(*arguments: torch.Tensor) -> Any:
         first, *rest = as_list(work.torch_formula(*arguments))
         return (first.to(work.out_dtype) if work.out_dtype else first, *rest)
@@ -92,15 +115,23 @@ def measure(work: Workload, ours: ctypes.CDLL, cub: ctypes.CDLL, tuned: bool) ->
     inputs = [random_tensor(dtype, shape) for dtype, shape in work.inputs]
     outputs = [poisoned_like(result) for result in as_list(eager(*inputs))]
     tensors = [*outputs, *work.views(*inputs)]
-    call = binding.bind(ours, work.symbol, tensors, work.axes)
+    moved = sum(tensor.nbytes for tensor in tensors)
+    is_replayed = moved < SMALL_BYTES
+    timer = seconds_in_graph if is_replayed else seconds_on_gpu
+    # A graph has its scratch beforehand, as CUB's and PyTorch's have.
+    scratch = torch.empty(8 << 20, dtype=torch.uint8, device="cuda") if is_replayed else None
+    call = binding.bind(ours, work.symbol, tensors, work.axes, scratch)
     call()
     check(work, inputs, outputs)
 
-    seconds = {"stridewise": seconds_on_gpu(call), "eager": seconds_on_gpu(lambda: eager(*inputs))}
-    if work.has_cub:
-        seconds["cub"] = seconds_on_gpu(binding.bind(cub, work.symbol, tensors, work.axes))
-    modes = ["default", "max-autotune-no-cudagraphs"] if tuned else ["default"]
-    seconds["compile"] = min(seconds_compiled(eager, inputs, mode) for mode in modes)
-    torch.cuda.empty_cache()
-    seconds["jax"] = seconds_in_jax(work.jax_formula or work.torch_formula, inputs)
-    return sum(tensor.nbytes for tensor in tensors), seconds
+    seconds = {"stridewise": timer(call)}
+    if "eager" in peers:
+        seconds["eager"] = timer(lambda: eager(*inputs))
+    if "cub" in peers and work.has_cub:
+        seconds["cub"] = timer(binding.bind(cub, work.symbol, tensors, work.axes))
+    if modes := compile_modes(peers):
+        seconds["compile"] = min(seconds_compiled(eager, inputs, mode, timer) for mode in modes)
+    if "jax" in peers and not is_replayed:
+        torch.cuda.empty_cache()
+        seconds["jax"] = seconds_in_jax(work.jax_formula or work.torch_formula, inputs)
+    return None if work.is_small else moved, seconds

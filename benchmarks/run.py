@@ -1,12 +1,10 @@
 """Times Stridewise beside PyTorch, torch.compile, JAX and CUB on this machine's GPU."""
 
 import argparse
-import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
@@ -15,85 +13,93 @@ import binding
 import jit
 import lists
 import measure
+import overheads
+import report
+import sweeps
 import training
 import workloads
+from report import Row
+from workloads import Workload
 
-LIBRARIES = ["stridewise", "eager", "compile", "jax", "cub"]
-BANDWIDTH_ROWS = {"elementwise": workloads.ELEMENTWISE, "reduce": workloads.REDUCTIONS, "rowwise": workloads.ROWS}
 JIT_ROWS = {"jit_new": jit.jit_new, "jit_cached": jit.jit_cached}
 BUILD_ROWS = {
     "build_elementwise": ("elementwise", "thrust"),
     "build_reduce": ("reduce", "cub"),
     "build_torch_op": ("torch_op", "torch_extension"),
 }
-
-
-@dataclass
-class Row:
-    id: str
-    bytes: int | None
-    seconds: dict[str, float]
-    peak_bytes: dict[str, int] | None = None
-
-    def line(self, copy_gbps: float | None) -> str:
-        ours = self.seconds["stridewise"]
-        peer_seconds, peer = min((time, name) for name, time in self.seconds.items() if name != "stridewise")
-        if self.bytes is None or copy_gbps is None:
-            return f"{self.id:<20}{ours:>9.3g} s, {ours / peer_seconds:.2f} of {peer}'s {peer_seconds:.3g} s"
-        rates = {name: self.bytes / time / 1e9 for name, time in self.seconds.items()}
-        cells = "".join(f"{rates[name]:>11.0f}" if name in rates else " " * 11 for name in LIBRARIES)
-        peaks = "".join(f"  {name} {peak:,} B" for name, peak in (self.peak_bytes or {}).items())
-        return f"{self.id:<20}{cells}{rates['stridewise'] / copy_gbps:>7.3f}{peer_seconds / ours:>7.3f}{peaks}"
+OTHER_IDS = [*lists.WORKLOADS, *(w.id for w in training.WORKLOADS), "host_call", "torch_call", *JIT_ROWS, *BUILD_ROWS]
 
 
 def progress(text: str) -> None:
     print(f"... {text}", file=sys.stderr, flush=True)
 
 
-def measure_rows(ids: Sequence[str], tuned: bool) -> Iterator[Row]:
-    chosen = [(library, work) for library, rows in BANDWIDTH_ROWS.items() for work in rows if work.id in ids]
-    chosen_lists = [name for name in lists.WORKLOADS if name in ids]
-    chosen_training = [work for work in training.WORKLOADS if work.id in ids]
+def measure_rows(works: Sequence[Workload], others: Sequence[str], peers: set[str]) -> Iterator[Row]:
+    steps = [step for step in training.WORKLOADS if step.id in others]
+    list_ids = [name for name in lists.WORKLOADS if name in others]
     progress("building")
     with ThreadPoolExecutor() as pool:
-        if chosen_training or "torch_call" in ids:
+        if steps or "torch_call" in others:
             operators = pool.submit(training.load_operators)
-        if chosen or chosen_lists:
-            libraries = binding.load_libraries([*{library for library, _ in chosen}, "cub", "lists"])
-    if chosen or chosen_lists or chosen_training:
-        print(f"{'GB/s':<20}{''.join(f'{name:>11}' for name in LIBRARIES)}  share   lead", flush=True)
-    for library, work in chosen:
-        yield Row(work.id, *measure.measure(work, libraries[library], libraries["cub"], tuned))
-    for name in chosen_lists:
-        yield Row(name, *lists.WORKLOADS[name](libraries["lists"]))
-    for step in chosen_training:
-        yield Row(step.id, *training.measure(step, operators.result(), tuned))
-    if "torch_call" in ids:
-        yield Row("torch_call", None, training.torch_call(operators.result()))
+        if works or list_ids or "host_call" in others:
+            native, cub = binding.load_libraries()
+    if works or list_ids or steps:
+        print(report.HEADING, flush=True)
+    for work in works:
+        yield Row(work.id, *measure.measure(work, native, cub, peers))
+    for name in list_ids:
+        yield Row(name, *lists.WORKLOADS[name](native))
+    for step in steps:
+        yield Row(step.id, *training.measure(step, operators.result(), peers))
+    if "host_call" in others:
+        yield Row("host_call", None, overheads.host_call(native))
+    if "torch_call" in others:
+        yield Row("torch_call", None, overheads.torch_call(operators.result()))
     for name, seconds in JIT_ROWS.items():
-        if name in ids:
+        if name in others:
             yield Row(name, None, seconds())
-    if "jit_new" in ids:
+    if "jit_new" in others:
         progress(f"a process's first compile took {jit.our_seconds()['first']:.2f} s")
     for name, (ours, peer) in BUILD_ROWS.items():
-        if name in ids:
+        if name in others:
             progress(f"compiling for {name}")
             yield Row(name, None, {"stridewise": binding.compile_seconds(ours), peer: binding.compile_seconds(peer)})
 
 
-def main() -> None:
-    known = [work.id for rows in BANDWIDTH_ROWS.values() for work in rows] + [*lists.WORKLOADS]
-    known += [*(work.id for work in training.WORKLOADS), "torch_call", *JIT_ROWS, *BUILD_ROWS]
+def make_parser() -> argparse.ArgumentParser:
+    known = ", ".join([work.id for work in workloads.ALL] + OTHER_IDS)
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ids", nargs="*", metavar="ID", help=f"all by default: {', '.join(known)}")
+    parser.add_argument("ids", nargs="*", metavar="ID", help=f"all by default: {known}; or a sweep's families or rows")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
-    parser.add_argument("--tuned", action="store_true", help="give torch.compile max-autotune too")
+    rows = parser.add_mutually_exclusive_group()
+    rows.add_argument("--sweep", type=int, metavar="SEED", help="run random shapes in place of the usual rows")
+    rows.add_argument("--sizes", action="store_true", help="run series of sizes and row lengths, with no peers")
+    peers = parser.add_mutually_exclusive_group()
+    peers.add_argument("--tuned", action="store_true", help="give torch.compile max-autotune too")
+    peers.add_argument("--alone", action="store_true", help="leave out the peers that take long to compile")
+    return parser
+
+
+def main() -> None:
+    parser = make_parser()
     options = parser.parse_args()
-    ids = options.ids or known
-    if unknown := [name for name in ids if name not in known]:
-        parser.error(f"no such workload: {', '.join(unknown)}")
+    works, others, peers = workloads.ALL, OTHER_IDS, {"eager", "cub", "compile", "jax"}
+    if options.sweep is not None:
+        works, others, peers = list(sweeps.random_shapes(options.sweep)), [], {"eager", "compile"}
+    if options.sizes:
+        works, others, peers = list(sweeps.series_of_sizes()), [], set()
+    if options.tuned:
+        peers.add("max-autotune")
+    if options.alone:
+        peers -= {"compile", "jax"}
+
+    if ids := set(options.ids):
+        works = [work for work in works if ids & {work.id, work.family}]
+        others = [name for name in others if name in ids]
+        if unknown := ids - {*others, *(work.id for work in works), *(work.family for work in works)}:
+            parser.error(f"no such workload: {', '.join(sorted(unknown))}")
     has_gpu = torch.cuda.is_available()
-    if not has_gpu and not set(ids) <= set(BUILD_ROWS):
+    if not has_gpu and (works or not set(others) <= set(BUILD_ROWS)):
         parser.error(f"PyTorch finds no GPU; only {', '.join(BUILD_ROWS)} run without one")
 
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with PyTorch
@@ -101,14 +107,17 @@ def main() -> None:
     copy_gbps = measure.copy_bytes_per_second() / 1e9 if has_gpu else None
     if has_gpu:
         print(f"{gpu}: a device copy runs at {copy_gbps:.0f} GB/s", flush=True)
+    drawn = {work.id: f"  {work.describe()}" for work in works if options.sweep is not None}
     rows = []
-    for row in measure_rows(ids, options.tuned):
-        print(row.line(copy_gbps), flush=True)
-        rows.append({key: value for key, value in asdict(row).items() if key != "peak_bytes" or value})
+    for row in measure_rows(works, others, peers):
+        print(row.line(copy_gbps) + drawn.get(row.id, ""), flush=True)
+        rows.append(row)
         if options.json:  # after each row, so that an interrupted run keeps what it has
-            options.json.write_text(
-                json.dumps({"gpu": gpu, "copy_gbps": copy_gbps, "rows": rows}, indent=1) + "\n", "utf-8"
-            )
+            report.write_json(options.json, gpu, copy_gbps, rows)
+    if options.sweep is not None and copy_gbps:
+        print(*report.shares_by_family(rows, copy_gbps), sep="\n")
+    if options.sizes:
+        print("\n".join(report.dips(rows)) or "no dips")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
-"""Training through PyTorch with derived gradients, and the cost of calling an operator from Python."""
+"""Training through PyTorch, with derived gradients."""
 
-import statistics
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +9,7 @@ from torch.nn import functional
 from torch.utils import cpp_extension
 
 import binding
-from measure import seconds_on_gpu
+from measure import compile_modes, seconds_on_gpu
 
 Formula = Callable[..., torch.Tensor]
 
@@ -80,7 +78,7 @@ def peak_bytes(call: Callable[[], object]) -> int:
     return int(torch.cuda.max_memory_allocated() - before)
 
 
-def measure(work: Training, operators: Any, tuned: bool) -> tuple[int, dict[str, float], dict[str, int]]:
+def measure(work: Training, operators: Any, peers: set[str]) -> tuple[int, dict[str, float], dict[str, int]]:
     """The bytes, and each library's seconds and peak memory."""
     torch.manual_seed(0)
     inputs = [torch.randn(shape, dtype=torch.bfloat16, device="cuda", requires_grad=True) for shape in work.shapes]
@@ -113,26 +111,7 @@ def measure(work: Training, operators: Any, tuned: bool) -> tuple[int, dict[str,
     record("eager", work.formula)
     # A backward that is run again cannot give its saved tensors away.
     with torch._functorch.config.patch(donated_buffer=not work.is_backward_alone):
-        for mode in ["default", "max-autotune-no-cudagraphs"] if tuned else ["default"]:
+        for mode in compile_modes(peers):
             torch.compiler.reset()
             record("compile", torch.compile(work.formula, dynamic=False, fullgraph=True, mode=mode))
     return work.bytes_an_element * inputs[0].numel(), seconds, peaks
-
-
-def host_seconds(call: Callable[[], object]) -> float:
-    """The median of 21 batches of 500 calls, few enough that the GPU's queue does not fill."""
-    batches = []
-    for _ in range(21):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(500):
-            call()
-        batches.append((time.perf_counter() - start) / 500)
-    return statistics.median(batches)
-
-
-def torch_call(operators: Any) -> dict[str, float]:
-    x = torch.randn(1024, device="cuda")
-    square = operators.square.default
-    torch.testing.assert_close(square(x), x * x, rtol=0, atol=0)
-    return {"stridewise": host_seconds(lambda: square(x)), "eager": host_seconds(lambda: x * x)}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ from torch import uint8 as u8
 from torch.nn import functional
 
 Formula = Callable[..., Any]
+NAMES = {bf16: "bf16", f16: "f16", f32: "f32"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,18 @@ class Workload:
     axes: tuple[int, ...] = ()
     slack: float = 0.0  # absolute, on top of one unit in the last place, where terms cancel
     has_cub: bool = False
+    reference: Formula | None = None  # if PyTorch's results are not to be ours
+    is_small: bool = False  # its figure is a time, and not a rate
+
+    @property
+    def family(self) -> str:
+        return self.id.partition("/")[0]
+
+    def describe(self) -> str:
+        """The operands as C++ is given them."""
+        views = self.views(*[torch.empty(shape, dtype=dtype, device="meta") for dtype, shape in self.inputs])
+        operands = [f"{list(x.shape)}" + ("" if x.is_contiguous() else f" by {list(x.stride())}") for x in views]
+        return f"{self.symbol} of {', '.join(operands)}" + (f" over {list(self.axes)}" if self.axes else "")
 
 
 def add(a: Any, b: Any) -> Any:
@@ -44,10 +57,22 @@ def halves(x: Any) -> tuple[Any, Any]:
     return x[:, :middle], x[:, middle:]
 
 
-def sum_over(name: str, dtype: torch.dtype, shape: Sequence[int], axis: int, has_cub: bool = False) -> Workload:
-    symbol = "sum_f32" if dtype == f32 else "sum_bf16"
-    slack = 4e-6 * math.sqrt(shape[axis])
-    return Workload(name, symbol, [(dtype, shape)], lambda x: x.sum(axis), axes=(axis,), slack=slack, has_cub=has_cub)
+def sum_over(name: str, dtype: torch.dtype, shape: Sequence[int], *axes: int, has_cub: bool = False) -> Workload:
+    slack = 4e-6 * math.sqrt(math.prod(shape[axis] for axis in axes))
+    symbol = f"sum_{NAMES[dtype]}"
+    return Workload(name, symbol, [(dtype, shape)], lambda x: x.sum(axes), axes=axes, slack=slack, has_cub=has_cub)
+
+
+def philox_words(count: int, seed: int, offset: int, device: torch.device) -> torch.Tensor:
+    """Philox4x32-10, for a seed and an offset under 2^32. The products wrap in int64, which keeps their bits."""
+    low = 2**32 - 1
+    a = torch.arange(count // 4, device=device)
+    b, c, d = (torch.full_like(a, value) for value in (0, offset, 0))
+    for step in range(10):
+        first, second = a * 0xD2511F53, c * 0xCD9E8D57
+        a, c = (second >> 32 ^ b ^ seed + step * 0x9E3779B9) & low, (first >> 32 ^ d ^ step * 0xBB67AE85) & low
+        b, d = second & low, first & low
+    return torch.stack([a, b, c, d], 1).view(-1)
 
 
 def moments_over(name: str, shape: Sequence[int], axes: tuple[int, ...]) -> Workload:
@@ -117,6 +142,15 @@ ELEMENTWISE = [
     ),
 ]
 
+DROPOUT = Workload(
+    "dropout",
+    "dropout_bf16",
+    [(bf16, [N])],
+    lambda x: functional.dropout(x, 0.1),
+    lambda x: x * jax.random.bernoulli(jax.random.key(0), 0.9, x.shape) / 0.9,
+    reference=lambda x: x * (philox_words(x.numel(), 1, 2, x.device) >= int(0.1 * 2**32)) / 0.9,
+)
+
 REDUCTIONS = [
     sum_over("sum_f32", f32, [N], 0, has_cub=True),
     Workload(
@@ -148,8 +182,9 @@ REDUCTIONS = [
 ]
 
 
-def softmax_of(name: str, shape: Sequence[int]) -> Workload:
-    return Workload(name, "softmax", [(bf16, shape)], lambda x: x.softmax(-1), jax.nn.softmax, axes=(-1,))
+def softmax_of(name: str, shape: Sequence[int], dtype: torch.dtype = bf16) -> Workload:
+    symbol = f"softmax_{NAMES[dtype]}"
+    return Workload(name, symbol, [(dtype, shape)], lambda x: x.softmax(-1), jax.nn.softmax, axes=(-1,))
 
 
 def torch_rms_norm(x: Any, weight: Any) -> Any:
@@ -181,6 +216,17 @@ def jax_quantize(x: Any) -> Any:
     return (x / scale).astype(jnp.float8_e4m3fn), scale
 
 
+def add_rms_norm_of(name: str, shape: Sequence[int]) -> Workload:
+    return Workload(
+        name,
+        "add_rms_norm",
+        [(bf16, shape), (bf16, shape), (bf16, shape[-1:])],
+        torch_add_rms_norm,
+        lambda x, residual, weight: (jax_rms_norm(x + residual, weight), x + residual),
+        axes=(-1,),
+    )
+
+
 TOKENS = (bf16, [32768, 8192])
 
 ROWS = [
@@ -189,14 +235,7 @@ ROWS = [
     softmax_of("softmax_50257", [8192, 50257]),
     softmax_of("softmax_128k", [2048, 131072]),
     Workload("rms_norm", "rms_norm", [TOKENS, (bf16, [8192])], torch_rms_norm, jax_rms_norm, axes=(-1,)),
-    Workload(
-        "add_rms_norm",
-        "add_rms_norm",
-        [TOKENS, TOKENS, (bf16, [8192])],
-        torch_add_rms_norm,
-        lambda x, residual, weight: (jax_rms_norm(x + residual, weight), x + residual),
-        axes=(-1,),
-    ),
+    add_rms_norm_of("add_rms_norm", [32768, 8192]),
     Workload(
         "layer_norm",
         "layer_norm",
@@ -216,3 +255,13 @@ ROWS = [
         axes=(-1,),
     ),
 ]
+
+SMALL = [
+    Workload("small_add", "add_f32", [(f32, [2**16])] * 2, add, has_cub=True),
+    sum_over("small_sum", f32, [2**20], 0, has_cub=True),
+    add_rms_norm_of("decode_add_rms_norm", [8, 8192]),
+    replace(softmax_of("decode_softmax", [8, 128256], f32), slack=2e-9),  # a few parts in a million of its largest
+    Workload("decode_argmax", "argmax_bf16", [(bf16, [8, 128256])], lambda x: x.argmax(1), axes=(1,)),
+]
+
+ALL = [*ELEMENTWISE, DROPOUT, *REDUCTIONS, *ROWS, *(replace(work, is_small=True) for work in SMALL)]

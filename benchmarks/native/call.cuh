@@ -20,6 +20,8 @@ struct Call {
   const Tensor* tensors;
   int64_t axis_count;
   const int64_t* axes;
+  void* scratch;  // or null
+  size_t scratch_bytes;
 };
 
 /// Exports `name`, which returns null or the message of what its body threw.

@@ -63,6 +63,9 @@ WORKLOAD(square_f32) {
                                         call.stream));
 }
 
+WORKLOAD(add_f32) {
+  add<float>(call);
+}
 WORKLOAD(add_bf16) {
   add<__nv_bfloat16>(call);
 }

@@ -1,3 +1,5 @@
+#include <stridewise/ops/dropout.cuh>
+
 #include "functors.cuh"
 #include "views.cuh"
 
@@ -30,6 +32,9 @@ WORKLOAD(add_f32) {
 WORKLOAD(add_bf16) {
   binary<bfloat16, bfloat16, bfloat16>(call, Add{});
 }
+WORKLOAD(add_f16) {
+  binary<__half, __half, __half>(call, Add{});
+}
 WORKLOAD(add_u8) {
   binary<uint8_t, uint8_t, uint8_t>(call, Add{});
 }
@@ -41,6 +46,11 @@ WORKLOAD(scale_to_fp8) {
 }
 WORKLOAD(swiglu_bf16) {
   binary<bfloat16, bfloat16, bfloat16>(call, Swiglu{});
+}
+
+WORKLOAD(dropout_bf16) {
+  sw::elementwise(call.stream, sw::ops::dropout{0.1}, view<bfloat16>(call, 0), view<const bfloat16>(call, 1),
+                  sw::random_bits(1, 2));
 }
 
 WORKLOAD(affine_f16) {

@@ -5,7 +5,7 @@ namespace {
 
 template <class Out, class In, class Reducer>
 void reduce(const Call& call, const Reducer& reducer) {
-  sw::reduce(call.stream, reducer, axes(call), view<Out>(call, 0), view<const In>(call, 1));
+  sw::reduce(where(call), reducer, axes(call), view<Out>(call, 0), view<const In>(call, 1));
 }
 
 }  // namespace
@@ -15,6 +15,9 @@ WORKLOAD(sum_f32) {
 }
 WORKLOAD(sum_bf16) {
   reduce<bfloat16, bfloat16>(call, sw::sum);
+}
+WORKLOAD(sum_f16) {
+  reduce<__half, __half>(call, sw::sum);
 }
 WORKLOAD(absmax_bf16) {
   reduce<bfloat16, bfloat16>(call, sw::max.of(Abs{}));
@@ -30,11 +33,11 @@ WORKLOAD(logsumexp_bf16) {
 }
 
 WORKLOAD(dot_f32) {
-  sw::reduce(call.stream, sw::sum.of(Multiply{}), axes(call), view<float>(call, 0), view<const float>(call, 1),
+  sw::reduce(where(call), sw::sum.of(Multiply{}), axes(call), view<float>(call, 0), view<const float>(call, 1),
              view<const float>(call, 2));
 }
 
 WORKLOAD(moments_f16) {
-  sw::reduce(call.stream, sw::moments, axes(call), sw::outputs(view<__half>(call, 0), view<__half>(call, 1)),
+  sw::reduce(where(call), sw::moments, axes(call), sw::outputs(view<__half>(call, 0), view<__half>(call, 1)),
              view<const __half>(call, 2));
 }

@@ -17,6 +17,13 @@ stridewise::view<T> view(const Call& call, int number) {
   return {static_cast<T*>(tensor.data), dims_of(tensor.shape, tensor.rank), dims_of(tensor.strides, tensor.rank)};
 }
 
+inline stridewise::context where(const Call& call) {
+  stridewise::context context(call.stream);
+  context.scratch = call.scratch;
+  context.scratch_bytes = call.scratch_bytes;
+  return context;
+}
+
 inline stridewise::axes axes(const Call& call) {
   return stridewise::axes(dims_of(call.axes, call.axis_count));
 }

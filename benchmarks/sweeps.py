@@ -1,0 +1,71 @@
+"""Workloads by the family: random shapes, and series of sizes. A row's id is FAMILY/N."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from workloads import NAMES, Workload, add, bf16, f16, f32, softmax_of, sum_over
+
+SHORT_EXTENTS = [2, 3, 5, 7, 12, 31, 64, 100, 257]
+ELEMENTS = 2**27
+
+
+def draw_shape(dice: random.Random) -> list[int]:
+    """One axis of any length, at any position, among one to three short ones."""
+    shape = dice.choices(SHORT_EXTENTS, k=dice.randint(1, 3))
+    shape.insert(dice.randint(0, len(shape)), round(ELEMENTS * dice.uniform(0.9, 1.1) / math.prod(shape)))
+    return shape
+
+
+def draw_axes(dice: random.Random, rank: int) -> list[int]:
+    """Some of them, but not all."""
+    return sorted(dice.sample(range(rank), dice.randint(1, rank - 1)))
+
+
+def permuted_add(name: str, dtype: torch.dtype, shape: Sequence[int], dice: random.Random) -> Workload:
+    order = list(range(len(shape)))
+    while order == sorted(order):
+        dice.shuffle(order)
+    back = [order.index(axis) for axis in range(len(shape))]
+    return Workload(
+        name,
+        f"add_{NAMES[dtype]}",
+        [(dtype, shape), (dtype, [shape[axis] for axis in order])],
+        lambda a, b: a + b.permute(back),
+        views=lambda a, b: (a, b.permute(back)),
+    )
+
+
+def broadcast_add(name: str, dtype: torch.dtype, shape: Sequence[int], dice: random.Random) -> Workload:
+    axes = draw_axes(dice, len(shape))
+    small = [1 if axis in axes else extent for axis, extent in enumerate(shape)]
+    return Workload(name, f"add_{NAMES[dtype]}", [(dtype, shape), (dtype, small)], add)
+
+
+def axis_sum(name: str, dtype: torch.dtype, shape: Sequence[int], dice: random.Random) -> Workload:
+    return sum_over(name, dtype, shape, *draw_axes(dice, len(shape)))
+
+
+def random_shapes(seed: int) -> Iterator[Workload]:
+    """Each family takes the same 24 shapes."""
+    dice = random.Random(seed)
+    drawn = [(dice.choice([bf16, f16, f32]), draw_shape(dice)) for _ in range(24)]
+    for family in (permuted_add, broadcast_add, axis_sum):
+        for number, (dtype, shape) in enumerate(drawn):
+            yield family(f"{family.__name__}/{number}", dtype, shape, dice)
+
+
+def series_of_sizes() -> Iterator[Workload]:
+    """N is the number of elements, or of those in a row. Odd rows are a series of their own."""
+    sizes = [2**power for power in range(10, 32)]
+    yield from (Workload(f"square/{n}", "square_f32", [(f32, [n])], lambda x: x * x) for n in sizes)
+    yield from (sum_over(f"sum/{n}", f32, [n], 0) for n in sizes)
+
+    even = sorted({factor << power for power in range(20) for factor in (2, 3) if factor << power <= 2**20})
+    for kind, lengths in {"": even, "odd_": [2**power + 1 for power in range(1, 21)]}.items():
+        shapes = {n: [ELEMENTS // n, n] for n in lengths}
+        yield from (sum_over(f"{kind}row_sum/{n}", bf16, shape, 1) for n, shape in shapes.items())
+        yield from (sum_over(f"{kind}col_sum/{n}", bf16, shape, 0) for n, shape in shapes.items())
+        yield from (softmax_of(f"{kind}softmax/{n}", shape) for n, shape in shapes.items())

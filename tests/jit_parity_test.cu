@@ -65,8 +65,8 @@ TEST_CASE("an elementwise call is the same, with members, scalars and an index")
       run_late(where, {tune}, verb::elementwise, affine, {}, {y[0].view()},
                {x.view(), flips, w.view(), scale, sw::index(-1)});
     };
-    note_kernels(kernels, ahead(sw::explain, check_parity([&] { return output_list{{roll, dtype::float32, place}}; }, ahead,
-                                                  late, runs(seed))));
+    note_kernels(kernels, ahead(sw::explain, check_parity([&] { return output_list{{roll, dtype::float32, place}}; },
+                                                          ahead, late, runs(seed))));
   }
   CHECK(kernels == map_kernels());
 }
@@ -94,8 +94,8 @@ TEST_CASE("a reduction is the same, with positions") {
     const auto late = [&](const sw::context& where, const output_list& y) {
       run_late(where, {tune}, verb::reduce, argmax, sw::axes(reduced), {y[0].view()}, {x.view()});
     };
-    note_kernels(kernels, ahead(sw::explain, check_parity([&] { return output_list{{roll, dtype::int64, place}}; }, ahead, late,
-                                                  runs(seed))));
+    note_kernels(kernels, ahead(sw::explain, check_parity([&] { return output_list{{roll, dtype::int64, place}}; },
+                                                          ahead, late, runs(seed))));
   }
   CHECK(kernels == reduce_kernels());
 }

@@ -61,6 +61,33 @@ void check_launchable(const sw::explanation& plan) {
   }
 }
 
+/// The turns of shared memory's banks for the first warp's first y = a + b, by the kernel's own numbering.
+size_t turns_to_add(const tuning& tune, const sw::view<__half>& b) {
+  using namespace sw::detail;
+  const auto y = unallocated<__half>(1, b.shape());
+  const auto a = unallocated<__half>(2, b.shape());
+  batch<operand, 3> operands;
+  describe_operand(operands[0], y, role::output, 0);
+  describe_operands(&operands[1], role::input, 0, whole_shape, a, b);
+  const problem p = simplify(operands, broadcast(operands));
+  const map_plan plan = plan_map(p, tune, 8, 1);
+  REQUIRE(plan.kernel == kernel_kind::tiled);
+
+  const auto items = make_tile_items<3>(p, plan.tile, p.kept(), plan.sweep);
+  std::set<int> words[3][32];
+  size_t turns[3] = {};
+  for (uint32_t thread = 0; thread < 32; ++thread) {
+    offsets<3, int32_t> at{};
+    items.locate(thread, 0, at);
+    for (int k = 0; k < 3; ++k) {
+      std::set<int>& bank = words[k][at[k] / 4 % 32];
+      bank.insert(at[k] / 4);
+      turns[k] = std::max(turns[k], bank.size());
+    }
+  }
+  return turns[0] + turns[1] + turns[2];
+}
+
 }  // namespace
 
 TEST_CASE_TEMPLATE("division by multiplying is exact", UInt, uint32_t, uint64_t) {
@@ -166,6 +193,14 @@ TEST_CASE("a few long rows fill the GPU") {
       sw::reduce(sw::explain, sw::sum, sw::axes{1}, unallocated<float>(0, {3}), unallocated<float>(1, {3, 50000001}));
   CHECK(plan.launches[0].pack == 4);
   CHECK(plan.launches[0].grid > 1000);
+}
+
+TEST_CASE("a large transpose walks its tiles with few bank conflicts") {
+  tuning unsearched;
+  unsearched.min_searched_elements = sw::detail::max_span;
+  const auto b = unallocated<__half>(0, {64, 1 << 21}).permute({1, 0});
+  CHECK(turns_to_add(unsearched, b) > 16);  // y and a have rows of 128 bytes, and a warp takes 8 of them
+  CHECK(turns_to_add(tuning{}, b) <= 6);
 }
 
 TEST_CASE("explain shows the merged shape, the kernel and the grid") {

@@ -100,6 +100,7 @@ class dice {
     tune.min_ragged_packs = pick<int64_t>({1, 8, tune.min_ragged_packs});
     tune.max_thread_terms = pick<int64_t>({64, tune.max_thread_terms});
     tune.cluster_thread_packs = pick<int64_t>({0, tune.cluster_thread_packs});
+    tune.min_searched_elements = pick<int64_t>({0, tune.min_searched_elements});
     return tune;
   }
 

@@ -19,10 +19,9 @@ direct_map_params<Map, Index> fill_direct_map(const Map& map, const problem& p, 
 
 template <class Map>
 tiled_map_params<Map> fill_tiled_map(const Map& map, const problem& p, const map_plan& plan) {
-  const sweep_plan sweep = plan_sweep(plan.tile, p.kept(), plan.shape.threads, 4);
   tiled_map_params<Map> params{map,
                                make_tile_grid<Map::end>(p, plan.tile, p.kept()),
-                               make_tile_items<Map::end>(p, plan.tile, p.kept(), sweep),
+                               make_tile_items<Map::end>(p, plan.tile, p.kept(), plan.sweep),
                                {}};
   copy_runs(p, params.runs);
   return params;
@@ -62,7 +61,7 @@ tiled_reduce_params<Map, Fold, K> fill_tiled_reduce(const Map& map, const destin
       make_tile_grid<operands>(p, tile, p.reduced),
       make_tile_items<operands>(p, tile, p.kept(),
                                 is_short ? plan_coalesced_sweep(tile, p.kept(), plan.shape.threads) : sweep_plan{}),
-      make_tile_items<operands>(p, tile, p.reduced, plan_sweep(tile, p.reduced, plan.seats.lanes)),
+      make_tile_items<operands>(p, tile, p.reduced, plan.sweep),
       {}};
   copy_runs(p, params.runs);
   return params;

@@ -27,6 +27,7 @@ struct map_plan {
   int pack = 1;
   box tile;
   launch_shape shape;
+  sweep_plan sweep = {};  // through a tile; in a reduction, through its terms
 };
 
 /// Whether an operand can be taken `width` elements at a time along axis 0: adjacent and aligned, or broadcast.
@@ -56,6 +57,14 @@ inline bool has_narrow_index(const problem& p, axis_set axes, int pack) {
   return p.rank <= max_fast_rank && packs < limit - (1 << 16);
 }
 
+inline map_plan plan_tiled_map(const problem& p, const tuning& tune, const tiling& tiles) {
+  const box& tile = tiles.tile;
+  const launch_shape shape{std::min(tile.tiles(p, p.kept()), tune.max_grid), tune.tiled_threads,
+                           std::max(tiles.shared_bytes, tune.min_map_shared_bytes)};
+  const tile_walk usual{p.kept(), make_seating(shape.threads, 1, true), plan_sweep(tile, p.kept(), shape.threads, 4)};
+  return {kernel_kind::tiled, 1, tile, shape, avoid_conflicts(p, tune, tile, usual, {usual.seats}).sweep};
+}
+
 /// `pack` and `unroll` are those that the packed kernel was compiled with.
 inline map_plan plan_map(const problem& p, const tuning& tune, int pack, int unroll) {
   map_plan plan;
@@ -65,11 +74,7 @@ inline map_plan plan_map(const problem& p, const tuning& tune, int pack, int unr
     plan.kernel = pack > 1 ? kernel_kind::packed : kernel_kind::general;
     plan.pack = pack;
   } else if (const auto tiles = plan_tiles(p, tune)) {
-    const int64_t grid = std::min(tiles->tile.tiles(p, p.kept()), tune.max_grid);
-    return {kernel_kind::tiled,
-            1,
-            tiles->tile,
-            {grid, tune.tiled_threads, std::max(tiles->shared_bytes, tune.min_map_shared_bytes)}};
+    return plan_tiled_map(p, tune, *tiles);
   }
   const int64_t block_elements = tune.map_threads * (plan.pack > 1 ? pack * unroll : tuning::general_unroll);
   plan.shape = {std::min(ceil_div(p.results, block_elements), tune.max_grid), tune.map_threads, 0};

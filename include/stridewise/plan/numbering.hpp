@@ -1,7 +1,7 @@
 // Fills in the structs with which kernels turn an index into offsets, for the first K operands.
 #pragma once
 
-#include "box.hpp"
+#include "sweep.hpp"
 
 namespace stridewise::detail {
 
@@ -48,41 +48,6 @@ tile_grid<K> make_tile_grid(const problem& p, const box& tile, axis_set axes) {
     for (int k = 0; k < K; ++k) next.strides[k] = p.operands[k].strides[axis] * tile.extents[axis];
   }
   return grid;
-}
-
-/// The axis along which a thread walks through a tile, and the step, which is also the number of threads on one line.
-struct sweep_plan {
-  int axis = -1;
-  int64_t step = 1;
-};
-
-/// Steps along an axis so that each of `lanes` threads has one item, unless that is less than `least`.
-inline sweep_plan sweep_along(const box& tile, axis_set axes, int axis, int64_t lanes, int64_t least) {
-  if (axis < 0) return {};
-  const int64_t extent = tile.extents[axis];
-  return {axis, std::min(std::max(lanes / (tile.volume(axes) / extent), least), extent)};
-}
-
-/// Sweeps the first long axis, or else the longest. A warp then covers a patch of `least` by
-/// 32 / `least` positions or wider, which keeps bank conflicts low whichever way an operand lies.
-inline sweep_plan plan_sweep(const box& tile, axis_set axes, int64_t lanes, int64_t least = 1) {
-  constexpr int64_t long_enough = 24;
-  int chosen = -1;
-  int64_t extent = 1;
-  for (int axis = 0; axis < max_fast_rank && extent < long_enough; ++axis) {
-    if (!contains(axes, axis) || tile.extents[axis] <= extent) continue;
-    chosen = axis;
-    extent = tile.extents[axis];
-  }
-  return sweep_along(tile, axes, chosen, lanes, extent < long_enough ? 1 : least);
-}
-
-/// Sweeps so that a warp's lanes take neighbouring positions, and store to global memory together.
-inline sweep_plan plan_coalesced_sweep(const box& tile, axis_set axes, int64_t lanes) {
-  int axis = -1;
-  int64_t faster = 1;
-  while (tile.volume(axes & first_axes(axis + 1)) < lanes) faster = tile.volume(axes & first_axes(++axis));
-  return sweep_along(tile, axes, axis, lanes, ceil_div(32, faster));
 }
 
 template <int K>

@@ -27,11 +27,6 @@ struct reduce_plan : map_plan, merge_plan {
   ragged_rows ragged;
 };
 
-inline seating make_seating(int64_t lanes, int64_t width, bool adjacent) {
-  const auto faster = divisor<uint32_t>::of(static_cast<uint32_t>(adjacent ? lanes : width));
-  return {static_cast<uint32_t>(lanes), static_cast<uint32_t>(width), adjacent, faster};
-}
-
 /// The shared memory in which lanes meet, when each has `state_bytes` to merge.
 inline int64_t merge_bytes(const seating& seats, int64_t threads, int64_t state_bytes) {
   if (seats.lanes_are_adjacent) return seats.lanes > 32 ? threads / 32 * state_bytes : 0;
@@ -136,10 +131,15 @@ inline std::optional<reduce_plan> plan_tiled_reduce(const problem& p, const tuni
   reduce_plan plan;
   plan.kernel = tiles->tile.volume(p.kept()) > threads ? kernel_kind::tiled_short : kernel_kind::tiled;
   plan.tile = tiles->tile;
-  const bool adjacent = contains(p.reduced, 0);
   const int64_t width = std::min(plan.tile.volume(p.kept()), threads);
   const int64_t lanes = std::min(threads / width, plan.tile.volume(p.reduced));
-  plan.seats = make_seating(adjacent ? floor_pow2(lanes) : lanes, width, adjacent);
+  const seating adjacent = make_seating(floor_pow2(lanes), width, true);
+  const seating apart = make_seating(lanes, width, false);
+  const seating& usual = contains(p.reduced, 0) ? adjacent : apart;
+  tile_walk walk{p.reduced, usual, plan_sweep(plan.tile, p.reduced, usual.lanes)};
+  if (plan.kernel == kernel_kind::tiled) walk = avoid_conflicts(p, tune, plan.tile, walk, {adjacent, apart});
+  plan.seats = walk.seats;
+  plan.sweep = walk.sweep;
   plan.groups = plan.tile.tiles(p, p.kept());
   plan.shape = {0, threads, tiles->shared_bytes};
   split_terms(p, tune, traits.state_bytes, plan.tile.tiles(p, p.reduced), 1,

@@ -1,7 +1,7 @@
 // Lays each operand's part of a tile out in shared memory.
 #pragma once
 
-#include "box.hpp"
+#include "sweep.hpp"
 
 namespace stridewise::detail {
 

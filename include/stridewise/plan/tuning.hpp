@@ -102,6 +102,10 @@ struct tuning {
   int64_t min_run_bytes = 24;    // on average; shorter runs are better left to the L1 cache
   int64_t small_operand_bytes = 16 << 10;
 
+  // A search for fewer bank conflicts takes microseconds, which only large work repays. These are not yet measured.
+  int64_t min_searched_elements = 1 << 25;
+  int64_t min_walk_bytes_per_clock = 26;  // twice an SM's share of an H100's DRAM
+
   // Splitting a row costs one state, so rows get many short blocks, which even out the end of the
   // kernel. Splitting columns or tiles costs a state for each, so those get one wave.
   int64_t row_blocks = 8192;

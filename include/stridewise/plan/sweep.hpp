@@ -1,0 +1,120 @@
+// Chooses how a block's threads walk through a tile in shared memory.
+#pragma once
+
+#include "box.hpp"
+
+namespace stridewise::detail {
+
+/// The axis along which a thread walks through a tile, and the step, which is also the number of threads on one line.
+struct sweep_plan {
+  int axis = -1;
+  int64_t step = 1;
+};
+
+/// Steps along an axis so that each of `lanes` threads has one item, unless that is less than `least`.
+inline sweep_plan sweep_along(const box& tile, axis_set axes, int axis, int64_t lanes, int64_t least) {
+  if (axis < 0) return {};
+  const int64_t extent = tile.extents[axis];
+  return {axis, std::min(std::max(lanes / (tile.volume(axes) / extent), least), extent)};
+}
+
+/// Sweeps the first long axis, or else the longest. A warp then covers a patch of `least` by
+/// 32 / `least` positions or wider, which keeps bank conflicts low whichever way an operand lies.
+inline sweep_plan plan_sweep(const box& tile, axis_set axes, int64_t lanes, int64_t least = 1) {
+  constexpr int64_t long_enough = 24;
+  int chosen = -1;
+  int64_t extent = 1;
+  for (int axis = 0; axis < max_fast_rank && extent < long_enough; ++axis) {
+    if (!contains(axes, axis) || tile.extents[axis] <= extent) continue;
+    chosen = axis;
+    extent = tile.extents[axis];
+  }
+  return sweep_along(tile, axes, chosen, lanes, extent < long_enough ? 1 : least);
+}
+
+/// Sweeps so that a warp's lanes take neighbouring positions, and store to global memory together.
+inline sweep_plan plan_coalesced_sweep(const box& tile, axis_set axes, int64_t lanes) {
+  int axis = -1;
+  int64_t faster = 1;
+  while (tile.volume(axes & first_axes(axis + 1)) < lanes) faster = tile.volume(axes & first_axes(++axis));
+  return sweep_along(tile, axes, axis, lanes, ceil_div(32, faster));
+}
+
+inline seating make_seating(int64_t lanes, int64_t width, bool adjacent) {
+  const auto faster = divisor<uint32_t>::of(static_cast<uint32_t>(adjacent ? lanes : width));
+  return {static_cast<uint32_t>(lanes), static_cast<uint32_t>(width), adjacent, faster};
+}
+
+/// The lanes of each seat share the positions along `axes`. The seats are the positions along the others.
+struct tile_walk {
+  axis_set axes = 0;
+  seating seats{};
+  sweep_plan sweep;
+
+  uint32_t radix(const box& tile, int axis) const {
+    return static_cast<uint32_t>(axis == sweep.axis ? sweep.step : tile.extents[axis]);
+  }
+};
+
+/// The turns that the banks take when the first warp reads an element of an operand in each lane.
+inline int bank_turns(const problem& p, const operand& each, const box& tile, const tile_walk& walk) {
+  constexpr uint32_t banks = 32;
+  uint32_t words[banks][banks];
+  int counts[banks] = {};
+  for (uint32_t thread = 0; thread < banks; ++thread) {
+    uint32_t slower = thread;
+    const uint32_t faster = walk.seats.faster.pop_digit(slower);
+    uint32_t lane = walk.seats.lanes_are_adjacent ? faster : slower;
+    uint32_t slot = walk.seats.lanes_are_adjacent ? slower : faster;
+    uint32_t offset = 0;
+    for (int axis = 0; axis < p.rank; ++axis) {
+      uint32_t& number = contains(walk.axes, axis) ? lane : slot;
+      offset += number % walk.radix(tile, axis) * each.shared_strides[axis];
+      number /= walk.radix(tile, axis);
+    }
+    const uint32_t word = offset / 4;
+    uint32_t* const asked = words[word % banks];
+    int& count = counts[word % banks];
+    if (std::find(asked, asked + count, word) == asked + count) asked[count++] = word;
+  }
+  return *std::max_element(counts, counts + banks);
+}
+
+/// An estimate of the clocks that an SM spends on walking through one tile.
+inline int64_t walk_clocks(const problem& p, const box& tile, const tile_walk& walk) {
+  constexpr int64_t clocks_to_find_an_item = 8;
+  int64_t turns = 0;
+  for (const operand& each : p.operands) turns += each.has_whole_shape() ? bank_turns(p, each, tile, walk) : 0;
+  const int64_t extent = tile.extents[walk.sweep.axis];
+  const int64_t items = tile.volume(walk.axes) / extent * walk.sweep.step;
+  const int64_t warps = ceil_div(int64_t{walk.seats.lanes} * walk.seats.width, 32);
+  return warps * ceil_div(items, walk.seats.lanes) *
+         (clocks_to_find_an_item + ceil_div(extent, walk.sweep.step) * turns);
+}
+
+/// Keeps the `usual` walk unless its bank conflicts take too much of the time in which the tile is copied. Then it
+/// tries each axis, patch and seating.
+inline tile_walk avoid_conflicts(const problem& p, const tuning& tune, const box& tile, const tile_walk& usual,
+                                 std::initializer_list<seating> seatings) {
+  if (usual.sweep.axis < 0 || p.results * p.terms < tune.min_searched_elements) return usual;
+  tile_walk best = usual;
+  int64_t least = walk_clocks(p, tile, usual);
+  if (least * tune.min_walk_bytes_per_clock <= traffic(p, tile).bytes) return usual;
+
+  for (const seating& seats : seatings) {
+    for (int axis = 0; axis < p.rank; ++axis) {
+      if (!contains(usual.axes, axis) || tile.extents[axis] == 1) continue;
+      for (int64_t step = 1; step <= 32;) {
+        const tile_walk walk{usual.axes, seats, sweep_along(tile, usual.axes, axis, seats.lanes, step)};
+        if (const int64_t clocks = walk_clocks(p, tile, walk); clocks < least) {
+          best = walk;
+          least = clocks;
+        }
+        step = 2 * floor_pow2(std::max(step, walk.sweep.step));
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace stridewise::detail

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.distributed.tensor import Partial, Placement, Replicate, Shard, experimental
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard, experimental
 
 # What an output is shaped like, if not like one of the arguments. The C++ side has the same numbers.
 _WHOLE, _PER_ROW = -1, -2
@@ -68,3 +68,7 @@ def register_sharding(*operators: Any) -> None:
             overload = getattr(library, pass_name).default
             arguments = [each.name for each in overload._schema.arguments]
             experimental.register_sharding(overload)(_Pass(arguments, layout[0], layout[1], indexed_axes).strategies)
+            if "_axes" in arguments:
+                # DTensor caches its choice under the arguments from this one on, and would leave a list out.
+                cache_key = DTensor._op_dispatcher.sharding_propagator.op_to_schema_info[overload]
+                cache_key.static_argnum = arguments.index("_axes")

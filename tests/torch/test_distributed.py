@@ -1,5 +1,7 @@
 """The example's operators on DTensors and under DDP, with two ranks over gloo, against PyTorch on whole tensors."""
 
+from functools import partial
+
 import torch
 from torch import distributed
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
@@ -49,8 +51,10 @@ def check_dtensors():
     check(mesh, ops.snake, snake, [random(4, 6, 3), random(6, 1)], [Shard(1), Shard(0)])
     check(mesh, ops.rms_norm, rms_norm, [random(2, 5, 8), random(8)], [Shard(1), Replicate()])
     check(mesh, ops.rms_norm, rms_norm, [random(2, 5, 8), random(8)], [Shard(2), Shard(0)], communicates=True)
-    check(mesh, lambda x: ops.softmax(x, 0), lambda x: x.softmax(0), [random(3, 4, 6)], [Shard(2)])
-    check(mesh, lambda x: ops.amax(x, 1), lambda x: x.abs().amax(1), [random(3, 4, 6)], [Shard(2)])
+    for dim in range(3):  # only the axes differ, and DTensor caches what it chose
+        for ours, reference in (ops.softmax, torch.softmax), (ops.amax, lambda x, dim: x.abs().amax(dim)):
+            formulas = partial(ours, dim=dim), partial(reference, dim=dim)
+            check(mesh, *formulas, [random(3, 4, 6)], [Shard(2)], communicates=dim == 2)
     targets = torch.tensor([0, 7, -100, 3, 5])
     check(mesh, ops.cross_entropy, cross_entropy, [random(5, 8), targets], [Shard(0)] * 2)
     check(mesh, ops.cross_entropy, cross_entropy, [random(5, 8), targets], [Shard(1), Replicate()], communicates=True)

@@ -59,7 +59,7 @@ def check_layouts() -> None:
     for library in LIBRARIES:
         check_layout(library, "whole", np.s_[:, :])
         check_layout(library, "sliced", np.s_[1:, 3::2])
-    for library in "CuPy", "JAX":  # PyTorch has no negative strides
+    for library in "CuPy", "Numba", "JAX":  # PyTorch has no negative strides
         check_layout(library, "reversed", np.s_[::-1, ::-3])
     gate, up = on_gpu("PyTorch", GATE).T, on_gpu("JAX", UP[:, 0])
     read_everywhere("PyTorch transposed, with JAX broadcast", lambda: swiglu(gate, up), expected(GATE.T, UP[:, 0]))

@@ -147,6 +147,17 @@ def test_memory_outlives_a_consumers_pending_work(on_side, side):
     assert not sim.is_allocated(address)
 
 
+def test_memory_outlives_the_work_of_a_consumer_that_names_no_stream(side):
+    result, seen = sim.total(Interface(on_gpu(1))), []
+    address = result.__cuda_array_interface__["data"][0]
+    sim.later(side, lambda: seen.append(sim.is_allocated(address)))
+    del result
+    sim.synchronize(DEFAULT)
+    sim.synchronize(side)
+    assert seen == [True]
+    assert not sim.is_allocated(address)
+
+
 @pytest.mark.parametrize(
     ("producer", "is_kept"),
     [(Interface, True), (Dlpack, True), (OldDlpack, True), (Exchange, False), (lambda x: naming(x, 1), False)],

@@ -25,14 +25,17 @@ class result_array {
     view_ = any_view(data_, type, shape);
   }
 
-  /// DLPack does not say when a consumer's stream is done, and that stream may be gone. So this waits for them all.
+  /// Neither protocol says when a consumer's stream is done, and that stream may be gone. So this waits for them all.
   ~result_array() {
     if (!data_) return;
     const device_scope scope(device_);
     const relaxed_capture relaxed;
     if (is_on_other_streams_) {
       const nb::gil_scoped_release unlocked;
-      cudaDeviceSynchronize();
+      if (cudaDeviceSynchronize() != cudaSuccess) {  // as in a capture; a leak does less harm than an early free
+        cudaGetLastError();
+        return;
+      }
     }
     cudaFreeAsync(data_, default_stream());
   }
@@ -63,13 +66,14 @@ class result_array {
 
  private:
   /// An AttributeError sends a consumer on to DLPack.
-  nb::dict interface() const {
+  nb::dict interface() {
     const dtype type = view_.dtype();
     const std::string_view code = numpy_codes[static_cast<int>(type)];
     if (code.empty()) {
       throw nb::attribute_error(
           text("Stridewise: __cuda_array_interface__ cannot name ", stridewise::name_of(type), "; use DLPack").c_str());
     }
+    is_on_other_streams_ = true;  // for all that we are told
     nb::dict entries;
     entries["version"] = 3;
     entries["shape"] = tuple_from(view_.shape());

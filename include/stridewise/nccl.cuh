@@ -59,7 +59,7 @@ struct terms_before {
 namespace nccl {
 
 /// `sw::reduce` over every rank's inputs, laid end to end in rank order. All ranks call it, each on a thread of its
-/// own and outside any NCCL group, and all get the same bits. Their inputs may differ along the reduced axes.
+/// own and outside any NCCL group, and all get the same bits. Their inputs may differ along the first reduced axis.
 template <class Reducer, class Axes, class Outputs, class... Inputs>
 void reduce(const context& where, ncclComm_t comm, const Reducer& reducer, const Axes& along, const Outputs& outputs,
             const Inputs&... inputs) {

@@ -411,6 +411,7 @@ TEST_CASE("copies in each direction, through memory that the graph allocates") {
   std::vector<float> result(4, -1);
   const array<float> x(converted<float>(pattern(4)));
   const array<float> y(layout{4});
+  const array<float> z(layout{4});
   sw::graph source;
   const auto allocation = source.add_allocation<float>({}, {4});
   const floats staging = source.get(allocation);
@@ -424,10 +425,15 @@ TEST_CASE("copies in each direction, through memory that the graph allocates") {
   launch_and_expect(graph, y, {2, 4, 6, 8});
   CHECK(result == std::vector<float>{2, 4, 6, 8});
 
+  graph.set(kept, z.view(), staging);
+  launch_and_expect(graph, z, {2, 4, 6, 8});
+  CHECK(graph.instantiations() == 1);
+  graph.set(kept, y.view(), staging);
+
+  // CUDA may refuse other pageable memory in place, and another kind of memory.
   graph.set(upload, staging, second);
   launch_and_expect(graph, y, {10, 12, 14, 16});
-  CHECK(graph.instantiations() == 1);
-  graph.set(upload, staging, x.view());  // from another kind of memory, which CUDA may refuse in place
+  graph.set(upload, staging, x.view());
   launch_and_expect(graph, y, pattern(4, 2));
   CHECK(std::get<1>(graph.get(upload)).data() == x.view().data());
   CHECK(graph.get(freed) == staging.data());
@@ -446,6 +452,22 @@ TEST_CASE("an allocation with no free outlives the launch") {
   memory::copy(values.data(), kept.data(), 3 * sizeof(int16_t));
   CHECK(values == std::vector<int16_t>(3, 0x1234));
   CHECK(cudaFree(kept.data()) == cudaSuccess);
+}
+
+TEST_CASE("an allocation with no free survives another instantiation") {
+  const std::vector<float> on_host{5, 6, 7, 8};
+  const array<float> x(converted<float>(pattern(4)));
+  const array<float> y(layout{4});
+  sw::graph source;
+  const auto allocation = source.add_allocation<float>({}, {4});
+  const floats staging = source.get(allocation);
+  const auto upload = source.add_copy(allocation, staging, x.view());
+  source.add_copy(upload, y.view(), staging);
+  sw::executable_graph graph(std::move(source));
+  launch_and_expect(graph, y, pattern(4));
+  graph.set(upload, staging, on_host);
+  launch_and_expect(graph, y, {5, 6, 7, 8});
+  CHECK(cudaFree(staging.data()) == cudaSuccess);
 }
 
 TEST_CASE("a memset takes any value that repeats, and another size") {

@@ -17,11 +17,17 @@ cudaError_t node_work::set_kernel(const cudaKernelNodeParams& params) {
 }
 
 cudaError_t node_work::set_copy(void* destination, const void* source, size_t count, cudaMemcpyKind kind) {
-  if (type != cudaGraphNodeTypeMemcpy || count == 0 || kind != cudaMemcpyDefault) return cudaErrorInvalidValue;
+  if (type != cudaGraphNodeTypeMemcpy || count == 0) return cudaErrorInvalidValue;
   to = destination;
   from = source;
   bytes = count;
   is_on_device = {simulator::is_on_device(to), simulator::is_on_device(from)};
+  if (kind == cudaMemcpyDefault) return cudaSuccess;
+  const bool says_to_device = kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice;
+  const bool says_from_device = kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDeviceToDevice;
+  if ((is_on_device.first && !says_to_device) || (is_on_device.second && !says_from_device))
+    return cudaErrorInvalidMemcpyDirection;
+  is_on_device = {says_to_device, says_from_device};
   return cudaSuccess;
 }
 

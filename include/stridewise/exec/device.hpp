@@ -52,11 +52,16 @@ inline bool is_built_for_hopper(const void* kernel, int device) {
   return slot.is_hopper;
 }
 
+inline int device_attribute(cudaDeviceAttr which, int device = current_device()) {
+  int value = 0;
+  check_cuda(cudaDeviceGetAttribute(&value, which, device), "querying the GPU");
+  return value;
+}
+
 /// Lets a kernel have all the shared memory that a block can on this device, and returns how much that is.
 inline int allow_all_shared_memory(const void* kernel, int device) {
   const relaxed_capture relaxed;
-  int bytes = 0;
-  check_cuda(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device), "querying the GPU");
+  const int bytes = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
   check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes), "loading a kernel");
   return bytes;
 }
@@ -67,12 +72,17 @@ inline bool is_capturing(cudaStream_t stream) {
   return status != cudaStreamCaptureStatusNone;
 }
 
+inline cudaPointerAttributes memory_at(const void* pointer) {
+  cudaPointerAttributes memory{};
+  check_cuda(cudaPointerGetAttributes(&memory, pointer), "checking a pointer");
+  return memory;
+}
+
 /// Refuses memory that the device cannot be counted on to reach. `name()` says whose it is.
 /// Memory that a graph allocates looks like the host's until the graph runs, so `is_from_graph()` may excuse that.
 template <class IsFromGraph, class Name>
 void check_reachable_unless(IsFromGraph is_from_graph, const void* pointer, int device, Name name) {
-  cudaPointerAttributes memory{};
-  check_cuda(cudaPointerGetAttributes(&memory, pointer), "checking a pointer");
+  const cudaPointerAttributes memory = memory_at(pointer);
   constexpr const char* otherwise =
       "; where the GPU can reach it all the same, turn off check_pointers in the sw::context or sw::graph";
   if (memory.type == cudaMemoryTypeUnregistered && !is_from_graph()) {

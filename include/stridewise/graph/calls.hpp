@@ -52,13 +52,15 @@ __global__ void idle_kernel() {}
 #endif
 
 /// The same for a file that nvcc does not compile, whose calls are those of jit.hpp.
-inline const void* load_idle_kernel() {
+template <int Architecture>
+const void* load_idle_kernel() {
   static const void* const loaded = [] {
-    constexpr const char* ptx =
-        ".version 6.3\n.target sm_75\n.address_size 64\n.visible .entry idle_kernel() { ret; }\n";
+    const std::string ptx =
+        text(".version 7.8\n.target sm_", Architecture, "\n.address_size 64\n.visible .entry idle_kernel() { ret; }\n");
     const relaxed_capture relaxed;
     cudaLibrary_t library = nullptr;
-    check_cuda(cudaLibraryLoadData(&library, ptx, nullptr, nullptr, 0, nullptr, nullptr, 0), "loading a kernel");
+    check_cuda(cudaLibraryLoadData(&library, ptx.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+               "loading a kernel");
     cudaKernel_t kernel = nullptr;
     check_cuda(cudaLibraryGetKernel(&kernel, library, "idle_kernel"), "loading a kernel");
     return kernel;
@@ -132,7 +134,8 @@ struct call_work {
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
     const void* const idle = detail::kernel_address(idle_kernel<>);
 #else
-    const void* const idle = load_idle_kernel();
+    const bool has_clusters = device_attribute(cudaDevAttrComputeCapabilityMajor) >= 9;
+    const void* const idle = has_clusters ? load_idle_kernel<90>() : load_idle_kernel<75>();
 #endif
     const size_t slots = std::min(steps.size() + 1, Verb::template most_launches<Arguments...>);
     return std::make_unique<chain>(graph, after, std::move(steps), slots, idle);

@@ -21,9 +21,11 @@ class chain {
 
   /// For any number of kernels. The slots start out idle, so a failure leaves nothing that has an effect.
   chain(cudaGraph_t graph, node_list after, step_list steps, size_t slots, const void* idle_kernel)
-      : graph_(graph), after_(std::move(after)), idle_kernel_(idle_kernel) {
+      : graph_(graph), idle_kernel_(idle_kernel) {
     make_room(steps);
     while (slots_.size() < slots) prepend(idle(1));
+    after_ = std::move(after);  // only now, so that a line of chains is a line of nodes, which CUDA launches fastest
+    for (cudaGraphNode_t earlier : after_) add_edge(graph_, earlier, slots_.back().node);
     replace(std::move(steps));
   }
 

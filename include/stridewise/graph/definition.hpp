@@ -64,15 +64,6 @@ class graph_definition {
     if (check_pointers) detail::check_reachable_unless([&] { return allocates(pointer); }, pointer, device, name);
   }
 
- private:
-  cudaError_t leave_capture() noexcept {
-    is_capturing_ = false;
-    cudaGraph_t graph = nullptr;
-    const cudaError_t code = cudaStreamEndCapture(stream_, &graph);
-    if (code == cudaSuccess) graph_.reset(graph);
-    return code;
-  }
-
   /// It asks CUDA, which also knows of the allocations that were captured.
   bool allocates(const void* pointer) const {
     for (cudaGraphNode_t node : nodes_of(graph())) {
@@ -83,6 +74,15 @@ class graph_definition {
         return true;
     }
     return false;
+  }
+
+ private:
+  cudaError_t leave_capture() noexcept {
+    is_capturing_ = false;
+    cudaGraph_t graph = nullptr;
+    const cudaError_t code = cudaStreamEndCapture(stream_, &graph);
+    if (code == cudaSuccess) graph_.reset(graph);
+    return code;
   }
 
   owned<cudaGraph_t, cudaGraphDestroy> graph_;

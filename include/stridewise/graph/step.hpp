@@ -66,17 +66,16 @@ struct copy_step {
   void* to;
   const void* from;
   size_t bytes;
+  cudaMemcpyKind kind;
 
   cudaError_t add(cudaGraphNode_t* node, cudaGraph_t graph, const node_list& after) const {
-    return cudaGraphAddMemcpyNode1D(node, graph, after.data(), after.size(), to, from, bytes, cudaMemcpyDefault);
+    return cudaGraphAddMemcpyNode1D(node, graph, after.data(), after.size(), to, from, bytes, kind);
   }
 
-  cudaError_t write(cudaGraphNode_t node) const {
-    return cudaGraphMemcpyNodeSetParams1D(node, to, from, bytes, cudaMemcpyDefault);
-  }
+  cudaError_t write(cudaGraphNode_t node) const { return cudaGraphMemcpyNodeSetParams1D(node, to, from, bytes, kind); }
 
   cudaError_t write(cudaGraphNode_t node, cudaGraphExec_t executable) const {
-    return cudaGraphExecMemcpyNodeSetParams1D(executable, node, to, from, bytes, cudaMemcpyDefault);
+    return cudaGraphExecMemcpyNodeSetParams1D(executable, node, to, from, bytes, kind);
   }
 };
 

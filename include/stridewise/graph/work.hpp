@@ -39,9 +39,23 @@ inline size_t contiguous_bytes(const char* name, const void* data, const layout&
   return static_cast<size_t>(place.size()) * element_bytes;
 }
 
+/// CUDA can tell the direction from the addresses, except those that the graph allocates, which are not yet mapped.
+inline cudaMemcpyKind copy_kind(const graph_definition& definition, const void* to, const void* from) {
+  const auto is_on_host = [](const void* pointer) {
+    const cudaMemoryType type = memory_at(pointer).type;
+    return type == cudaMemoryTypeUnregistered || type == cudaMemoryTypeHost;
+  };
+  const bool allocates_to = definition.allocates(to);
+  const bool allocates_from = definition.allocates(from);
+  if (!allocates_to && !allocates_from) return cudaMemcpyDefault;
+  if (!allocates_to && is_on_host(to)) return cudaMemcpyDeviceToHost;
+  return !allocates_from && is_on_host(from) ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToDevice;
+}
+
 struct copy_work : single_step_work {
   template <class T>
-  static step_list steps(const graph_definition&, node_scratch&, const view<T>& to, const view<const T>& from) {
+  static step_list steps(const graph_definition& definition, node_scratch&, const view<T>& to,
+                         const view<const T>& from) {
     if (to.shape() != from.shape())
       fail("the copy's destination has the shape ", to.shape(), ", but its source has ", from.shape());
     const size_t bytes = contiguous_bytes("the copy's destination", to.data(), layout_of(to), sizeof(T));
@@ -49,7 +63,7 @@ struct copy_work : single_step_work {
     const auto first = reinterpret_cast<uintptr_t>(to.data());
     const auto second = reinterpret_cast<uintptr_t>(from.data());
     if (first < second + bytes && second < first + bytes) fail("the copy's destination overlaps its source");
-    return {copy_step{to.data(), from.data(), bytes}};
+    return {copy_step{to.data(), from.data(), bytes, copy_kind(definition, to.data(), from.data())}};
   }
 };
 

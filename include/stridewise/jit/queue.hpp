@@ -42,15 +42,15 @@ class launch_queue {
 
   explicit launch_queue(const context& where)
       : launcher_(stream_launcher{where}),
-        architecture_(10 * attribute(cudaDevAttrComputeCapabilityMajor) +
-                      attribute(cudaDevAttrComputeCapabilityMinor)) {}
+        architecture_(10 * device_attribute(cudaDevAttrComputeCapabilityMajor) +
+                      device_attribute(cudaDevAttrComputeCapabilityMinor)) {}
 
   int architecture() const { return architecture_; }
   bool has_clusters() const { return architecture_ >= 90; }
 
   /// The most that a block may ask for.
   int64_t shared_bytes() const {
-    if (launcher_) return attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+    if (launcher_) return device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
     if (architecture_ >= 90 && architecture_ < 120) return hopper_shared_bytes;
     return (architecture_ < 80 ? 64 : architecture_ == 80 || architecture_ == 87 ? 163 : 99) << 10;
   }
@@ -107,12 +107,6 @@ class launch_queue {
     launch_shape shape;
     std::string params;
   };
-
-  static int attribute(cudaDeviceAttr which) {
-    int value = 0;
-    check_cuda(cudaDeviceGetAttribute(&value, which, current_device()), "querying the GPU");
-    return value;
-  }
 
   std::optional<stream_launcher> launcher_;
   int architecture_;

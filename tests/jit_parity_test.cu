@@ -125,5 +125,5 @@ TEST_CASE("a row call is the same, on the chip and in two passes") {
     };
     note_kernels(kernels, ahead(sw::explain, check_parity(outputs, ahead, late, runs(seed))));
   }
-  CHECK(kernels == std::set<std::string>{"rows", "general", "merge"});
+  CHECK(kernels == std::set<std::string>{"rows", "rows in clusters", "general", "merge"});
 }

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "support/array.cuh"
-#include "support/run.cuh"
+#include "support/streams.cuh"
 
 namespace fs = std::filesystem;
 namespace jit = sw::jit;
@@ -18,6 +18,12 @@ using test::text;
 namespace {
 
 constexpr const char* times = "struct Times { template <class T> T operator()(T x, T y) const { return x * y; } };";
+constexpr const char* centering = R"(
+  struct Center {
+    static constexpr auto reducer = sw::mean;
+    template <class T> T term(T x, T) const { return x; }
+    template <class T> T operator()(T mean, T x, T bias) const { return x - mean + bias; }
+  };)";
 constexpr jit::target h100{90};
 
 /// A new folder, whose name no shell or format would like.
@@ -57,6 +63,18 @@ std::string prepare(const jit::compiler& compiler, const std::string& source = t
       jit::elementwise(target, jit::functor(source, "Times", compiler), {imagined(1)}, {imagined(2), 5.0});
   const jit::statistics counts = compiler.statistics();
   return text(plan.launches.at(0).kernel, ": ", counts.compiled, " compiled, ", counts.read_from_disk, " read");
+}
+
+template <class Succeeds>
+void in_eight_processes(const Succeeds& succeeds) {
+  for (int child = 0; child < 8; ++child) {
+    if (fork() == 0) _exit(succeeds() ? 0 : 1);
+  }
+  for (int child = 0; child < 8; ++child) {
+    int status = -1;
+    wait(&status);
+    CHECK(status == 0);
+  }
 }
 
 constexpr const char* compiled_one = "packed: 1 compiled, 0 read";
@@ -109,20 +127,26 @@ TEST_CASE("eight processes share one folder") {
   const sandbox box;
   const disk_cache cache(box.cache, 1 << 30);
   const disk_cache::fields entry{std::string(1 << 18, 'x'), "", std::string("\0\n", 2)};
-  for (int child = 0; child < 8; ++child) {
-    if (fork() != 0) continue;
+  in_eight_processes([&] {
     bool is_whole = true;
     for (int round = 0; round < 20; ++round) {
       cache.store("key", entry);
       is_whole &= cache.load("key") == entry;
     }
-    _exit(is_whole ? 0 : 1);
-  }
-  for (int child = 0, status = 0; child < 8; ++child) {
-    wait(&status);
-    CHECK(status == 0);
-  }
+    return is_whole;
+  });
   CHECK(box.entries().size() == 1);
+}
+
+TEST_CASE("eight processes compile one kernel") {
+  const sandbox box;
+  in_eight_processes([&] {
+    setenv("TMPDIR", box.root.c_str(), 1);  // for the precompiled headers, which `_exit` leaves behind
+    const std::string seen = prepare(jit::compiler(box.options()));
+    return seen == compiled_one || seen == read_one;
+  });
+  CHECK(box.entries().size() == 1);
+  CHECK(prepare(jit::compiler(box.options())) == read_one);
 }
 
 TEST_CASE("a damaged entry, or another key's, is a miss") {
@@ -221,13 +245,7 @@ TEST_CASE("bad arguments are refused before anything is compiled") {
 
 TEST_CASE("a row functor's derivative is planned from its text") {
   const sandbox box;
-  const char* const source = R"(
-    struct Center {
-      static constexpr auto reducer = sw::mean;
-      template <class T> T term(T x, T) const { return x; }
-      template <class T> T operator()(T mean, T x, T bias) const { return x - mean + bias; }
-    };)";
-  const jit::functor center(source, "Center", jit::compiler(box.options()));
+  const jit::functor center(centering, "Center", jit::compiler(box.options()));
   const sw::dims shape{256, 512};
   const jit::operands inputs{imagined(1, shape), imagined(2, {512})};
   CHECK(jit::state_bytes(center, inputs) == sizeof(float));
@@ -242,6 +260,22 @@ TEST_CASE("a row functor's derivative is planned from its text") {
 TEST_SUITE_END();
 
 TEST_SUITE_BEGIN("running");
+
+TEST_CASE("a kernel is compiled and loaded in a capture, comes from the disk, and outlasts damage there") {
+  const sandbox box;
+  const test::stream side;
+  const test::array<float> x({2.0F, -4.0F});
+  for (const size_t compiled : {1, 0, 1}) {
+    const jit::compiler compiler(box.options());
+    const jit::functor f(times, "Times", compiler);
+    const test::array<float> y(test::layout{2});
+    const test::graph captured(side.handle, [&] { jit::elementwise(side.handle, f, {y.view()}, {x.in(), 5.0}); });
+    captured.replay();
+    CHECK(y.values() == std::vector<float>{10, -20});
+    CHECK(compiler.statistics().compiled == compiled);
+    if (compiled == 0) fs::resize_file(box.entries().at(0), 1000);
+  }
+}
 
 TEST_CASE("scalars take the precision of the views") {
   const sandbox box;
@@ -271,6 +305,32 @@ TEST_CASE("a graph takes a call, and new arguments for it") {
   ready.set_argument<1>(node, 3.0);
   ready.launch(cudaStream_t{});
   CHECK(y.values() == std::vector<float>{6, -12});
+}
+
+TEST_CASE("a graph's rows go from a warp to large blocks and clusters, and back") {
+  constexpr int64_t longest = 1 << 17;
+  const sandbox box;
+  const jit::compiler compiler(box.options());
+  const jit::functor center(centering, "Center", compiler);
+  const jit::functor sum(centering, "sw::sum", compiler);
+  std::vector<float> values(longest, 1);
+  std::fill_n(values.begin(), 2, 1025.0F);
+  const test::array<float> x(values);
+  const test::array<float> y(x.shape());
+  const test::array<float> total(test::scalar());
+  const auto center_and_sum = [&](const sw::context& where, int64_t length, double bias) {
+    jit::rowwise(where, center, sw::axes{0}, {y.view().slice(0, 0, length)}, {x.in().slice(0, 0, length), bias});
+    jit::reduce(where, sum, sw::all_axes, {total.view()}, {y.in().slice(0, 0, length)});
+  };
+  sw::graph graph;
+  const auto node = graph.add_call({}, center_and_sum, longest, 3.0);
+  sw::executable_graph ready(std::move(graph));
+  for (const int64_t length : {longest, int64_t{16}, longest / 4, longest}) {
+    ready.set_argument<1>(node, length);
+    ready.launch(cudaStream_t{});
+    CHECK(y.values()[0] == doctest::Approx(1027 - 2048.0 / static_cast<double>(length)));
+    CHECK(total.values()[0] == doctest::Approx(3 * length).epsilon(1e-4));
+  }
 }
 
 TEST_SUITE_END();

@@ -78,11 +78,12 @@ class untyped_call {
   program& compile(const std::string& kernel, int architecture) const {
     std::string images;
     for (size_t marked = 0; marked <= values_.size(); ++marked) append(images, "made(" + std::to_string(marked) + ')');
+    // A variable would put the kernel's address in device memory, as for a launch from the device.
     const std::string definitions =
         "using Parts = decltype(made(0));\nusing Map = Parts::map_type;\nusing Fold = Parts::fold_type;\n"
         "using Columns = Parts::columns_type;\nconstexpr int K = " +
-        std::to_string(count_) + ";\n" + aliases_ + "constexpr auto stridewise_kernel = " + kernel + ";\n" +
-        user_source::constant("stridewise_facts", "facts_of_call(made(0), stridewise_kernel)") +
+        std::to_string(count_) + ";\n" + aliases_ + "constexpr auto stridewise_kernel() { return " + kernel + "; }\n" +
+        user_source::constant("stridewise_facts", "facts_of_call(made(0), stridewise_kernel())") +
         user_source::constant("stridewise_images",
                               "batch<Parts, " + std::to_string(values_.size() + 1) + ">{" + images + '}');
     return source_.compile(expression_, definitions, architecture, true);

@@ -12,7 +12,7 @@
 
 namespace stridewise::detail {
 
-/// What is kept of a compiled program. It may define the kernel `stridewise_kernel`, and the constants
+/// What is kept of a compiled program. It may name a kernel by `stridewise_kernel()`, and define the constants
 /// `stridewise_facts` and `stridewise_images`.
 struct binary {
   std::string cubin;
@@ -126,7 +126,7 @@ inline binary run_nvrtc(const std::string& source, std::vector<std::string> flag
     return bytes;
   };
 
-  constexpr const char* kernel = "stridewise::detail::stridewise_kernel";
+  constexpr const char* kernel = "stridewise::detail::stridewise_kernel()";
   if (has_kernel) check_nvrtc(nvrtcAddNameExpression(program, kernel));
   const nvrtcResult code = nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   if (code != NVRTC_SUCCESS) {

@@ -133,7 +133,14 @@ TEST_CASE("eight threads make 100,000 mixed calls and captures, and leave the me
   run(8000);  // loads the kernels, and lets the driver size its own buffers
   const size_t before = free_bytes();
   run(100000);
-  CHECK(free_bytes() >= before);
+  constexpr size_t for_the_drivers_queues = 8 << 20;
+  CHECK(free_bytes() + for_the_drivers_queues >= before);
+  uint64_t in_pool = 1;
+  uint64_t in_graphs = 1;
+  require(cudaMemPoolGetAttribute(sw::detail::scratch_pool(0), cudaMemPoolAttrUsedMemCurrent, &in_pool));
+  require(cudaDeviceGetGraphMemAttribute(0, cudaGraphMemAttrUsedMemCurrent, &in_graphs));
+  CHECK(in_pool == 0);
+  CHECK(in_graphs == 0);
   CHECK(y.values().size() == threads * count);  // with its guards intact
 }
 

@@ -32,6 +32,11 @@ __global__ void early_read(const volatile float* older, const volatile float* ne
   seen[1] = *newer;
 }
 
+struct PlusTotal {
+  static constexpr auto reducer = sw::sum;
+  STRIDEWISE_FN float operator()(float total, float x) const { return x + total; }
+};
+
 constexpr int count = 1 << 18;  // enough for a sum to be split
 
 /// Runs `call`, which reads `x` and writes `result`, between those two kernels. Returns what the second saw.
@@ -98,6 +103,14 @@ TEST_CASE("every kernel keeps its place between other people's dependent launche
     const auto row_sums = [&](auto on, const auto& to) { sw::reduce(on, sw::sum, sw::axes{1}, to, in); };
     check(y.view().slice(0, 0, in.extent(0)), in.extent(1), row_sums);
   }
+  for (const auto& in : {square, square.reshape({4, -1})}) {
+    const auto add_totals = [&](auto on, const auto& to) { sw::rowwise(on, PlusTotal{}, sw::axes{1}, to, in); };
+    check(y.view().reshape(in.shape()), in.extent(1) + 1, add_totals);
+  }
+  const sw::list members{x.in()};
+  check(y.view(), 1, [&](auto on, const auto& to) { sw::elementwise(on, Identity{}, sw::list{to}, members); });
+  check(y.view().slice(0, 0, 1), count,
+        [&](auto on, const auto& to) { sw::reduce(on, sw::sum, sw::all_axes, to.reshape({}), members); });
 }
 
 TEST_CASE("libraries built for sm_75 and sm_80 beside those for this GPU, whichever comes first") {

@@ -57,7 +57,7 @@ class Run:
     losses: list[float]
     first_gradients: list[Tensor]
     step_seconds: float
-    peak_bytes: int | None
+    peak_bytes: int  # on the GPU
 
 
 def make_task(has_gpu: bool) -> tuple[LlamaConfig, Tensor]:
@@ -99,7 +99,7 @@ def train(config: LlamaConfig, tokens: Tensor, is_compiled: bool = False) -> Run
             first_gradients = [each.grad.cpu() for each in model.parameters()]
             if tokens.is_cuda:
                 torch.cuda.reset_peak_memory_stats()  # compiling has a peak of its own
-    peak_bytes = torch.cuda.max_memory_allocated() if tokens.is_cuda else None
+    peak_bytes = torch.cuda.max_memory_allocated() if tokens.is_cuda else 0
     return Run(losses, first_gradients, statistics.median(seconds), peak_bytes)
 
 
@@ -115,6 +115,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", help="built from ops.cu")
     torch.ops.load_library(parser.parse_args().library)
+    # Nothing is padded. Under torch.compile the model would make a mask all the same, and lose flash attention.
+    modeling_llama.create_causal_mask = lambda **_: None
     has_gpu = torch.cuda.is_available()
     config, tokens = make_task(has_gpu)
     place = torch.cuda.get_device_name() if has_gpu else "the CPU, so with a tiny model and no torch.compile"
@@ -128,17 +130,19 @@ def main() -> None:
 
     print(f"{'':<14}{'ms a step':>10}{'peak MiB':>10}{'first loss':>12}{'last loss':>11}  off eager: losses, gradients")
     for name, run in runs.items():
-        peak = "" if run.peak_bytes is None else run.peak_bytes >> 20
+        peak = run.peak_bytes >> 20 if has_gpu else ""
         off = ", ".join(f"{each:.2%}" for each in differences(run, runs["eager"]))
         print(
             f"{name:<14}{1e3 * run.step_seconds:>10.2f}{peak:>10}{run.losses[0]:>12.4f}{run.losses[-1]:>11.4f}  {off}"
         )
 
-    ours = runs["Stridewise"]
-    losses, gradients = differences(ours, runs["eager"])
+    ours, eager = runs["Stridewise"], runs["eager"]
+    losses, gradients = differences(ours, eager)
     if not (losses <= LOSS_TOLERANCE and gradients <= GRADIENT_TOLERANCE and ours.losses[-1] < 0.9 * ours.losses[0]):
         raise SystemExit("The swapped model does not train as the unchanged one does.")
     print("The swapped model trains as the unchanged one does.")
+    if has_gpu and not (ours.step_seconds < eager.step_seconds and ours.peak_bytes < eager.peak_bytes):
+        raise SystemExit("But it is not below the unchanged one in both time and memory.")
 
 
 if __name__ == "__main__":

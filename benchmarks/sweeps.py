@@ -5,8 +5,11 @@ import random
 from collections.abc import Iterator, Sequence
 
 import torch
+from torch import bfloat16 as bf16
+from torch import float16 as f16
+from torch import float32 as f32
 
-from workloads import NAMES, Workload, add, bf16, f16, f32, softmax_of, sum_over
+from workloads import NAMES, Workload, add, softmax_of, sum_over
 
 SHORT_EXTENTS = [2, 3, 5, 7, 12, 31, 64, 100, 257]
 ELEMENTS = 2**27

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._functorch import config as autograd_config
 from torch.nn import functional
 from torch.utils import cpp_extension
 
@@ -110,7 +111,7 @@ def measure(work: Training, operators: Any, peers: set[str]) -> tuple[int, dict[
     record("stridewise", ours)
     record("eager", work.formula)
     # A backward that is run again cannot give its saved tensors away.
-    with torch._functorch.config.patch(donated_buffer=not work.is_backward_alone):
+    with autograd_config.patch(donated_buffer=not work.is_backward_alone):
         for mode in compile_modes(peers):
             torch.compiler.reset()
             record("compile", torch.compile(work.formula, dynamic=False, fullgraph=True, mode=mode))

@@ -1,5 +1,5 @@
 // Every number that was found by measuring, on an H100. None depends on a shape or on the device, so a plan
-// can be made without a GPU, and a reduction's order is the same on all of them.
+// can be made without a GPU.
 #pragma once
 
 #include <algorithm>

@@ -7,6 +7,8 @@ if(NOT doctest_FOUND)
 endif()
 find_package(Threads REQUIRED)
 
+option(STRIDEWISE_SLOW_TESTS "Build the programs that take minutes, and add little without a GPU" ${has_gpu})
+
 set(pytorch_flags -D__CUDA_NO_HALF_OPERATORS__ -D__CUDA_NO_HALF_CONVERSIONS__ -D__CUDA_NO_HALF2_OPERATORS__
   -D__CUDA_NO_BFLOAT16_CONVERSIONS__)
 
@@ -25,6 +27,10 @@ endfunction()
 
 # Built by nvcc: one program runs the same cases on the host and on the GPU.
 foreach(name IN ITEMS gradient ops rowwise dtype reduce reducer list elementwise reduced_output random large math error stream load)
+  if(name MATCHES "gradient|rowwise" AND NOT STRIDEWISE_SLOW_TESTS)  # the host compiler builds them too, below
+    add_skipped(${name} gpu "STRIDEWISE_SLOW_TESTS is off")
+    continue()
+  endif()
   add_executable(${name}_test ${name}_test.cu)
   target_link_libraries(${name}_test PRIVATE test_main stridewise_openmp)
   target_compile_options(${name}_test PRIVATE $<IF:$<STREQUAL:${name},large>,-O2,-O1>)
@@ -100,6 +106,7 @@ foreach(name IN ITEMS gradient graph random ${with_nccl})
   set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/${name}_simulated.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=undefined)
   add_run(${name} simulated ${name}_simulated --gpu)
 endforeach()
+add_run(gradient.host simulated gradient_simulated)
 add_run(graph example graph --size 48)
 
 if(TARGET stridewise_nccl)
@@ -127,8 +134,7 @@ target_link_libraries(jit_test PRIVATE test_main stridewise::jit)
 add_run(jit host jit_test --test-suite=compiling)
 add_run(jit gpu jit_test --gpu --test-suite=running)
 
-# The others compile each kernel both ways, which takes minutes. Without a GPU only the quickest is built by default.
-option(STRIDEWISE_SLOW_TESTS "Build all the comparisons of run-time and ahead-of-time compilation" ${has_gpu})
+# The others compile each kernel both ways, which takes minutes.
 foreach(name IN ITEMS jit_parity jit_op)
   if(STRIDEWISE_SLOW_TESTS)
     add_executable(${name}_test ${name}_test.cu)

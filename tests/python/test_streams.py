@@ -33,7 +33,7 @@ def stall(stream):
 
 
 def address_of(result):
-    return result.__cuda_array_interface__["data"][0]
+    return take(result, DEFAULT).ctypes.data  # the interface would make its free wait for every stream
 
 
 @pytest.mark.parametrize("producer", [naming, Exchange, Dlpack, OldDlpack])

@@ -13,6 +13,7 @@ if(STRIDEWISE_SLOW_TESTS)
   add_run(torch gpu torch_test --gpu)
 else()
   set_source_files_properties(torch_test.cu PROPERTIES LANGUAGE CXX)
+  target_link_libraries(torch_test PRIVATE CUDA::cudart_static)
   add_skipped(torch gpu "STRIDEWISE_SLOW_TESTS is off")
 endif()
 

@@ -119,7 +119,7 @@ def main() -> None:
     modeling_llama.create_causal_mask = lambda **_: None
     has_gpu = torch.cuda.is_available()
     config, tokens = make_task(has_gpu)
-    place = torch.cuda.get_device_name() if has_gpu else "the CPU, so with a tiny model and no torch.compile"
+    place = torch.cuda.get_device_name() if has_gpu else "the CPU, so tiny, unoptimised and with no torch.compile"
     print(f"{STEPS} steps in bf16 on {place}", flush=True)
 
     runs = {"eager": train(config, tokens)}

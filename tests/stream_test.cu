@@ -46,7 +46,7 @@ std::vector<double> between_others(cudaStream_t on, const array<float>& x, float
   const array<float> seen(layout{2});
   cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization, {}, {}};
   early.val.programmaticStreamSerializationAllowed = 1;
-  const bool can_wait = sw::detail::is_built_for_hopper(reinterpret_cast<const void*>(early_read), 0);
+  const bool can_wait = sw::detail::is_built_for_hopper(sw::detail::kernel_address(early_read), 0);
   const cudaLaunchConfig_t config{1, 1, 0, on, &early, can_wait ? 1U : 0U};
   late_fill<<<1, 256, 0, on>>>(x.view().data(), count, value);
   call();

@@ -62,8 +62,7 @@ bool launch_on_chip([[maybe_unused]] const stream_launcher& launcher,
   using Job = cstd::decay_t<decltype(job)>;
   if constexpr (Job::column_packs() > 0) {
     const auto kernel = rowwise_with_columns<Job::pack, Job::column_packs(), F, Ports, RowPorts, Fold, Columns, K>;
-    const auto plan =
-        job.plan_with_columns(allow_all_shared_memory(reinterpret_cast<const void*>(kernel), launcher.device));
+    const auto plan = job.plan_with_columns(allow_all_shared_memory(detail::kernel_address(kernel), launcher.device));
     if (!plan) return false;
     const problem columns = by_columns(job.work);
     const scratch partials(launcher.where, launcher.device, plan->scratch_bytes);
@@ -74,7 +73,7 @@ bool launch_on_chip([[maybe_unused]] const stream_launcher& launcher,
     return true;
   } else if constexpr (!Job::has_columns) {
     const auto kernel = rowwise_on_chip<Job::pack, F, Ports, RowPorts, Fold, K>;
-    const auto* const address = reinterpret_cast<const void*>(kernel);
+    const void* const address = detail::kernel_address(kernel);
     const auto plan = job.plan(is_built_for_hopper(address, launcher.device));
     if (!plan) return false;
     const int64_t bytes = plan->shape.shared_bytes;

@@ -28,7 +28,7 @@ reduce_plan plan_on([[maybe_unused]] int device, const reduce_job<Map, Fold, K, 
   if constexpr (traits.row_pack > 1) {
     const auto kernel = reduce_direct<traits.row_pack, 1, traits.unroll, Map, Fold, K>;
     const auto clustered = job.in_clusters(pass, split);
-    if (clustered && is_built_for_hopper(reinterpret_cast<const void*>(kernel), device)) return *clustered;
+    if (clustered && is_built_for_hopper(detail::kernel_address(kernel), device)) return *clustered;
   }
   return split;
 }

@@ -85,8 +85,7 @@ class array_argument {
       refuse_type(name_, " has the type string '", interface.typestr, "', which names no dtype, and has no __dlpack__");
     view_ = interface.view;
     if (view_->size() == 0 || !view_->data()) return;
-    cudaPointerAttributes memory{};
-    check_cuda(cudaPointerGetAttributes(&memory, view_->data()), "checking a pointer");
+    const cudaPointerAttributes memory = memory_at(view_->data());
     if (memory.type == cudaMemoryTypeDevice) device_ = memory.device;
     // What a capture allocates looks like host memory until the graph runs.
     if (memory.type == cudaMemoryTypeUnregistered && !(stream_ && is_captured(*stream_)))

@@ -114,6 +114,7 @@ cudaError_t cudaGraphExecMemsetNodeSetParams(cudaGraphExec_t executable, cudaGra
 cudaError_t cudaGraphNodeSetEnabled(cudaGraphExec_t executable, cudaGraphNode_t node, unsigned is_enabled) {
   return change_node(executable, node, [&](node_work& work) {
     work.is_enabled = is_enabled != 0;
+    if (!work.is_enabled && work.launch.shape.cluster > 1) return cudaErrorInvalidClusterSize;  // as an H100 does
     return work.type == cudaGraphNodeTypeEmpty ? cudaErrorInvalidValue : cudaSuccess;
   });
 }

@@ -112,11 +112,13 @@ class chain {
   }
 
   /// Never the last: a capture may hang a programmatic edge on it, which CUDA defines only between kernels.
+  /// Nor one with clusters, for which the driver reports cudaErrorInvalidClusterSize.
   cudaError_t disable_idle_slots(cudaGraphExec_t executable) const {
     const seating seats = seat(steps_);
     cudaError_t code = cudaSuccess;
-    for (size_t i = 1; i < slots_.size() && code == cudaSuccess; ++i)
-      code = cudaGraphNodeSetEnabled(executable, slots_[i].node, seats.by_slot[i] ? 1 : 0);
+    for (size_t i = 1; i < slots_.size() && code == cudaSuccess; ++i) {
+      if (slots_[i].cluster == 1) code = cudaGraphNodeSetEnabled(executable, slots_[i].node, seats.by_slot[i] ? 1 : 0);
+    }
     return code;
   }
 

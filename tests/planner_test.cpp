@@ -203,6 +203,39 @@ TEST_CASE("a large transpose walks its tiles with few bank conflicts") {
   CHECK(turns_to_add(tuning{}, b) <= 6);
 }
 
+TEST_CASE("a transpose with odd rows stays tiled, whatever its padding and the reducer's state") {
+  dice roll(4);
+  for (int i = 0; i < 300; ++i) {
+    const sw::dims shape{101 + 2 * roll.below(2000), 1001 + 2 * roll.below(2000)};
+    CAPTURE(shape);
+    const auto a = unallocated<__half>(0, shape);
+    const auto b = unallocated<__half>(1, {shape[1], shape[0]}).permute({1, 0});
+    CHECK(sw::elementwise(sw::explain, Add{}, unallocated<float>(2, shape), a, b).launches[0].kernel == "tiled");
+    const auto results = sw::outputs(unallocated<double>(2, {shape[1]}), unallocated<double>(3, {shape[1]}),
+                                     unallocated<int64_t>(4, {shape[1]}));
+    const auto large_state = sw::fuse(sw::moments, sw::argmax).of(Add{});
+    CHECK(sw::reduce(sw::explain, large_state, sw::axes{0}, results, a, b).launches[0].kernel == "tiled");
+  }
+}
+
+TEST_CASE("bands take each piece once, and the piece below it soon after") {
+  dice roll(5);
+  for (int i = 0; i < 300; ++i) {
+    tuning tune;
+    tune.band_pieces = 1 + roll.below(9);
+    const int64_t row_length = 1 + roll.below(50);
+    const int64_t rows = 2 + roll.below(5);
+    const int64_t pieces = 1 + roll.below(3 * rows * row_length);
+    const auto order = sw::detail::in_bands(pieces, row_length, rows, tune).order<uint32_t>();
+    std::vector<int64_t> turn_of(pieces, -1);
+    for (uint32_t turn = 0; turn < order.turns; ++turn) {
+      if (order.piece(turn) < pieces) REQUIRE(std::exchange(turn_of[order.piece(turn)], turn) == -1);
+    }
+    REQUIRE(std::count(turn_of.begin(), turn_of.end(), -1) == 0);
+    if (pieces > row_length) CHECK(turn_of[row_length] - turn_of[0] <= tune.band_pieces);
+  }
+}
+
 TEST_CASE("explain shows the merged shape, the kernel and the grid") {
   const auto x = unallocated<float>(0, {8, 16, 1, 64});
   const auto y = unallocated<float>(1, x.shape());

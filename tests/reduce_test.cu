@@ -115,8 +115,8 @@ TEST_CASE("shapes that users bring, with the default tuning") {
     check_equal(y.doubles(), reduce_each(gather_terms(values, place.shape, kept), sum_of));
     CHECK(run.kernels == kernels);
   };
-  check({16383}, {1}, {0}, {"packed"});
-  check({16384}, {1}, {0}, {"packed in clusters"});
+  check({8191}, {1}, {0}, {"packed"});
+  check({8192}, {1}, {0}, {"packed in clusters"});
   check(strided({262151}, {1}, 1), {1}, {0}, {"packed in clusters"});
   check(strided({262152}, {1}, 1), {1}, {0}, {"packed", "merge"});
   check({40, 2048}, {40, 1}, {1}, {"packed"});
@@ -126,6 +126,7 @@ TEST_CASE("shapes that users bring, with the default tuning") {
   check({30000, 3}, {1, 3}, {0}, {"tiled", "merge"});
   check({1000, 256}, {1, 256}, {0}, {"packed columns", "merge"});
   check({20, 7, 512}, {20, 1, 512}, {1}, {"packed columns"});
-  check({6, 5, 48, 56}, {1, 5, 1, 1}, {0, 2, 3}, {"packed"});
+  check({6, 5, 24, 56}, {1, 5, 1, 1}, {0, 2, 3}, {"packed"});
+  check({9000, 8}, {9000, 1}, {1}, {"tiled short"});
   check(strided({70000}, {2}), {1}, {0}, {"general", "merge"});
 }

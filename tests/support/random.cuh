@@ -76,7 +76,7 @@ class dice {
   tuning small_tuning() {
     tuning tune;
     tune.map_threads = pick({32, 64, 256});
-    tune.tiled_threads = pick({32, 32, 64, 128});
+    tune.tiled_threads = pick({32, 32, 64, 256});
     tune.row_threads = pick({32, 64, 128});
     tune.column_threads = pick({32, 32, 64, 256});
     tune.row_blocks = tune.column_blocks = tune.tiled_blocks = pick({1, 5, 24});
@@ -87,7 +87,7 @@ class dice {
     tune.row_column_threads = pick({64, 128, 512});
     tune.row_column_blocks = pick({1, 3, 132});
     tune.min_row_column_blocks = 1;
-    tune.row_stage_bytes = pick<int64_t>({2048, tune.row_stage_bytes});
+    tune.row_stage_bytes = tune.light_row_stage_bytes = pick<int64_t>({2048, tune.row_stage_bytes});
     tune.list_threads = pick({32, 64});
     tune.resident_threads = pick({1, 4096});
     tune.min_map_shared_bytes = 0;  // so that a sanitizer knows where the tile ends
@@ -101,6 +101,12 @@ class dice {
     tune.max_thread_terms = pick<int64_t>({64, tune.max_thread_terms});
     tune.cluster_thread_packs = pick<int64_t>({0, tune.cluster_thread_packs});
     tune.min_searched_elements = pick<int64_t>({0, tune.min_searched_elements});
+    tune.many_clusters = pick<int64_t>({0, tune.many_clusters});
+    tune.band_pieces = pick({1, 2, 3, 64});
+    tune.cached_input_bytes = tune.cached_tiles = pick<int64_t>({0, 0, 1000});
+    tune.busy_threads = pick<int64_t>({0, 0, 1024, tune.busy_threads});
+    tune.uncached_rows = pick<int64_t>({1, 1, tune.uncached_rows});
+    tune.min_streamed_terms = tune.min_streamed_elements = pick<int64_t>({0, 1 << 24, 1 << 24});
     return tune;
   }
 

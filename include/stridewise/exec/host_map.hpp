@@ -73,7 +73,7 @@ auto read_piece(const random_port<Seen>& port, const piece& from, Buffer& buffer
   const global_memory<1> counter{{nullptr}, {from.stride}};
   for (int first = 0; first < from.length; first += 4) {
     fetched<random_port<Seen>, 4> bits(port, counter, 0, from.offset + first * from.stride);
-    bits.settle();
+    bits.draw();
     for (int j = first; j < std::min(first + 4, from.length); ++j) buffer.set(j, bits[j - first]);
   }
   return [values = buffer.data()](int j) { return values[j]; };

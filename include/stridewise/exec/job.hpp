@@ -13,6 +13,7 @@ constexpr element_sizes sizes_of(indices<I...>) {
   element_sizes sizes;
   const auto add = [&sizes](auto tag, bool is_output) {
     using port = typename decltype(tag)::type;
+    sizes.has_random_bits |= is_instance<port, random_port>;
     if constexpr (!cstd::is_void_v<typename port::stored> && !is_instance<port, uniform_port>)
       sizes.add(sizeof(typename port::stored), is_output);
   };

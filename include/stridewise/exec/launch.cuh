@@ -18,7 +18,7 @@ struct launch {
 template <int N, int U, class Map>
 launch<direct_map_params<Map, pack_index<N>>> direct_map_launch(const Map& map, const problem& p,
                                                                 const map_plan& plan) {
-  return {map_direct<N, U, Map>, plan.shape, detail::fill_direct_map<pack_index<N>>(map, p, N)};
+  return {map_direct<N, U, Map>, plan.shape, detail::fill_direct_map<pack_index<N>>(map, p, plan)};
 }
 
 template <int U, class Map>
@@ -70,7 +70,7 @@ template <class Map, class Fold, int K, size_t Groups, class Tuning, class Take>
 void make_launches(const reduce_job<Map, Fold, K, Groups, Tuning>& job, const problem& p, const reduce_plan& plan,
                    void* scratch, const Take& take) {
   constexpr reduce_traits traits = reduce_job<Map, Fold, K, Groups, Tuning>::traits;
-  const auto to = make_destination<K>(job.fold, p, plan, scratch, plan.pack);
+  const auto to = make_destination<K>(job.fold, p, plan, scratch);
   if constexpr (traits.row_pack > 1) {
     if (plan.kernel == kernel_kind::packed)
       take(direct_reduce_launch<traits.row_pack, 1, traits.unroll>(job.map, to, p, plan));
@@ -81,8 +81,7 @@ void make_launches(const reduce_job<Map, Fold, K, Groups, Tuning>& job, const pr
     }
   }
   if constexpr (Tuning::has_tiles) {
-    if (plan.kernel == kernel_kind::tiled || plan.kernel == kernel_kind::tiled_short)
-      take(tiled_reduce_launch<Tuning>(job.map, to, p, plan));
+    if (plan.is_tiled()) take(tiled_reduce_launch<Tuning>(job.map, to, p, plan));
   }
   if (plan.kernel == kernel_kind::general)
     take(direct_reduce_launch<1, 1, Tuning::general_unroll>(job.map, to, p, plan));

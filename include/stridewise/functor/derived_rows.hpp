@@ -123,6 +123,7 @@ struct derived_row {
 template <class F, int N, class By, bool... PerRow>
 struct row_backward : derived_row<F, N> {
   static constexpr bool needs_position = (PerRow || ...);
+  using has_one_term = cstd::bool_constant<(PerRow && ...)>;
 
   template <class... Args>
   STRIDEWISE_FN auto term(const Args&... arguments) const {

@@ -67,11 +67,25 @@ struct logsumexp_reducer : exponential<logsumexp_reducer> {
   }
 };
 
-struct max_and_sum_exp_reducer : exponential<max_and_sum_exp_reducer> {
+template <class Self>
+struct in_halves : exponential<Self> {
   template <class T>
   STRIDEWISE_FN tuple<T, T> finish(scaled_sum<T> state) const {
     return {state.greatest, state.sum};
   }
+};
+
+struct detached_max_and_sum_exp_reducer : in_halves<detached_max_and_sum_exp_reducer> {
+  template <class T>
+  STRIDEWISE_FN tuple<T, T> derivative(scaled_sum<T> state, T term) const {
+    return {0, fast::exp(term - base_for(state.greatest))};
+  }
+};
+
+struct max_and_sum_exp_reducer : in_halves<max_and_sum_exp_reducer> {
+  /// The same results, but derivatives take the greatest term for a constant, and need not count its ties. That is
+  /// right where any other shift would do as well, as in softmax.
+  STRIDEWISE_FN constexpr detached_max_and_sum_exp_reducer with_detached_max() const { return {}; }
 
   STRIDEWISE_FN constexpr counting_ties<max_and_sum_exp_reducer, true> differentiable() const { return {}; }
 

@@ -37,8 +37,6 @@ struct index_port {
 struct key_word {
   uint64_t value;
   const uint64_t* address;
-
-  STRIDEWISE_FN uint64_t read() const { return address ? *address : value; }
 };
 
 struct random_key {

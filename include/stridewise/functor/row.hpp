@@ -12,6 +12,12 @@ using term_t = decltype(cstd::declval<const F&>().term(cstd::declval<const Args&
 template <class F>
 using reducer_t = cstd::decay_t<decltype(cstd::declval<const F&>().reducer)>;
 
+/// Whether every term but a row's first leaves the state as it is.
+template <class F, class = cstd::true_type>
+inline constexpr bool has_one_term = false;
+template <class F>
+inline constexpr bool has_one_term<F, typename F::has_one_term> = true;
+
 STRIDEWISE_DETAIL_NAMES_MEMBER(term)
 
 STRIDEWISE_DETAIL_BEGIN_USER_CALLS

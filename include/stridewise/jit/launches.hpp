@@ -45,7 +45,7 @@ void queue_merge(launch_queue& queue, const untyped_call& call, const problem& p
 inline void queue_pass(launch_queue& queue, const untyped_call& call, const problem& pass, const reduce_plan& plan,
                        const reduce_traits& traits, void* partials) {
   const problem p = widened(pass);
-  const auto to = make_destination<wide_operands>(blank_fold{}, p, plan, partials, plan.pack);
+  const auto to = make_destination<wide_operands>(blank_fold{}, p, plan, partials);
   const auto add = [&](const char* name, std::initializer_list<int> numbers, const auto& params) {
     queue.add(call, spell_kernel(name, numbers, "Map, Fold, K"), plan.shape, params);
   };
@@ -113,10 +113,10 @@ inline void queue_elementwise(launch_queue& queue, const any_tuning& tune, const
     queue.add(call, spell_kernel(name, numbers, "Map"), plan.shape, params);
   };
   if (plan.kernel == kernel_kind::packed)
-    add("map_direct", {plan.pack, unroll}, fill_direct_map<uint32_t>(blank_map{}, p, plan.pack));
+    add("map_direct", {plan.pack, unroll}, fill_direct_map<uint32_t>(blank_map{}, p, plan));
   else if (plan.kernel == kernel_kind::tiled)
     add("map_tiled", {tuning::tiled_map_unroll}, fill_tiled_map(blank_map{}, p, plan));
-  else add("map_direct", {1, tuning::general_unroll}, fill_direct_map<uint64_t>(blank_map{}, p, 1));
+  else add("map_direct", {1, tuning::general_unroll}, fill_direct_map<uint64_t>(blank_map{}, p, plan));
   queue.explain(work, plan);
 }
 

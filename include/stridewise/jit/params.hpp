@@ -64,8 +64,8 @@ template <> struct members<tile_grid<wide_terms>::axis> STRIDEWISE_DETAIL_UNPACK
 template <> struct members<tile_items<wide_mapped>::digit> STRIDEWISE_DETAIL_UNPACK(a, b, c);
 template <> struct members<tile_items<wide_terms>::digit> STRIDEWISE_DETAIL_UNPACK(a, b, c);
 template <class Fold, int K> struct members<destination<Fold, K>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e, f, g);
-template <class Map, class Index> struct members<direct_map_params<Map, Index>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e);
-template <class Map> struct members<tiled_map_params<Map>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d);
+template <class Map, class Index> struct members<direct_map_params<Map, Index>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e, f);
+template <class Map> struct members<tiled_map_params<Map>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e);
 template <class Map, class Fold, int K, class Index>
 struct members<direct_reduce_params<Map, Fold, K, Index>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e, f);
 template <class Map, class Fold, int K>

@@ -11,9 +11,19 @@ struct alignas(4) alignas(State) posted {
   State state;
 };
 
+/// A barrier for this thread's row alone, which has two warps or more.
+__device__ inline void sync_row([[maybe_unused]] uint32_t lanes) {
+#ifdef __CUDA_ARCH__
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + (threadIdx.x & -lanes) / (2 * warp_threads)), "r"(lanes) : "memory");
+#else
+  __syncthreads();
+#endif
+}
+
 /// Shared memory starts with a barrier, then a state for each warp of the cluster. Only code built
 /// for sm_90 or newer is launched with more than one block to a cluster.
-template <class State>
+/// With `RowsDrift` the rows of a block do not wait for one another, which takes all of the block's 16 barriers.
+template <class State, bool RowsDrift = false>
 class notice_board {
  public:
   /// Every thread of the cluster makes one, early.
@@ -34,7 +44,7 @@ class notice_board {
 
   /// Posts the state that all of this warp's lanes hold, in every block, and waits for the other warps'.
   /// A barrier that counts bytes needs no fence, which a cluster's own barrier would.
-  __device__ void exchange(uint32_t warp, const State& state) const {
+  __device__ void exchange(uint32_t warp, const State& state, [[maybe_unused]] uint32_t row_lanes) const {
     const uint32_t lane = threadIdx.x % warp_threads;
 #if __CUDA_ARCH__ >= 900
     if (blocks_ > 1) {
@@ -51,7 +61,8 @@ class notice_board {
     }
 #endif
     if (lane == 0) entries()[warp].state = state;
-    __syncthreads();
+    if constexpr (RowsDrift) sync_row(row_lanes);
+    else __syncthreads();
   }
 
  private:
@@ -80,9 +91,9 @@ class notice_board {
 };
 
 /// Merges the states of a row's `lanes`, of which this thread is `lane`, and gives them all the same bits.
-template <class Fold, class State>
-__device__ State merge_row(const Fold& fold, State state, const notice_board<State>& board, uint32_t lane,
-                           uint32_t lanes, uint32_t first_warp) {
+template <class Fold, class State, class Board>
+__device__ State merge_row(const Fold& fold, State state, const Board& board, uint32_t lane, uint32_t lanes,
+                           uint32_t first_warp) {
   const auto merge_and_share = [&](uint32_t width) {
     detail::merge_in_warp(fold, state, width);
     state =
@@ -91,9 +102,11 @@ __device__ State merge_row(const Fold& fold, State state, const notice_board<Sta
   merge_and_share(lanes < warp_threads ? lanes : warp_threads);
   const uint32_t warps = lanes / warp_threads;
   if (warps <= 1) return state;
-  board.exchange(first_warp + lane / warp_threads, state);
+  board.exchange(first_warp + lane / warp_threads, state, lanes);
   state = board[first_warp + (lane & ((warps - 1) % warp_threads))];
-  if (warps > warp_threads) state = fold.merge(state, board[warp_threads + lane % warp_threads]);
+  STRIDEWISE_DETAIL_ROLLED
+  for (uint32_t next = warp_threads; next < warps; next += warp_threads)
+    state = fold.merge(state, board[next + lane % warp_threads]);
   merge_and_share(warps < warp_threads ? warps : warp_threads);
   return state;
 }

@@ -5,8 +5,8 @@
 
 namespace stridewise::detail {
 
-/// Every kernel calls this before its first global access. It waits for the kernel before it, then
-/// lets the next one be scheduled, which in turn waits for this one to finish.
+/// Every thread calls this before its first global access, and the later the better: what precedes it overlaps the
+/// kernel before. It waits for that one, then lets the next be scheduled, which in turn waits for this one to finish.
 __device__ inline void await_predecessor() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -73,6 +73,10 @@ struct fetched<index_port<Seen>, N> {
   STRIDEWISE_FN Seen operator[](int j) const { return stridewise::convert<Seen>(first + j * step); }
 };
 
+/// An input that is computed, at some cost, and not loaded.
+template <class Input>
+using draw_t = decltype(cstd::declval<Input&>().draw());
+
 template <int I, class Input>
 struct numbered : Input {
   using Input::Input;
@@ -94,11 +98,17 @@ struct fetched_inputs<Map, N, indices<I...>, indices<J...>>
       : input<I>(get<I>(map.inputs), memory, Map::first_input + I, at[Map::first_input + I])... {}
 
   STRIDEWISE_FN batch<results_t<Map>, N> evaluate(const Map& map) {
+    (draw<input<I>>(), ...);  // while the loads are in flight
     (input<I>::settle(), ...);
     return {detail::as_tuple(detail::call_with(map.f, arguments(J)))...};
   }
 
  private:
+  template <class Input>
+  STRIDEWISE_FN void draw() {
+    if constexpr (compiles<draw_t, Input>) Input::draw();
+  }
+
   STRIDEWISE_FN typename Map::arguments arguments([[maybe_unused]] int j) const {
     return typename Map::arguments(input<I>::operator[](j)...);
   }

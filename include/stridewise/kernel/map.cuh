@@ -13,15 +13,15 @@ template <int N, int U, class Map>
 __global__ void __launch_bounds__(max_threads)
     map_direct(const __grid_constant__ direct_map_params<Map, pack_index<N>> p) {
   using Index = pack_index<N>;
-  await_predecessor();
-  const uint32_t block_packs = U * blockDim.x;
   STRIDEWISE_DETAIL_ROLLED
-  for (Index first = Index{blockIdx.x} * block_packs + threadIdx.x; first < p.packs;
-       first += Index{gridDim.x} * block_packs) {
+  for (Index turn = blockIdx.x; turn < p.order.turns; turn += gridDim.x) {
+    const Index first = p.order.piece(turn) * (U * blockDim.x) + threadIdx.x;
+    if (first >= p.packs) continue;
     // Past the end a thread fetches its first pack again, which keeps branches from between the loads.
     batch<Index, U> index;
     for (int u = 0; u < U; ++u) index[u] = first + u * blockDim.x < p.packs ? first + u * blockDim.x : first;
     const auto at = p.places.locate(index, offsets<Map::end>{});
+    await_predecessor();
     auto inputs = detail::fetch<N>(p.map, p.memory, at);
     STRIDEWISE_DETAIL_UNROLL
     for (int u = 0; u < U; ++u) {
@@ -32,6 +32,7 @@ __global__ void __launch_bounds__(max_threads)
   if constexpr (N > 1) {
     if (blockIdx.x == 0 && threadIdx.x < p.tail) {
       const auto at = p.memory.step_from({}, int64_t{p.packs} * N + threadIdx.x);
+      await_predecessor();
       detail::store<Map>(p.memory, at, fetched_inputs<Map, 1>(p.map, p.memory, at).evaluate(p.map));
     }
   }
@@ -42,7 +43,9 @@ template <int U, class Map>
 __global__ void __launch_bounds__(max_threads) map_tiled(const __grid_constant__ tiled_map_params<Map> p) {
   await_predecessor();
   STRIDEWISE_DETAIL_ROLLED
-  for (uint32_t index = blockIdx.x; index < p.tiles.count; index += gridDim.x) {
+  for (uint32_t turn = blockIdx.x; turn < p.order.turns; turn += gridDim.x) {
+    const uint32_t index = p.order.piece(turn);
+    if (index >= p.tiles.count) continue;
     const tile<Map::end> where = p.tiles.locate(index);
     const staged_tile<Map, Map::end> staged(p.runs, where);
     staged.load();
@@ -52,7 +55,7 @@ __global__ void __launch_bounds__(max_threads) map_tiled(const __grid_constant__
       for (size_t u = 0; u < inputs.size(); ++u) detail::store<Map>(staged, at[u], inputs[u].evaluate(p.map));
     });
     __syncthreads();
-    staged.store();  // the barrier in the next `load` keeps these reads from the next tile's results
+    staged.store();
   }
 }
 

@@ -3,12 +3,14 @@
 
 #include "../functor/port.hpp"
 #include "../functor/row.hpp"
+#include "band_order.hpp"
 #include "tile.hpp"
 
 namespace stridewise::detail {
 
-/// The most threads in a block.
+/// The most threads in a block, and in one of a fused row kernel.
 inline constexpr int max_threads = 256;
+inline constexpr int max_row_threads = 512;
 
 /// The most blocks in a cluster that every GPU with clusters allows.
 inline constexpr uint32_t max_cluster = 8;
@@ -17,6 +19,7 @@ template <class Map, class Index>
 struct direct_map_params {
   Map map;
   global_memory<Map::end> memory;
+  band_order<Index> order;
   Index packs;
   uint32_t tail;  // the elements after the last pack, when there is one axis
   indexer<Index, Map::end> places;
@@ -25,6 +28,7 @@ struct direct_map_params {
 template <class Map>
 struct tiled_map_params {
   Map map;
+  band_order<uint32_t> order;
   tile_grid<Map::end> tiles;
   tile_items<Map::end> items;
   tile_runs runs[Map::end];
@@ -139,8 +143,6 @@ struct row_params {
 
 /// Takes the place of the reduced outputs' fold, in a row call that has none.
 struct no_columns {};
-
-inline constexpr int max_column_threads = 512;
 
 template <class F, class Ports, class Fold, class Columns, int K>
 struct row_column_params : row_params<F, Ports, Fold, K> {

@@ -33,16 +33,27 @@ struct uint4 {
 
 namespace stridewise::detail {
 
+/// Inlined, it would be a predicated load that shares a scoreboard with the inputs', and Philox would wait for those.
+[[gnu::noinline]] STRIDEWISE_FN inline uint64_t load_word(const uint64_t* address) {
+  return *address;
+}
+
+STRIDEWISE_FN inline uint64_t value_of(const key_word& word) {
+  return word.address ? load_word(word.address) : word.value;
+}
+
 template <class Seen, int N>
 struct fetched<random_port<Seen>, N> {
   template <class Memory, class Int>
   STRIDEWISE_FN fetched(const random_port<Seen>& port, const Memory& memory, int k, Int offset)
-      : seed_(port.key.seed.read()),
-        subsequence_(port.key.offset.read()),
+      : seed_(value_of(port.key.seed)),
+        subsequence_(value_of(port.key.offset)),
         first_(port.key.first_position + static_cast<uint64_t>(memory.count(k, offset))),
         step_(static_cast<uint64_t>(memory.step(k))) {}
 
-  STRIDEWISE_FN void settle() {
+  STRIDEWISE_FN void settle() {}
+
+  STRIDEWISE_FN void draw() {
     if constexpr (N % 4 == 0) {
       if (step_ == 1 && first_ % 4 == 0) return take_whole_blocks();
     }

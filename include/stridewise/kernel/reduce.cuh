@@ -111,7 +111,6 @@ __global__ void __launch_bounds__(max_threads, 3)
   const bool is_clustered = is_along && p.seats.lanes > blockDim.x;  // then the grid has a cluster for each result
   const notice_board<typename Fold::state> board(is_clustered ? max_cluster : 1);
   const seat me(p.seats, (is_clustered ? blockIdx.x % max_cluster * blockDim.x : 0) + threadIdx.x);
-  await_predecessor();
   STRIDEWISE_DETAIL_ROLLED
   for (Index block = is_clustered ? blockIdx.x / max_cluster : blockIdx.x; block < p.groups.value * p.to.splits;
        block += gridDim.x) {
@@ -120,8 +119,9 @@ __global__ void __launch_bounds__(max_threads, 3)
     const bool has_result = me.is_taken() && uint64_t{index} * Results < p.to.result_count;
     auto states = detail::tabulate<Results>([&](int) { return p.to.fold.identity(); });
 
+    const offsets<K> base = p.to.results.locate(index);
+    await_predecessor();
     if (has_result) {
-      const offsets<K> base = p.to.results.locate(index);
       if constexpr (is_along) detail::fold_row<N, U>(p, base, split, me.lane(), states[0]);
       else detail::fold_columns<U>(p, base, split, me.lane(), states);
     }
@@ -227,11 +227,12 @@ __global__ void __launch_bounds__(max_threads) merge_partials(const __grid_const
   const seat me(p.seats);
   const uint64_t index = uint64_t{blockIdx.x} * p.seats.width + me.slot();
   const bool has_result = me.is_taken() && index < p.to.result_count;
+  const offsets<K> at = p.to.results.locate(index);
   await_predecessor();
   auto state = detail::merge_states<U>(fold, p.to.partials + index, p.to.result_count, me.lane(), p.seats.lanes,
                                        has_result ? p.to.splits : 0);
   me.merge(fold, state);
-  if (has_result && me.lane() == 0) detail::emit(p.to, index, state);
+  if (has_result && me.lane() == 0) detail::emit(fold, state, p.to.term_count, p.to.memory, at);
 }
 
 }  // namespace stridewise::detail

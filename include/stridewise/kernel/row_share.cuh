@@ -11,13 +11,19 @@ template <class Ports, class Params, int K>
 class pack_cursor {
  public:
   __device__ pack_cursor(const Params& p, const offsets<K>& first, uint32_t stage) : p_(p), at_(first) {
+    char* shared = shared_memory() + stage;
+#ifdef __CUDA_ARCH__
+    asm("" : "+l"(shared));  // or each operand would get a branch, and work out the generic address again
+#endif
     for (int k = 0; k < Ports::end; ++k) {
-      packs_[k] = p.held[k].how == holding::no ? p.memory.address(k, first[k]) : slot(p.held[k], stage);
+      char* const held = slot(p.held[k], shared);
+      char* const global = p.memory.address(k, first[k]);
+      packs_[k] = p.held[k].how == holding::no ? global : held;
     }
   }
 
-  __device__ static char* slot(const held_input& held, uint32_t stage) {
-    return shared_memory() + stage + held.base + threadIdx.x * held.bytes;
+  __device__ static char* slot(const held_input& held, char* stage) {
+    return stage + (held.base + threadIdx.x * held.bytes);
   }
 
   __device__ const offsets<K>& at() const { return at_; }
@@ -60,14 +66,15 @@ class row_share {
   __device__ decltype(auto) terms() const { return terms(p_.terms, make_indices<Ports::input_count>{}); }
 
   /// Fills the slots of the inputs, from number `I` on. Loads that block come last, while the others fly.
-  template <int I = Ports::first_input>
+  /// Given the `Most` packs that a thread has, it unrolls the copies.
+  template <int Most = 0, int I = Ports::first_input>
   __device__ void hold() const {
     if constexpr (I < Ports::end) {
       using T = typename Ports::template stored<I>;
       if constexpr (!cstd::is_void_v<T>) {
-        if (p_.held[I].how == holding::copied) copy<T>(I);
+        if (p_.held[I].how == holding::copied) copy<Most, T>(I);
       }
-      hold<I + 1>();
+      hold<Most, I + 1>();
       if constexpr (!cstd::is_void_v<T>) {
         if (p_.held[I].how == holding::gathered) gather<T>(I);
       }
@@ -121,13 +128,21 @@ class row_share {
     else return port;
   }
 
-  template <class T>
+  template <int Most, class T>
   __device__ void copy(int k) const {
     const char* from = p_.memory.address(k, first_[k]);
-    char* to = cursor::slot(p_.held[k], stage_);
-    STRIDEWISE_DETAIL_ROLLED
-    for (uint32_t index = lane_; index < packs_; index += p_.lanes, from += p_.advances[k], to += p_.held[k].advance) {
-      start_copies<N * sizeof(T)>(to, from);
+    char* to = cursor::slot(p_.held[k], shared_memory() + stage_);
+    if constexpr (Most > 0) {
+      STRIDEWISE_DETAIL_UNROLL
+      for (int u = 0; u < Most; ++u, from += p_.advances[k], to += p_.held[k].advance) {
+        if (lane_ + u * p_.lanes < packs_) start_copies<N * sizeof(T)>(to, from);
+      }
+    } else {
+      STRIDEWISE_DETAIL_ROLLED
+      for (uint32_t index = lane_; index < packs_;
+           index += p_.lanes, from += p_.advances[k], to += p_.held[k].advance) {
+        start_copies<N * sizeof(T)>(to, from);
+      }
     }
   }
 
@@ -135,7 +150,7 @@ class row_share {
   template <class T>
   __device__ void gather(int k) const {
     const offsets<K> first_pack = p_.memory.step_from(start_, head_);
-    char* to = cursor::slot(p_.held[k], stage_);
+    char* to = cursor::slot(p_.held[k], shared_memory() + stage_);
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t index = lane_; index < packs_; index += p_.lanes, to += p_.held[k].advance) {
       const char* const from = p_.memory.address(k, p_.packs.locate(batch<uint32_t, 1>{index}, first_pack)[0][k]);

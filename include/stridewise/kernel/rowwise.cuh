@@ -21,12 +21,11 @@ __device__ void store_per_row(const Map& map, const global_memory<K>& memory, co
 }
 
 template <int N, class F, class Ports, class RowPorts, class Fold, int K>
-__global__ void __launch_bounds__(max_threads)
+__global__ void __launch_bounds__(max_row_threads)
     rowwise_on_chip(const __grid_constant__ row_params<F, Ports, Fold, K> p) {
   constexpr int position = position_counter<Ports>;
   const Fold& fold = p.fold;
   const notice_board<typename Fold::state> board(p.cluster);
-  await_predecessor();
 
   // The grid's threads take the rows in order, whether a row has part of a warp or several blocks.
   const uint64_t thread = uint64_t{blockIdx.x} * blockDim.x + threadIdx.x;
@@ -35,17 +34,24 @@ __global__ void __launch_bounds__(max_threads)
   const row_share<N, Ports, row_params<F, Ports, Fold, K>, K> share(p, row, lane);
 
   auto state = fold.identity();
+  await_predecessor();
   share.hold();
   const auto& terms = share.terms();
   using Terms = cstd::decay_t<decltype(terms)>;
-  share.for_each_end([&](const auto& at) {
+  const auto add_element = [&](const auto& at) {
     state = fold.add(state, fetched_inputs<Terms, 1>(terms, p.memory, at).evaluate(terms), {at[position], 1});
-  });
-  finish_own_copies();
-  share.for_each_pack([&](const auto& packs, const auto& at) {
-    state = fold.add(state, fetched_inputs<Terms, N>(terms, packs, at).evaluate(terms),
-                     {at[position], p.memory.step(position)});
-  });
+  };
+  if constexpr (has_one_term<F>) {
+    if (lane == 0 && row < p.row_count) add_element(share.start());
+    finish_own_copies();
+  } else {
+    share.for_each_end(add_element);
+    finish_own_copies();
+    share.for_each_pack([&](const auto& packs, const auto& at) {
+      state = fold.add(state, fetched_inputs<Terms, N>(terms, packs, at).evaluate(terms),
+                       {at[position], p.memory.step(position)});
+    });
+  }
 
   state = detail::merge_row(fold, state, board, lane, p.lanes, (threadIdx.x & -p.lanes) / warp_threads);
   auto map = detail::mapping_given<Ports>(terms, fold.finish(state, p.length, tuple<>{}));
@@ -66,12 +72,12 @@ __global__ void __launch_bounds__(max_threads)
 /// the same `Packs` of row after row, and keeps a state for each of their elements in registers. Each block
 /// leaves a row of states in scratch, so blocks are few and large, and fetch one row while they work on another.
 template <int N, int Packs, class F, class Ports, class RowPorts, class Fold, class Columns, int K>
-__global__ void __launch_bounds__(max_column_threads, 1)
+__global__ void __launch_bounds__(max_row_threads, 1)
     rowwise_with_columns(const __grid_constant__ row_column_params<F, Ports, Fold, Columns, K> p) {
   using Share = row_share<N, Ports, row_params<F, Ports, Fold, K>, K>;
   constexpr int position = position_counter<Ports>;
   const Fold& fold = p.fold;
-  const notice_board<typename Fold::state> board(1);
+  const notice_board<typename Fold::state, true> board(1);
   const uint32_t lane = threadIdx.x & (p.lanes - 1);
   const uint32_t own_row = threadIdx.x >> p.lanes_log2;
   const uint32_t block_rows = blockDim.x >> p.lanes_log2;
@@ -81,7 +87,8 @@ __global__ void __launch_bounds__(max_column_threads, 1)
 
   const auto start_fetching = [&](uint32_t row, uint32_t stage) {
     const Share share(p, row, lane, stage * p.stage_bytes);
-    share.hold();
+    share.template hold<Packs>();
+    end_group_of_copies();
     return share.terms();
   };
   auto next_terms = start_fetching(blockIdx.x * block_rows + own_row, 0);
@@ -92,9 +99,9 @@ __global__ void __launch_bounds__(max_column_threads, 1)
        first += gridDim.x * block_rows, stage ^= 1) {
     const uint32_t row = first + own_row;
     const Terms terms = next_terms;
-    finish_own_copies();
     new (&next_terms)
         Terms(start_fetching(row + gridDim.x * block_rows, stage ^ 1));  // a functor may not be assignable
+    finish_earlier_groups();
 
     const Share share(p, row, lane, stage * p.stage_bytes);
     auto state = fold.identity();

@@ -48,6 +48,19 @@ __device__ inline void finish_own_copies() {
 #endif
 }
 
+__device__ inline void end_group_of_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+/// Waits for this thread's copies, except for the latest group.
+__device__ inline void finish_earlier_groups() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group 1;" ::: "memory");
+#endif
+}
+
 /// One run, and this thread's place among those that copy it.
 struct run {
   char* global;
@@ -59,7 +72,10 @@ struct run {
   /// Visits each chunk that lies within the run, or with `slack` 15 each that it touches.
   template <class Visit>
   __device__ void for_each_chunk(int32_t slack, Visit visit) const {
-    const int32_t first = ((shared - slack + chunk_bytes - 1) & -chunk_bytes) + lane * chunk_bytes;
+    const int32_t start = (shared - slack + chunk_bytes - 1) & -chunk_bytes;
+    // A chunk's address chooses its lane, so that each quarter of a warp asks for one cache line.
+    const auto address = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(global) + (start - shared));
+    const int32_t first = start + static_cast<int32_t>((lane * chunk_bytes - address) & (lanes * chunk_bytes - 1));
     char* from = global + (first - shared);
     STRIDEWISE_DETAIL_ROLLED
     for (int32_t at = first; at <= shared + bytes + slack - chunk_bytes;
@@ -102,7 +118,7 @@ class staged_tile {
     __syncthreads();
   }
 
-  /// The whole block stores the outputs, once every thread has written its part.
+  /// The whole block stores the outputs, once every thread has written its part, and frees their room.
   template <int O = 0>
   __device__ void store() const {
     if constexpr (O < Map::output_count) {
@@ -112,6 +128,8 @@ class staged_tile {
         if (runs_[O].is_ragged) r.for_each_edge<edge_word<O>>(copy);
       });
       store<O + 1>();
+    } else {
+      __syncthreads();
     }
   }
 
@@ -129,7 +147,7 @@ class staged_tile {
   __device__ int32_t shared_origin() const {
     if constexpr (in_memory<I>()) {
       return runs_[I].shared_base +
-             static_cast<int32_t>(reinterpret_cast<uintptr_t>(runs_[I].data + tile_.origin[I]) % chunk_bytes);
+             static_cast<int32_t>((runs_[I].phase + static_cast<uint32_t>(tile_.origin[I])) % sector_bytes);
     } else {
       return 0;
     }

@@ -9,6 +9,10 @@
 
 namespace stridewise::detail {
 
+/// L2 is asked twice for a sector that is copied to two of shared memory, so a tile keeps sectors whole
+/// too, except where the padding against bank conflicts parts them.
+inline constexpr int sector_bytes = 32;
+
 /// A length that is shorter in the last tile along one axis.
 struct clipped {
   uint32_t whole;
@@ -61,6 +65,7 @@ struct tile_runs {
 
   char* data;
   int32_t shared_base;
+  uint32_t phase;        // within a sector, of `data` or of the input whose place it takes
   clipped bytes;         // of one run
   int32_t backward_end;  // if a run goes backwards, the size of its first element, where it ends; else 0
   uint32_t lines;

@@ -31,7 +31,8 @@ struct cross_entropy {
     }
   };
 
-  static constexpr auto reducer = fuse(max_and_sum_exp.of(logit{}), sum.of(target_logit{}), any.of(is_target{}));
+  static constexpr auto reducer =
+      fuse(max_and_sum_exp.with_detached_max().of(logit{}), sum.of(target_logit{}), any.of(is_target{}));
   label ignored = -100;
 
   template <class T>

@@ -6,7 +6,7 @@
 namespace stridewise::ops {
 
 struct softmax {
-  static constexpr auto reducer = max_and_sum_exp;
+  static constexpr auto reducer = max_and_sum_exp.with_detached_max();
 
   // The fast exponential's error is of the size that rounding `x - greatest` brings anyway.
   template <class T>
@@ -16,7 +16,7 @@ struct softmax {
 };
 
 struct log_softmax {
-  static constexpr auto reducer = max_and_sum_exp;
+  static constexpr auto reducer = max_and_sum_exp.with_detached_max();
 
   template <class T>
   STRIDEWISE_FN T operator()(T greatest, T total, T x) const {
@@ -26,7 +26,7 @@ struct log_softmax {
 
 /// Inputs: x, and a mask that is true where x counts. The other outputs are 0, even if the whole row is masked.
 struct masked_softmax {
-  static constexpr auto reducer = max_and_sum_exp;
+  static constexpr auto reducer = max_and_sum_exp.with_detached_max();
 
   template <class T>
   STRIDEWISE_FN T term(T x, bool counts) const {
@@ -43,7 +43,7 @@ struct masked_softmax {
 /// Inputs: x, `sw::index(-2)` and `sw::index(-1)`. Query i sees the keys up to i + `offset`.
 struct causal_softmax {
   using position = ::cuda::std::int64_t;
-  static constexpr auto reducer = max_and_sum_exp;
+  static constexpr auto reducer = max_and_sum_exp.with_detached_max();
   position offset = 0;
 
   template <class T>

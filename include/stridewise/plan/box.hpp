@@ -61,27 +61,32 @@ struct footprint {
 /// What copying a box's operands comes to.
 struct traffic {
   int64_t runs = 0;
+  int64_t stored_runs = 0;  // among those
   int64_t bytes = 0;
+  int64_t shared_bytes = 0;  // about
 
   traffic(const problem& p, const box& tile) {
     for (const operand& each : p.operands) {
       if (!each.has_whole_shape()) continue;
       const footprint part(p, each, tile);
       runs += part.runs;
+      stored_runs += is_stored(each) ? part.runs : 0;
       bytes += part.runs * part.run_bytes;
+      if (!each.overwritten_by) shared_bytes += part.runs * (part.run_bytes + sector_bytes);
     }
   }
 };
 
-/// Grows a box an axis at a time, each time where that makes the copying cheapest per position.
+/// Grows a box to `room` bytes, an axis at a time, each time where that makes the copying cheapest per position.
 /// More results than threads are allowed only in a box that holds all their terms.
-inline box grow_box(const problem& p, const tuning& tune) {
+inline box grow_box(const problem& p, const tuning& tune, int64_t room) {
   const auto cost = [&](const box& tile) -> std::optional<double> {
     const traffic moved(p, tile);
-    const bool fits =
-        moved.bytes + moved.runs * chunk_bytes <= tune.tile_bytes && tile.volume() <= tune.max_tile_elements;
+    const bool fits = moved.shared_bytes <= room && tile.volume() <= tune.max_tile_elements;
     if (!fits || (tile.volume(p.kept()) > tune.tiled_threads && tile.volume(p.reduced) < p.terms)) return std::nullopt;
-    return static_cast<double>(moved.runs * tune.run_cost_bytes + moved.bytes) / static_cast<double>(tile.volume());
+    return static_cast<double>(moved.runs * tune.run_cost_bytes + moved.stored_runs * tune.stored_run_cost_bytes +
+                               moved.bytes) /
+           static_cast<double>(tile.volume());
   };
 
   for (box tile;;) {
@@ -90,8 +95,11 @@ inline box grow_box(const problem& p, const tuning& tune) {
     for (int axis = 0; axis < p.rank; ++axis) {
       const int64_t now = tile.extents[axis];
       const int64_t whole = p.extents[axis];
-      // A whole axis lets a run go on into the next one, which is worth more than doubling.
-      for (const int64_t extent : {whole < 4 * now ? whole : now, std::min(2 * now, whole)}) {
+      // A whole axis lets a run go on into the next one, which is worth more than doubling. Half as much again uses up
+      // the room that is left.
+      const int64_t stretched = now >= 16 && now == floor_pow2(now) ? now + now / 2 : now;
+      for (const int64_t extent :
+           {whole < 4 * now ? whole : now, std::min(2 * now, whole), std::min(stretched, whole)}) {
         box larger = tile;
         larger.extents[axis] = extent;
         const std::optional<double> price = extent > now ? cost(larger) : std::nullopt;
@@ -112,7 +120,8 @@ inline box grow_box(const problem& p, const tuning& tune) {
 inline void balance(const problem& p, box& tile) {
   for (int axis = 0; axis < p.rank; ++axis) {
     const int64_t tiles = tile.tiles_along(p, axis);
-    if (tiles > 1) tile.extents[axis] = round_up(ceil_div(p.extents[axis], tiles), ceil_div(tile.extents[axis], 4));
+    const int64_t unit = ceil_div(floor_pow2(tile.extents[axis]), 4);
+    if (tiles > 1) tile.extents[axis] = round_up(ceil_div(p.extents[axis], tiles), unit);
   }
 }
 

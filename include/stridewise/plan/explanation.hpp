@@ -56,8 +56,7 @@ inline void describe(const problem& p, const map_plan& plan, explanation& into) 
                           plan.shape.cluster};
   for (int axis = p.rank - 1; axis >= 0; --axis) {
     if (contains(p.reduced, axis)) launch.reduced_axes.push_back(launch.shape.size());
-    if (plan.kernel == kernel_kind::tiled || plan.kernel == kernel_kind::tiled_short)
-      launch.tile.push_back(plan.tile.extents[axis]);
+    if (plan.is_tiled()) launch.tile.push_back(plan.tile.extents[axis]);
     launch.shape.push_back(p.extents[axis]);
   }
   into.launches.push_back(launch);

@@ -12,14 +12,19 @@ void copy_runs(const problem& p, tile_runs (&runs)[K]) {
 }
 
 template <class Index, class Map>
-direct_map_params<Map, Index> fill_direct_map(const Map& map, const problem& p, int pack) {
-  return {map, memory_of<Map::end>(p), static_cast<Index>(p.results / pack), static_cast<uint32_t>(p.results % pack),
-          make_indexer<Index, Map::end>(p, p.kept(), pack)};
+direct_map_params<Map, Index> fill_direct_map(const Map& map, const problem& p, const map_plan& plan) {
+  return {map,
+          memory_of<Map::end>(p),
+          plan.bands.order<Index>(),
+          static_cast<Index>(p.results / plan.pack),
+          static_cast<uint32_t>(p.results % plan.pack),
+          make_indexer<Index, Map::end>(p, p.kept(), plan.pack)};
 }
 
 template <class Map>
 tiled_map_params<Map> fill_tiled_map(const Map& map, const problem& p, const map_plan& plan) {
   tiled_map_params<Map> params{map,
+                               plan.bands.order<uint32_t>(),
                                make_tile_grid<Map::end>(p, plan.tile, p.kept()),
                                make_tile_items<Map::end>(p, plan.tile, p.kept(), plan.sweep),
                                {}};
@@ -29,14 +34,21 @@ tiled_map_params<Map> fill_tiled_map(const Map& map, const problem& p, const map
 
 template <int K, class Fold>
 destination<Fold, K> make_destination(const Fold& fold, const problem& p, const merge_plan& plan, void* scratch,
-                                      int pack) {
+                                      const indexer<uint64_t, K>& results) {
   return {fold,
           memory_of<K>(p),
-          make_indexer<uint64_t, K>(p, p.kept(), pack),
+          results,
           static_cast<uint64_t>(p.results),
           p.terms,
           static_cast<uint32_t>(plan.splits),
           static_cast<typename Fold::state*>(scratch)};
+}
+
+/// The direct kernel also finds its terms from the results.
+template <int K, class Fold>
+destination<Fold, K> make_destination(const Fold& fold, const problem& p, const reduce_plan& plan, void* scratch) {
+  return detail::make_destination<K>(fold, p, plan, scratch,
+                                     make_indexer<uint64_t, K>(p, p.kept(), plan.pack, plan.is_tiled()));
 }
 
 template <class Index, class Map, class Fold, int K>
@@ -69,7 +81,8 @@ tiled_reduce_params<Map, Fold, K> fill_tiled_reduce(const Map& map, const destin
 
 template <int K, class Fold>
 merge_params<Fold, K> fill_merge(const Fold& fold, const problem& p, const merge_plan& plan, void* scratch) {
-  return {make_destination<K>(fold, p, plan, scratch, 1), plan.merge_seats};
+  return {detail::make_destination<K>(fold, p, plan, scratch, make_indexer<uint64_t, K>(p, p.kept(), 1, true)),
+          plan.merge_seats};
 }
 
 template <class F, class Ports, int K, class Terms, class Fold>

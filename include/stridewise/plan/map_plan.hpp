@@ -1,6 +1,7 @@
 // Chooses an elementwise kernel and its grid.
 #pragma once
 
+#include "banding.hpp"
 #include "tiling.hpp"
 
 namespace stridewise::detail {
@@ -28,6 +29,9 @@ struct map_plan {
   box tile;
   launch_shape shape;
   sweep_plan sweep = {};  // through a tile; in a reduction, through its terms
+  banding bands = {};
+
+  bool is_tiled() const { return kernel == kernel_kind::tiled || kernel == kernel_kind::tiled_short; }
 };
 
 /// Whether an operand can be taken `width` elements at a time along axis 0: adjacent and aligned, or broadcast.
@@ -59,10 +63,11 @@ inline bool has_narrow_index(const problem& p, axis_set axes, int pack) {
 
 inline map_plan plan_tiled_map(const problem& p, const tuning& tune, const tiling& tiles) {
   const box& tile = tiles.tile;
-  const launch_shape shape{std::min(tile.tiles(p, p.kept()), tune.max_grid), tune.tiled_threads,
+  const banding bands = order_tiles(p, tune, tile);
+  const launch_shape shape{std::min(bands.turns(), tune.max_grid), tune.tiled_threads,
                            std::max(tiles.shared_bytes, tune.min_map_shared_bytes)};
   const tile_walk usual{p.kept(), make_seating(shape.threads, 1, true), plan_sweep(tile, p.kept(), shape.threads, 4)};
-  return {kernel_kind::tiled, 1, tile, shape, avoid_conflicts(p, tune, tile, usual, {usual.seats}).sweep};
+  return {kernel_kind::tiled, 1, tile, shape, avoid_conflicts(p, tune, tile, usual, {usual.seats}).sweep, bands};
 }
 
 /// `pack` and `unroll` are those that the packed kernel was compiled with.
@@ -76,8 +81,9 @@ inline map_plan plan_map(const problem& p, const tuning& tune, int pack, int unr
   } else if (const auto tiles = plan_tiles(p, tune)) {
     return plan_tiled_map(p, tune, *tiles);
   }
-  const int64_t block_elements = tune.map_threads * (plan.pack > 1 ? pack * unroll : tuning::general_unroll);
-  plan.shape = {std::min(ceil_div(p.results, block_elements), tune.max_grid), tune.map_threads, 0};
+  const int64_t threads = plan.pack > 1 ? round_up(tune.map_threads / unroll, 32) : tune.map_threads;
+  plan.bands = order_blocks(p, tune, threads * (plan.pack > 1 ? pack * unroll : tuning::general_unroll));
+  plan.shape = {std::min(plan.bands.turns(), tune.max_grid), threads, 0};
   return plan;
 }
 

@@ -15,22 +15,31 @@ global_memory<K> memory_of(const problem& p) {
   return memory;
 }
 
-/// Numbers the positions along `axes`; along axis 0, those of packs.
+/// Numbers the positions along `axes`; along axis 0, those of packs. With `only_results` it serves the operands that
+/// are shaped like a reduction's results, for which more axes run on into the next.
 template <class Index, int K>
-indexer<Index, K> make_indexer(const problem& p, axis_set axes, int pack = 1) {
+indexer<Index, K> make_indexer(const problem& p, axis_set axes, int pack = 1, bool only_results = false) {
   indexer<Index, K> places{};
   uint64_t reached[K] = {};
   uint64_t previous_extent = 0;
   for (int axis = 0; axis < p.rank; ++axis) {
     if (!contains(axes, axis)) continue;
     const int unit = axis == 0 ? pack : 1;
-    if (places.rank > 0) places.extents[places.rank - 1] = divisor<Index>::of(static_cast<Index>(previous_extent));
-    previous_extent = static_cast<uint64_t>(p.extents[axis] / unit);
+    const auto extent = static_cast<uint64_t>(p.extents[axis] / unit);
+    bool runs_on = places.rank > 0;
     for (int k = 0; k < K; ++k) {
+      if (only_results && p.operands[k].group == whole_shape) continue;
       const uint64_t stride = static_cast<uint64_t>(p.operands[k].strides[axis]) * unit;
       places.carries[places.rank][k] = static_cast<cstd::make_signed_t<Index>>(stride - reached[k]);
-      reached[k] = stride * previous_extent;
+      runs_on &= stride == reached[k];
+      reached[k] = stride * extent;
     }
+    if (runs_on) {
+      previous_extent *= extent;
+      continue;
+    }
+    if (places.rank > 0) places.extents[places.rank - 1] = divisor<Index>::of(static_cast<Index>(previous_extent));
+    previous_extent = extent;
     ++places.rank;
   }
   return places;

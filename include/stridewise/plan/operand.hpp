@@ -52,6 +52,7 @@ struct operand {
   int64_t strides[max_rank];  // in bytes, along the call's axes and later along the merged ones
   int32_t shared_strides[max_fast_rank];
   tile_runs runs;
+  operand* overwritten_by;  // the output that takes this input's place in a tile, or null
   held_input held;
 
   operand() {}  // NOLINT(modernize-use-equals-default): `= default` would let `operand{}` clear them
@@ -74,6 +75,11 @@ struct operand {
     return array ? text(noun, number, " (shape ", array->shape(), ")") : text(noun, number);
   }
 };
+
+/// Whether it is an output with an element at every position.
+inline bool is_stored(const operand& each) {
+  return each.has_whole_shape() && each.kind == role::output;
+}
 
 using operand_list = cstd::span<operand>;
 

@@ -75,7 +75,8 @@ inline int64_t splits_for_wave(int64_t blocks, int64_t groups) {
 inline void plan_merge(int64_t results, const tuning& tune, int64_t state_bytes, merge_plan& plan) {
   plan.scratch_bytes = plan.splits * results * state_bytes;
   const int64_t threads = tune.column_threads;
-  const int64_t lanes = floor_pow2(std::min(plan.splits / 2, threads / std::min<int64_t>(results, 8)));
+  const int64_t lanes =
+      floor_pow2(std::min(plan.splits / tune.merge_thread_splits, threads / std::min<int64_t>(results, 8)));
   plan.merge_seats = make_seating(lanes, std::min(threads / lanes, results), results == 1);
   plan.merge_shape = {ceil_div(results, plan.merge_seats.width), threads,
                       merge_bytes(plan.merge_seats, threads, state_bytes)};
@@ -116,10 +117,9 @@ inline std::optional<reduce_plan> plan_clusters(const problem& p, const tuning& 
   const int64_t packs = p.terms / split.pack;
   const int64_t threads = std::clamp<int64_t>(floor_pow2(packs / traits.unroll) / max_cluster, 32, max_threads);
   const int64_t lanes = threads * max_cluster;
-  if (split.kernel != kernel_kind::packed || split.splits == 1 || packs > lanes * tune.cluster_thread_packs ||
-      p.results > tune.cluster_rows) {
-    return std::nullopt;
-  }
+  const bool pays = p.results <= tune.few_clusters ? split.splits > 1
+                                                   : p.results >= tune.many_clusters && split.splits >= max_cluster;
+  if (split.kernel != kernel_kind::packed || !pays || packs > lanes * tune.cluster_thread_packs) return std::nullopt;
   const launch_shape shape{p.results * max_cluster, threads, board_bytes(lanes / 32, traits.state_bytes), max_cluster};
   return reduce_plan{{split.kernel, split.pack, {}, shape}, {}, make_seating(lanes, 1, true), p.results, split.ragged};
 }
@@ -199,7 +199,8 @@ inline reduce_plan plan_reduce(const problem& p, const tuning& tune, const reduc
 
   // With a short fastest axis and a third one, neighbouring threads would read far apart.
   const bool is_scattered = p.rank > 2 && p.extents[0] < 4 * pack;
-  if (!is_packed || is_scattered) {
+  const bool is_one_pack = along_terms && p.terms == pack;  // then a block would move too little
+  if (!is_packed || is_scattered || is_one_pack) {
     if (const auto tiled = plan_tiled_reduce(p, tune, traits)) return *tiled;
   }
   return plan_direct_reduce(p, tune, traits, is_packed ? pack : 1);

@@ -35,7 +35,7 @@ inline holding choose_holding(const problem& p, const tuning& tune, const operan
   if (!each.has_whole_shape() || each.kind != role::input || each.is_uniform) return holding::no;
   const bool is_underaligned = pack == 1 && each.alignment < access_width(each.size);
   if (is_underaligned || !has_whole_packs(p, each, phase, pack)) return holding::gathered;
-  bool is_shared = p.results > 1;
+  bool is_shared = p.results > tune.uncached_rows;
   for (int axis = 0; axis < p.rank; ++axis) is_shared &= contains(p.reduced, axis) || each.strides[axis] == 0;
   return is_shared && p.terms * each.size <= tune.cached_row_bytes ? holding::no : holding::copied;
 }
@@ -64,7 +64,7 @@ inline int64_t lay_out_slots(const problem& p, const row_plan& plan, int64_t nex
 inline const operand* find_row_lead(const problem& p, int pack) {
   const operand* lead = find_lead(p.operands);
   for (const operand& each : p.operands) {
-    if (each.has_whole_shape() && each.kind == role::output && each.size < lead->size) lead = &each;
+    if (is_stored(each) && each.size < lead->size) lead = &each;
   }
   return lead && lead->size * pack <= chunk_bytes ? lead : nullptr;
 }
@@ -81,8 +81,8 @@ inline std::optional<row_plan> plan_holding(const problem& p, const tuning& tune
   if (is_ragged && (p.reduced != 1 || !lead || !is_in_phase(p, *lead, *lead, pack))) return std::nullopt;
   const operand* const phase = is_ragged ? lead : nullptr;
   for (operand& each : p.operands) {
-    const bool is_stored = each.has_whole_shape() && each.kind == role::output;
-    if (each.alignment > chunk_bytes || (is_stored && !has_whole_packs(p, each, phase, pack))) return std::nullopt;
+    if (each.alignment > chunk_bytes || (is_stored(each) && !has_whole_packs(p, each, phase, pack)))
+      return std::nullopt;
     if (each.is_counter() && !is_evenly_spaced(p, each)) return std::nullopt;
     each.held.how = choose_holding(p, tune, each, phase, pack);
   }
@@ -107,16 +107,27 @@ inline std::optional<row_plan> plan_rows(const problem& p, const tuning& tune, i
   const auto held = plan_holding(p, tune, pack);
   if (!held) return std::nullopt;
   row_plan plan = *held;
+  // With nothing to map, nothing need be held, and the reduction's kernel spends less on a long row.
+  const bool is_large = p.terms >= tune.min_streamed_terms && p.results * p.terms >= tune.min_streamed_elements;
+  if (is_large && std::none_of(p.operands.begin(), p.operands.end(), is_stored)) return std::nullopt;
 
-  // Few lanes spend least on merging. More are added until their slots leave room for other blocks.
+  // Few lanes spend least on merging. More are added until their slots leave room for other blocks, and
+  // while the GPU has threads to spare.
   const int64_t packs = p.terms / pack;
-  const int64_t most_lanes = tune.row_max_threads * (has_clusters ? max_cluster : 1);
-  plan.lanes = floor_pow2(std::clamp(packs / tune.row_thread_packs, std::min<int64_t>(packs, 4), tune.row_max_threads));
+  const int64_t most_blocks = has_clusters ? max_cluster : 1;
+  const bool has_slow_ends = plan.ragged.operand >= 0 && packs <= tune.short_ragged_packs;
+  const int64_t thread_packs = has_slow_ends ? tune.row_thread_packs / 2 : tune.row_thread_packs;
+  plan.lanes = floor_pow2(std::clamp(packs / thread_packs, std::min<int64_t>(packs, 4), tune.row_max_threads));
   for (;; plan.lanes *= 2) {
-    plan.shape.threads = std::clamp(plan.lanes, tune.row_min_threads, tune.row_max_threads);
+    plan.shape.threads =
+        std::max(std::clamp(plan.lanes, tune.row_min_threads, tune.row_max_threads), plan.lanes / most_blocks);
     plan.shape.shared_bytes =
         lay_out_slots(p, plan, first_slot(std::max(plan.lanes, plan.shape.threads) / 32, state_bytes));
-    if (plan.shape.shared_bytes <= tune.row_block_bytes || plan.lanes >= most_lanes || plan.lanes >= packs) break;
+    const bool needs_room =
+        plan.shape.shared_bytes > tune.row_block_bytes && plan.lanes < tune.row_max_threads * most_blocks;
+    const bool has_spare =
+        2 * plan.lanes * p.results <= tune.busy_threads && plan.lanes < max_row_threads * most_blocks;
+    if (plan.lanes >= packs || !(needs_room || has_spare)) break;
   }
   plan.shape.cluster = static_cast<int>(ceil_div(plan.lanes, plan.shape.threads));
   plan.shape.grid = ceil_div(p.results * plan.lanes, plan.shape.threads);

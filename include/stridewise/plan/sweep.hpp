@@ -82,7 +82,7 @@ inline int bank_turns(const problem& p, const operand& each, const box& tile, co
 
 /// An estimate of the clocks that an SM spends on walking through one tile.
 inline int64_t walk_clocks(const problem& p, const box& tile, const tile_walk& walk) {
-  constexpr int64_t clocks_to_find_an_item = 8;
+  constexpr int64_t clocks_to_find_an_item = 32;
   int64_t turns = 0;
   for (const operand& each : p.operands) turns += each.has_whole_shape() ? bank_turns(p, each, tile, walk) : 0;
   const int64_t extent = tile.extents[walk.sweep.axis];

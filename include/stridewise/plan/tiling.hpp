@@ -65,7 +65,8 @@ inline int64_t lay_out(const problem& p, operand& each, const box& tile, const t
     each.shared_strides[axis] = static_cast<int32_t>(each.strides[axis]);
   }
   runs.backward_end = backward ? static_cast<int32_t>(size) : 0;
-  runs.shared_base = static_cast<int32_t>(start + (backward ? round_up(part.run_bytes, chunk_bytes) : 0));
+  runs.shared_base = static_cast<int32_t>(start + (backward ? round_up(part.run_bytes, sector_bytes) : 0));
+  runs.phase = reinterpret_cast<uintptr_t>(each.data) % sector_bytes;
   runs.is_ragged = has_ragged_runs(p, each, part);
   runs.is_small = each.array->end_byte() - each.array->begin_byte() <= tune.small_operand_bytes;
   allow_widening(p, each, tile);
@@ -73,7 +74,7 @@ inline int64_t lay_out(const problem& p, operand& each, const box& tile, const t
   int64_t span = part.run_bytes + (runs.is_ragged ? chunk_bytes - 1 : 0);  // no two runs share a chunk
   for (int i = part.run_axes; i < part.rank; ++i) {
     const int axis = part.axes[i];
-    int64_t stride = span + ((each.strides[axis] - span) & (chunk_bytes - 1));
+    int64_t stride = span + ((each.strides[axis] - span) & (sector_bytes - 1));
     if (stride % (2 * chunk_bytes) == 0) stride += chunk_bytes;  // an odd number of chunks goes through all the banks
     each.shared_strides[axis] = static_cast<int32_t>(stride);
     runs.axes[runs.rank++] = {divisor<uint32_t>::of(static_cast<uint32_t>(tile.extents[axis])), tile.clip(p, axis),
@@ -81,7 +82,8 @@ inline int64_t lay_out(const problem& p, operand& each, const box& tile, const t
     span = stride * tile.extents[axis];
   }
   assign_lanes(runs, part, tune.tiled_threads);
-  return start + round_up(span, chunk_bytes) + (backward ? chunk_bytes + round_up(each.size, chunk_bytes) : 0);
+  return start + round_up(span + chunk_bytes, sector_bytes) +
+         (backward ? sector_bytes + round_up(each.size, sector_bytes) : 0);
 }
 
 /// A counter is not copied, but its steps within a tile must fit 32 bits.
@@ -95,10 +97,43 @@ inline bool lay_out_counter(const problem& p, operand& each, const box& tile) {
   return reach < 1 << 27;
 }
 
+/// Lets each output overwrite an input that lies just as it does, which leaves room for a larger tile.
+inline void pair_outputs(const problem& p) {
+  for (operand& each : p.operands) each.overwritten_by = nullptr;
+  for (operand& output : p.operands) {
+    if (!is_stored(output)) continue;
+    const auto lies_alike = [&](const operand& each) {
+      const uintptr_t apart = reinterpret_cast<uintptr_t>(each.data) - reinterpret_cast<uintptr_t>(output.data);
+      return each.has_whole_shape() && each.kind == role::input && !each.overwritten_by && each.size == output.size &&
+             apart % chunk_bytes == 0 && std::equal(each.strides, each.strides + p.rank, output.strides);
+    };
+    const auto input = std::find_if(p.operands.begin(), p.operands.end(), lies_alike);
+    if (input != p.operands.end()) input->overwritten_by = &output;
+  }
+}
+
 struct tiling {
   box tile;
   int64_t shared_bytes;
 };
+
+/// Lays every operand out after `reserved` bytes, and returns the byte after them.
+inline int64_t lay_out_arrays(const problem& p, const box& tile, const tuning& tune, int64_t reserved) {
+  int64_t next = round_up(reserved, sector_bytes);
+  for (operand& each : p.operands) {
+    each.runs = {};
+    std::fill_n(each.shared_strides, max_fast_rank, 0);
+    if (!each.has_whole_shape()) continue;
+    const int64_t end = lay_out(p, each, tile, tune, next);
+    if (operand* const output = each.overwritten_by) {  // which is laid out already
+      each.runs.shared_base = output->runs.shared_base;
+      output->runs.phase = each.runs.phase;
+    } else {
+      next = end;
+    }
+  }
+  return next;
+}
 
 /// Plans the tiles after `reserved` bytes of shared memory, or finds that the problem does not suit them.
 inline std::optional<tiling> plan_tiles(const problem& p, const tuning& tune, int64_t reserved = 0) {
@@ -107,20 +142,20 @@ inline std::optional<tiling> plan_tiles(const problem& p, const tuning& tune, in
       std::any_of(p.operands.begin(), p.operands.end(), over_aligned)) {
     return std::nullopt;
   }
-  tiling plan{grow_box(p, tune), round_up(reserved, chunk_bytes)};
-  balance(p, plan.tile);
-  const traffic moved(p, plan.tile);
-  if (moved.bytes < moved.runs * tune.min_run_bytes || moved.bytes > max_shared_bytes) return std::nullopt;
-  if (plan.tile.tiles(p, first_axes(p.rank)) > 1 << 30) return std::nullopt;
-
-  for (operand& each : p.operands) {
-    each.runs = {};
-    std::fill_n(each.shared_strides, max_fast_rank, 0);
-    if (each.has_whole_shape()) plan.shared_bytes = lay_out(p, each, plan.tile, tune, plan.shared_bytes);
-    if (each.is_counter() && !lay_out_counter(p, each, plan.tile)) return std::nullopt;
+  pair_outputs(p);
+  // A box grows by an estimate of its padding, so it may turn out too large.
+  for (int64_t room = std::min(tune.tile_bytes, max_shared_bytes - reserved);; room -= room / 4) {
+    box tile = grow_box(p, tune, room);
+    balance(p, tile);
+    const traffic moved(p, tile);
+    if (moved.bytes < moved.runs * tune.min_run_bytes || moved.shared_bytes > room) return std::nullopt;
+    if (tile.tiles(p, first_axes(p.rank)) > 1 << 30) return std::nullopt;
+    const int64_t shared_bytes = lay_out_arrays(p, tile, tune, reserved);
+    if (shared_bytes > max_shared_bytes) continue;
+    const auto fits = [&](operand& each) { return !each.is_counter() || lay_out_counter(p, each, tile); };
+    if (!std::all_of(p.operands.begin(), p.operands.end(), fits)) return std::nullopt;
+    return tiling{tile, shared_bytes};
   }
-  if (plan.shared_bytes > max_shared_bytes) return std::nullopt;
-  return plan;
 }
 
 }  // namespace stridewise::detail

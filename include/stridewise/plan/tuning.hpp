@@ -34,6 +34,7 @@ struct element_sizes {
   int64_t widest_input = 0;
   int64_t narrowest_input = 0;
   int64_t all_inputs = 0;
+  bool has_random_bits = false;
 
   constexpr void add(int64_t size, bool is_output) {
     int64_t& widest = is_output ? widest_output : widest_input;
@@ -73,8 +74,9 @@ struct tuning {
   }
 
   /// Packs that a thread keeps in flight. A map wants few: DRAM does best when the blocks stay in order.
+  /// Random bits are the exception, since two packs share the work of setting up.
   static constexpr int map_unroll(element_sizes sizes) {
-    return pack_width(sizes) * sizes.all_inputs < chunk_bytes ? 2 : 1;
+    return sizes.has_random_bits || pack_width(sizes) * sizes.all_inputs < chunk_bytes ? 2 : 1;
   }
   static constexpr int reduce_unroll(element_sizes sizes) {
     return pack_width(sizes) * sizes.all_inputs <= 2 * chunk_bytes ? 4 : 2;
@@ -88,51 +90,66 @@ struct tuning {
     return static_cast<int>(std::clamp<int64_t>(128 / state_bytes, 2, 16));
   }
 
-  int64_t map_threads = 256;
-  int64_t tiled_threads = 128;  // each warp pays for setting a tile up
+  int64_t map_threads = 256;  // times one pack; with more packs a block has fewer threads
+  int64_t tiled_threads = 256;
   int64_t row_threads = 128;
   int64_t column_threads = 256;
   int64_t max_grid = 0x7fffffff;
 
   int64_t min_tiled_elements = 1 << 16;  // below this the general kernel is as fast, and quicker to plan
-  int64_t tile_bytes = 28 << 10;
-  int64_t min_map_shared_bytes = 27 << 10;  // 8 blocks on an H100's SM; more of them scatter the stores
+  int64_t tile_bytes = 43 << 10;
+  int64_t min_map_shared_bytes = 44 << 10;  // 5 blocks on an H100's SM; more of them scatter the stores
   int64_t max_tile_elements = 1 << 15;
-  int64_t run_cost_bytes = 256;  // starting a run costs about as much as moving this many bytes
-  int64_t min_run_bytes = 24;    // on average; shorter runs are better left to the L1 cache
+  int64_t run_cost_bytes = 256;         // starting a run costs about as much as moving this many bytes,
+  int64_t stored_run_cost_bytes = 512;  // and this many more in an output
+  int64_t min_run_bytes = 24;           // on average; shorter runs are better left to the L1 cache
   int64_t small_operand_bytes = 16 << 10;
 
-  // A search for fewer bank conflicts takes microseconds, which only large work repays. These are not yet measured.
+  // A search for fewer bank conflicts takes microseconds, which only large work repays.
   int64_t min_searched_elements = 1 << 25;
   int64_t min_walk_bytes_per_clock = 26;  // twice an SM's share of an H100's DRAM
+
+  // A map goes in bands where L2 would not keep an input, or the rest of a short run, until it is wanted again.
+  int64_t band_pieces = 64;
+  int64_t cached_input_bytes = 4 << 20;
+  int64_t cached_tiles = 300;
+  int64_t short_run_bytes = 1024;
 
   // Splitting a row costs one state, so rows get many short blocks, which even out the end of the
   // kernel. Splitting columns or tiles costs a state for each, so those get one wave.
   int64_t row_blocks = 8192;
   int64_t column_blocks = 396;
-  int64_t tiled_blocks = 1056;
+  int64_t tiled_blocks = 528;
   int64_t resident_threads = 1056 * 256;
+  int64_t merge_thread_splits = 8;
 
-  // A few rows that are short enough take a cluster each in place of splits. These are not yet measured.
+  // Rows that are short enough take a cluster each in place of splits, if those make one wave or many.
   int64_t cluster_thread_packs = 16;
-  int64_t cluster_rows = 32;
+  int64_t few_clusters = 16;
+  int64_t many_clusters = 256;
 
-  int64_t row_min_threads = 128;  // in a block of the fused row kernel
-  int64_t row_max_threads = 256;
-  int64_t row_thread_packs = 4;         // while the block has threads to add
-  int64_t row_block_bytes = 33 << 10;   // past this a row gets more threads, and then a cluster
-  int64_t cached_row_bytes = 32 << 10;  // of an input that all rows share, which is left to L1
+  int64_t row_min_threads = 128;              // in a block of the fused row kernel
+  int64_t row_max_threads = 256;              // unless the rows are few
+  int64_t row_thread_packs = 4;               // while the block has threads to add
+  int64_t short_ragged_packs = 32;            // up to this a ragged row gets twice the threads, for its ends
+  int64_t row_block_bytes = 33 << 10;         // past this a row gets more threads, and then a cluster
+  int64_t busy_threads = 132 * int64_t{256};  // and so it does while the grid has fewer than this
+  int64_t cached_row_bytes = 32 << 10;        // of an input that all rows share, which is left to L1
+  int64_t uncached_rows = 256;                // unless there are so few that an SM would hardly read it twice
+  int64_t min_streamed_terms = 1 << 13;       // in large work with no whole output, such rows are not held
+  int64_t min_streamed_elements = 1 << 24;
 
-  // Rows with outputs that are reduced over them. These follow from the H100's sizes, and are not yet measured.
-  int64_t row_column_threads = max_column_threads;
-  int64_t row_column_blocks = 132;     // one for each SM
-  int64_t min_row_column_blocks = 48;  // if scratch allows no more, two passes are faster
-  int64_t row_stage_bytes = 65 << 10;  // past this a row gets more threads
+  // Rows with outputs that are reduced over them. The blocks run to the end, and the fewer SMs get ahead the better.
+  int64_t row_column_threads = max_row_threads;
+  int64_t row_column_blocks = 128;           // or a multiple of an eighth of that; both beat one for each SM
+  int64_t min_row_column_blocks = 48;        // if scratch allows no more, two passes are faster
+  int64_t row_stage_bytes = 65 << 10;        // past this a row gets more threads
+  int64_t light_row_stage_bytes = 56 << 10;  // the same with a single sum for each column, and many rows to a block
 
   int64_t list_threads = 256;
   int64_t list_reduce_rounds = 2;
 
-  int64_t min_split_packs = 8;          // a thread's share, below which a second kernel does not pay
+  int64_t min_split_packs = 4;          // a thread's share, below which a second kernel does not pay
   int64_t min_ragged_packs = 256;       // in a row that starts or ends within a pack; shorter ones are tiled
   int64_t min_column_width = 16;        // threads side by side
   int64_t max_thread_terms = 4096;      // bounds the rounding error

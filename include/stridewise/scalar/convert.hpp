@@ -73,9 +73,11 @@ template <class To, class From>
 STRIDEWISE_FN To saturate(From x) {
   using limits = cstd::numeric_limits<To>;
   // The upper limit may round up to a power of two, which is then the first value out of range.
-  if (x >= static_cast<From>(limits::max())) return limits::max();
-  if (x <= static_cast<From>(limits::min())) return limits::min();
-  return cstd::isnan(x) ? To{0} : static_cast<To>(x);
+  const auto top = static_cast<From>(limits::max());
+  // Converting before choosing leaves no branch, so a pack's elements can share the conversion of a constant.
+  const From above_bottom = cstd::fmax(x, static_cast<From>(limits::min()));
+  const auto within = static_cast<To>(x < top ? above_bottom : From{0});
+  return x >= top ? limits::max() : within;
 }
 
 template <class To, class From>

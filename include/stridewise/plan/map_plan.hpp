@@ -61,13 +61,29 @@ inline bool has_narrow_index(const problem& p, axis_set axes, int pack) {
   return p.rank <= max_fast_rank && packs < limit - (1 << 16);
 }
 
-inline map_plan plan_tiled_map(const problem& p, const tuning& tune, const tiling& tiles) {
-  const box& tile = tiles.tile;
+/// Whether some operand is transposed, and the rows of each are whole cache lines apart.
+inline bool transposes_whole_lines(const problem& p) {
+  bool transposes = false;
+  for (const operand& each : p.operands) {
+    if (!each.has_whole_shape()) continue;
+    const auto is_even = [&](int64_t stride) { return stride == each.size || stride % 128 == 0; };
+    if (!std::all_of(each.strides, each.strides + p.rank, is_even)) return false;
+    transposes |= each.strides[0] != 0 && each.strides[0] != each.size;
+  }
+  return transposes;
+}
+
+inline std::optional<map_plan> plan_tiled_map(const problem& p, const tuning& usual_tune) {
+  const tuning tune = transposes_whole_lines(p) ? usual_tune.for_whole_lines() : usual_tune;
+  const auto tiles = plan_tiles(p, tune);
+  if (!tiles) return std::nullopt;
+  const box& tile = tiles->tile;
   const banding bands = order_tiles(p, tune, tile);
   const launch_shape shape{std::min(bands.turns(), tune.max_grid), tune.tiled_threads,
-                           std::max(tiles.shared_bytes, tune.min_map_shared_bytes)};
+                           std::max(tiles->shared_bytes, tune.min_map_shared_bytes)};
   const tile_walk usual{p.kept(), make_seating(shape.threads, 1, true), plan_sweep(tile, p.kept(), shape.threads, 4)};
-  return {kernel_kind::tiled, 1, tile, shape, avoid_conflicts(p, tune, tile, usual, {usual.seats}).sweep, bands};
+  return map_plan{
+      kernel_kind::tiled, 1, tile, shape, avoid_conflicts(p, tune, tile, usual, {usual.seats}).sweep, bands};
 }
 
 /// `pack` and `unroll` are those that the packed kernel was compiled with.
@@ -78,8 +94,8 @@ inline map_plan plan_map(const problem& p, const tuning& tune, int pack, int unr
       has_narrow_index(p, p.kept(), pack)) {
     plan.kernel = pack > 1 ? kernel_kind::packed : kernel_kind::general;
     plan.pack = pack;
-  } else if (const auto tiles = plan_tiles(p, tune)) {
-    return plan_tiled_map(p, tune, *tiles);
+  } else if (const auto tiled = plan_tiled_map(p, tune)) {
+    return *tiled;
   }
   const int64_t threads = plan.pack > 1 ? round_up(tune.map_threads / unroll, 32) : tune.map_threads;
   plan.bands = order_blocks(p, tune, threads * (plan.pack > 1 ? pack * unroll : tuning::general_unroll));

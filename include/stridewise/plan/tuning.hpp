@@ -154,6 +154,16 @@ struct tuning {
   int64_t min_column_width = 16;        // threads side by side
   int64_t max_thread_terms = 4096;      // bounds the rounding error
   int64_t min_scratch_limit = 4 << 20;  // scratch stays under this, or 1% of the input
+
+  /// Runs of whole cache lines cost so little to start that a map does better with more, smaller tiles.
+  tuning for_whole_lines() const {
+    tuning smaller = *this;
+    smaller.tiled_threads = std::min<int64_t>(tiled_threads, 128);
+    smaller.tile_bytes = std::min<int64_t>(tile_bytes, 23 << 10);
+    smaller.min_map_shared_bytes = std::min<int64_t>(min_map_shared_bytes, 27 << 10);
+    smaller.stored_run_cost_bytes = 0;
+    return smaller;
+  }
 };
 
 /// Compiles only the kernels that take single elements, for work that is small or rare.

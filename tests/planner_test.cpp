@@ -1,4 +1,7 @@
 // The planner on sizes that no test could allocate, and the overlap check against brute force.
+#include <stridewise/ops/norms.cuh>
+#include <stridewise/ops/softmax.cuh>
+
 #include "support/functors.cuh"
 #include "support/reduction.cuh"
 
@@ -215,6 +218,23 @@ TEST_CASE("a transpose with odd rows stays tiled, whatever its padding and the r
                                      unallocated<int64_t>(4, {shape[1]}));
     const auto large_state = sw::fuse(sw::moments, sw::argmax).of(Add{});
     CHECK(sw::reduce(sw::explain, large_state, sw::axes{0}, results, a, b).launches[0].kernel == "tiled");
+  }
+}
+
+TEST_CASE("few rows stay on the chip wherever many do") {
+  const auto layer_norm = [](int64_t rows, int64_t length) {
+    const auto weight = unallocated<float>(2, {length});
+    return sw::rowwise(sw::explain, sw::ops::layer_norm{}, sw::axes{1}, unallocated<float>(0, {rows, length}),
+                       unallocated<float>(1, {rows, length}), weight, weight);
+  };
+  for (const int64_t rows : {2, 8, 9, 256, 257}) {
+    CAPTURE(rows);
+    CHECK(layer_norm(rows, 8192).scratch_bytes == 0);  // on any GPU
+    const sw::dims longest{rows, 229376};
+    CHECK(sw::rowwise(sw::explain, sw::ops::softmax{}, sw::axes{1}, unallocated<float>(0, longest),
+                      unallocated<float>(1, longest))
+              .launches[0]
+              .kernel == "rows");
   }
 }
 

@@ -37,8 +37,8 @@ void fill_members(const T& object) {
   if constexpr (has_members<T>) {
     members<T>::visit(object, fill);
   } else if constexpr (std::is_same_v<T, tile_runs>) {
-    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n] = object;
-    fill(a, b, c, d, e, f, g, h, i, j, k, l, m, n);
+    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o] = object;
+    fill(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o);
   } else if constexpr (std::is_array_v<T>) {
     for (const auto& each : object) fill(each);
   } else {

@@ -41,10 +41,9 @@ explanation execute(explain_t, const row_job<F, Ports, RowPorts, Fold, Columns, 
       fits_anywhere = job.plan_with_columns(max_shared_bytes).has_value();
     }
   } else if constexpr (!Job::has_columns) {
-    if (const auto plan = job.plan(true)) {
+    if (const auto plan = job.plan(true, hopper_shared_bytes)) {
       describe(job.work, *plan, result);
-      const auto in_one_block = job.plan(false);
-      fits_anywhere = in_one_block && in_one_block->shape.shared_bytes <= max_shared_bytes;
+      fits_anywhere = job.plan(false, max_shared_bytes) && job.plan(true, max_shared_bytes);
     }
   }
   if (result.launches.empty()) return detail::explain_two_passes(job);
@@ -74,11 +73,11 @@ bool launch_on_chip([[maybe_unused]] const stream_launcher& launcher,
   } else if constexpr (!Job::has_columns) {
     const auto kernel = rowwise_on_chip<Job::pack, F, Ports, RowPorts, Fold, K>;
     const void* const address = detail::kernel_address(kernel);
-    const auto plan = job.plan(is_built_for_hopper(address, launcher.device));
+    const bool has_clusters = is_built_for_hopper(address, launcher.device);
+    auto plan = job.plan(has_clusters, hopper_shared_bytes);
+    if (plan && plan->shape.shared_bytes > max_shared_bytes)  // only then is the GPU asked
+      plan = job.plan(has_clusters, allow_all_shared_memory(address, launcher.device));
     if (!plan) return false;
-    const int64_t bytes = plan->shape.shared_bytes;
-    if (bytes > max_shared_bytes && bytes > most_row_bytes(allow_all_shared_memory(address, launcher.device)))
-      return false;
     launcher(launch<typename Job::params>{kernel, plan->shape,
                                           detail::fill_rows<F, Ports, K>(job.terms, job.fold, job.work, *plan)});
     return true;

@@ -31,8 +31,8 @@ struct row_job {
     else return Columns::needs_positions ? 0 : Tuning::column_packs(pack, sizeof(typename Columns::state));
   }
 
-  std::optional<row_plan> plan(bool has_clusters) const {
-    return plan_rows(work, tune, pack, sizeof(typename Fold::state), has_clusters);
+  std::optional<row_plan> plan(bool has_clusters, int64_t shared_bytes) const {
+    return plan_rows(work, tune, pack, sizeof(typename Fold::state), has_clusters, shared_bytes);
   }
 
   std::optional<row_column_plan> plan_with_columns(int64_t shared_bytes) const {

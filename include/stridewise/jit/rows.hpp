@@ -87,8 +87,8 @@ inline bool queue_on_chip(launch_queue& queue, const any_tuning& tune, const unt
     return fill_rows<blank_map, blank_map, wide_operands>(blank_terms{}, blank_fold{}, widened(work), plan);
   };
   if (call.groups == 0) {
-    const auto plan = plan_rows(work, tune, pack, facts.fold.state_bytes, queue.has_clusters());
-    if (!plan || plan->shape.shared_bytes > most_row_bytes(queue.shared_bytes())) return false;
+    const auto plan = plan_rows(work, tune, pack, facts.fold.state_bytes, queue.has_clusters(), queue.shared_bytes());
+    if (!plan) return false;
     queue.add(call, spell_kernel("rowwise_on_chip", {pack}, "F, Ports, RowPorts, Fold, K"), plan->shape, fill(*plan));
     return true;
   }

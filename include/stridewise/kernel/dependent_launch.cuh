@@ -5,8 +5,9 @@
 
 namespace stridewise::detail {
 
-/// Every thread calls this before its first global access, and the later the better: what precedes it overlaps the
-/// kernel before. It waits for that one, then lets the next be scheduled, which in turn waits for this one to finish.
+/// Every thread calls this before its first global access or call of a functor, and the later the better: what
+/// precedes it overlaps the kernel before. It waits for that one, then lets the next be scheduled, which in turn waits
+/// for this one to finish.
 __device__ inline void await_predecessor() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -128,6 +128,11 @@ STRIDEWISE_FN auto fetch(const Map& map, const Memory& memory, const cstd::array
 
 template <class Map, int O = 0, class Memory, class Offsets, class Results>
 STRIDEWISE_FN void store(const Memory& memory, const Offsets& at, const Results& results) {
+#ifdef __CUDA_ARCH__
+  // An output may take the place of an input of another type, whose load another result could still be waiting for.
+  if constexpr (O == 0 && Map::output_count > 0 && length_of<Results> == 1 && length_of<element_t<0, Results>> != 1)
+    asm volatile("" ::: "memory");
+#endif
   if constexpr (O < Map::output_count) {
     using port = element_t<O, typename Map::output_ports>;
     constexpr int k = Map::first_output + O;

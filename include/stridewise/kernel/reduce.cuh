@@ -117,10 +117,10 @@ __global__ void __launch_bounds__(max_threads, 3)
     Index split = block;
     const Index index = p.groups.pop_digit(split) * p.seats.width + me.slot();
     const bool has_result = me.is_taken() && uint64_t{index} * Results < p.to.result_count;
-    auto states = detail::tabulate<Results>([&](int) { return p.to.fold.identity(); });
-
     const offsets<K> base = p.to.results.locate(index);
     await_predecessor();
+
+    auto states = detail::tabulate<Results>([&](int) { return p.to.fold.identity(); });
     if (has_result) {
       if constexpr (is_along) detail::fold_row<N, U>(p, base, split, me.lane(), states[0]);
       else detail::fold_columns<U>(p, base, split, me.lane(), states);

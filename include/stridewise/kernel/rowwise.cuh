@@ -33,8 +33,8 @@ __global__ void __launch_bounds__(max_row_threads)
   const uint32_t lane = static_cast<uint32_t>(thread) & (p.lanes - 1);
   const row_share<N, Ports, row_params<F, Ports, Fold, K>, K> share(p, row, lane);
 
-  auto state = fold.identity();
   await_predecessor();
+  auto state = fold.identity();
   share.hold();
   const auto& terms = share.terms();
   using Terms = cstd::decay_t<decltype(terms)>;
@@ -81,9 +81,9 @@ __global__ void __launch_bounds__(max_row_threads, 1)
   const uint32_t lane = threadIdx.x & (p.lanes - 1);
   const uint32_t own_row = threadIdx.x >> p.lanes_log2;
   const uint32_t block_rows = blockDim.x >> p.lanes_log2;
+  await_predecessor();
   auto columns =
       detail::tabulate<Packs>([&](int) { return detail::tabulate<N>([&](int) { return p.columns.identity(); }); });
-  await_predecessor();
 
   const auto start_fetching = [&](uint32_t row, uint32_t stage) {
     const Share share(p, row, lane, stage * p.stage_bytes);

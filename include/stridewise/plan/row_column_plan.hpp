@@ -38,7 +38,7 @@ inline bool reduces_columns(const problem& p) {
 /// Nothing, if the rows must take two passes. A block may have `shared_bytes`, which the scratch does not depend on.
 inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, const tuning& tune,
                                                             const row_column_traits& traits, int64_t shared_bytes) {
-  const auto held = plan_holding(p, tune, traits.pack);
+  const auto held = plan_holding(p, tune.sparing(), traits.pack);
   // In ragged rows, a thread's packs would cover other columns from row to row.
   if (!held || held->ragged.operand >= 0 || p.results > 1 << 30 || !reduces_columns(p)) return std::nullopt;
   row_column_plan plan{*held, {}};

@@ -101,15 +101,11 @@ inline int64_t most_row_bytes(int64_t shared_bytes) {
   return std::max(max_shared_bytes, (shared_bytes - reserved) / 2);
 }
 
-/// Nothing, if the rows must take two passes on any GPU. On a given one they must also fit `most_row_bytes`.
-inline std::optional<row_plan> plan_rows(const problem& p, const tuning& tune, int pack, int64_t state_bytes,
-                                         bool has_clusters) {
+inline std::optional<row_plan> plan_lanes(const problem& p, const tuning& tune, int pack, int64_t state_bytes,
+                                          bool has_clusters) {
   const auto held = plan_holding(p, tune, pack);
   if (!held) return std::nullopt;
   row_plan plan = *held;
-  // With nothing to map, nothing need be held, and the reduction's kernel spends less on a long row.
-  const bool is_large = p.terms >= tune.min_streamed_terms && p.results * p.terms >= tune.min_streamed_elements;
-  if (is_large && std::none_of(p.operands.begin(), p.operands.end(), is_stored)) return std::nullopt;
 
   // Few lanes spend least on merging. More are added until their slots leave room for other blocks, and
   // while the GPU has threads to spare.
@@ -131,9 +127,23 @@ inline std::optional<row_plan> plan_rows(const problem& p, const tuning& tune, i
   }
   plan.shape.cluster = static_cast<int>(ceil_div(plan.lanes, plan.shape.threads));
   plan.shape.grid = ceil_div(p.results * plan.lanes, plan.shape.threads);
-  if (plan.shape.shared_bytes > most_row_bytes(hopper_shared_bytes) || plan.shape.grid > tune.max_grid)
-    return std::nullopt;
   return plan;
+}
+
+/// Nothing, if the rows must take two passes on a GPU where a block may ask for `shared_bytes`.
+inline std::optional<row_plan> plan_rows(const problem& p, const tuning& tune, int pack, int64_t state_bytes,
+                                         bool has_clusters, int64_t shared_bytes) {
+  // With nothing to map, nothing need be held, and the reduction's kernel spends less on a long row.
+  const bool is_large = p.terms >= tune.min_streamed_terms && p.results * p.terms >= tune.min_streamed_elements;
+  if (is_large && std::none_of(p.operands.begin(), p.operands.end(), is_stored)) return std::nullopt;
+
+  const int64_t most_bytes = most_row_bytes(std::min(shared_bytes, hopper_shared_bytes));
+  const auto fits = [&](const row_plan& plan) {
+    return plan.shape.shared_bytes <= most_bytes && plan.shape.grid <= tune.max_grid;
+  };
+  auto plan = plan_lanes(p, tune, pack, state_bytes, has_clusters);
+  if (plan && !fits(*plan)) plan = plan_lanes(p, tune.sparing(), pack, state_bytes, has_clusters);
+  return plan && fits(*plan) ? plan : std::nullopt;
 }
 
 }  // namespace stridewise::detail

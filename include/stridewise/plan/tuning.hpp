@@ -155,6 +155,14 @@ struct tuning {
   int64_t max_thread_terms = 4096;      // bounds the rounding error
   int64_t min_scratch_limit = 4 << 20;  // scratch stays under this, or 1% of the input
 
+  /// Few rows get no more shared memory than many do.
+  tuning sparing() const {
+    tuning spare = *this;
+    spare.busy_threads = 0;
+    spare.uncached_rows = 1;
+    return spare;
+  }
+
   /// Runs of whole cache lines cost so little to start that a map does better with more, smaller tiles.
   tuning for_whole_lines() const {
     tuning smaller = *this;

@@ -129,7 +129,7 @@ def test_only_the_inputs_and_a_state_for_each_row_are_saved(device):
     saved = []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
         result = ops.softmax(x)
-    assert sorted(each.nbytes for each in saved) == [6 * 16, x.nbytes]
+    assert sorted(each.nbytes for each in saved) == [6 * 8, x.nbytes]
     result.sum().backward()
     with pytest.raises(RuntimeError, match="a second time"):
         result.sum().backward()

@@ -9,7 +9,7 @@ namespace stridewise::detail {
 struct box {
   int64_t extents[max_fast_rank] = {1, 1, 1, 1, 1, 1};
 
-  int64_t volume(axis_set axes = first_axes(max_fast_rank)) const {
+  [[gnu::noinline]] int64_t volume(axis_set axes = first_axes(max_fast_rank)) const {
     int64_t product = 1;
     for (int axis = 0; axis < max_fast_rank; ++axis) product *= contains(axes, axis) ? extents[axis] : 1;
     return product;
@@ -17,7 +17,7 @@ struct box {
 
   int64_t tiles_along(const problem& p, int axis) const { return ceil_div(p.extents[axis], extents[axis]); }
 
-  int64_t tiles(const problem& p, axis_set axes) const {
+  [[gnu::noinline]] int64_t tiles(const problem& p, axis_set axes) const {
     int64_t product = 1;
     for (int axis = 0; axis < p.rank; ++axis) product *= contains(axes, axis) ? tiles_along(p, axis) : 1;
     return product;
@@ -39,7 +39,8 @@ struct footprint {
   int64_t run_bytes;
   int64_t runs = 1;
 
-  footprint(const problem& p, const operand& each, const box& tile) : run_bytes(each.size) {
+  // Inlined and unrolled at each use, this and its kin would add a tenth to a file's time to compile.
+  [[gnu::noinline]] footprint(const problem& p, const operand& each, const box& tile) : run_bytes(each.size) {
     const auto pace = [&](int axis) { return std::abs(each.strides[axis]); };
     for (int axis = 0; axis < p.rank; ++axis) {
       if (pace(axis) == 0 || tile.extents[axis] == 1) continue;
@@ -65,7 +66,7 @@ struct traffic {
   int64_t bytes = 0;
   int64_t shared_bytes = 0;  // about
 
-  traffic(const problem& p, const box& tile) {
+  [[gnu::noinline]] traffic(const problem& p, const box& tile) {
     for (const operand& each : p.operands) {
       if (!each.has_whole_shape()) continue;
       const footprint part(p, each, tile);

@@ -57,7 +57,7 @@ struct tile_walk {
 };
 
 /// The turns that the banks take when the first warp reads an element of an operand in each lane.
-inline int bank_turns(const problem& p, const operand& each, const box& tile, const tile_walk& walk) {
+[[gnu::noinline]] inline int bank_turns(const problem& p, const operand& each, const box& tile, const tile_walk& walk) {
   constexpr uint32_t banks = 32;
   uint32_t words[banks][banks];
   int counts[banks] = {};

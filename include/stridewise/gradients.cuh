@@ -111,7 +111,6 @@ auto rowwise_derived(const Where& where, const Tuning& tune, const derived<Mode,
 
 /// The type of the state that `sw::saving` gives, for inputs with these element types. An index counts as `int64_t`.
 template <class F, class... Elements>
-using state_of = detail::saved_state<
-    typename detail::fold_of_t<::cuda::std::remove_cv_t<F>, detail::seen_t<view<const Elements>...>>::state>;
+using state_of = detail::saved_state_of<::cuda::std::remove_cv_t<F>, detail::seen_t<view<const Elements>...>>;
 
 }  // namespace stridewise

@@ -130,7 +130,7 @@ struct row_backward : derived_row<F, N> {
     const auto e = this->element(tuple<Args...>(arguments...));
     auto results = e.reduction().results();
     using by = smooth_indices<decltype(results)>;
-    if constexpr ((PerRow && ...)) {
+    if constexpr (has_one_term::value) {
       if (!is_first(e)) return batch<typename decltype(e)::Real, by::size()>{};
     }
     return detail::to_sum(detail::pull_back(this->f(), cstd::tuple_cat(results, e.inputs()), by{}, gradients(e)));

@@ -4,6 +4,8 @@
 //     state add(state, batch<Arguments, N>, positions);
 //     state merge(state, state);
 //     tuple<Results...> finish(state, count, extras);    // extras: the inputs of every `.then`
+//     kept keep(state);                                  // what its derivatives need,
+//     state restore(kept);                               // and the state that they make of that
 #pragma once
 
 #include "../scalar/convert.hpp"
@@ -16,6 +18,8 @@ struct positions {
   int64_t first;
   int64_t step;
 };
+
+struct nothing_kept {};
 
 template <class R, class T>
 using typed_identity_t = decltype(cstd::declval<const R&>().template identity<T>());
@@ -40,6 +44,8 @@ struct leaf_fold {
   using state = decltype(detail::identity_of<T>(cstd::declval<Reducer>()));
   static constexpr bool needs_positions = compiles<add_t, Reducer, state, T, int64_t>;
   static constexpr bool allows_empty = Reducer::allows_empty;
+  static constexpr bool is_saved = Reducer::is_saved;
+  using kept = cstd::conditional_t<is_saved, state, nothing_kept>;
 
   Reducer reducer;
 
@@ -56,6 +62,16 @@ struct leaf_fold {
   STRIDEWISE_FN auto finish(const state& s, int64_t count, const Extras&) const {
     if constexpr (compiles<finish_t, Reducer, state, int64_t>) return detail::as_tuple(reducer.finish(s, count));
     else return detail::as_tuple(reducer.finish(s));
+  }
+
+  STRIDEWISE_FN kept keep([[maybe_unused]] const state& s) const {
+    if constexpr (is_saved) return s;
+    else return {};
+  }
+
+  STRIDEWISE_FN state restore([[maybe_unused]] const kept& k) const {
+    if constexpr (is_saved) return k;
+    else return identity();
   }
 
  private:
@@ -139,6 +155,15 @@ struct pair_fold {
   };
   static constexpr bool needs_positions = First::needs_positions || Second::needs_positions;
   static constexpr bool allows_empty = First::allows_empty && Second::allows_empty;
+  static constexpr bool is_saved = First::is_saved || Second::is_saved;
+
+  // An empty member would still take room.
+  struct both_kept {
+    typename First::kept first;
+    typename Second::kept second;
+  };
+  using kept = cstd::conditional_t<!Second::is_saved, typename First::kept,
+                                   cstd::conditional_t<!First::is_saved, typename Second::kept, both_kept>>;
 
   First first;
   Second second;
@@ -158,6 +183,18 @@ struct pair_fold {
   STRIDEWISE_FN auto finish(const state& s, int64_t count, const Extras& extras) const {
     return cstd::tuple_cat(first.finish(s.first, count, extras), second.finish(s.second, count, extras));
   }
+
+  STRIDEWISE_FN kept keep(const state& s) const {
+    if constexpr (!Second::is_saved) return first.keep(s.first);
+    else if constexpr (!First::is_saved) return second.keep(s.second);
+    else return {first.keep(s.first), second.keep(s.second)};
+  }
+
+  STRIDEWISE_FN state restore(const kept& k) const {
+    if constexpr (!Second::is_saved) return {first.restore(k), second.identity()};
+    else if constexpr (!First::is_saved) return {first.identity(), second.restore(k)};
+    else return {first.restore(k.first), second.restore(k.second)};
+  }
 };
 
 /// What a forward pass leaves for its derivatives.
@@ -173,7 +210,8 @@ struct saving_fold : Inner {
 
   template <class Extras>
   STRIDEWISE_FN auto finish(const state& s, int64_t count, const Extras& extras) const {
-    return cstd::tuple_cat(Inner::finish(s, count, extras), tuple<saved_state<state>>(saved_state<state>{s}));
+    using saved = saved_state<typename Inner::kept>;
+    return cstd::tuple_cat(Inner::finish(s, count, extras), tuple<saved>(saved{Inner::keep(s)}));
   }
 };
 

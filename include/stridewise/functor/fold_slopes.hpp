@@ -92,9 +92,9 @@ STRIDEWISE_FN auto differentiable_fold(const Reducer& reducer, type_tag<tuple<Ar
 template <class Arguments, class Reducer, class State>
 STRIDEWISE_FN auto resume_fold(const Reducer& reducer, const saved_state<State>& saved, int64_t count) {
   auto fold = detail::differentiable_fold(reducer, type_tag<Arguments>{});
-  constexpr bool matches = cstd::is_same_v<State, typename decltype(fold)::state>;
+  constexpr bool matches = cstd::is_same_v<State, typename decltype(fold)::kept>;
   static_assert(matches, "Stridewise: the state was saved by another reducer, or in another precision");
-  if constexpr (matches) return finished_fold<decltype(fold)>{fold, saved.state, count};
+  if constexpr (matches) return finished_fold<decltype(fold)>{fold, fold.restore(saved.state), count};
   else return finished_fold<decltype(fold)>{fold, fold.identity(), count};
 }
 

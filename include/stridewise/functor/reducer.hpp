@@ -84,6 +84,9 @@ struct reducer : detail::composable<Self> {
 
   /// Whether a result over no elements exists. If not, asking for one throws.
   static constexpr bool allows_empty = true;
+
+  /// Whether `sw::saving` keeps the state. If not, derivatives get the identity in its place, so none may depend on it.
+  static constexpr bool is_saved = true;
 };
 
 /// Runs several reducers in one pass. Each sees all the inputs; their results follow one another.

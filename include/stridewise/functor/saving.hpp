@@ -16,6 +16,9 @@ template <class F, class Arguments>
 using fold_of_t =
     decltype(detail::differentiable_fold(detail::reducer_over_inputs(cstd::declval<F>()), type_tag<Arguments>{}));
 
+template <class F, class Arguments>
+using saved_state_of = saved_state<typename fold_of_t<F, Arguments>::kept>;
+
 /// What the map of a functor or a row functor takes, or what a reducer gives, for inputs seen as `Arguments`.
 template <class F, class Arguments>
 auto map_arguments() {

@@ -30,7 +30,7 @@ inline void check_kinds(verb kind, const untyped_operands& outputs, const untype
 }
 
 inline std::string spell_state(const std::string& f, const untyped_operands& inputs) {
-  return "saved_state<fold_of_t<decltype(" + f + "), " + seen_tuple(inputs) + ">::state>";
+  return "saved_state_of<decltype(" + f + "), " + seen_tuple(inputs) + '>';
 }
 
 inline bool is_state(const untyped_operand& operand) {

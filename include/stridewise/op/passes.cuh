@@ -46,7 +46,7 @@ class op_passes : op_types<T, Compact, F, Args...> {
   }
 
   template <class Functor = F>
-  using state_type = saved_state<typename fold_of_t<Functor, typename types::seen>::state>;
+  using state_type = saved_state_of<Functor, typename types::seen>;
 
  private:
   using tangent_functor = derived<forward_mode, F, typename types::by>;

@@ -24,22 +24,31 @@ struct cross_entropy {
     }
   };
 
-  struct is_target {
+  /// The loss is linear in this sum, so its gradient does without it.
+  struct sum_and_count : detail::additive<sum_and_count> {
+    static constexpr bool is_saved = false;
+
     template <class T>
-    STRIDEWISE_FN bool operator()(T /*x*/, label target, label column) const {
-      return column == target;
+    STRIDEWISE_FN ::cuda::std::tuple<T, label> finish(T total, label count) const {
+      return {total, count};
+    }
+
+    template <class T>
+    STRIDEWISE_FN ::cuda::std::tuple<T, T> derivative(T /*total*/, T /*term*/) const {
+      return {1, 0};
     }
   };
 
   static constexpr auto reducer =
-      fuse(max_and_sum_exp.with_detached_max().of(logit{}), sum.of(target_logit{}), any.of(is_target{}));
+      fuse(max_and_sum_exp.with_detached_max().of(logit{}), sum_and_count{}.of(target_logit{}));
   label ignored = -100;
 
   template <class T>
-  STRIDEWISE_FN T operator()(T greatest, T total, T chosen, bool is_class, T /*x*/, label target,
+  STRIDEWISE_FN T operator()(T greatest, T total, T chosen, label classes, T /*x*/, label target,
                              label /*column*/) const {
     if (target == ignored) return 0;
     const T loss = (greatest - chosen) + stridewise::log(total);
+    const bool is_class = target >= 0 && target < classes;
     return is_class ? loss : loss * ::cuda::std::numeric_limits<T>::quiet_NaN();  // the gradient is NaN too
   }
 };

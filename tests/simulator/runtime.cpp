@@ -2,6 +2,7 @@
 // here memory and kernels.
 #include "runtime.hpp"
 
+#include <cuda.h>
 #include <sanitizer/asan_interface.h>
 
 #include <cstdlib>
@@ -151,6 +152,21 @@ cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
   attributes->type = is_on_device(pointer) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered;
   attributes->device = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function, unsigned /*version*/,
+                                             unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* /*status*/) {
+  if (std::strcmp(symbol, "cuPointerGetAttributes") != 0) return cudaErrorInvalidValue;
+  const decltype(&cuPointerGetAttributes) get = [](unsigned count, auto* asked, void** answers, CUdeviceptr address) {
+    const bool is_ours = is_on_device(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+    for (unsigned i = 0; i < count; ++i)
+      *static_cast<int*>(answers[i]) =
+          is_ours && asked[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE ? CU_MEMORYTYPE_DEVICE : 0;
+    return CUDA_SUCCESS;
+  };
+  *function = reinterpret_cast<void*>(get);
   return cudaSuccess;
 }
 

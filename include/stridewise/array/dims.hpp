@@ -29,11 +29,12 @@ using integer_range_t = decltype(integer(*std::begin(cstd::declval<const Range&>
 /// Up to `max_rank` integers, from a braced list or any range.
 class dims {
  public:
-  dims() = default;
-  dims(std::initializer_list<detail::integer> values) { assign(values); }
+  // Ones take a few stores, where GCC would clear with an instruction that is slow to start. A call makes several.
+  dims() { std::fill_n(values_, max_rank, 1); }
+  dims(std::initializer_list<detail::integer> values) : dims() { assign(values); }
 
   template <class Range, class = detail::integer_range_t<Range>>
-  dims(const Range& values) {
+  dims(const Range& values) : dims() {
     assign(values);
   }
 
@@ -69,7 +70,7 @@ class dims {
     for (const detail::integer value : values) values_[size_++] = value.value;
   }
 
-  detail::int64_t values_[max_rank] = {};
+  detail::int64_t values_[max_rank];
   int size_ = 0;
 };
 

@@ -10,13 +10,19 @@ namespace stridewise::detail {
 /// The most elements, and the most bytes between two of them. Sums of a few such still fit int64.
 inline constexpr int64_t max_span = int64_t{1} << 60;
 
+/// Whether a product's magnitude is over `most`. It takes no division, which would show in a small call's time.
+inline bool product_exceeds(int64_t a, int64_t b, int64_t most) {
+  int64_t product = 0;
+  return __builtin_mul_overflow(a, b, &product) || product > most || product < -most;
+}
+
 /// The number of elements in a shape, or -1 if its extents other than 0 multiply past `max_span`.
 inline int64_t count_elements(const dims& shape) {
   int64_t count = 1;
   bool empty = false;
   for (const int64_t extent : shape) {
     if (extent == 0) empty = true;
-    else if (extent > max_span / count) return -1;
+    else if (product_exceeds(count, extent, max_span)) return -1;
     else count *= extent;
   }
   return empty ? 0 : count;
@@ -163,8 +169,10 @@ class layout {
     for (int axis = 0; axis < rank(); ++axis) {
       if (shape_[axis] == 1) continue;
       const int64_t stride = strides_[axis];
-      const int64_t room = (max_span - (end_byte_ - begin_byte_)) / element_size_ / (shape_[axis] - 1);
-      if (stride > room || stride < -room) refuse("and strides ", strides_, " overflows: the limit is 2^60 bytes");
+      const int64_t room = max_span - (end_byte_ - begin_byte_);
+      if (product_exceeds(stride, shape_[axis] - 1, room) ||
+          product_exceeds(stride * (shape_[axis] - 1), element_size_, room))
+        refuse("and strides ", strides_, " overflows: the limit is 2^60 bytes");
       (stride < 0 ? begin_byte_ : end_byte_) += stride * (shape_[axis] - 1) * element_size_;
     }
   }
@@ -204,7 +212,10 @@ class strided {
 
  private:
   friend Self;
-  explicit strided(const layout& given) : layout_(given) {}
+
+  template <class... Parts>
+  explicit strided(const Parts&... parts) : layout_(parts...) {}
+
   const Self& self() const { return static_cast<const Self&>(*this); }
 
   layout layout_;

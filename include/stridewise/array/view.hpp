@@ -59,10 +59,10 @@ class view : public detail::strided<view<T>> {
   using element_type = T;
 
   /// An array in C order. The shape `{}` is a single element.
-  view(T* data, const dims& shape) : view(detail::layout(shape, sizeof(T)), data) {}
+  view(T* data, const dims& shape) : base(shape, sizeof(T)), data_(data) {}
 
   /// Strides count elements, and may be zero or negative.
-  view(T* data, const dims& shape, const dims& strides) : view(detail::layout(shape, strides, sizeof(T)), data) {}
+  view(T* data, const dims& shape, const dims& strides) : base(shape, strides, sizeof(T)), data_(data) {}
 
   /// All of a span, a vector or a Thrust vector, as one axis.
   template <class Range, class = detail::if_range_of<Range, T>>

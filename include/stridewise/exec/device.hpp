@@ -1,6 +1,7 @@
 // What a launch needs to know of the current device, and of the pointers that it is given.
 #pragma once
 
+#include <cuda.h>
 #include <cuda_runtime.h>
 
 #include "../plan/operand.hpp"
@@ -78,10 +79,27 @@ inline cudaPointerAttributes memory_at(const void* pointer) {
   return memory;
 }
 
+/// The usual case, which the driver tells in half the time of `memory_at`. Its library need not be linked.
+inline bool is_own_memory(const void* pointer, int device) {
+  static const auto get_attributes = [] {
+    void* address = nullptr;
+    check_cuda(cudaGetDriverEntryPointByVersion("cuPointerGetAttributes", &address, 12000, cudaEnableDefault),
+               "finding the driver");
+    return reinterpret_cast<decltype(&cuPointerGetAttributes)>(address);
+  }();
+  CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  unsigned type = 0;
+  int owner = 0;
+  void* answers[] = {&type, &owner};
+  return get_attributes(2, asked, answers, reinterpret_cast<CUdeviceptr>(pointer)) == CUDA_SUCCESS &&
+         type == CU_MEMORYTYPE_DEVICE && owner == device;
+}
+
 /// Refuses memory that the device cannot be counted on to reach. `name()` says whose it is.
 /// Memory that a graph allocates looks like the host's until the graph runs, so `is_from_graph()` may excuse that.
 template <class IsFromGraph, class Name>
 void check_reachable_unless(IsFromGraph is_from_graph, const void* pointer, int device, Name name) {
+  if (is_own_memory(pointer, device)) return;
   const cudaPointerAttributes memory = memory_at(pointer);
   constexpr const char* otherwise =
       "; where the GPU can reach it all the same, turn off check_pointers in the sw::context or sw::graph";

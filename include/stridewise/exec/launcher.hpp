@@ -58,7 +58,7 @@ struct stream_launcher {
 
   void operator()(const any_launch& work) const {
     if (where.recorder_) return where.recorder_->record(work);
-    cudaLaunchAttribute attributes[2] = {};
+    cudaLaunchAttribute attributes[2];
     cudaLaunchConfig_t config{};
     config.gridDim = static_cast<unsigned>(work.shape.grid);
     config.blockDim = static_cast<unsigned>(work.shape.threads);

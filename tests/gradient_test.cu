@@ -159,6 +159,22 @@ values gradient_of_result(int result, const values& at) {
   return gradient_of_result(result, at, sw::detail::make_indices<smooth_results>{});
 }
 
+struct UnsavedSum : sw::reducer<UnsavedSum> {
+  static constexpr bool is_saved = false;
+  STRIDEWISE_FN float identity() const { return 0; }
+  STRIDEWISE_FN float add(float total, float term) const { return total + term; }
+  STRIDEWISE_FN float merge(float a, float b) const { return a + b; }
+  STRIDEWISE_FN float finish(float total) const { return total; }
+  STRIDEWISE_FN float derivative(float /*total*/, float /*term*/) const { return 1; }
+};
+
+struct Weighed {
+  template <class T>
+  STRIDEWISE_FN T operator()(T total, T length, T total_again, T log_sum) const {
+    return total + length + 2 * total_again + log_sum;
+  }
+};
+
 }  // namespace
 
 TEST_CASE("a broadcast input's gradient comes from the pass that writes the other's") {
@@ -294,7 +310,9 @@ TEST_CASE("layer norm, with gradients through its per-row outputs too") {
 TEST_CASE("cross-entropy's gradient is softmax less the target, and 0 in an ignored row") {
   constexpr sw::ops::cross_entropy loss_of{};
   dice roll(3);
+  static_assert(sizeof(sw::state_of<decltype(loss_of), bfloat16, int64_t, int64_t>) == 2 * sizeof(float));
   runner run;
+  run.tune.min_tiled_elements = run.tune.min_tile_rows = run.tune.min_run_bytes = 1;
   for (const int64_t classes : {3, 64, 1001}) {
     const sw::dims shape{3, classes};
     const array<bfloat16> logits(shape, converted<bfloat16>(roll.normal(shape, 0, 3)));
@@ -320,5 +338,20 @@ TEST_CASE("cross-entropy's gradient is softmax less the target, and 0 in an igno
     }
     check_close(dlogits.doubles(), expected, 0x1p-8, 1e-6);
   }
-  CHECK(run.kernels.count("rows") == 1);
+  CHECK(run.kernels == std::set<std::string>{"rows", "tiled rows"});
+}
+
+TEST_CASE("a reducer that is not saved takes no room in the state, wherever it stands") {
+  constexpr auto fused = sw::fuse(UnsavedSum{}, sw::norm, UnsavedSum{}, sw::logsumexp).then(Weighed{});
+  using state_type = sw::state_of<decltype(fused), float>;
+  static_assert(sizeof(state_type) == sizeof(sw::state_of<decltype(sw::fuse(sw::norm, sw::logsumexp)), float>));
+  const array<float> x(std::vector<float>{3, 4});
+  const array<float> y(scalar());
+  const array<state_type> state(scalar());
+  const array<float> dx(x.shape());
+  compact_runner::reduce(sw::saving(fused), sw::all_axes, sw::outputs(y.view(), state.view()), x.in());
+  compact_runner::reduce(sw::backward(fused), sw::all_axes, dx.view(), x.in(), state.in(), 1.0F);
+  const double e = std::exp(1.0);
+  check_close(y.doubles(), {3 * 7 + 5 + 3 + std::log(1 + e)}, 1e-6);
+  check_close(dx.doubles(), {3 + 0.6 + 1 / (1 + e), 3 + 0.8 + e / (1 + e)}, 1e-6);
 }

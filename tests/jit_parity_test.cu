@@ -32,6 +32,12 @@ void run_late(const sw::context& where, const sw::detail::any_tuning& tune, verb
   sw::detail::run_untyped(where, tune, kind, text_of(f), along, untyped_list(outputs), untyped_list(inputs));
 }
 
+/// Without packs there are fewer kernels to compile. The operators' test has rows with them.
+struct unpacked_tuning : sw::detail::compact_tuning {
+  static constexpr bool has_tiles = true;
+  explicit unpacked_tuning(const tuning& full) : compact_tuning(full) { min_tiled_elements = full.min_tiled_elements; }
+};
+
 /// The simulator is slow to run what it has already seen to be the same launch.
 bool runs(int seed) {
 #ifdef __CUDACC__
@@ -106,8 +112,7 @@ TEST_CASE("a row call is the same, on the chip and in two passes") {
   for (int seed = 0; seed < 40; ++seed) {
     CAPTURE(seed);
     dice roll(seed);
-    // Without packs and tiles there are few kernels to compile. The operators' test has rows with them.
-    const sw::detail::compact_tuning tune(roll.small_tuning());
+    const unpacked_tuning tune(roll.small_tuning());
     const sw::dims shape{1 + roll.below(9), 1 + roll.below(300)};
     const layout places[] = {roll.place(shape), roll.place({shape[0]})};
     const any_array x(roll, dtype::float64, roll.place(shape));
@@ -125,5 +130,6 @@ TEST_CASE("a row call is the same, on the chip and in two passes") {
     };
     note_kernels(kernels, ahead(sw::explain, check_parity(outputs, ahead, late, runs(seed))));
   }
-  CHECK(kernels == std::set<std::string>{"rows", "rows in clusters", "general", "merge"});
+  for (const char* const kernel : {"rows", "rows in clusters", "tiled rows", "general", "merge"})
+    CHECK(kernels.count(kernel) == 1);
 }

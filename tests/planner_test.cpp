@@ -166,6 +166,11 @@ TEST_CASE("every plan can be launched, and scratch stays small") {
     const auto partner = unallocated<float>(1, roll.place(roll.narrowed(shape)));
     check_launchable(sw::elementwise(sw::explain, Add{}, unallocated<__half>(2, roll.place(shape)), x, partner));
 
+    if (const auto rank = static_cast<int64_t>(shape.size()); rank > 0) {
+      check_launchable(sw::rowwise(sw::explain, sw::ops::rms_norm{}, sw::axes{roll.below(rank)},
+                                   unallocated<__half>(2, roll.place(shape)), x, partner));
+    }
+
     const layout results = roll.place(roll.narrowed(shape));
     const auto outputs = sw::reduced(sw::fuse(sw::moments, sw::argmax), unallocated<double>(2, results),
                                      unallocated<float>(3, results), unallocated<int64_t>(4, results));
@@ -254,6 +259,24 @@ TEST_CASE("bands take each piece once, and the piece below it soon after") {
     REQUIRE(std::count(turn_of.begin(), turn_of.end(), -1) == 0);
     if (pieces > row_length) CHECK(turn_of[row_length] - turn_of[0] <= tune.band_pieces);
   }
+}
+
+TEST_CASE("short rows are tiled where that leaves threads and banks enough to do") {
+  const auto kernel = [](const sw::dims& shape) {
+    const auto x = unallocated<bfloat16>(0, shape);
+    return sw::rowwise(sw::explain, sw::ops::softmax{}, sw::axes{1}, x, x).launches[0].kernel;
+  };
+  for (const int64_t length : {2, 3, 10, 21, 100, 255}) CHECK(kernel({1 << 22, length}) == "tiled rows");
+  CHECK(kernel({64, 21, 512, 512}) == "tiled rows");
+  CHECK(kernel({1 << 22, 64}) == "rows");
+  CHECK(kernel({1 << 22, 257}) == "rows");
+  CHECK(kernel({4096, 101}) == "rows");
+}
+
+TEST_CASE("a tile spans a few more columns than a usual block has threads") {
+  const auto plan = sw::reduce(sw::explain, sw::sum, sw::axes{0}, unallocated<float>(0, {300}),
+                               unallocated<bfloat16>(1, {1 << 20, 300}));
+  CHECK(plan.launches[0].tile[1] == 300);
 }
 
 TEST_CASE("explain shows the merged shape, the kernel and the grid") {

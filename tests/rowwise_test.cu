@@ -129,7 +129,8 @@ TEST_CASE("whole and per-row outputs, in place, on any axes and layout") {
     const layout out_place = roll.one_in(5) ? roll.place(r.shape) : place;
     check_below_the_top(roll, run, r, place, out_place, roll.place(roll.narrowed(r.shape)));
   });
-  for (const char* const kernel : {"rows", "rows in clusters", "packed", "packed columns", "tiled", "general"})
+  for (const char* const kernel :
+       {"rows", "rows in clusters", "tiled rows", "packed", "packed columns", "tiled", "general"})
     CHECK(kernels.count(kernel) == 1);
 }
 
@@ -158,6 +159,17 @@ TEST_CASE("row lengths around every switch, with the default tuning") {
     CHECK((first.kernel == "rows" && first.pack == 8) == (length >= 8 && length <= 458752));
   }
   CHECK(run.kernels.count("rows in clusters") == 1);
+}
+
+TEST_CASE("many short rows take one launch, though they are ragged or lie across the fastest axis") {
+  dice roll(1);
+  for (const sw::dims& shape : {sw::dims{33001, 2, 1}, {7001, 10, 1}, {521, 129, 1}, {3, 21, 1050}}) {
+    CAPTURE(shape);
+    runner run;
+    run.tune.min_ragged_rows_per_term = 0;
+    check_below_the_top(roll, run, reduction(shape, 1), shape, shape, layout{shape[1], 1});
+    CHECK(run.kernels == std::set<std::string>{"tiled rows"});
+  }
 }
 
 TEST_CASE("a reduced output, and an index") {

@@ -63,6 +63,7 @@ auto rowwise_into(const Where& where, const Tuning& tune, const F& f, const Axes
       // Positions also keep the rows from being reversed, so that each one's first element stays first.
       if (decltype(fold)::needs_positions || sizeof...(Row) > 0)
         operands[position_counter<Ports>].kind = role::position;
+      if (sizeof...(Row) > 0) operands[result_counter<Ports>].kind = role::result_number;
       auto columns = detail::join_row_folds<precision, tuple_result_t<F, arguments>, RowPorts::end>(bindings...);
       using Job =
           row_job<F, Ports, RowPorts, decltype(fold), decltype(columns), count, Tuning, decltype(in_two_passes)>;

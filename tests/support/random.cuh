@@ -79,7 +79,8 @@ class dice {
     tune.tiled_threads = pick({32, 32, 64, 256});
     tune.row_threads = pick({32, 64, 128});
     tune.column_threads = pick({32, 32, 64, 256});
-    tune.row_blocks = tune.column_blocks = tune.tiled_blocks = pick({1, 5, 24});
+    tune.row_blocks = pick({1, 5, 24});
+    tune.sm_count = sw::detail::ceil_div(tune.row_blocks, 3);
     tune.row_min_threads = pick({32, 64});
     tune.row_max_threads = pick({64, 64, 256});
     tune.row_block_bytes = pick<int64_t>({1500, 4096, tune.row_block_bytes});
@@ -107,6 +108,13 @@ class dice {
     tune.busy_threads = pick<int64_t>({0, 0, 1024, tune.busy_threads});
     tune.uncached_rows = pick<int64_t>({1, 1, tune.uncached_rows});
     tune.min_streamed_terms = tune.min_streamed_elements = pick<int64_t>({0, 1 << 24, 1 << 24});
+    tune.max_tiled_row = pick<int64_t>({0, tune.max_tiled_row});
+    tune.min_tile_rows = 1;
+    tune.min_ragged_rows_per_term = 0;
+    tune.split_row_threads = 2 * tune.row_threads;
+    tune.light_state_bytes = pick({4, 128});
+    tune.free_bank_turns = pick<int64_t>({32, tune.free_bank_turns});
+    tune.wide_tiled_threads = tune.tiled_threads * 3 / 64 * 32;
     return tune;
   }
 

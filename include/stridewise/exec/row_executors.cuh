@@ -41,7 +41,10 @@ explanation execute(explain_t, const row_job<F, Ports, RowPorts, Fold, Columns, 
       fits_anywhere = job.plan_with_columns(max_shared_bytes).has_value();
     }
   } else if constexpr (!Job::has_columns) {
-    if (const auto plan = job.plan(true, hopper_shared_bytes)) {
+    if (const auto tiled = job.plan_in_tiles()) {
+      describe(job.work, *tiled, result);
+      fits_anywhere = true;
+    } else if (const auto plan = job.plan(true, hopper_shared_bytes)) {
       describe(job.work, *plan, result);
       fits_anywhere = job.plan(false, max_shared_bytes) && job.plan(true, max_shared_bytes);
     }
@@ -59,6 +62,15 @@ template <class F, class Ports, class RowPorts, class Fold, class Columns, int K
 bool launch_on_chip([[maybe_unused]] const stream_launcher& launcher,
                     const row_job<F, Ports, RowPorts, Fold, Columns, K, Rest...>& job) {
   using Job = cstd::decay_t<decltype(job)>;
+  if constexpr (Job::has_tiles) {
+    if (const auto plan = job.plan_in_tiles()) {
+      const auto to = detail::make_destination<K>(job.fold, job.work, *plan, nullptr);
+      launcher(launch<tiled_row_params<F, Ports, Fold, K>>{
+          rowwise_tiled<tuning::tiled_map_unroll, F, Ports, RowPorts, Fold, K>, plan->shape,
+          detail::fill_tiled_reduce(job.terms, to, job.work, *plan)});
+      return true;
+    }
+  }
   if constexpr (Job::column_packs() > 0) {
     const auto kernel = rowwise_with_columns<Job::pack, Job::column_packs(), F, Ports, RowPorts, Fold, Columns, K>;
     const auto plan = job.plan_with_columns(allow_all_shared_memory(detail::kernel_address(kernel), launcher.device));

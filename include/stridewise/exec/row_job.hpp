@@ -3,6 +3,7 @@
 
 #include "../functor/row.hpp"
 #include "../plan/row_column_plan.hpp"
+#include "../plan/row_tile_plan.hpp"
 #include "job.hpp"
 
 namespace stridewise::detail {
@@ -17,6 +18,7 @@ struct row_job {
   static constexpr int pack = Tuning::row_pack_width(sizes_in<Ports>);
 
   static constexpr bool has_columns = !cstd::is_same_v<Columns, no_columns>;
+  static constexpr bool has_tiles = Tuning::has_tiles && !has_columns;
 
   typename params::term_mapping terms;
   const Fold& fold;
@@ -34,6 +36,8 @@ struct row_job {
   std::optional<row_plan> plan(bool has_clusters, int64_t shared_bytes) const {
     return plan_rows(work, tune, pack, sizeof(typename Fold::state), has_clusters, shared_bytes);
   }
+
+  std::optional<reduce_plan> plan_in_tiles() const { return plan_tiled_rows(work, tune, pack); }
 
   std::optional<row_column_plan> plan_with_columns(int64_t shared_bytes) const {
     return plan_rows_and_columns(work, tune,

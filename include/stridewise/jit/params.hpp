@@ -67,7 +67,7 @@ template <class Fold, int K> struct members<destination<Fold, K>> STRIDEWISE_DET
 template <class Map, class Index> struct members<direct_map_params<Map, Index>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e, f);
 template <class Map> struct members<tiled_map_params<Map>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e);
 template <class Map, class Fold, int K, class Index>
-struct members<direct_reduce_params<Map, Fold, K, Index>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e, f);
+struct members<direct_reduce_params<Map, Fold, K, Index>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e, f, g, h);
 template <class Map, class Fold, int K>
 struct members<tiled_reduce_params<Map, Fold, K>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e, f, g, h);
 template <class Fold, int K> struct members<merge_params<Fold, K>> STRIDEWISE_DETAIL_UNPACK(a, b);

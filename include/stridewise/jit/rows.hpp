@@ -87,6 +87,14 @@ inline bool queue_on_chip(launch_queue& queue, const any_tuning& tune, const unt
     return fill_rows<blank_map, blank_map, wide_operands>(blank_terms{}, blank_fold{}, widened(work), plan);
   };
   if (call.groups == 0) {
+    if (const auto plan = plan_tiled_rows(work, tune, pack)) {
+      const problem p = widened(work);
+      const auto to = make_destination<wide_operands>(blank_fold{}, p, *plan, nullptr);
+      queue.add(call, spell_kernel("rowwise_tiled", {tuning::tiled_map_unroll}, "F, Ports, RowPorts, Fold, K"),
+                plan->shape, fill_tiled_reduce(blank_map{}, to, p, *plan));
+      queue.explain(work, *plan);
+      return true;
+    }
     const auto plan = plan_rows(work, tune, pack, facts.fold.state_bytes, queue.has_clusters(), queue.shared_bytes());
     if (!plan) return false;
     queue.add(call, spell_kernel("rowwise_on_chip", {pack}, "F, Ports, RowPorts, Fold, K"), plan->shape, fill(*plan));
@@ -117,6 +125,7 @@ inline void queue_rowwise(launch_queue& queue, const any_tuning& tune, const fun
   if (has_row_outputs) refuse_empty_rows(operands[call.mapped + counter_count], rows);
   const call_facts facts = call.facts(queue.architecture());
   if (facts.fold.needs_positions || has_row_outputs) operands[call.mapped].kind = role::position;
+  if (has_row_outputs) operands[call.mapped + 1].kind = role::result_number;
   const problem work = simplify(operands, rows.shape, rows.axes);
   queue.check(operands);
   if (!queue_on_chip(queue, tune, call, facts, work)) queue_two_passes(queue, tune, f, along, rows, outputs, inputs);

@@ -141,4 +141,12 @@ STRIDEWISE_FN void store(const Memory& memory, const Offsets& at, const Results&
   }
 }
 
+/// All three steps for single elements, at several places.
+template <class Map, class Memory, class Offsets, size_t U>
+STRIDEWISE_FN void map_elements(const Map& map, const Memory& memory, const cstd::array<Offsets, U>& at) {
+  auto inputs = detail::fetch<1>(map, memory, at);
+  STRIDEWISE_DETAIL_UNROLL
+  for (size_t u = 0; u < U; ++u) detail::store<Map>(memory, at[u], inputs[u].evaluate(map));
+}
+
 }  // namespace stridewise::detail

@@ -49,11 +49,8 @@ __global__ void __launch_bounds__(max_threads) map_tiled(const __grid_constant__
     const tile<Map::end> where = p.tiles.locate(index);
     const staged_tile<Map, Map::end> staged(p.runs, where);
     staged.load();
-    p.items.template for_each<U>(threadIdx.x, blockDim.x, where.last_along, staged.origin(), [&](const auto& at) {
-      auto inputs = detail::fetch<1>(p.map, staged, at);
-      STRIDEWISE_DETAIL_UNROLL
-      for (size_t u = 0; u < inputs.size(); ++u) detail::store<Map>(staged, at[u], inputs[u].evaluate(p.map));
-    });
+    p.items.template for_each<U>(threadIdx.x, blockDim.x, where.last_along, staged.origin(),
+                                 [&](const auto& at) { detail::map_elements(p.map, staged, at); });
     __syncthreads();
     staged.store();
   }

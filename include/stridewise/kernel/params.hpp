@@ -8,8 +8,9 @@
 
 namespace stridewise::detail {
 
-/// The most threads in a block, and in one of a fused row kernel.
+/// The most threads in a block, in one of the tiled reduction, and in one of a fused row kernel.
 inline constexpr int max_threads = 256;
+inline constexpr int max_wide_threads = 384;
 inline constexpr int max_row_threads = 512;
 
 /// The most blocks in a cluster that every GPU with clusters allows.
@@ -85,7 +86,9 @@ struct direct_reduce_params {
   Map map;
   destination<Fold, K> to;
   seating seats;
-  divisor<Index> groups;  // of `seats.width` results, or packs of them
+  Index blocks;              // the splits times the groups, each of `seats.width` results or packs of them
+  bool splits_are_adjacent;  // in memory, and so in the grid; else the groups are
+  divisor<Index> faster;     // whichever of the two is adjacent
   ragged_rows ragged;
   indexer<Index, term_operands<Map>> terms;
 };
@@ -140,6 +143,9 @@ struct row_params {
   int64_t advances[K];  // of a thread's offsets, from pack to pack
   held_input held[Ports::end];
 };
+
+template <class F, class Ports, class Fold, int K>
+using tiled_row_params = tiled_reduce_params<typename row_params<F, Ports, Fold, K>::term_mapping, Fold, K>;
 
 /// Takes the place of the reduced outputs' fold, in a row call that has none.
 struct no_columns {};

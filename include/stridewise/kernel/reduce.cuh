@@ -112,10 +112,11 @@ __global__ void __launch_bounds__(max_threads, 3)
   const notice_board<typename Fold::state> board(is_clustered ? max_cluster : 1);
   const seat me(p.seats, (is_clustered ? blockIdx.x % max_cluster * blockDim.x : 0) + threadIdx.x);
   STRIDEWISE_DETAIL_ROLLED
-  for (Index block = is_clustered ? blockIdx.x / max_cluster : blockIdx.x; block < p.groups.value * p.to.splits;
-       block += gridDim.x) {
-    Index split = block;
-    const Index index = p.groups.pop_digit(split) * p.seats.width + me.slot();
+  for (Index block = is_clustered ? blockIdx.x / max_cluster : blockIdx.x; block < p.blocks; block += gridDim.x) {
+    Index slower = block;
+    const Index faster = p.faster.pop_digit(slower);
+    const Index split = p.splits_are_adjacent ? faster : slower;
+    const Index index = (p.splits_are_adjacent ? slower : faster) * p.seats.width + me.slot();
     const bool has_result = me.is_taken() && uint64_t{index} * Results < p.to.result_count;
     const offsets<K> base = p.to.results.locate(index);
     await_predecessor();
@@ -142,8 +143,9 @@ __device__ auto terms_at(const Params& p, const Tile& staged, const cstd::array<
 
 /// Through shared memory, for odd lengths, misaligned starts and operands that disagree. A tile has
 /// a seat for each of its results, and a thread keeps its state from tile to tile.
+/// Not told how few blocks to fit, ptxas would spill, and each reload would wait behind the copies.
 template <int U, class Map, class Fold, int K>
-__global__ void __launch_bounds__(max_threads)
+__global__ void __launch_bounds__(max_wide_threads, 2)
     reduce_tiled(const __grid_constant__ tiled_reduce_params<Map, Fold, K> p) {
   constexpr int position = position_counter<Map>;
   const Fold& fold = p.to.fold;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "emit.hpp"
+#include "row_mapping.hpp"
 #include "staging.cuh"
 
 namespace stridewise::detail {
@@ -62,8 +63,7 @@ class row_share {
 
   __device__ const offsets<K>& start() const { return start_; }
 
-  /// The terms' mapping for this row. Its uniform inputs are read now, and are scalars from then on.
-  __device__ decltype(auto) terms() const { return terms(p_.terms, make_indices<Ports::input_count>{}); }
+  __device__ decltype(auto) terms() const { return detail::terms_of_row(p_.terms, p_.memory, start_); }
 
   /// Fills the slots of the inputs, from number `I` on. Loads that block come last, while the others fly.
   /// Given the `Most` packs that a thread has, it unrolls the copies.
@@ -110,23 +110,6 @@ class row_share {
 
  private:
   using cursor = pack_cursor<Ports, Params, K>;
-
-  template <class F, class... Inputs, int First, int... I>
-  __device__ decltype(auto) terms(const mapping<F, tuple<>, tuple<Inputs...>, First>& all, indices<I...>) const {
-    if constexpr ((is_instance<Inputs, uniform_port> || ...)) {
-      auto ports = cstd::make_tuple(settled(get<I>(all.inputs), First + I)...);
-      return mapping<F, tuple<>, decltype(ports), First>{all.f, ports};
-    } else {
-      return all;
-    }
-  }
-
-  template <class Port>
-  __device__ auto settled(const Port& port, [[maybe_unused]] int k) const {
-    if constexpr (is_instance<Port, uniform_port>)
-      return value_port<typename Port::seen>{fetched<Port, 1>(port, p_.memory, k, start_[k])[0]};
-    else return port;
-  }
 
   template <int Most, class T>
   __device__ void copy(int k) const {

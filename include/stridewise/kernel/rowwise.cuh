@@ -7,13 +7,6 @@
 
 namespace stridewise::detail {
 
-/// The mapping of a row whose `results` are known.
-template <class Ports, class Terms, class Results>
-__device__ auto mapping_given(const Terms& terms, const Results& results) {
-  using Map = mapping<row_map<decltype(terms.f.f), Results>, typename Ports::output_ports, decltype(terms.inputs)>;
-  return Map{{terms.f.f, results}, terms.inputs};
-}
-
 /// Lane 0 comes to the row's first element before it can have replaced it.
 template <class RowPorts, class Map, int K>
 __device__ void store_per_row(const Map& map, const global_memory<K>& memory, const offsets<K>& start) {
@@ -65,6 +58,49 @@ __global__ void __launch_bounds__(max_row_threads)
     share.for_each_end([&](const auto& at) {
       detail::store<Map>(p.memory, at, fetched_inputs<Map, 1>(map, p.memory, at).evaluate(map));
     });
+  }
+}
+
+/// For short rows in any layout. A tile holds many, and a thread takes one at a time, `U` elements at once.
+template <int U, class F, class Ports, class RowPorts, class Fold, int K>
+__global__ void __launch_bounds__(max_threads)
+    rowwise_tiled(const __grid_constant__ tiled_row_params<F, Ports, Fold, K> p) {
+  constexpr int position = position_counter<Ports>;
+  const Fold& fold = p.to.fold;
+  await_predecessor();
+
+  STRIDEWISE_DETAIL_ROLLED
+  for (uint32_t index = blockIdx.x; index < p.result_tiles.count; index += gridDim.x) {
+    const auto where = p.result_tiles.locate(index);
+    const staged_tile<Ports, term_operands<Ports>> staged(p.runs, where);
+    const auto evaluate = [&](const auto& map, const auto& at) {
+      auto inputs = detail::fetch<1>(map, staged, at);
+      return detail::tabulate<length_of<decltype(inputs)>>([&](int u) { return inputs[u].evaluate(map)[0]; });
+    };
+    const auto take_row = [&](const auto& first) {
+      const auto& terms = detail::terms_of_row(p.map, staged, first[0]);
+      auto state = fold.identity();
+      const auto add_terms = [&](const auto& at) {
+        state = fold.add(state, evaluate(terms, at),
+                         {staged.count(position, at[0][position]), p.terms.after_steps[1][position]});
+      };
+      if constexpr (has_one_term<F>) add_terms(first);
+      else p.terms.template for_each<U>(0, 1, 0, first[0], add_terms);
+
+      auto map = detail::mapping_given<Ports>(terms, fold.finish(state, p.to.term_count, tuple<>{}));
+      if constexpr (RowPorts::output_count > 0) {
+        const int64_t row = staged.count(result_counter<Ports>, first[0][result_counter<Ports>]);
+        detail::store<RowPorts>(p.to.memory, p.to.results.locate(static_cast<uint64_t>(row)), evaluate(map, first));
+      }
+      if constexpr (Ports::output_count > 0) {
+        p.terms.template for_each<U>(0, 1, 0, first[0], [&](const auto& at) { detail::map_elements(map, staged, at); });
+      }
+    };
+
+    staged.load();
+    p.results.template for_each<1>(threadIdx.x, blockDim.x, where.last_along, staged.origin(), take_row);
+    __syncthreads();
+    staged.store();
   }
 }
 

@@ -5,12 +5,17 @@
 
 namespace stridewise::detail {
 
+/// The fastest first.
+using axis_order = batch<int, max_fast_rank>;
+inline constexpr axis_order natural_order{0, 1, 2, 3, 4, 5};
+
 /// What a `band_order` is made from.
 struct banding {
   int64_t pieces = 0;
   int64_t row_length = 0;
   int64_t rows = 1;
   int64_t width = 1;
+  axis_order axes = natural_order;  // by which tiles are numbered
 
   int64_t bands() const { return ceil_div(row_length, width); }
 
@@ -40,13 +45,16 @@ inline bool rereads_along(const problem& p, const tuning& tune, int axis) {
   });
 }
 
-/// Whether the tiles along an axis cut some operand into short runs, and so share what DRAM fetches together.
-inline bool cuts_runs_along(const problem& p, const tuning& tune, const box& tile, int axis) {
-  return std::any_of(p.operands.begin(), p.operands.end(), [&](const operand& each) {
-    if (!each.has_whole_shape()) return false;
-    const footprint part(p, each, tile);
-    return part.run_axes > 0 && part.axes[part.run_axes - 1] == axis && part.run_bytes < tune.short_run_bytes;
-  });
+/// The fewest bytes from a tile to the next along an axis, in an operand that L2 would not keep. Where those are few,
+/// the two share what DRAM fetches together.
+inline int64_t tile_pitch(const problem& p, const tuning& tune, const box& tile, int axis) {
+  int64_t least = rereads_along(p, tune, axis) ? 0 : max_span;
+  for (const operand& each : p.operands) {
+    if (!each.has_whole_shape() || each.strides[axis] == 0) continue;
+    if (each.array->end_byte() - each.array->begin_byte() > tune.cached_input_bytes)
+      least = std::min(least, std::abs(each.strides[axis]) * tile.extents[axis]);
+  }
+  return least;
 }
 
 /// For pieces that are so many neighbouring elements.
@@ -59,16 +67,30 @@ inline banding order_blocks(const problem& p, const tuning& tune, int64_t block_
   return {pieces};
 }
 
+/// A band goes along the axes whose neighbours share data, the closest first, if some would come long after one
+/// another.
 inline banding order_tiles(const problem& p, const tuning& tune, const box& tile) {
   const int64_t pieces = tile.tiles(p, p.kept());
+  int64_t ranks[max_fast_rank] = {};  // 0 for the axes of a row, which come first
+  axis_order order = natural_order;
+  axis_set shared = 0;
+  bool is_lost = false;
   for (int axis = 1; axis < p.rank; ++axis) {
-    const int64_t faster = tile.tiles(p, first_axes(axis));
-    const int64_t rows = tile.tiles_along(p, axis);
-    if (rows == 1 || faster <= tune.cached_tiles) continue;
-    if (rereads_along(p, tune, axis) || cuts_runs_along(p, tune, tile, axis))
-      return in_bands(pieces, faster, rows, tune);
+    const int64_t between = tile.tiles(p, first_axes(axis));
+    const int64_t pitch = tile_pitch(p, tune, tile, axis);
+    if (tile.tiles_along(p, axis) > 1 && pitch < tune.short_run_bytes && between > tune.band_pieces) {
+      shared |= 1U << axis;
+      ranks[axis] = pitch + 1;
+      is_lost |= between > tune.cached_tiles;
+    }
+    for (int place = axis; place > 0 && ranks[order[place - 1]] > ranks[axis]; --place)
+      std::swap(order[place - 1], order[place]);
   }
-  return {pieces};
+  if (!is_lost) return {pieces};
+  const int64_t rows = tile.tiles(p, shared);
+  banding bands = in_bands(pieces, pieces / rows, rows, tune);
+  bands.axes = order;
+  return bands;
 }
 
 }  // namespace stridewise::detail

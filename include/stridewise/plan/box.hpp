@@ -78,19 +78,23 @@ struct traffic {
   }
 };
 
-/// Grows a box to `room` bytes, an axis at a time, each time where that makes the copying cheapest per position.
-/// More results than threads are allowed only in a box that holds all their terms.
-inline box grow_box(const problem& p, const tuning& tune, int64_t room) {
+/// Grows a box from the `whole_axes` to `room` bytes, an axis at a time, each time where that makes the copying
+/// cheapest per position. More results than threads are allowed only in a box that holds all their terms.
+inline box grow_box(const problem& p, const tuning& tune, int64_t room, axis_set whole_axes) {
+  const int64_t most_elements =
+      std::min(std::max(p.results * p.terms / tune.sm_count, tune.min_tile_elements), tune.max_tile_elements);
   const auto cost = [&](const box& tile) -> std::optional<double> {
     const traffic moved(p, tile);
-    const bool fits = moved.shared_bytes <= room && tile.volume() <= tune.max_tile_elements;
+    const bool fits = moved.shared_bytes <= room && tile.volume() <= most_elements;
     if (!fits || (tile.volume(p.kept()) > tune.tiled_threads && tile.volume(p.reduced) < p.terms)) return std::nullopt;
     return static_cast<double>(moved.runs * tune.run_cost_bytes + moved.stored_runs * tune.stored_run_cost_bytes +
                                moved.bytes) /
            static_cast<double>(tile.volume());
   };
 
-  for (box tile;;) {
+  box tile;
+  for (int axis = 0; axis < p.rank; ++axis) tile.extents[axis] = contains(whole_axes, axis) ? p.extents[axis] : 1;
+  for (;;) {
     box best = tile;
     std::optional<double> least;
     for (int axis = 0; axis < p.rank; ++axis) {
@@ -117,11 +121,13 @@ inline box grow_box(const problem& p, const tuning& tune, int64_t room) {
   }
 }
 
-/// Evens out the tiles along each axis, so that the last is no sliver. Their edges stay aligned.
+/// Evens out the tiles along each axis, so that the last is no sliver. The ends of runs stay aligned.
 inline void balance(const problem& p, box& tile) {
+  axis_set in_runs = 0;
+  for (const operand& each : p.operands) in_runs |= each.has_whole_shape() ? footprint(p, each, tile).run_set : 0;
   for (int axis = 0; axis < p.rank; ++axis) {
     const int64_t tiles = tile.tiles_along(p, axis);
-    const int64_t unit = ceil_div(floor_pow2(tile.extents[axis]), 4);
+    const int64_t unit = contains(in_runs, axis) ? ceil_div(floor_pow2(tile.extents[axis]), 4) : 1;
     if (tiles > 1) tile.extents[axis] = round_up(ceil_div(p.extents[axis], tiles), unit);
   }
 }

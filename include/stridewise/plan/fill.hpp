@@ -3,6 +3,7 @@
 
 #include "numbering.hpp"
 #include "row_column_plan.hpp"
+#include "row_tile_plan.hpp"
 
 namespace stridewise::detail {
 
@@ -25,7 +26,7 @@ template <class Map>
 tiled_map_params<Map> fill_tiled_map(const Map& map, const problem& p, const map_plan& plan) {
   tiled_map_params<Map> params{map,
                                plan.bands.order<uint32_t>(),
-                               make_tile_grid<Map::end>(p, plan.tile, p.kept()),
+                               make_tile_grid<Map::end>(p, plan.tile, p.kept(), plan.bands.axes),
                                make_tile_items<Map::end>(p, plan.tile, p.kept(), plan.sweep),
                                {}};
   copy_runs(p, params.runs);
@@ -54,9 +55,15 @@ destination<Fold, K> make_destination(const Fold& fold, const problem& p, const 
 template <class Index, class Map, class Fold, int K>
 direct_reduce_params<Map, Fold, K, Index> fill_direct_reduce(const Map& map, const destination<Fold, K>& to,
                                                              const problem& p, const reduce_plan& plan) {
-  return {map,         to,
-          plan.seats,  divisor<Index>::of(static_cast<Index>(plan.groups)),
-          plan.ragged, make_indexer<Index, term_operands<Map>>(p, p.reduced, plan.pack)};
+  const bool splits_are_adjacent = p.reduced == 1;
+  return {map,
+          to,
+          plan.seats,
+          static_cast<Index>(plan.groups * plan.splits),
+          splits_are_adjacent,
+          divisor<Index>::of(static_cast<Index>(splits_are_adjacent ? plan.splits : plan.groups)),
+          plan.ragged,
+          make_indexer<Index, term_operands<Map>>(p, p.reduced, plan.pack)};
 }
 
 template <class Map, class Fold, int K>
@@ -64,17 +71,16 @@ tiled_reduce_params<Map, Fold, K> fill_tiled_reduce(const Map& map, const destin
                                                     const reduce_plan& plan) {
   constexpr int operands = term_operands<Map>;
   const box& tile = plan.tile;
-  const bool is_short = plan.kernel == kernel_kind::tiled_short;
-  tiled_reduce_params<Map, Fold, K> params{
-      map,
-      to,
-      plan.seats,
-      make_tile_grid<operands>(p, tile, p.kept()),
-      make_tile_grid<operands>(p, tile, p.reduced),
-      make_tile_items<operands>(p, tile, p.kept(),
-                                is_short ? plan_coalesced_sweep(tile, p.kept(), plan.shape.threads) : sweep_plan{}),
-      make_tile_items<operands>(p, tile, p.reduced, plan.sweep),
-      {}};
+  const sweep_plan along_results =
+      plan.has_whole_rows() ? plan_coalesced_sweep(tile, p.kept(), plan.shape.threads) : sweep_plan{};
+  tiled_reduce_params<Map, Fold, K> params{map,
+                                           to,
+                                           plan.seats,
+                                           make_tile_grid<operands>(p, tile, p.kept()),
+                                           make_tile_grid<operands>(p, tile, p.reduced),
+                                           make_tile_items<operands>(p, tile, p.kept(), along_results),
+                                           make_tile_items<operands>(p, tile, p.reduced, plan.sweep),
+                                           {}};
   copy_runs(p, params.runs);
   return params;
 }

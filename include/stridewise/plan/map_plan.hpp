@@ -11,6 +11,7 @@ enum class kernel_kind : uint8_t {
   packed_columns,    // the same, where a reduction keeps that axis
   tiled,             // through shared memory
   tiled_short,       // the same, where a tile holds every term of many results
+  tiled_rows,        // the same, with a map after the reduction
   rows,              // a fused reduction and map
   rows_and_columns,  // the same, with outputs that are reduced over the rows
   general,           // an element at a time
@@ -31,7 +32,8 @@ struct map_plan {
   sweep_plan sweep = {};  // through a tile; in a reduction, through its terms
   banding bands = {};
 
-  bool is_tiled() const { return kernel == kernel_kind::tiled || kernel == kernel_kind::tiled_short; }
+  bool has_whole_rows() const { return kernel == kernel_kind::tiled_short || kernel == kernel_kind::tiled_rows; }
+  bool is_tiled() const { return kernel == kernel_kind::tiled || has_whole_rows(); }
 };
 
 /// Whether an operand can be taken `width` elements at a time along axis 0: adjacent and aligned, or broadcast.

@@ -1,6 +1,7 @@
 // Fills in the structs with which kernels turn an index into offsets, for the first K operands.
 #pragma once
 
+#include "banding.hpp"
 #include "sweep.hpp"
 
 namespace stridewise::detail {
@@ -46,10 +47,10 @@ indexer<Index, K> make_indexer(const problem& p, axis_set axes, int pack = 1, bo
 }
 
 template <int K>
-tile_grid<K> make_tile_grid(const problem& p, const box& tile, axis_set axes) {
+tile_grid<K> make_tile_grid(const problem& p, const box& tile, axis_set axes, const axis_order& order = natural_order) {
   tile_grid<K> grid{};
   grid.count = static_cast<uint32_t>(tile.tiles(p, axes));
-  for (int axis = 0; axis < p.rank; ++axis) {
+  for (const int axis : order) {
     if (!contains(axes, axis) || tile.tiles_along(p, axis) == 1) continue;
     auto& next = grid.axes[grid.rank++];
     next.tiles = divisor<uint32_t>::of(static_cast<uint32_t>(tile.tiles_along(p, axis)));

@@ -21,8 +21,8 @@ inline const operand* find_lead(operand_list operands) {
   const operand* lead = nullptr;
   int64_t most_bytes = -1;
   for (const operand& each : operands) {
+    if (is_stored(each)) return &each;
     if (!each.has_whole_shape()) continue;
-    if (each.kind == role::output) return &each;
     const int64_t bytes =
         std::min(each.array->size(), (each.array->end_byte() - each.array->begin_byte()) / each.size) * each.size;
     if (bytes > most_bytes) lead = &each;

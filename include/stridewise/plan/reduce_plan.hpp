@@ -38,9 +38,11 @@ inline int64_t board_bytes(int64_t warps, int64_t state_bytes) {
   return chunk_bytes + warps * round_up(state_bytes, 4);
 }
 
-/// Lanes side by side along the terms, as many as can each have `unroll` packs in flight.
-inline seating seat_rows(int64_t packs, int64_t unroll, const tuning& tune) {
-  const int64_t threads = tune.row_threads;
+/// Lanes side by side along the terms, as many as can each have `unroll` packs in flight. A row that will be split
+/// gets more, which finish sooner, unless their states take long to merge.
+inline seating seat_rows(int64_t rows, int64_t packs, int64_t unroll, int64_t state_bytes, const tuning& tune) {
+  const bool is_split = 2 * rows <= tune.row_blocks && packs >= 2 * tune.split_row_threads * tune.min_split_packs;
+  const int64_t threads = is_split && state_bytes <= tune.light_state_bytes ? tune.split_row_threads : tune.row_threads;
   const int64_t lanes = floor_pow2(std::min(packs / unroll, threads));
   return make_seating(lanes, threads / lanes, true);
 }
@@ -66,10 +68,16 @@ inline int64_t scratch_limit(const problem& p, const tuning& tune) {
   return std::max(most, tune.min_scratch_limit) - 1;
 }
 
-/// The splits that make one wave of `blocks`, or several waves if one would be far from full.
-inline int64_t splits_for_wave(int64_t blocks, int64_t groups) {
-  const bool fills = groups > blocks || 5 * (blocks % groups) <= blocks;
-  return (fills ? blocks : 4 * blocks) / groups;
+/// The splits that give each SM about the same few blocks, or else several waves of them. A lone wave with no merge
+/// before the next launch would not do: that one's blocks would crowd onto the SMs that finish first.
+inline int64_t splits_for_wave(const tuning& tune, int64_t groups, int64_t threads) {
+  const int64_t most = tune.wave_blocks + (threads <= max_threads ? 1 : 0);
+  for (int64_t each = tune.wave_blocks; each <= most; ++each) {
+    const int64_t blocks = each * tune.sm_count;
+    if (2 * groups <= blocks && 7 * (blocks % groups) <= blocks) return blocks / groups;
+  }
+  const int64_t wave = tune.wave_blocks * tune.sm_count;
+  return 2 * groups >= 5 * wave ? 1 : ceil_div(tune.even_waves * wave, groups);
 }
 
 inline void plan_merge(int64_t results, const tuning& tune, int64_t state_bytes, merge_plan& plan) {
@@ -101,12 +109,12 @@ inline reduce_plan plan_direct_reduce(const problem& p, const tuning& tune, cons
   reduce_plan plan;
   if (pack > 1) plan.kernel = along_terms ? kernel_kind::packed : kernel_kind::packed_columns;
   plan.pack = pack;
-  plan.seats = along_terms ? seat_rows(term_packs, unroll, tune) : seat_columns(result_packs, term_packs, unroll, tune);
+  plan.seats = along_terms ? seat_rows(p.results, term_packs, unroll, traits.state_bytes, tune)
+                           : seat_columns(result_packs, term_packs, unroll, tune);
   plan.groups = ceil_div(result_packs, plan.seats.width);
   const int64_t threads = along_terms ? plan.seats.lanes * plan.seats.width : tune.column_threads;
   plan.shape = {0, threads, merge_bytes(plan.seats, threads, traits.state_bytes * (along_terms ? 1 : pack))};
-  const int64_t to_fill =
-      along_terms ? tune.row_blocks / plan.groups : splits_for_wave(tune.column_blocks, plan.groups);
+  const int64_t to_fill = along_terms ? tune.row_blocks / plan.groups : splits_for_wave(tune, plan.groups, threads);
   split_terms(p, tune, traits.state_bytes, term_packs, plan.seats.lanes * tune.min_split_packs, to_fill, plan);
   return plan;
 }
@@ -124,7 +132,18 @@ inline std::optional<reduce_plan> plan_clusters(const problem& p, const tuning& 
   return reduce_plan{{split.kernel, split.pack, {}, shape}, {}, make_seating(lanes, 1, true), p.results, split.ragged};
 }
 
-inline std::optional<reduce_plan> plan_tiled_reduce(const problem& p, const tuning& tune, const reduce_traits& traits) {
+/// A tile that cut rows of results in two would share most of its cache lines with another block.
+inline tuning for_columns(const problem& p, tuning tune, int64_t state_bytes) {
+  const int64_t columns = contains(p.reduced, 0) ? 0 : p.extents[0];
+  const bool has_room = p.terms * columns > tune.max_tile_elements && state_bytes <= chunk_bytes;
+  if (has_room && columns > tune.tiled_threads && columns <= tune.wide_tiled_threads)
+    tune.tiled_threads = tune.wide_tiled_threads;
+  return tune;
+}
+
+inline std::optional<reduce_plan> plan_tiled_reduce(const problem& p, const tuning& usual_tune,
+                                                    const reduce_traits& traits) {
+  const tuning tune = for_columns(p, usual_tune, traits.state_bytes);
   const int64_t threads = tune.tiled_threads;
   const auto tiles = plan_tiles(p, tune, threads * traits.state_bytes);
   if (!tiles) return std::nullopt;
@@ -143,7 +162,7 @@ inline std::optional<reduce_plan> plan_tiled_reduce(const problem& p, const tuni
   plan.groups = plan.tile.tiles(p, p.kept());
   plan.shape = {0, threads, tiles->shared_bytes};
   split_terms(p, tune, traits.state_bytes, plan.tile.tiles(p, p.reduced), 1,
-              splits_for_wave(tune.tiled_blocks, plan.groups), plan);
+              splits_for_wave(tune, plan.groups, threads), plan);
   return plan;
 }
 

@@ -51,7 +51,7 @@ inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, co
   if (plan.lanes > threads) return std::nullopt;
   for (;; plan.lanes *= 2) {
     plan.stage_bytes = round_up(lay_out_slots(p, plan, slots) - slots, 128);
-    const bool is_light = traits.column_state_bytes <= 4 && 4 * plan.lanes <= threads;
+    const bool is_light = traits.column_state_bytes <= tune.light_state_bytes && 4 * plan.lanes <= threads;
     const int64_t most = is_light ? tune.light_row_stage_bytes : tune.row_stage_bytes;
     const bool is_small = plan.stage_bytes <= std::min(most, (shared_bytes - slots) / 2);
     if (is_small || plan.lanes >= std::min(threads, packs)) break;
@@ -68,7 +68,9 @@ inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, co
   const int64_t unit = allowed > wave ? wave : allowed > tune.min_row_column_blocks ? ceil_div(wave, 8) : 1;
   const int64_t blocks = std::min({p.results, wanted, allowed / unit * unit});
   if (blocks < std::min(p.results, tune.min_row_column_blocks)) return std::nullopt;
-  plan.shape.grid = plan.splits = std::min(blocks, ceil_div(p.results, plan.seats.lanes));
+  const bool is_deep = blocks == wave && plan.stage_bytes > tune.light_row_stage_bytes;
+  const int64_t running = is_deep ? ceil_div(blocks * tune.deep_stage_sixteenths, 16) : blocks;
+  plan.shape.grid = plan.splits = std::min(running, ceil_div(p.results, plan.seats.lanes));
   plan_merge(p.terms, tune, traits.column_state_bytes, plan);
   plan.scratch_bytes = blocks * row_bytes;
   return plan;

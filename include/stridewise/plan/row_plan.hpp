@@ -113,7 +113,8 @@ inline std::optional<row_plan> plan_lanes(const problem& p, const tuning& tune, 
   const int64_t most_blocks = has_clusters ? max_cluster : 1;
   const bool has_slow_ends = plan.ragged.operand >= 0 && packs <= tune.short_ragged_packs;
   const int64_t thread_packs = has_slow_ends ? tune.row_thread_packs / 2 : tune.row_thread_packs;
-  plan.lanes = floor_pow2(std::clamp(packs / thread_packs, std::min<int64_t>(packs, 4), tune.row_max_threads));
+  const int64_t fewest = std::min<int64_t>(packs, packs < 8 ? 2 : 4);  // which read whole sectors
+  plan.lanes = floor_pow2(std::clamp(packs / thread_packs, fewest, tune.row_max_threads));
   for (;; plan.lanes *= 2) {
     plan.shape.threads =
         std::max(std::clamp(plan.lanes, tune.row_min_threads, tune.row_max_threads), plan.lanes / most_blocks);

@@ -36,7 +36,8 @@ inline sweep_plan plan_sweep(const box& tile, axis_set axes, int64_t lanes, int6
 inline sweep_plan plan_coalesced_sweep(const box& tile, axis_set axes, int64_t lanes) {
   int axis = -1;
   int64_t faster = 1;
-  while (tile.volume(axes & first_axes(axis + 1)) < lanes) faster = tile.volume(axes & first_axes(++axis));
+  const int64_t together = std::min(lanes, tile.volume(axes));
+  while (tile.volume(axes & first_axes(axis + 1)) < together) faster = tile.volume(axes & first_axes(++axis));
   return sweep_along(tile, axes, axis, lanes, ceil_div(32, faster));
 }
 

@@ -34,8 +34,8 @@ inline bool has_ragged_runs(const problem& p, const operand& each, const footpri
 /// finds its place only once.
 inline void assign_lanes(tile_runs& runs, const footprint& part, int64_t threads) {
   const int64_t line_lanes = runs.is_ragged ? 16 : 8;  // enough for a cache line in one go
-  runs.lanes_log2 = floor_log2(
-      std::min({std::max(threads / part.runs, line_lanes), 2 * ceil_div(part.run_bytes, chunk_bytes), threads}));
+  runs.lanes_log2 = floor_log2(std::min(
+      {std::max(threads / part.runs, line_lanes), 2 * ceil_div(part.run_bytes, chunk_bytes), threads & -threads}));
 
   if (runs.rank == 0) runs.axes[runs.rank++].extent = {1, 1, 0};
   const auto shorter = [](const tile_runs::axis& a, const tile_runs::axis& b) {
@@ -136,7 +136,8 @@ inline int64_t lay_out_arrays(const problem& p, const box& tile, const tuning& t
 }
 
 /// Plans the tiles after `reserved` bytes of shared memory, or finds that the problem does not suit them.
-inline std::optional<tiling> plan_tiles(const problem& p, const tuning& tune, int64_t reserved = 0) {
+inline std::optional<tiling> plan_tiles(const problem& p, const tuning& tune, int64_t reserved = 0,
+                                        axis_set whole_axes = 0) {
   const auto over_aligned = [](const operand& each) { return each.alignment > chunk_bytes; };
   if (p.rank > max_fast_rank || p.results * p.terms < tune.min_tiled_elements ||
       std::any_of(p.operands.begin(), p.operands.end(), over_aligned)) {
@@ -145,7 +146,7 @@ inline std::optional<tiling> plan_tiles(const problem& p, const tuning& tune, in
   pair_outputs(p);
   // A box grows by an estimate of its padding, so it may turn out too large.
   for (int64_t room = std::min(tune.tile_bytes, max_shared_bytes - reserved);; room -= room / 4) {
-    box tile = grow_box(p, tune, room);
+    box tile = grow_box(p, tune, room, whole_axes);
     balance(p, tile);
     const traffic moved(p, tile);
     if (moved.bytes < moved.runs * tune.min_run_bytes || moved.shared_bytes > room) return std::nullopt;

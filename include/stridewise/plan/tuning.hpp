@@ -92,14 +92,19 @@ struct tuning {
 
   int64_t map_threads = 256;  // times one pack; with more packs a block has fewer threads
   int64_t tiled_threads = 256;
+  int64_t wide_tiled_threads = max_wide_threads;  // if that lets a tile span all the columns of a reduction
   int64_t row_threads = 128;
+  int64_t split_row_threads = 256;  // for long rows with a light state
   int64_t column_threads = 256;
   int64_t max_grid = 0x7fffffff;
+  int64_t sm_count = 132;
+  int64_t light_state_bytes = 4;
 
   int64_t min_tiled_elements = 1 << 16;  // below this the general kernel is as fast, and quicker to plan
   int64_t tile_bytes = 43 << 10;
   int64_t min_map_shared_bytes = 44 << 10;  // 5 blocks on an H100's SM; more of them scatter the stores
   int64_t max_tile_elements = 1 << 15;
+  int64_t min_tile_elements = 1 << 11;  // to which tiles shrink, so that each SM gets one
   int64_t run_cost_bytes = 256;         // starting a run costs about as much as moving this many bytes,
   int64_t stored_run_cost_bytes = 512;  // and this many more in an output
   int64_t min_run_bytes = 24;           // on average; shorter runs are better left to the L1 cache
@@ -118,9 +123,9 @@ struct tuning {
   // Splitting a row costs one state, so rows get many short blocks, which even out the end of the
   // kernel. Splitting columns or tiles costs a state for each, so those get one wave.
   int64_t row_blocks = 8192;
-  int64_t column_blocks = 396;
-  int64_t tiled_blocks = 528;
-  int64_t resident_threads = 1056 * 256;
+  int64_t wave_blocks = 3;  // on each SM
+  int64_t even_waves = 4;   // if one cannot be filled evenly
+  int64_t resident_threads = 2112 * int64_t{256};
   int64_t merge_thread_splits = 8;
 
   // Rows that are short enough take a cluster each in place of splits, if those make one wave or many.
@@ -139,9 +144,16 @@ struct tuning {
   int64_t min_streamed_terms = 1 << 13;       // in large work with no whole output, such rows are not held
   int64_t min_streamed_elements = 1 << 24;
 
+  // Short rows that are ragged, or along no fastest axis, go through tiles, a thread to each row.
+  int64_t max_tiled_row = 256;
+  int64_t min_tile_rows = 32;
+  int64_t free_bank_turns = 2;              // or one for each byte of an element
+  int64_t min_ragged_rows_per_term = 1024;  // with fewer, a row is better shared by several threads
+
   // Rows with outputs that are reduced over them. The blocks run to the end, and the fewer SMs get ahead the better.
   int64_t row_column_threads = max_row_threads;
   int64_t row_column_blocks = 128;           // or a multiple of an eighth of that; both beat one for each SM
+  int64_t deep_stage_sixteenths = 15;        // of those run, if each has more than a light stage in flight
   int64_t min_row_column_blocks = 48;        // if scratch allows no more, two passes are faster
   int64_t row_stage_bytes = 65 << 10;        // past this a row gets more threads
   int64_t light_row_stage_bytes = 56 << 10;  // the same with a single sum for each column, and many rows to a block
@@ -150,7 +162,7 @@ struct tuning {
   int64_t list_reduce_rounds = 2;
 
   int64_t min_split_packs = 4;          // a thread's share, below which a second kernel does not pay
-  int64_t min_ragged_packs = 256;       // in a row that starts or ends within a pack; shorter ones are tiled
+  int64_t min_ragged_packs = 64;        // in a row that starts or ends within a pack; shorter ones are tiled
   int64_t min_column_width = 16;        // threads side by side
   int64_t max_thread_terms = 4096;      // bounds the rounding error
   int64_t min_scratch_limit = 4 << 20;  // scratch stays under this, or 1% of the input

@@ -120,7 +120,9 @@ TEST_CASE("shapes that users bring, with the default tuning") {
   check(strided({262151}, {1}, 1), {1}, {0}, {"packed in clusters"});
   check(strided({262152}, {1}, 1), {1}, {0}, {"packed", "merge"});
   check({40, 2048}, {40, 1}, {1}, {"packed"});
-  check({100, 769}, {100, 1}, {1}, {"tiled"});
+  check({200, 385}, {200, 1}, {1}, {"tiled"});
+  check({100, 769}, {100, 1}, {1}, {"packed"});
+  check({1000, 300}, {1, 300}, {0}, {"tiled", "merge"});
   check({2, 50257}, {2, 1}, {1}, {"packed in clusters"});
   check({30000, 3}, {30000, 1}, {1}, {"tiled short"});
   check({30000, 3}, {1, 3}, {0}, {"tiled", "merge"});

@@ -167,6 +167,7 @@ TEST_CASE("many short rows take one launch, though they are ragged or lie across
     CAPTURE(shape);
     runner run;
     run.tune.min_ragged_rows_per_term = 0;
+    run.tune.sm_count = 1;  // so that tiles have their full size
     check_below_the_top(roll, run, reduction(shape, 1), shape, shape, layout{shape[1], 1});
     CHECK(run.kernels == std::set<std::string>{"tiled rows"});
   }

@@ -115,6 +115,7 @@ class dice {
     tune.light_state_bytes = pick({4, 128});
     tune.free_bank_turns = pick<int64_t>({32, tune.free_bank_turns});
     tune.wide_tiled_threads = tune.tiled_threads * 3 / 64 * 32;
+    tune.max_tile_elements = one_in(6) ? 256 : tune.max_tile_elements;
     return tune;
   }
 

@@ -91,7 +91,7 @@ inline bool is_own_memory(const void* pointer, int device) {
   unsigned type = 0;
   int owner = 0;
   void* answers[] = {&type, &owner};
-  return get_attributes(2, asked, answers, reinterpret_cast<CUdeviceptr>(pointer)) == CUDA_SUCCESS &&
+  return get_attributes && get_attributes(2, asked, answers, reinterpret_cast<CUdeviceptr>(pointer)) == CUDA_SUCCESS &&
          type == CU_MEMORYTYPE_DEVICE && owner == device;
 }
 

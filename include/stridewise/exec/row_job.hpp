@@ -37,7 +37,9 @@ struct row_job {
     return plan_rows(work, tune, pack, sizeof(typename Fold::state), has_clusters, shared_bytes);
   }
 
-  std::optional<reduce_plan> plan_in_tiles() const { return plan_tiled_rows(work, tune, pack); }
+  std::optional<reduce_plan> plan_in_tiles() const {
+    return has_tiles ? plan_tiled_rows(work, tune, pack) : std::nullopt;
+  }
 
   std::optional<row_column_plan> plan_with_columns(int64_t shared_bytes) const {
     return plan_rows_and_columns(work, tune,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../exec/bind_rows.hpp"
+#include "../plan/row_tile_plan.hpp"
 #include "launches.hpp"
 
 namespace stridewise::detail {

@@ -145,7 +145,7 @@ __device__ auto terms_at(const Params& p, const Tile& staged, const cstd::array<
 /// a seat for each of its results, and a thread keeps its state from tile to tile.
 /// Not told how few blocks to fit, ptxas would spill, and each reload would wait behind the copies.
 template <int U, class Map, class Fold, int K>
-__global__ void __launch_bounds__(max_wide_threads, 2)
+__global__ void __launch_bounds__(max_wide_threads, sizeof(typename Fold::state) <= chunk_bytes ? 2 : 1)
     reduce_tiled(const __grid_constant__ tiled_reduce_params<Map, Fold, K> p) {
   constexpr int position = position_counter<Map>;
   const Fold& fold = p.to.fold;

@@ -5,8 +5,8 @@
 
 namespace stridewise::ops {
 
-/// Inputs: the logits, each row's target, and `sw::index` of the classes' axis. Output: the loss, for
-/// each row. It is 0 where the target is `ignored`, and NaN where it is no class.
+/// Inputs: the logits, each row's target, and `sw::index` of the classes' axis; nothing else may number the classes.
+/// Output: the loss, for each row. It is 0 where the target is `ignored`, and NaN where it is no class.
 struct cross_entropy {
   using label = ::cuda::std::int64_t;
 
@@ -25,8 +25,23 @@ struct cross_entropy {
   };
 
   /// The loss is linear in this sum, so its gradient does without it.
-  struct sum_and_count : detail::additive<sum_and_count> {
+  struct sum_and_count : stridewise::reducer<sum_and_count> {
     static constexpr bool is_saved = false;
+
+    template <class T>
+    STRIDEWISE_FN T identity() const {
+      return 0;
+    }
+
+    template <class T>
+    STRIDEWISE_FN T add(T total, T term) const {
+      return total + term;
+    }
+
+    template <class T>
+    STRIDEWISE_FN T merge(T a, T b) const {
+      return a + b;
+    }
 
     template <class T>
     STRIDEWISE_FN ::cuda::std::tuple<T, label> finish(T total, label count) const {

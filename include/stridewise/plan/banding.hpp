@@ -71,19 +71,19 @@ inline banding order_blocks(const problem& p, const tuning& tune, int64_t block_
 /// another.
 inline banding order_tiles(const problem& p, const tuning& tune, const box& tile) {
   const int64_t pieces = tile.tiles(p, p.kept());
-  int64_t ranks[max_fast_rank] = {};  // 0 for the axes of a row, which come first
+  int64_t keys[max_fast_rank] = {};  // to sort by; 0 for the axes that bands cut across
   axis_order order = natural_order;
   axis_set shared = 0;
   bool is_lost = false;
   for (int axis = 1; axis < p.rank; ++axis) {
     const int64_t between = tile.tiles(p, first_axes(axis));
     const int64_t pitch = tile_pitch(p, tune, tile, axis);
-    if (tile.tiles_along(p, axis) > 1 && pitch < tune.short_run_bytes && between > tune.band_pieces) {
+    if (tile.tiles_along(p, axis) > 1 && pitch < tune.close_tile_bytes && between > tune.band_pieces) {
       shared |= 1U << axis;
-      ranks[axis] = pitch + 1;
+      keys[axis] = pitch + 1;
       is_lost |= between > tune.cached_tiles;
     }
-    for (int place = axis; place > 0 && ranks[order[place - 1]] > ranks[axis]; --place)
+    for (int place = axis; place > 0 && keys[order[place - 1]] > keys[axis]; --place)
       std::swap(order[place - 1], order[place]);
   }
   if (!is_lost) return {pieces};

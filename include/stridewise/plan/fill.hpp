@@ -3,7 +3,6 @@
 
 #include "numbering.hpp"
 #include "row_column_plan.hpp"
-#include "row_tile_plan.hpp"
 
 namespace stridewise::detail {
 

@@ -68,16 +68,16 @@ inline int64_t scratch_limit(const problem& p, const tuning& tune) {
   return std::max(most, tune.min_scratch_limit) - 1;
 }
 
-/// The splits that give each SM about the same few blocks, or else several waves of them. A lone wave with no merge
-/// before the next launch would not do: that one's blocks would crowd onto the SMs that finish first.
+/// The splits that give each SM about the same few blocks, or else several waves of them. One wave must have splits,
+/// and so a merge after it: otherwise the next launch's blocks would crowd onto the SMs that finish first.
 inline int64_t splits_for_wave(const tuning& tune, int64_t groups, int64_t threads) {
   const int64_t most = tune.wave_blocks + (threads <= max_threads ? 1 : 0);
   for (int64_t each = tune.wave_blocks; each <= most; ++each) {
     const int64_t blocks = each * tune.sm_count;
-    if (2 * groups <= blocks && 7 * (blocks % groups) <= blocks) return blocks / groups;
+    if (2 * groups <= blocks && 100 * (blocks % groups) <= tune.max_idle_percent * blocks) return blocks / groups;
   }
-  const int64_t wave = tune.wave_blocks * tune.sm_count;
-  return 2 * groups >= 5 * wave ? 1 : ceil_div(tune.even_waves * wave, groups);
+  if (2 * groups >= tune.enough_half_waves * tune.wave_blocks * tune.sm_count) return 1;
+  return ceil_div(tune.even_waves * tune.wave_blocks * tune.sm_count, groups);
 }
 
 inline void plan_merge(int64_t results, const tuning& tune, int64_t state_bytes, merge_plan& plan) {
@@ -125,8 +125,9 @@ inline std::optional<reduce_plan> plan_clusters(const problem& p, const tuning& 
   const int64_t packs = p.terms / split.pack;
   const int64_t threads = std::clamp<int64_t>(floor_pow2(packs / traits.unroll) / max_cluster, 32, max_threads);
   const int64_t lanes = threads * max_cluster;
-  const bool pays = p.results <= tune.few_clusters ? split.splits > 1
-                                                   : p.results >= tune.many_clusters && split.splits >= max_cluster;
+  const bool are_many = p.results >= tune.many_clusters && p.results * max_cluster <= tune.row_blocks &&
+                        packs >= max_cluster * tune.row_threads * tune.min_split_packs;
+  const bool pays = split.splits > 1 && (p.results <= tune.few_clusters || are_many);
   if (split.kernel != kernel_kind::packed || !pays || packs > lanes * tune.cluster_thread_packs) return std::nullopt;
   const launch_shape shape{p.results * max_cluster, threads, board_bytes(lanes / 32, traits.state_bytes), max_cluster};
   return reduce_plan{{split.kernel, split.pack, {}, shape}, {}, make_seating(lanes, 1, true), p.results, split.ragged};
@@ -135,9 +136,9 @@ inline std::optional<reduce_plan> plan_clusters(const problem& p, const tuning& 
 /// A tile that cut rows of results in two would share most of its cache lines with another block.
 inline tuning for_columns(const problem& p, tuning tune, int64_t state_bytes) {
   const int64_t columns = contains(p.reduced, 0) ? 0 : p.extents[0];
-  const bool has_room = p.terms * columns > tune.max_tile_elements && state_bytes <= chunk_bytes;
-  if (has_room && columns > tune.tiled_threads && columns <= tune.wide_tiled_threads)
-    tune.tiled_threads = tune.wide_tiled_threads;
+  const bool needs_more = columns > tune.tiled_threads && columns <= tune.wide_tiled_threads;
+  const bool may_be_short = p.terms * columns <= tune.max_tile_elements;  // that kernel takes no wider blocks
+  if (needs_more && !may_be_short && state_bytes <= chunk_bytes) tune.tiled_threads = tune.wide_tiled_threads;
   return tune;
 }
 

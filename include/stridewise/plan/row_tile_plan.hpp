@@ -15,7 +15,9 @@ inline bool lacks_good_packs(const problem& p, const tuning& tune, int pack) {
 
 /// Nothing, if another way is faster.
 inline std::optional<reduce_plan> plan_tiled_rows(const problem& p, const tuning& tune, int pack) {
-  if (p.terms == 0 || p.terms > tune.max_tiled_row || !lacks_good_packs(p, tune, pack)) return std::nullopt;
+  if (p.terms == 0 || p.terms > tune.max_tiled_row || p.results * p.terms < tune.min_tiled_elements)
+    return std::nullopt;
+  if (!lacks_good_packs(p, tune, pack)) return std::nullopt;
   const auto tiles = plan_tiles(p, tune, 0, p.reduced);
   if (!tiles || tiles->tile.volume(p.kept()) < tune.min_tile_rows) return std::nullopt;
   const box& tile = tiles->tile;

@@ -114,18 +114,21 @@ struct tuning {
   int64_t min_searched_elements = 1 << 25;
   int64_t min_walk_bytes_per_clock = 26;  // twice an SM's share of an H100's DRAM
 
-  // A map goes in bands where L2 would not keep an input, or the rest of a short run, until it is wanted again.
+  // A map goes in bands where L2 would not keep an input, or the lines that neighbouring tiles share, until they are
+  // wanted again.
   int64_t band_pieces = 64;
   int64_t cached_input_bytes = 4 << 20;
   int64_t cached_tiles = 300;
-  int64_t short_run_bytes = 1024;
+  int64_t close_tile_bytes = 1024;
 
   // Splitting a row costs one state, so rows get many short blocks, which even out the end of the
-  // kernel. Splitting columns or tiles costs a state for each, so those get one wave.
+  // kernel. Splitting columns or tiles costs a state for each, so those get one wave if they can fill it.
   int64_t row_blocks = 8192;
-  int64_t wave_blocks = 3;  // on each SM
-  int64_t even_waves = 4;   // if one cannot be filled evenly
-  int64_t resident_threads = 2112 * int64_t{256};
+  int64_t wave_blocks = 3;        // on each SM
+  int64_t max_idle_percent = 15;  // of one wave; past this there are several
+  int64_t even_waves = 4;
+  int64_t enough_half_waves = 5;  // which need no splits
+  int64_t resident_threads = sm_count * 4096;
   int64_t merge_thread_splits = 8;
 
   // Rows that are short enough take a cluster each in place of splits, if those make one wave or many.
@@ -133,18 +136,19 @@ struct tuning {
   int64_t few_clusters = 16;
   int64_t many_clusters = 256;
 
-  int64_t row_min_threads = 128;              // in a block of the fused row kernel
-  int64_t row_max_threads = 256;              // unless the rows are few
-  int64_t row_thread_packs = 4;               // while the block has threads to add
-  int64_t short_ragged_packs = 32;            // up to this a ragged row gets twice the threads, for its ends
-  int64_t row_block_bytes = 33 << 10;         // past this a row gets more threads, and then a cluster
-  int64_t busy_threads = 132 * int64_t{256};  // and so it does while the grid has fewer than this
-  int64_t cached_row_bytes = 32 << 10;        // of an input that all rows share, which is left to L1
-  int64_t uncached_rows = 256;                // unless there are so few that an SM would hardly read it twice
-  int64_t min_streamed_terms = 1 << 13;       // in large work with no whole output, such rows are not held
+  int64_t row_min_threads = 128;          // in a block of the fused row kernel
+  int64_t row_max_threads = 256;          // unless the rows are few
+  int64_t row_thread_packs = 4;           // while the block has threads to add
+  int64_t short_ragged_packs = 32;        // up to this a ragged row gets twice the threads, for its ends
+  int64_t row_block_bytes = 33 << 10;     // past this a row gets more threads, and then a cluster
+  int64_t busy_threads = sm_count * 256;  // and so it does while the grid has fewer than this
+  int64_t cached_row_bytes = 32 << 10;    // of an input that all rows share, which is left to L1
+  int64_t uncached_rows = 256;            // unless there are so few that an SM would hardly read it twice
+  int64_t min_streamed_terms = 1 << 13;   // in large work with no whole output, such rows are not held
   int64_t min_streamed_elements = 1 << 24;
 
-  // Short rows that are ragged, or along no fastest axis, go through tiles, a thread to each row.
+  // Short rows that end within a pack or a sector, or lie along no fastest axis, go through tiles, a thread to each
+  // row.
   int64_t max_tiled_row = 256;
   int64_t min_tile_rows = 32;
   int64_t free_bank_turns = 2;              // or one for each byte of an element

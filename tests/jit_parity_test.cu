@@ -33,9 +33,11 @@ void run_late(const sw::context& where, const sw::detail::any_tuning& tune, verb
 }
 
 /// Without packs there are fewer kernels to compile. The operators' test has rows with them.
-struct unpacked_tuning : sw::detail::compact_tuning {
-  static constexpr bool has_tiles = true;
-  explicit unpacked_tuning(const tuning& full) : compact_tuning(full) { min_tiled_elements = full.min_tiled_elements; }
+struct unpacked_tuning : tuning {
+  using sizes = sw::detail::element_sizes;
+  static constexpr int pack_width(sizes) { return 1; }
+  static constexpr int column_pack_width(sizes, int64_t) { return 1; }
+  static constexpr int row_pack_width(sizes) { return 1; }
 };
 
 /// The simulator is slow to run what it has already seen to be the same launch.
@@ -112,7 +114,7 @@ TEST_CASE("a row call is the same, on the chip and in two passes") {
   for (int seed = 0; seed < 40; ++seed) {
     CAPTURE(seed);
     dice roll(seed);
-    const unpacked_tuning tune(roll.small_tuning());
+    const unpacked_tuning tune{roll.small_tuning()};
     const sw::dims shape{1 + roll.below(9), 1 + roll.below(300)};
     const layout places[] = {roll.place(shape), roll.place({shape[0]})};
     const any_array x(roll, dtype::float64, roll.place(shape));

@@ -59,8 +59,10 @@ void check_launchable(const sw::explanation& plan) {
   REQUIRE(!plan.launches.empty());
   for (const sw::explained_launch& launch : plan.launches) {
     CHECK((launch.grid >= 1 && launch.grid <= 0x7fffffff));
-    CHECK((launch.threads % 32 == 0 && launch.threads >= 32 && launch.threads <= 256));
-    CHECK(launch.shared_bytes <= 48 << 10);
+    const bool holds_rows = launch.kernel == "rows";
+    const int most_threads = holds_rows ? 512 : launch.kernel == "tiled" && launch.reduced_axes.size() > 0 ? 384 : 256;
+    CHECK((launch.threads % 32 == 0 && launch.threads >= 32 && launch.threads <= most_threads));
+    CHECK(launch.shared_bytes <= (holds_rows ? 113 : 48) << 10);
   }
 }
 

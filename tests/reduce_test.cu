@@ -129,6 +129,6 @@ TEST_CASE("shapes that users bring, with the default tuning") {
   check({1000, 256}, {1, 256}, {0}, {"packed columns", "merge"});
   check({20, 7, 512}, {20, 1, 512}, {1}, {"packed columns"});
   check({6, 5, 24, 56}, {1, 5, 1, 1}, {0, 2, 3}, {"packed"});
-  check({40000, 8}, {40000, 1}, {1}, {"tiled short"});
+  check({100000, 8}, {100000, 1}, {1}, {"tiled short"});
   check(strided({70000}, {2}), {1}, {0}, {"general", "merge"});
 }

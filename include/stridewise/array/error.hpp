@@ -3,6 +3,7 @@
 
 #include <driver_types.h>
 
+#include <initializer_list>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -27,16 +28,40 @@ class cuda_error : public error {
 
 namespace detail {
 
-template <class... Parts>
-std::string text(const Parts&... parts) {
+/// Refers to anything that a stream can print, so that all messages share one copy of the code that joins them.
+class printable {
+ public:
+  template <class T>
+  explicit printable(const T& value)
+      : value_(&value), print_([](std::ostream& out, const void* at) { out << *static_cast<const T*>(at); }) {}
+  explicit printable(const char* letters)
+      : value_(letters), print_([](std::ostream& out, const void* at) { out << static_cast<const char*>(at); }) {}
+
+  void print(std::ostream& out) const { print_(out, value_); }
+
+ private:
+  const void* value_;
+  void (*print_)(std::ostream&, const void*);
+};
+
+[[gnu::noinline]] inline std::string printed(std::initializer_list<printable> parts) {
   std::ostringstream out;
-  (out << ... << parts);
+  for (const printable& each : parts) each.print(out);
   return out.str();
 }
 
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail_with(std::initializer_list<printable> parts) {
+  throw error("Stridewise: " + printed(parts));
+}
+
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
-  throw error(text("Stridewise: ", parts...));
+std::string text(const Parts&... parts) {
+  return printed({printable(parts)...});
+}
+
+template <class... Parts>
+[[noreturn, gnu::cold]] void fail(const Parts&... parts) {
+  fail_with({printable(parts)...});
 }
 
 }  // namespace detail

@@ -8,11 +8,14 @@
 
 namespace stridewise::detail {
 
-inline void check_cuda(cudaError_t code, const char* action) {
-  if (code == cudaSuccess) return;
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail_in_cuda(cudaError_t code, const char* action) {
   cudaGetLastError();  // reported here, it must not fail someone else's next check
   throw cuda_error(
       code, text("Stridewise: ", action, " failed: ", cudaGetErrorString(code), " (", cudaGetErrorName(code), ")"));
+}
+
+inline void check_cuda(cudaError_t code, const char* action) {
+  if (code != cudaSuccess) fail_in_cuda(code, action);
 }
 
 inline int current_device() {

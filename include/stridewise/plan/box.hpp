@@ -80,7 +80,7 @@ struct traffic {
 
 /// Grows a box from the `whole_axes` to `room` bytes, an axis at a time, each time where that makes the copying
 /// cheapest per position. More results than threads are allowed only in a box that holds all their terms.
-inline box grow_box(const problem& p, const tuning& tune, int64_t room, axis_set whole_axes) {
+[[gnu::noinline]] inline box grow_box(const problem& p, const tuning& tune, int64_t room, axis_set whole_axes) {
   const int64_t most_elements =
       std::min(std::max(p.results * p.terms / tune.sm_count, tune.min_tile_elements), tune.max_tile_elements);
   const auto cost = [&](const box& tile) -> std::optional<double> {

@@ -37,7 +37,7 @@ struct map_plan {
 };
 
 /// Whether an operand can be taken `width` elements at a time along axis 0: adjacent and aligned, or broadcast.
-inline bool is_packable(const problem& p, const operand& each, int width) {
+[[gnu::noinline]] inline bool is_packable(const problem& p, const operand& each, int width) {
   if (!each.is_array()) return true;
   const bool is_broadcast = each.strides[0] == 0 && each.kind == role::input;
   if (each.is_uniform) return is_broadcast || width == 1;
@@ -48,7 +48,7 @@ inline bool is_packable(const problem& p, const operand& each, int width) {
 }
 
 /// Whether the packs along `axes` can be numbered in 32 bits, with room for a grid to run past their end.
-inline bool has_narrow_index(const problem& p, axis_set axes, int pack) {
+[[gnu::noinline]] inline bool has_narrow_index(const problem& p, axis_set axes, int pack) {
   constexpr int64_t limit = int64_t{1} << 31;
   int64_t packs = 1;
   for (int axis = 0, previous = -1; axis < p.rank; ++axis) {

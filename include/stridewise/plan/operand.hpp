@@ -70,7 +70,7 @@ struct operand {
     }
   }
 
-  std::string name() const {
+  [[gnu::cold, gnu::noinline]] std::string name() const {
     const char* noun = kind == role::output ? "output " : group == whole_shape ? "input " : ".then input ";
     return array ? text(noun, number, " (shape ", array->shape(), ")") : text(noun, number);
   }

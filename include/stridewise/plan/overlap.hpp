@@ -90,7 +90,8 @@ class stride_sums {
   int budget_ = 1 << 18;
 };
 
-inline overlap find_overlap(const char* a_data, const layout& a, const char* b_data, const layout& b) {
+[[gnu::noinline]] inline overlap find_overlap(const char* a_data, const layout& a, const char* b_data,
+                                              const layout& b) {
   if (a.size() == 0 || b.size() == 0) return overlap::no;
   const auto distance = static_cast<int64_t>(reinterpret_cast<uintptr_t>(b_data) - reinterpret_cast<uintptr_t>(a_data));
   if (distance >= a.end_byte() - b.begin_byte() || distance <= a.begin_byte() - b.end_byte()) return overlap::no;
@@ -104,7 +105,7 @@ inline overlap find_overlap(const char* a_data, const layout& a, const char* b_d
 }
 
 /// True if each stride clears all that the smaller ones reach, as in any slice of a dense array.
-inline bool elements_are_distinct(const layout& array) {
+[[gnu::noinline]] inline bool elements_are_distinct(const layout& array) {
   if (array.size() == 0) return true;
   const dims& shape = array.shape();
   const dims& strides = array.strides();

@@ -92,8 +92,8 @@ inline void plan_merge(int64_t results, const tuning& tune, int64_t state_bytes,
 
 /// Shares each group's terms among blocks: `to_fill` of them if each gets `share` of the `pieces`,
 /// and enough to keep each thread's chain of roundings short.
-inline void split_terms(const problem& p, const tuning& tune, int64_t state_bytes, int64_t pieces, int64_t share,
-                        int64_t to_fill, reduce_plan& plan) {
+[[gnu::noinline]] inline void split_terms(const problem& p, const tuning& tune, int64_t state_bytes, int64_t pieces,
+                                          int64_t share, int64_t to_fill, reduce_plan& plan) {
   const int64_t for_accuracy = ceil_div(p.terms, plan.seats.lanes * tune.max_thread_terms);
   const int64_t most = std::min({pieces, scratch_limit(p, tune) / state_bytes / p.results, int64_t{1} << 24});
   plan.splits = std::max<int64_t>(std::min(std::max(std::min(to_fill, pieces / share), for_accuracy), most), 1);
@@ -101,7 +101,8 @@ inline void split_terms(const problem& p, const tuning& tune, int64_t state_byte
   if (plan.splits > 1) plan_merge(p.results, tune, state_bytes, plan);
 }
 
-inline reduce_plan plan_direct_reduce(const problem& p, const tuning& tune, const reduce_traits& traits, int pack) {
+[[gnu::noinline]] inline reduce_plan plan_direct_reduce(const problem& p, const tuning& tune,
+                                                        const reduce_traits& traits, int pack) {
   const bool along_terms = contains(p.reduced, 0);
   const int64_t unroll = pack > 1 ? traits.unroll : tuning::general_unroll;
   const int64_t result_packs = along_terms ? p.results : p.results / pack;
@@ -168,7 +169,7 @@ inline std::optional<reduce_plan> plan_tiled_reduce(const problem& p, const tuni
 }
 
 /// Whether the terms that are skipped to align `lead`'s packs in a row align this operand's too.
-inline bool is_in_phase(const problem& p, const operand& each, const operand& lead, int pack) {
+[[gnu::noinline]] inline bool is_in_phase(const problem& p, const operand& each, const operand& lead, int pack) {
   if (each.strides[0] != each.size || each.alignment != each.size || each.is_uniform) return false;
   const auto phase = [](const operand& of) {
     return static_cast<int64_t>(reinterpret_cast<uintptr_t>(of.data)) / of.size;

@@ -87,7 +87,7 @@ inline int64_t lay_out(const problem& p, operand& each, const box& tile, const t
 }
 
 /// A counter is not copied, but its steps within a tile must fit 32 bits.
-inline bool lay_out_counter(const problem& p, operand& each, const box& tile) {
+[[gnu::noinline]] inline bool lay_out_counter(const problem& p, operand& each, const box& tile) {
   int64_t reach = 0;
   for (int axis = 0; axis < p.rank; ++axis) {
     if (tile.extents[axis] == 1) continue;
@@ -98,7 +98,7 @@ inline bool lay_out_counter(const problem& p, operand& each, const box& tile) {
 }
 
 /// Lets each output overwrite an input that lies just as it does, which leaves room for a larger tile.
-inline void pair_outputs(const problem& p) {
+[[gnu::noinline]] inline void pair_outputs(const problem& p) {
   for (operand& each : p.operands) each.overwritten_by = nullptr;
   for (operand& output : p.operands) {
     if (!is_stored(output)) continue;
@@ -118,7 +118,8 @@ struct tiling {
 };
 
 /// Lays every operand out after `reserved` bytes, and returns the byte after them.
-inline int64_t lay_out_arrays(const problem& p, const box& tile, const tuning& tune, int64_t reserved) {
+[[gnu::noinline]] inline int64_t lay_out_arrays(const problem& p, const box& tile, const tuning& tune,
+                                                int64_t reserved) {
   int64_t next = round_up(reserved, sector_bytes);
   for (operand& each : p.operands) {
     each.runs = {};

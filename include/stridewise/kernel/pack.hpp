@@ -34,8 +34,9 @@ class pack {
   }
 
   /// Sets element `j`, or from `j` on as many as `value` holds. Elements are set in order.
+  /// From a reference into global memory, `memcpy` would load a byte at a time.
   template <class Value>
-  STRIDEWISE_FN void set(int j, const Value& value) {
+  STRIDEWISE_FN void set(int j, Value value) {
     if constexpr (is_part<Value>) {
       uint32_t& shared = registers_[j * sizeof(T) / 4];
       shared = (shift_of(j) == 0 ? 0 : shared) | uint32_t{detail::from_bytes<word<sizeof(Value)>>(&value)}

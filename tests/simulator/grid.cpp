@@ -109,8 +109,8 @@ unsigned __clusterSizeInBlocks() {
   return cluster_size;
 }
 
-unsigned __shfl_down_sync(unsigned /*mask*/, unsigned value, unsigned distance) {
-  return exchange(value, threadIdx.x % 32 + distance < 32 ? threadIdx.x + distance : threadIdx.x);
+unsigned __shfl_xor_sync(unsigned /*mask*/, unsigned value, int lane_mask) {
+  return exchange(value, threadIdx.x ^ lane_mask);
 }
 
 unsigned __shfl_sync(unsigned /*mask*/, unsigned value, int lane, int width) {

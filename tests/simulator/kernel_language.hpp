@@ -25,7 +25,7 @@ void __syncthreads();
 unsigned __clusterSizeInBlocks();
 
 /// The whole warp must call it together.
-unsigned __shfl_down_sync(unsigned mask, unsigned value, unsigned distance);
+unsigned __shfl_xor_sync(unsigned mask, unsigned value, int lane_mask);
 unsigned __shfl_sync(unsigned mask, unsigned value, int lane, int width);
 // NOLINTEND(bugprone-reserved-identifier)
 

@@ -18,13 +18,20 @@ __device__ State shuffle(const State& state, Exchange exchange) {
   return detail::from_bytes<State>(words);
 }
 
-/// Merges each aligned group of `lanes` states, a power of two, into its first.
+/// Merges each aligned group of `lanes` states, a power of two, into its first. The other lanes merge too, which
+/// spares a branch, but in another order, and so perhaps to other bits.
 template <class Fold, class State>
 __device__ void merge_in_warp(const Fold& fold, State& state, uint32_t lanes) {
-  STRIDEWISE_DETAIL_ROLLED
-  for (uint32_t half = lanes / 2; half > 0; half /= 2) {
-    const State other = detail::shuffle(state, [half](uint32_t bits) { return __shfl_down_sync(~0U, bits, half); });
-    if ((threadIdx.x & (lanes - 1)) < half) state = fold.merge(state, other);
+  const auto merge_across = [&](int half) {
+    const State other = detail::shuffle(state, [half](uint32_t bits) { return __shfl_xor_sync(~0U, bits, half); });
+    state = fold.merge(state, other);
+  };
+  if (sizeof(State) <= 8 && lanes == warp_threads) {  // the loop would take as long as such short merges
+    STRIDEWISE_DETAIL_UNROLL
+    for (int half = warp_threads / 2; half > 0; half /= 2) merge_across(half);
+  } else {
+    STRIDEWISE_DETAIL_ROLLED
+    for (auto half = static_cast<int>(lanes / 2); half > 0; half /= 2) merge_across(half);
   }
 }
 

@@ -33,7 +33,8 @@ class printable {
  public:
   template <class T>
   explicit printable(const T& value)
-      : value_(&value), print_([](std::ostream& out, const void* at) { out << *static_cast<const T*>(at); }) {}
+      : value_(static_cast<const void*>(&value)),
+        print_([](std::ostream& out, const void* at) { out << *static_cast<const T*>(at); }) {}
   explicit printable(const char* letters)
       : value_(letters), print_([](std::ostream& out, const void* at) { out << static_cast<const char*>(at); }) {}
 

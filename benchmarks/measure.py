@@ -20,11 +20,13 @@ Timer = Callable[[Callable[[], object]], float]
 SMALL_BYTES = 2**27
 
 
-def seconds_on_gpu(call: Callable[[], object]) -> float:
-    """The median of 7 batches of 10 calls."""
+def seconds_on_gpu(call: Callable[[], object], *, head_start_cycles: int = 0) -> float:
+    """The median of 7 batches of 10 calls. With a head start the GPU waits first, while a slow host queues them."""
     for _ in range(3):
         call()
     events = [torch.Event("cuda", enable_timing=True) for _ in range(8)]
+    if head_start_cycles:
+        torch.cuda._sleep(head_start_cycles)
     events[0].record()
     for event in events[1:]:
         for _ in range(10):

@@ -34,7 +34,9 @@ def progress(text: str) -> None:
     print(f"... {text}", file=sys.stderr, flush=True)
 
 
-def measure_rows(works: Sequence[Workload], others: Sequence[str], peers: set[str]) -> Iterator[Row]:
+def measure_rows(
+    works: Sequence[Workload], others: Sequence[str], peers: set[str], *, is_queued: bool
+) -> Iterator[Row]:
     steps = [step for step in training.WORKLOADS if step.id in others]
     list_ids = [name for name in lists.WORKLOADS if name in others]
     progress("building")
@@ -50,7 +52,7 @@ def measure_rows(works: Sequence[Workload], others: Sequence[str], peers: set[st
     for name in list_ids:
         yield Row(name, *lists.WORKLOADS[name](native))
     for step in steps:
-        yield Row(step.id, *training.measure(step, operators.result(), peers))
+        yield Row(step.id, *training.measure(step, operators.result(), peers, is_queued=is_queued))
     if "host_call" in others:
         yield Row("host_call", None, overheads.host_call(native))
     if "torch_call" in others:
@@ -71,6 +73,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ids", nargs="*", metavar="ID", help=f"all by default: {known}; or a sweep's families or rows")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    parser.add_argument("--queued", action="store_true", help="leave the host's time out of the training rows")
     rows = parser.add_mutually_exclusive_group()
     rows.add_argument("--sweep", type=int, metavar="SEED", help="run random shapes in place of the usual rows")
     rows.add_argument("--sizes", action="store_true", help="run series of sizes and row lengths, with no peers")
@@ -109,7 +112,7 @@ def main() -> None:
         print(f"{gpu}: a device copy runs at {copy_gbps:.0f} GB/s", flush=True)
     drawn = {work.id: f"  {work.describe()}" for work in works if options.sweep is not None}
     rows = []
-    for row in measure_rows(works, others, peers):
+    for row in measure_rows(works, others, peers, is_queued=options.queued):
         print(row.line(copy_gbps) + drawn.get(row.id, ""), flush=True)
         rows.append(row)
         if options.json:  # after each row, so that an interrupted run keeps what it has

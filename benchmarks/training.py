@@ -14,6 +14,9 @@ from measure import compile_modes, seconds_on_gpu
 
 Formula = Callable[..., torch.Tensor]
 
+# A compiled step can take the host longer than the GPU, which hides how fast its kernels are.
+HEAD_START_CYCLES = 500_000_000
+
 
 @dataclass(frozen=True)
 class Training:
@@ -79,7 +82,9 @@ def peak_bytes(call: Callable[[], object]) -> int:
     return int(torch.cuda.max_memory_allocated() - before)
 
 
-def measure(work: Training, operators: Any, peers: set[str]) -> tuple[int, dict[str, float], dict[str, int]]:
+def measure(
+    work: Training, operators: Any, peers: set[str], *, is_queued: bool
+) -> tuple[int, dict[str, float], dict[str, int]]:
     """The bytes, and each library's seconds and peak memory."""
     torch.manual_seed(0)
     inputs = [torch.randn(shape, dtype=torch.bfloat16, device="cuda", requires_grad=True) for shape in work.shapes]
@@ -104,7 +109,7 @@ def measure(work: Training, operators: Any, peers: set[str]) -> tuple[int, dict[
 
     def record(name: str, f: Formula) -> None:
         call = timed_call(f)
-        taken = seconds_on_gpu(call)
+        taken = seconds_on_gpu(call, head_start_cycles=HEAD_START_CYCLES if is_queued else 0)
         if taken < seconds.get(name, float("inf")):
             seconds[name], peaks[name] = taken, peak_bytes(call)
 

@@ -19,14 +19,17 @@ Timer = Callable[[Callable[[], object]], float]
 # Work on fewer bytes ends before Python has made the next call.
 SMALL_BYTES = 2**27
 
+# Long enough for the host to queue 70 compiled training steps.
+HEAD_START_CYCLES = 500_000_000
 
-def seconds_on_gpu(call: Callable[[], object], *, head_start_cycles: int = 0) -> float:
-    """The median of 7 batches of 10 calls. With a head start the GPU waits first, while a slow host queues them."""
+
+def seconds_on_gpu(call: Callable[[], object], *, is_queued: bool = False) -> float:
+    """The median of 7 batches of 10 calls. If queued, the GPU waits first, so that a slow host goes untimed."""
     for _ in range(3):
         call()
     events = [torch.Event("cuda", enable_timing=True) for _ in range(8)]
-    if head_start_cycles:
-        torch.cuda._sleep(head_start_cycles)
+    if is_queued:
+        torch.cuda._sleep(HEAD_START_CYCLES)
     events[0].record()
     for event in events[1:]:
         for _ in range(10):

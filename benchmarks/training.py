@@ -14,9 +14,6 @@ from measure import compile_modes, seconds_on_gpu
 
 Formula = Callable[..., torch.Tensor]
 
-# A compiled step can take the host longer than the GPU, which hides how fast its kernels are.
-HEAD_START_CYCLES = 500_000_000
-
 
 @dataclass(frozen=True)
 class Training:
@@ -109,7 +106,7 @@ def measure(
 
     def record(name: str, f: Formula) -> None:
         call = timed_call(f)
-        taken = seconds_on_gpu(call, head_start_cycles=HEAD_START_CYCLES if is_queued else 0)
+        taken = seconds_on_gpu(call, is_queued=is_queued)
         if taken < seconds.get(name, float("inf")):
             seconds[name], peaks[name] = taken, peak_bytes(call)
 

@@ -1,4 +1,5 @@
 // The planner on sizes that no test could allocate, and the overlap check against brute force.
+#include <stridewise/gradients.cuh>
 #include <stridewise/ops/norms.cuh>
 #include <stridewise/ops/softmax.cuh>
 
@@ -268,11 +269,43 @@ TEST_CASE("short rows are tiled where that leaves threads and banks enough to do
     const auto x = unallocated<bfloat16>(0, shape);
     return sw::rowwise(sw::explain, sw::ops::softmax{}, sw::axes{1}, x, x).launches[0].kernel;
   };
-  for (const int64_t length : {2, 3, 10, 21, 100, 255}) CHECK(kernel({1 << 22, length}) == "tiled rows");
+  for (const int64_t length : {2, 3, 8, 10, 16, 21, 24, 56, 100, 255}) CHECK(kernel({1 << 22, length}) == "tiled rows");
   CHECK(kernel({64, 21, 512, 512}) == "tiled rows");
   CHECK(kernel({1 << 22, 64}) == "rows");
   CHECK(kernel({1 << 22, 257}) == "rows");
   CHECK(kernel({4096, 101}) == "rows");
+}
+
+TEST_CASE("a row in a tile is taken in packs only if each operand's are aligned") {
+  const auto pack = [](int64_t length, int64_t weight_shift) {
+    const auto x = unallocated<bfloat16>(0, {1 << 22, length});
+    const auto weight = unallocated<bfloat16>(1, strided({length}, {1}, weight_shift));
+    const auto launch = sw::rowwise(sw::explain, sw::ops::rms_norm{}, sw::axes{1}, x, x, weight).launches[0];
+    REQUIRE(launch.kernel == "tiled rows");
+    return launch.pack;
+  };
+  CHECK(pack(8, 0) == 4);
+  CHECK(pack(12, 4) == 4);
+  CHECK(pack(12, 2) == 1);
+  CHECK(pack(10, 0) == 1);
+}
+
+TEST_CASE("the backward of a wide norm fills the GPU within the limit on scratch") {
+  for (const int64_t length : {1024, 4096, 5120, 8192, 12288, 16384}) {
+    CAPTURE(length);
+    using Norm = sw::ops::layer_norm;
+    const auto whole = [&](int which) { return unallocated<bfloat16>(which, {8192, length}); };
+    const auto row = [&](int which) { return unallocated<bfloat16>(which, {length}); };
+    const auto state = unallocated<sw::state_of<Norm, bfloat16, bfloat16, bfloat16>>(0, {8192});
+    const auto plan = sw::rowwise(sw::explain, sw::backward(Norm{}), sw::axes{1},
+                                  sw::outputs(whole(1), sw::reduced(sw::sum, row(2)), sw::reduced(sw::sum, row(3))),
+                                  whole(4), row(5), row(6), state, whole(7));
+    const sw::explained_launch& rows = plan.launches[0];
+    CHECK(rows.kernel == "rows and columns");
+    CHECK((rows.grid >= 112 && rows.grid <= 128));
+    CHECK(plan.launches[1].shape[0] * rows.cluster == rows.grid);
+    CHECK(plan.launches[1].shape[0] * length * 8 < 4 << 20);
+  }
 }
 
 TEST_CASE("a tile spans a few more columns than a usual block has threads") {

@@ -10,6 +10,13 @@ struct ScaleAndAdd {
   STRIDEWISE_FN float operator()(float total, float scale, float before) const { return total * scale + before; }
 };
 
+struct ProductAndColumn {
+  template <class T>
+  STRIDEWISE_FN float operator()(T x, T factor, int64_t column) const {
+    return static_cast<float>(x * factor) + static_cast<float>(column);
+  }
+};
+
 template <class T, class Out>
 void check_sums(int seeds) {
   const auto kernels = for_seeds(seeds, [](dice& roll, runner& run) {
@@ -103,6 +110,33 @@ TEST_CASE(".of over broadcast inputs, and .then with an input that is also the o
   CHECK(kernels == reduce_kernels());
 }
 
+TEST_CASE_TEMPLATE("columns that start at any byte of a word, beside broadcast ones and an index", T, uint8_t, __half,
+                   double) {
+  dice roll(1);
+  for (int64_t shift = 0; shift < 4; ++shift) {
+    for (const sw::dims& factor_shape : {sw::dims{35}, {2, 9, 1}}) {
+      CAPTURE(shift);
+      const reduction r({2, 9, 35}, 1);
+      auto values = roll.whole_numbers(r.shape, 0, 255);
+      const auto factors = roll.whole_numbers(factor_shape, 0, 255);
+      const array<T> x(strided(r.shape, {400, 37, 1}, shift), converted<T>(values));
+      const array<T> factor(strided(factor_shape, c_strides(factor_shape), 3 - shift), converted<T>(factors));
+      const array<float> y(strided(r.out_shape, {1, 1, 2}));
+      runner run;
+      run.tune.min_ragged_columns = run.tune.min_ragged_column_terms = 1;
+      run.tune.max_thread_terms = shift < 2 ? 1 : 4096;  // with a merge and without
+      run.reduce(sw::sum.of(ProductAndColumn{}), r.axes, y.view(), x.in(), factor.in(), sw::index(-1));
+
+      const auto factor_at = sources_of(factor_shape, r.shape);
+      for (size_t i = 0; i < values.size(); ++i)
+        values[i] = values[i] * factors[factor_at[i]] + static_cast<double>(i % 35);
+      check_equal(y.doubles(), r.expected(values, sum_of));
+      CHECK(run.kernels.count("ragged columns") == 1);
+      CHECK(run.kernels.count("merge") == (shift < 2 ? 1 : 0));
+    }
+  }
+}
+
 TEST_CASE("shapes that users bring, with the default tuning") {
   const auto check = [](const layout& place, const sw::dims& kept, const sw::axes& axes,
                         const std::set<std::string>& kernels) {
@@ -123,6 +157,8 @@ TEST_CASE("shapes that users bring, with the default tuning") {
   check({200, 385}, {200, 1}, {1}, {"tiled"});
   check({100, 769}, {100, 1}, {1}, {"packed"});
   check({1000, 300}, {1, 300}, {0}, {"tiled", "merge"});
+  check({200, 1001}, {1, 1001}, {0}, {"ragged columns", "merge"});
+  check({40, 2001}, {1, 2001}, {0}, {"tiled", "merge"});
   check({2, 50257}, {2, 1}, {1}, {"packed in clusters"});
   check({30000, 3}, {30000, 1}, {1}, {"tiled short"});
   check({30000, 3}, {1, 3}, {0}, {"tiled", "merge"});

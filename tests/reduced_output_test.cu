@@ -50,7 +50,9 @@ TEST_CASE("a store in place, beside two reductions over the same axes or differe
     check_equal(argmax.doubles(),
                 reduce_each(gather_terms(sums, shape, max_shape), [](const terms& all) { return extreme_at(all, 1); }));
   });
-  CHECK(kernels == reduce_kernels());
+  auto expected = reduce_kernels();
+  expected.erase("ragged columns");  // which stores nothing
+  CHECK(kernels == expected);
 }
 
 TEST_CASE("an fp8 cast with its amax takes one pass") {

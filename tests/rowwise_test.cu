@@ -173,6 +173,22 @@ TEST_CASE("many short rows take one launch, though they are ragged or lie across
   }
 }
 
+TEST_CASE("short aligned rows are taken from their tiles in packs") {
+  dice roll(1);
+  for (const int64_t length : {4, 8, 12, 16, 24, 40}) {
+    const sw::dims shape{301, length};
+    for (const layout& weight : {layout{length}, layout{301, 1}, layout(shape)}) {
+      CAPTURE(length);
+      runner run;
+      run.tune.min_tiled_elements = run.tune.min_ragged_rows_per_term = 0;
+      run.tune.free_bank_turns = 32;
+      run.tune.min_costly_pack = 1;
+      check_below_the_top(roll, run, reduction(shape, 1), shape, shape, weight);
+      CHECK(run.kernels == std::set<std::string>{"tiled rows"});
+    }
+  }
+}
+
 TEST_CASE("a reduced output, and an index") {
   for_seeds(60, [](dice& roll, runner& run) {
     const reduction r(roll, true);
@@ -209,6 +225,22 @@ TEST_CASE("outputs that are reduced over the rows, and a per-row input") {
     run.tune.min_row_column_blocks = 1;
     check_three_gradients(roll, run, reduction(shape, 1), shape);
     CHECK(run.kernels.count("rows and columns") == (shape[1] <= 16384 ? 1 : 0));
+  }
+}
+
+TEST_CASE("where scratch has no room for each block's columns, clusters share it") {
+  dice roll(1);
+  for (const int64_t state_rows : {1, 3, 4, 7, 8}) {
+    for (const sw::dims& shape : {sw::dims{1100, 24}, {130, 776}}) {
+      CAPTURE(state_rows);
+      runner run;
+      run.tune.row_column_blocks = 8;
+      run.tune.row_column_threads = 64;
+      run.tune.min_row_column_blocks = 1;
+      run.tune.min_scratch_limit = state_rows * shape[1] * 8 + 1;
+      check_three_gradients(roll, run, reduction(shape, 1), shape);
+      CHECK(run.kernels.count(state_rows < 8 ? "rows and columns in clusters" : "rows and columns") == 1);
+    }
   }
 }
 

@@ -116,6 +116,9 @@ class dice {
     tune.free_bank_turns = pick<int64_t>({32, tune.free_bank_turns});
     tune.wide_tiled_threads = tune.tiled_threads * 3 / 64 * 32;
     tune.max_tile_elements = one_in(6) ? 256 : tune.max_tile_elements;
+    tune.min_ragged_columns = tune.min_ragged_column_terms = one_in(3) ? 1 : tune.min_ragged_columns;
+    tune.min_ragged_column_width = tune.column_threads / 4;
+    tune.max_overlapped_elements = tune.min_streamed_elements;
     return tune;
   }
 
@@ -142,7 +145,8 @@ inline std::set<std::string> map_kernels() {
 }
 
 inline std::set<std::string> reduce_kernels() {
-  return {"packed", "packed in clusters", "packed columns", "tiled", "tiled short", "general", "merge"};
+  return {"packed", "packed in clusters", "packed columns", "ragged columns",
+          "tiled",  "tiled short",        "general",        "merge"};
 }
 
 }  // namespace test

@@ -43,7 +43,7 @@ class reduce_job {
  public:
   static constexpr reduce_traits traits{Tuning::pack_width(sizes_in<Map>),
                                         Tuning::column_pack_width(sizes_in<Map>, state_bytes),
-                                        Tuning::reduce_unroll(sizes_in<Map>), state_bytes};
+                                        Tuning::reduce_unroll(sizes_in<Map>), state_bytes, Map::output_count > 0};
 
   const Map& map;
   const Fold& fold;

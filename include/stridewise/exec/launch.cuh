@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../kernel/map.cuh"
-#include "../kernel/reduce.cuh"
+#include "../kernel/reduce_tiled.cuh"
 #include "../plan/fill.hpp"
 #include "job.hpp"
 
@@ -78,6 +78,13 @@ void make_launches(const reduce_job<Map, Fold, K, Groups, Tuning>& job, const pr
   if constexpr (traits.column_pack > 1) {
     if (plan.kernel == kernel_kind::packed_columns) {
       take(direct_reduce_launch<traits.column_pack, traits.column_pack, traits.unroll>(job.map, to, p, plan));
+    }
+  }
+  if constexpr (traits.column_pack > 1 && !traits.stores) {
+    if (plan.kernel == kernel_kind::ragged_columns) {
+      take(launch<direct_reduce_params<Map, Fold, K, uint32_t>>{
+          reduce_ragged_columns<traits.column_pack, traits.unroll, Map, Fold, K>, plan.shape,
+          detail::fill_direct_reduce<uint32_t>(job.map, to, p, plan)});
     }
   }
   if constexpr (Tuning::has_tiles) {

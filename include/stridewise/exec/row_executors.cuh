@@ -8,6 +8,7 @@
 
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
 #include "../kernel/rowwise.cuh"
+#include "../kernel/rowwise_tiled.cuh"
 #endif
 
 namespace stridewise::detail {
@@ -35,10 +36,10 @@ explanation execute(explain_t, const row_job<F, Ports, RowPorts, Fold, Columns, 
   explanation result;
   bool fits_anywhere = false;
   if constexpr (Job::column_packs() > 0) {
-    if (const auto plan = job.plan_with_columns(hopper_shared_bytes)) {
+    if (const auto plan = job.plan_with_columns(true, hopper_shared_bytes)) {
       describe(job.work, *plan, result);
       describe(*plan, job.work.terms, result);
-      fits_anywhere = job.plan_with_columns(max_shared_bytes).has_value();
+      fits_anywhere = job.plan_with_columns(false, max_shared_bytes).has_value();
     }
   } else if constexpr (!Job::has_columns) {
     if (const auto tiled = job.plan_in_tiles()) {
@@ -66,14 +67,16 @@ bool launch_on_chip([[maybe_unused]] const stream_launcher& launcher,
     if (const auto plan = job.plan_in_tiles()) {
       const auto to = detail::make_destination<K>(job.fold, job.work, *plan, nullptr);
       launcher(launch<tiled_row_params<F, Ports, Fold, K>>{
-          rowwise_tiled<tuning::tiled_map_unroll, F, Ports, RowPorts, Fold, K>, plan->shape,
-          detail::fill_tiled_reduce(job.terms, to, job.work, *plan)});
+          rowwise_tiled<tuning::tiled_row_pack(Job::pack), tuning::tiled_map_unroll, F, Ports, RowPorts, Fold, K>,
+          plan->shape, detail::fill_tiled_reduce(job.terms, to, job.work, *plan)});
       return true;
     }
   }
   if constexpr (Job::column_packs() > 0) {
     const auto kernel = rowwise_with_columns<Job::pack, Job::column_packs(), F, Ports, RowPorts, Fold, Columns, K>;
-    const auto plan = job.plan_with_columns(allow_all_shared_memory(detail::kernel_address(kernel), launcher.device));
+    const void* const address = detail::kernel_address(kernel);
+    const auto plan = job.plan_with_columns(is_built_for_hopper(address, launcher.device),
+                                            allow_all_shared_memory(address, launcher.device));
     if (!plan) return false;
     const problem columns = by_columns(job.work);
     const scratch partials(launcher.where, launcher.device, plan->scratch_bytes);

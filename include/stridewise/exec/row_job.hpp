@@ -41,10 +41,10 @@ struct row_job {
     return has_tiles ? plan_tiled_rows(work, tune, pack) : std::nullopt;
   }
 
-  std::optional<row_column_plan> plan_with_columns(int64_t shared_bytes) const {
+  std::optional<row_column_plan> plan_with_columns(bool has_clusters, int64_t shared_bytes) const {
     return plan_rows_and_columns(work, tune,
                                  {pack, column_packs(), sizeof(typename Fold::state), sizeof(typename Columns::state)},
-                                 shared_bytes);
+                                 has_clusters, shared_bytes);
   }
 
   int64_t saved_bytes() const {

@@ -55,6 +55,8 @@ inline void queue_pass(launch_queue& queue, const untyped_call& call, const prob
     add("reduce_tiled", {tuning::tiled_reduce_unroll}, fill_tiled_reduce(blank_map{}, to, p, plan));
   } else if (plan.kernel == kernel_kind::tiled_short) {
     add("reduce_tiled_short", {tuning::tiled_map_unroll}, fill_tiled_reduce(blank_map{}, to, p, plan));
+  } else if (plan.kernel == kernel_kind::ragged_columns) {
+    add("reduce_ragged_columns", {plan.pack, traits.unroll}, fill_direct_reduce<uint32_t>(blank_map{}, to, p, plan));
   } else {
     const int results = plan.kernel == kernel_kind::packed_columns ? plan.pack : 1;
     add("reduce_direct", {plan.pack, results, traits.unroll}, fill_direct_reduce<uint32_t>(blank_map{}, to, p, plan));
@@ -79,7 +81,7 @@ void queue_reduction(launch_queue& queue, const any_tuning& tune, untyped_call& 
 
   const reduce_traits traits{tune.pack(tuning::pack_width(call.sizes)),
                              tune.pack(tuning::column_pack_width(call.sizes, fold.state_bytes)),
-                             tuning::reduce_unroll(call.sizes), fold.state_bytes};
+                             tuning::reduce_unroll(call.sizes), fold.state_bytes, call.sizes.widest_output > 0};
   std::vector<std::vector<operand>> copies(groups.size(), call.wide_operand_list());
   std::vector<std::pair<problem, reduce_plan>> passes;
   int64_t scratch_bytes = 0;

@@ -67,10 +67,10 @@ template <class Fold, int K> struct members<destination<Fold, K>> STRIDEWISE_DET
 template <class Map, class Index> struct members<direct_map_params<Map, Index>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e, f);
 template <class Map> struct members<tiled_map_params<Map>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e);
 template <class Map, class Fold, int K, class Index>
-struct members<direct_reduce_params<Map, Fold, K, Index>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e, f, g, h);
+struct members<direct_reduce_params<Map, Fold, K, Index>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e, f, g, h, i);
 template <class Map, class Fold, int K>
-struct members<tiled_reduce_params<Map, Fold, K>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e, f, g, h);
-template <class Fold, int K> struct members<merge_params<Fold, K>> STRIDEWISE_DETAIL_UNPACK(a, b);
+struct members<tiled_reduce_params<Map, Fold, K>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e, f, g, h, i);
+template <class Fold, int K> struct members<merge_params<Fold, K>> STRIDEWISE_DETAIL_UNPACK(a, b, c);
 template <class F, class Ports, class Fold, int K>
 struct members<row_params<F, Ports, Fold, K>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e, f, g, h, i, j, k, l, m);
 // clang-format on

@@ -8,8 +8,9 @@
 
 #ifdef __CUDACC_RTC__
 #include "../kernel/map.cuh"
-#include "../kernel/reduce.cuh"
+#include "../kernel/reduce_tiled.cuh"
 #include "../kernel/rowwise.cuh"
+#include "../kernel/rowwise_tiled.cuh"
 #endif
 
 namespace stridewise::detail {

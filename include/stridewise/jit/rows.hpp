@@ -91,7 +91,9 @@ inline bool queue_on_chip(launch_queue& queue, const any_tuning& tune, const unt
     if (const auto plan = plan_tiled_rows(work, tune, pack)) {
       const problem p = widened(work);
       const auto to = make_destination<wide_operands>(blank_fold{}, p, *plan, nullptr);
-      queue.add(call, spell_kernel("rowwise_tiled", {tuning::tiled_map_unroll}, "F, Ports, RowPorts, Fold, K"),
+      queue.add(call,
+                spell_kernel("rowwise_tiled", {tuning::tiled_row_pack(pack), tuning::tiled_map_unroll},
+                             "F, Ports, RowPorts, Fold, K"),
                 plan->shape, fill_tiled_reduce(blank_map{}, to, p, *plan));
       queue.explain(work, *plan);
       return true;
@@ -105,8 +107,8 @@ inline bool queue_on_chip(launch_queue& queue, const any_tuning& tune, const unt
   const int64_t state_bytes = facts.columns.state_bytes;
   const int packs = tune.is_compact || facts.columns.needs_positions ? 0 : tuning::column_packs(pack, state_bytes);
   if (packs == 0) return false;
-  const auto plan =
-      plan_rows_and_columns(work, tune, {pack, packs, facts.fold.state_bytes, state_bytes}, queue.shared_bytes());
+  const auto plan = plan_rows_and_columns(work, tune, {pack, packs, facts.fold.state_bytes, state_bytes},
+                                          queue.has_clusters(), queue.shared_bytes());
   if (!plan) return false;
   void* const partials = queue.take_scratch(plan->scratch_bytes);
   queue.add(call, spell_kernel("rowwise_with_columns", {pack, packs}, "F, Ports, RowPorts, Fold, Columns, K"),

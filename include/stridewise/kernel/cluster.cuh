@@ -20,6 +20,17 @@ __device__ inline void sync_row([[maybe_unused]] uint32_t lanes) {
 #endif
 }
 
+/// Waits for the whole cluster so many times, and then sees what it wrote before.
+__device__ inline void sync_cluster([[maybe_unused]] uint32_t times) {
+#if __CUDA_ARCH__ >= 900
+  STRIDEWISE_DETAIL_ROLLED
+  for (; times > 0; --times) {
+    __cluster_barrier_arrive();
+    __cluster_barrier_wait();
+  }
+#endif
+}
+
 /// Shared memory starts with a barrier, then a state for each warp of the cluster. Only code built
 /// for sm_90 or newer is launched with more than one block to a cluster.
 /// With `RowsDrift` the rows of a block do not wait for one another, which takes all of the block's 16 barriers.

@@ -83,14 +83,15 @@ struct numbered : Input {
 };
 
 /// All the inputs of a mapping, on their way from memory.
-template <class Map, int N, class = make_indices<Map::input_count>, class = make_indices<N>>
+template <class Map, int N, template <class, int> class Fetched = fetched, class = make_indices<Map::input_count>,
+          class = make_indices<N>>
 struct fetched_inputs;
 
-template <class Map, int N, int... I, int... J>
-struct fetched_inputs<Map, N, indices<I...>, indices<J...>>
-    : numbered<I, fetched<element_t<I, decltype(Map::inputs)>, N>>... {
+template <class Map, int N, template <class, int> class Fetched, int... I, int... J>
+struct fetched_inputs<Map, N, Fetched, indices<I...>, indices<J...>>
+    : numbered<I, Fetched<element_t<I, decltype(Map::inputs)>, N>>... {
   template <int Input>
-  using input = numbered<Input, fetched<element_t<Input, decltype(Map::inputs)>, N>>;
+  using input = numbered<Input, Fetched<element_t<Input, decltype(Map::inputs)>, N>>;
 
   template <class Memory, class Offsets>
   STRIDEWISE_FN fetched_inputs([[maybe_unused]] const Map& map, [[maybe_unused]] const Memory& memory,
@@ -114,16 +115,15 @@ struct fetched_inputs<Map, N, indices<I...>, indices<J...>>
   }
 };
 
-template <int N, class Map, class Memory, class Places, int... U>
-STRIDEWISE_FN batch<fetched_inputs<Map, N>, sizeof...(U)> fetch(const Map& map, const Memory& memory, const Places& at,
-                                                                indices<U...>) {
-  return {fetched_inputs<Map, N>(map, memory, at[U])...};
+template <class Inputs, class Map, class Memory, class Places, int... U>
+STRIDEWISE_FN batch<Inputs, sizeof...(U)> fetch(const Map& map, const Memory& memory, const Places& at, indices<U...>) {
+  return {Inputs(map, memory, at[U])...};
 }
 
 /// Starts loading the packs at each of several places.
-template <int N, class Map, class Memory, class Offsets, size_t U>
+template <int N, template <class, int> class Fetched = fetched, class Map, class Memory, class Offsets, size_t U>
 STRIDEWISE_FN auto fetch(const Map& map, const Memory& memory, const cstd::array<Offsets, U>& at) {
-  return detail::fetch<N>(map, memory, at, make_indices<U>{});
+  return detail::fetch<fetched_inputs<Map, N, Fetched>>(map, memory, at, make_indices<U>{});
 }
 
 template <class Map, int O = 0, class Memory, class Offsets, class Results>

@@ -20,6 +20,10 @@ using word = cstd::conditional_t<
     cstd::conditional_t<Bytes == 8, uint2,
                         cstd::conditional_t<Bytes == 4, uint32_t, cstd::conditional_t<Bytes == 2, uint16_t, uint8_t>>>>;
 
+/// Read as a word, a struct of two bytes is one load.
+template <class T>
+using whole = cstd::conditional_t<sizeof(T) == alignof(T) && sizeof(T) <= chunk_bytes, word<sizeof(T)>, T>;
+
 /// Held as 32-bit registers, so that a load has nothing to unpack and the thread can go on to the next.
 template <class T, int N>
 class pack {

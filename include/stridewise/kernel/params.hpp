@@ -81,6 +81,12 @@ struct ragged_rows {
   uint32_t size_log2 = 0;
 };
 
+/// The results along the fastest axis, if its packs are not aligned.
+struct ragged_columns {
+  uint32_t count;
+  divisor<uint32_t> packs;
+};
+
 template <class Map, class Fold, int K, class Index>
 struct direct_reduce_params {
   Map map;
@@ -90,6 +96,7 @@ struct direct_reduce_params {
   bool splits_are_adjacent;  // in memory, and so in the grid; else the groups are
   divisor<Index> faster;     // whichever of the two is adjacent
   ragged_rows ragged;
+  ragged_columns columns;
   indexer<Index, term_operands<Map>> terms;
 };
 
@@ -102,6 +109,7 @@ struct tiled_reduce_params {
   tile_grid<term_operands<Map>> term_tiles;
   tile_items<term_operands<Map>> results;
   tile_items<term_operands<Map>> terms;
+  bool has_packs;  // a fused row's terms are taken in aligned packs
   tile_runs runs[Map::end];
 };
 
@@ -109,6 +117,7 @@ template <class Fold, int K>
 struct merge_params {
   destination<Fold, K> to;
   seating seats;
+  bool admits_next;
 };
 
 /// How an input of a row gets to the thread's slot in shared memory.

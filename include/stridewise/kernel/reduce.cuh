@@ -1,10 +1,11 @@
-// The reduction kernels. A mapping gives the terms, and may store outputs of its own on the way.
-// Blocks that share a result take turns at its terms. Unless they are a cluster, they leave their states for
-// `merge_partials`.
+// The reduction kernels that read global memory directly. A mapping gives the terms, and may store outputs of its own
+// on the way. Blocks that share a result take turns at its terms. Unless they are a cluster, they leave their states
+// for `merge_partials`.
 #pragma once
 
 #include "cluster.cuh"
 #include "dependent_launch.cuh"
+#include "unaligned.hpp"
 
 namespace stridewise::detail {
 
@@ -46,13 +47,13 @@ __device__ void add_along(const direct_reduce_params<Map, Fold, K, uint32_t>& p,
 
 /// Adds the packs `first`, `first + lanes`, ... `U` of them, which lie across the results: each element to its own
 /// state.
-template <int U, class Map, class Fold, int K, class Index, class State, size_t N>
+template <int U, template <class, int> class Fetched, class Map, class Fold, int K, class Index, class State, size_t N>
 __device__ void add_across(const direct_reduce_params<Map, Fold, K, Index>& p, const offsets<K>& base, Index first,
                            cstd::array<State, N>& states) {
   const Fold& fold = p.to.fold;
   const global_memory<K>& memory = p.to.memory;
   const auto at = p.terms.locate(detail::tabulate<U>([&](int u) { return first + u * p.seats.lanes; }), base);
-  auto inputs = detail::fetch<N>(p.map, memory, at);
+  auto inputs = detail::fetch<N, Fetched>(p.map, memory, at);
   const auto terms =
       detail::tabulate<U>([&](int u) { return detail::take_terms(p.map, memory, memory, inputs[u], at[u]); });
   STRIDEWISE_DETAIL_UNROLL
@@ -88,16 +89,17 @@ __device__ void fold_row(const direct_reduce_params<Map, Fold, K, uint32_t>& p, 
 }
 
 /// One lane's share of `N` neighbouring results.
-template <int U, class Map, class Fold, int K, class Index, class States>
+template <int U, template <class, int> class Fetched, class Map, class Fold, int K, class Index, class States>
 __device__ void fold_columns(const direct_reduce_params<Map, Fold, K, Index>& p, const offsets<K>& base, Index split,
                              uint32_t lane, States& states) {
   const Index lanes = p.seats.lanes;
   const auto terms = static_cast<Index>(p.to.term_count);
   Index next = split * U * lanes + lane;
   STRIDEWISE_DETAIL_ROLLED
-  for (; next + (U - 1) * lanes < terms; next += p.to.splits * U * lanes) detail::add_across<U>(p, base, next, states);
+  for (; next + (U - 1) * lanes < terms; next += p.to.splits * U * lanes)
+    detail::add_across<U, Fetched>(p, base, next, states);
   STRIDEWISE_DETAIL_ROLLED
-  for (; next < terms; next += lanes) detail::add_across<1>(p, base, next, states);
+  for (; next < terms; next += lanes) detail::add_across<1, Fetched>(p, base, next, states);
 }
 
 /// Straight from global memory, `U` packs of `N` at a time. A pack holds terms of one result
@@ -124,7 +126,7 @@ __global__ void __launch_bounds__(max_threads, 3)
     auto states = detail::tabulate<Results>([&](int) { return p.to.fold.identity(); });
     if (has_result) {
       if constexpr (is_along) detail::fold_row<N, U>(p, base, split, me.lane(), states[0]);
-      else detail::fold_columns<U>(p, base, split, me.lane(), states);
+      else detail::fold_columns<U, fetched>(p, base, split, me.lane(), states);
     }
 
     if (is_clustered) states[0] = detail::merge_row(p.to.fold, states[0], board, me.lane(), p.seats.lanes, 0);
@@ -133,92 +135,35 @@ __global__ void __launch_bounds__(max_threads, 3)
   }
 }
 
-/// Evaluates the mapping at several places in a tile, and stores its outputs there.
-template <class Params, class Tile, class Offsets, size_t U>
-__device__ auto terms_at(const Params& p, const Tile& staged, const cstd::array<Offsets, U>& at) {
-  auto inputs = detail::fetch<1>(p.map, staged, at);
-  return detail::tabulate<U>(
-      [&](int u) { return detail::take_terms(p.map, p.to.memory, staged, inputs[u], at[u])[0]; });
-}
-
-/// Through shared memory, for odd lengths, misaligned starts and operands that disagree. A tile has
-/// a seat for each of its results, and a thread keeps its state from tile to tile.
-/// Not told how few blocks to fit, ptxas would spill, and each reload would wait behind the copies.
-template <int U, class Map, class Fold, int K>
-__global__ void __launch_bounds__(max_wide_threads, sizeof(typename Fold::state) <= chunk_bytes ? 2 : 1)
-    reduce_tiled(const __grid_constant__ tiled_reduce_params<Map, Fold, K> p) {
-  constexpr int position = position_counter<Map>;
-  const Fold& fold = p.to.fold;
+/// The same across results whose packs are not aligned, for a mapping that stores nothing. The last pack of a row of
+/// results moves back so that it is whole, and leaves those that it then shares to the pack before.
+template <int N, int U, class Map, class Fold, int K>
+__global__ void __launch_bounds__(max_threads, 3)
+    reduce_ragged_columns(const __grid_constant__ direct_reduce_params<Map, Fold, K, uint32_t> p) {
   const seat me(p.seats);
-  await_predecessor();
-
   STRIDEWISE_DETAIL_ROLLED
-  for (uint32_t block = blockIdx.x; block < p.result_tiles.count * p.to.splits; block += gridDim.x) {
-    const uint32_t split = block / p.result_tiles.count;
-    const auto results = p.result_tiles.locate(block - split * p.result_tiles.count);
-    offsets<term_operands<Map>, int32_t> mine{};
-    const bool has_result = me.is_taken() && p.results.locate(me.slot(), results.last_along, mine) > 0;
-    batch<typename Fold::state, 1> state{fold.identity()};
+  for (uint32_t block = blockIdx.x; block < p.blocks; block += gridDim.x) {
+    uint32_t split = block;
+    uint32_t row = p.faster.pop_digit(split) * p.seats.width + me.slot();
+    const uint32_t column = p.columns.packs.pop_digit(row) * N;
+    const uint32_t shared = column + N > p.columns.count ? column + N - p.columns.count : 0;
+    const uint64_t first = uint64_t{row} * p.columns.count + (column - shared);
+    const bool has_result = me.is_taken() && first < p.to.result_count;
+    const offsets<K> base = p.to.results.locate(first);
+    await_predecessor();
 
-    STRIDEWISE_DETAIL_ROLLED
-    for (uint32_t index = split; index < p.term_tiles.count; index += p.to.splits) {
-      const auto where = p.term_tiles.locate(index, results);
-      const staged_tile<Map, term_operands<Map>> staged(p.runs, where);
-      staged.load();
-      const auto add_terms = [&](const auto& at) {
-        state[0] = fold.add(state[0], detail::terms_at(p, staged, at),
-                            {staged.count(position, at[0][position]), p.terms.after_steps[1][position]});
-      };
-      if (has_result)
-        p.terms.template for_each<U>(me.lane(), p.seats.lanes, where.last_along, plus(staged.origin(), mine),
-                                     add_terms);
-      __syncthreads();
-      if (detail::writes<Map>(p.to.memory)) staged.store();
+    auto states = detail::tabulate<N>([&](int) { return p.to.fold.identity(); });
+    if (has_result) detail::fold_columns<U, fetched_unaligned>(p, base, split, me.lane(), states);
+    me.merge(p.to.fold, states);
+    if (!has_result || me.lane() > 0) continue;
+    STRIDEWISE_DETAIL_UNROLL
+    for (uint32_t j = 0; j < N; ++j) {
+      if (j < shared) continue;
+      if (p.to.splits > 1) p.to.partials[split * p.to.result_count + first + j] = states[j];
+      else
+        detail::emit(p.to.fold, batch<typename Fold::state, 1>{states[j]}, p.to.term_count, p.to.memory,
+                     p.to.memory.step_from(base, j));
     }
-
-    me.merge(fold, state);
-    if (has_result && me.lane() == 0)
-      detail::deliver(p.to, split, results.origin[result_counter<Map>] + mine[result_counter<Map>], state);
-  }
-}
-
-/// For results of so few terms that a tile holds them all. A thread sweeps along the results, `U` at a time.
-template <int U, class Map, class Fold, int K>
-__global__ void __launch_bounds__(max_threads)
-    reduce_tiled_short(const __grid_constant__ tiled_reduce_params<Map, Fold, K> p) {
-  constexpr int position = position_counter<Map>;
-  const Fold& fold = p.to.fold;
-  await_predecessor();
-
-  STRIDEWISE_DETAIL_ROLLED
-  for (uint32_t index = blockIdx.x; index < p.result_tiles.count; index += gridDim.x) {
-    const auto where = p.result_tiles.locate(index);
-    const staged_tile<Map, term_operands<Map>> staged(p.runs, where);
-    const auto reduce_at = [&](const auto& firsts) {
-      constexpr int count = length_of<cstd::decay_t<decltype(firsts)>>;
-      auto states = detail::tabulate<count>([&](int) { return fold.identity(); });
-      p.terms.template for_each<1>(0, 1, 0, {}, [&](const auto& term) {
-        const auto at = detail::tabulate<count>([&](int u) { return plus(firsts[u], term[0]); });
-        const auto terms = terms_at(p, staged, at);
-        STRIDEWISE_DETAIL_UNROLL
-        for (int u = 0; u < count; ++u) {
-          states[u] =
-              fold.add(states[u], batch<results_t<Map>, 1>{terms[u]}, {staged.count(position, at[u][position]), 1});
-        }
-      });
-      const auto number = [&](int u) {
-        return static_cast<uint64_t>(staged.count(result_counter<Map>, firsts[u][result_counter<Map>]));
-      };
-      const auto outputs = p.to.results.locate(detail::tabulate<count>(number), offsets<K>{});
-      STRIDEWISE_DETAIL_UNROLL
-      for (int u = 0; u < count; ++u)
-        detail::emit(fold, batch<typename Fold::state, 1>{states[u]}, p.to.term_count, p.to.memory, outputs[u]);
-    };
-
-    staged.load();
-    p.results.template for_each<U>(threadIdx.x, blockDim.x, where.last_along, staged.origin(), reduce_at);
-    __syncthreads();
-    if (detail::writes<Map>(p.to.memory)) staged.store();
   }
 }
 
@@ -230,7 +175,7 @@ __global__ void __launch_bounds__(max_threads) merge_partials(const __grid_const
   const uint64_t index = uint64_t{blockIdx.x} * p.seats.width + me.slot();
   const bool has_result = me.is_taken() && index < p.to.result_count;
   const offsets<K> at = p.to.results.locate(index);
-  await_predecessor();
+  await_predecessor(p.admits_next);
   auto state = detail::merge_states<U>(fold, p.to.partials + index, p.to.result_count, me.lane(), p.seats.lanes,
                                        has_result ? p.to.splits : 0);
   me.merge(fold, state);

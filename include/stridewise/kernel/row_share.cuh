@@ -145,10 +145,6 @@ class row_share {
     }
   }
 
-  /// Read as a word, a struct of two bytes is one load.
-  template <class T>
-  using whole = cstd::conditional_t<sizeof(T) == alignof(T) && sizeof(T) <= chunk_bytes, word<sizeof(T)>, T>;
-
   const Params& p_;
   uint32_t lane_;
   uint32_t stage_;

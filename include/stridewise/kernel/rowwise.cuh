@@ -1,4 +1,5 @@
-// The fused row kernels. Each thread holds its packs of a row, folds them, learns the row's results, and maps them.
+// The fused row kernels in which threads share a row. Each holds its packs of it, folds them, learns the row's results,
+// and maps them.
 #pragma once
 
 #include "cluster.cuh"
@@ -61,52 +62,10 @@ __global__ void __launch_bounds__(max_row_threads)
   }
 }
 
-/// For short rows in any layout. A tile holds many, and a thread takes one at a time, `U` elements at once.
-template <int U, class F, class Ports, class RowPorts, class Fold, int K>
-__global__ void __launch_bounds__(max_threads)
-    rowwise_tiled(const __grid_constant__ tiled_row_params<F, Ports, Fold, K> p) {
-  constexpr int position = position_counter<Ports>;
-  const Fold& fold = p.to.fold;
-  await_predecessor();
-
-  STRIDEWISE_DETAIL_ROLLED
-  for (uint32_t index = blockIdx.x; index < p.result_tiles.count; index += gridDim.x) {
-    const auto where = p.result_tiles.locate(index);
-    const staged_tile<Ports, term_operands<Ports>> staged(p.runs, where);
-    const auto evaluate = [&](const auto& map, const auto& at) {
-      auto inputs = detail::fetch<1>(map, staged, at);
-      return detail::tabulate<length_of<decltype(inputs)>>([&](int u) { return inputs[u].evaluate(map)[0]; });
-    };
-    const auto take_row = [&](const auto& first) {
-      const auto& terms = detail::terms_of_row(p.map, staged, first[0]);
-      auto state = fold.identity();
-      const auto add_terms = [&](const auto& at) {
-        state = fold.add(state, evaluate(terms, at),
-                         {staged.count(position, at[0][position]), p.terms.after_steps[1][position]});
-      };
-      if constexpr (has_one_term<F>) add_terms(first);
-      else p.terms.template for_each<U>(0, 1, 0, first[0], add_terms);
-
-      auto map = detail::mapping_given<Ports>(terms, fold.finish(state, p.to.term_count, tuple<>{}));
-      if constexpr (RowPorts::output_count > 0) {
-        const int64_t row = staged.count(result_counter<Ports>, first[0][result_counter<Ports>]);
-        detail::store<RowPorts>(p.to.memory, p.to.results.locate(static_cast<uint64_t>(row)), evaluate(map, first));
-      }
-      if constexpr (Ports::output_count > 0) {
-        p.terms.template for_each<U>(0, 1, 0, first[0], [&](const auto& at) { detail::map_elements(map, staged, at); });
-      }
-    };
-
-    staged.load();
-    p.results.template for_each<1>(threadIdx.x, blockDim.x, where.last_along, staged.origin(), take_row);
-    __syncthreads();
-    staged.store();
-  }
-}
-
 /// For calls that also reduce over the rows, such as the backward of a norm with a weight. A thread takes
 /// the same `Packs` of row after row, and keeps a state for each of their elements in registers. Each block
-/// leaves a row of states in scratch, so blocks are few and large, and fetch one row while they work on another.
+/// or cluster leaves a row of states in scratch, so blocks are few and large, and fetch one row while they work on
+/// another.
 template <int N, int Packs, class F, class Ports, class RowPorts, class Fold, class Columns, int K>
 __global__ void __launch_bounds__(max_row_threads, 1)
     rowwise_with_columns(const __grid_constant__ row_column_params<F, Ports, Fold, Columns, K> p) {
@@ -164,14 +123,19 @@ __global__ void __launch_bounds__(max_row_threads, 1)
 
   __syncthreads();  // the merges take the place of the slots
   const seat me(p.seats);
+  const uint32_t turn = blockIdx.x % p.cluster;  // a cluster's blocks merge into one row of scratch, in order
+  auto* const partials = p.partials + uint64_t{blockIdx.x / p.cluster} * p.length;
+  sync_cluster(turn);
   STRIDEWISE_DETAIL_UNROLL
   for (int u = 0; u < Packs; ++u) {
     if (u * p.lanes * N >= p.length) break;
     me.merge(p.columns, columns[u]);
     const uint32_t column = (lane + u * p.lanes) * N;
     if (own_row > 0 || column >= p.length) continue;
-    for (int j = 0; j < N; ++j) p.partials[uint64_t{blockIdx.x} * p.length + column + j] = columns[u][j];
+    for (int j = 0; j < N && turn > 0; ++j) columns[u][j] = p.columns.merge(partials[column + j], columns[u][j]);
+    for (int j = 0; j < N; ++j) partials[column + j] = columns[u][j];
   }
+  sync_cluster(p.cluster - 1 - turn);
 }
 
 }  // namespace stridewise::detail

@@ -135,7 +135,35 @@ struct tile_items {
     }
   }
 
+  /// One thread sweeps from every item, in steps of 1, along axes that the tile holds whole. The sweeps are short, so
+  /// the first is not located, and what is left after the batches of `U` takes no loop.
+  template <int U, class Visit>
+  STRIDEWISE_FN void for_all(const offsets<K, int32_t>& origin, Visit visit) const {
+    offsets<K, int32_t> at = origin;
+    STRIDEWISE_DETAIL_ROLLED
+    for (uint32_t next = 1;; ++next) {
+      for_each_batch<U>(at, visit);
+      for_the_rest<U / 2>(at, visit);
+      if (next == count) return;
+      at = origin;
+      locate(next, 0, at);
+    }
+  }
+
+  /// Visits the whole batches of one such sweep, and moves `at` past them.
+  template <int U, class Visit>
+  STRIDEWISE_FN void for_each_batch(offsets<K, int32_t>& at, Visit visit) const {
+    STRIDEWISE_DETAIL_ROLLED
+    for (uint32_t left = sweep_extent.whole / U; left > 0; --left) visit(take<U>(at));
+  }
+
  private:
+  template <int U, class Visit>
+  STRIDEWISE_FN void for_the_rest(offsets<K, int32_t>& at, Visit visit) const {
+    if ((sweep_extent.whole & U) != 0) visit(take<U>(at));
+    if constexpr (U > 1) for_the_rest<U / 2>(at, visit);
+  }
+
   template <int U>
   STRIDEWISE_FN batch<offsets<K, int32_t>, U> take(offsets<K, int32_t>& at) const {
     static_assert(U <= max_sweep_unroll);

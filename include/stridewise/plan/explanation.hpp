@@ -43,8 +43,8 @@ inline std::ostream& operator<<(std::ostream& out, const explanation& plan) {
 namespace detail {
 
 inline void describe(const problem& p, const map_plan& plan, explanation& into) {
-  constexpr const char* names[] = {"packed", "packed columns",   "tiled",  "tiled short", "tiled rows",
-                                   "rows",   "rows and columns", "general"};
+  constexpr const char* names[] = {"packed",     "packed columns", "ragged columns",   "tiled",  "tiled short",
+                                   "tiled rows", "rows",           "rows and columns", "general"};
   explained_launch launch{names[static_cast<int>(plan.kernel)],
                           {},
                           {},

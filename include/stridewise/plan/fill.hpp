@@ -47,8 +47,9 @@ destination<Fold, K> make_destination(const Fold& fold, const problem& p, const 
 /// The direct kernel also finds its terms from the results.
 template <int K, class Fold>
 destination<Fold, K> make_destination(const Fold& fold, const problem& p, const reduce_plan& plan, void* scratch) {
+  const int unit = plan.kernel == kernel_kind::packed_columns ? plan.pack : 1;
   return detail::make_destination<K>(fold, p, plan, scratch,
-                                     make_indexer<uint64_t, K>(p, p.kept(), plan.pack, plan.is_tiled()));
+                                     make_indexer<uint64_t, K>(p, p.kept(), unit, plan.is_tiled()));
 }
 
 template <class Index, class Map, class Fold, int K>
@@ -62,6 +63,7 @@ direct_reduce_params<Map, Fold, K, Index> fill_direct_reduce(const Map& map, con
           splits_are_adjacent,
           divisor<Index>::of(static_cast<Index>(splits_are_adjacent ? plan.splits : plan.groups)),
           plan.ragged,
+          plan.columns,
           make_indexer<Index, term_operands<Map>>(p, p.reduced, plan.pack)};
 }
 
@@ -79,6 +81,7 @@ tiled_reduce_params<Map, Fold, K> fill_tiled_reduce(const Map& map, const destin
                                            make_tile_grid<operands>(p, tile, p.reduced),
                                            make_tile_items<operands>(p, tile, p.kept(), along_results),
                                            make_tile_items<operands>(p, tile, p.reduced, plan.sweep),
+                                           plan.pack > 1,
                                            {}};
   copy_runs(p, params.runs);
   return params;
@@ -87,7 +90,7 @@ tiled_reduce_params<Map, Fold, K> fill_tiled_reduce(const Map& map, const destin
 template <int K, class Fold>
 merge_params<Fold, K> fill_merge(const Fold& fold, const problem& p, const merge_plan& plan, void* scratch) {
   return {detail::make_destination<K>(fold, p, plan, scratch, make_indexer<uint64_t, K>(p, p.kept(), 1, true)),
-          plan.merge_seats};
+          plan.merge_seats, plan.merge_admits_next};
 }
 
 template <class F, class Ports, int K, class Terms, class Fold>

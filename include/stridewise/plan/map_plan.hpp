@@ -9,6 +9,7 @@ namespace stridewise::detail {
 enum class kernel_kind : uint8_t {
   packed,            // aligned packs along the fastest axis
   packed_columns,    // the same, where a reduction keeps that axis
+  ragged_columns,    // the same, with packs that are not aligned
   tiled,             // through shared memory
   tiled_short,       // the same, where a tile holds every term of many results
   tiled_rows,        // the same, with a map after the reduction
@@ -63,16 +64,21 @@ struct map_plan {
   return p.rank <= max_fast_rank && packs < limit - (1 << 16);
 }
 
-/// Whether some operand is transposed, and the rows of each are whole cache lines apart.
-inline bool transposes_whole_lines(const problem& p) {
-  bool transposes = false;
+/// Whether the rows of each operand are whole cache lines apart.
+[[gnu::noinline]] inline bool rows_are_whole_lines(const problem& p) {
   for (const operand& each : p.operands) {
-    if (!each.has_whole_shape()) continue;
-    const auto is_even = [&](int64_t stride) { return stride == each.size || stride % 128 == 0; };
-    if (!std::all_of(each.strides, each.strides + p.rank, is_even)) return false;
-    transposes |= each.strides[0] != 0 && each.strides[0] != each.size;
+    for (int axis = 0; axis < p.rank && each.has_whole_shape(); ++axis) {
+      if (each.strides[axis] != each.size && each.strides[axis] % 128 != 0) return false;
+    }
   }
-  return transposes;
+  return true;
+}
+
+inline bool transposes_whole_lines(const problem& p) {
+  const auto is_transposed = [](const operand& each) {
+    return each.has_whole_shape() && each.strides[0] != 0 && each.strides[0] != each.size;
+  };
+  return std::any_of(p.operands.begin(), p.operands.end(), is_transposed) && rows_are_whole_lines(p);
 }
 
 inline std::optional<map_plan> plan_tiled_map(const problem& p, const tuning& usual_tune) {

@@ -1,7 +1,7 @@
 // Chooses a reduction kernel, and how many threads and blocks share each result.
 #pragma once
 
-#include "map_plan.hpp"
+#include "merge_plan.hpp"
 
 namespace stridewise::detail {
 
@@ -11,32 +11,15 @@ struct reduce_traits {
   int column_pack;
   int unroll;
   int64_t state_bytes;
-};
-
-/// How the states that several blocks leave for each result come together.
-struct merge_plan {
-  int64_t splits = 1;  // those blocks
-  int64_t scratch_bytes = 0;
-  seating merge_seats{};
-  launch_shape merge_shape;
+  bool stores;  // outputs of the whole shape
 };
 
 struct reduce_plan : map_plan, merge_plan {
   seating seats{};
   int64_t groups = 0;  // of results, a block for each
   ragged_rows ragged;
+  ragged_columns columns{};
 };
-
-/// The shared memory in which lanes meet, when each has `state_bytes` to merge.
-inline int64_t merge_bytes(const seating& seats, int64_t threads, int64_t state_bytes) {
-  if (seats.lanes_are_adjacent) return seats.lanes > 32 ? threads / 32 * state_bytes : 0;
-  return seats.lanes > 1 ? threads * state_bytes : 0;
-}
-
-/// The shared memory of a `notice_board` with a state for each of `warps`.
-inline int64_t board_bytes(int64_t warps, int64_t state_bytes) {
-  return chunk_bytes + warps * round_up(state_bytes, 4);
-}
 
 /// Lanes side by side along the terms, as many as can each have `unroll` packs in flight. A row that will be split
 /// gets more, which finish sooner, unless their states take long to merge.
@@ -48,24 +31,15 @@ inline seating seat_rows(int64_t rows, int64_t packs, int64_t unroll, int64_t st
 }
 
 /// Threads side by side along the results, and as many lanes behind them as it takes to fill the GPU.
-inline seating seat_columns(int64_t packs, int64_t terms, int64_t unroll, const tuning& tune) {
+inline seating seat_columns(int64_t packs, int64_t terms, int64_t unroll, bool has_whole_lines, const tuning& tune) {
   const int64_t threads = tune.column_threads;
   const int64_t most_lanes = std::max<int64_t>(terms / unroll, 1);
   const int64_t wanted = std::max(tune.resident_threads / packs, ceil_div(terms, tune.max_thread_terms));
-  const int64_t widest = std::max(threads / floor_pow2(std::min(wanted, most_lanes)), tune.min_column_width);
-  const int64_t width = packs <= widest ? packs : round_up(ceil_div(packs, ceil_div(packs, widest)), 8);
+  const int64_t widest = std::max(threads / floor_pow2(std::min(wanted, most_lanes)),
+                                  has_whole_lines ? tune.min_column_width : tune.min_ragged_column_width);
+  const int64_t width =
+      packs <= widest ? packs : round_up(ceil_div(packs, ceil_div(packs, widest)), has_whole_lines ? 8 : 1);
   return make_seating(std::min(threads / width, most_lanes), width, false);
-}
-
-inline int64_t scratch_limit(const problem& p, const tuning& tune) {
-  int64_t most = 0;
-  for (const operand& each : p.operands) {
-    if (!each.has_whole_shape() || each.kind != role::input) continue;
-    int64_t elements = 1;
-    for (int axis = 0; axis < p.rank; ++axis) elements *= each.strides[axis] == 0 ? 1 : p.extents[axis];
-    most = std::max(most, std::min(elements / 100, max_span / each.size) * each.size);
-  }
-  return std::max(most, tune.min_scratch_limit) - 1;
 }
 
 /// The splits that give each SM about the same few blocks, or else several waves of them. One wave must have splits,
@@ -80,16 +54,6 @@ inline int64_t splits_for_wave(const tuning& tune, int64_t groups, int64_t threa
   return ceil_div(tune.even_waves * tune.wave_blocks * tune.sm_count, groups);
 }
 
-inline void plan_merge(int64_t results, const tuning& tune, int64_t state_bytes, merge_plan& plan) {
-  plan.scratch_bytes = plan.splits * results * state_bytes;
-  const int64_t threads = tune.column_threads;
-  const int64_t lanes =
-      floor_pow2(std::min(plan.splits / tune.merge_thread_splits, threads / std::min<int64_t>(results, 8)));
-  plan.merge_seats = make_seating(lanes, std::min(threads / lanes, results), results == 1);
-  plan.merge_shape = {ceil_div(results, plan.merge_seats.width), threads,
-                      merge_bytes(plan.merge_seats, threads, state_bytes)};
-}
-
 /// Shares each group's terms among blocks: `to_fill` of them if each gets `share` of the `pieces`,
 /// and enough to keep each thread's chain of roundings short.
 [[gnu::noinline]] inline void split_terms(const problem& p, const tuning& tune, int64_t state_bytes, int64_t pieces,
@@ -98,20 +62,20 @@ inline void plan_merge(int64_t results, const tuning& tune, int64_t state_bytes,
   const int64_t most = std::min({pieces, scratch_limit(p, tune) / state_bytes / p.results, int64_t{1} << 24});
   plan.splits = std::max<int64_t>(std::min(std::max(std::min(to_fill, pieces / share), for_accuracy), most), 1);
   plan.shape.grid = std::min(plan.groups * plan.splits, tune.max_grid);
-  if (plan.splits > 1) plan_merge(p.results, tune, state_bytes, plan);
+  if (plan.splits > 1) plan_merge(p, tune, state_bytes, plan);
 }
 
 [[gnu::noinline]] inline reduce_plan plan_direct_reduce(const problem& p, const tuning& tune,
                                                         const reduce_traits& traits, int pack) {
   const bool along_terms = contains(p.reduced, 0);
   const int64_t unroll = pack > 1 ? traits.unroll : tuning::general_unroll;
-  const int64_t result_packs = along_terms ? p.results : p.results / pack;
+  const int64_t result_packs = along_terms ? p.results : p.results / p.extents[0] * ceil_div(p.extents[0], pack);
   const int64_t term_packs = along_terms ? p.terms / pack : p.terms;
   reduce_plan plan;
   if (pack > 1) plan.kernel = along_terms ? kernel_kind::packed : kernel_kind::packed_columns;
   plan.pack = pack;
   plan.seats = along_terms ? seat_rows(p.results, term_packs, unroll, traits.state_bytes, tune)
-                           : seat_columns(result_packs, term_packs, unroll, tune);
+                           : seat_columns(result_packs, term_packs, unroll, pack == 1 || rows_are_whole_lines(p), tune);
   plan.groups = ceil_div(result_packs, plan.seats.width);
   const int64_t threads = along_terms ? plan.seats.lanes * plan.seats.width : tune.column_threads;
   plan.shape = {0, threads, merge_bytes(plan.seats, threads, traits.state_bytes * (along_terms ? 1 : pack))};
@@ -199,6 +163,24 @@ inline const operand* find_common_phase(const problem& p, int pack) {
              : nullptr;
 }
 
+/// Nothing, unless there are columns enough to be worth reading by packs that are not aligned. Their results are stored
+/// singly, which takes enough terms to repay.
+inline std::optional<reduce_plan> plan_ragged_columns(const problem& p, const tuning& tune,
+                                                      const reduce_traits& traits) {
+  const int pack = traits.column_pack;
+  const auto is_adjacent = [](const operand& each) {
+    return !each.has_whole_shape() || each.strides[0] == 0 || (each.strides[0] == each.size && !each.is_uniform);
+  };
+  if (traits.stores || p.extents[0] < std::max<int64_t>(tune.min_ragged_columns, pack) ||
+      p.terms < tune.min_ragged_column_terms || !std::all_of(p.operands.begin(), p.operands.end(), is_adjacent))
+    return std::nullopt;
+  reduce_plan plan = plan_direct_reduce(p, tune, traits, pack);
+  plan.kernel = kernel_kind::ragged_columns;
+  const auto count = static_cast<uint32_t>(p.extents[0]);
+  plan.columns = {count, divisor<uint32_t>::of(static_cast<uint32_t>(ceil_div(count, pack)))};
+  return plan;
+}
+
 inline reduce_plan plan_reduce(const problem& p, const tuning& tune, const reduce_traits& traits) {
   if (p.terms == 0) return plan_direct_reduce(p, tune, traits, 1);
   const bool along_terms = contains(p.reduced, 0);
@@ -216,6 +198,9 @@ inline reduce_plan plan_reduce(const problem& p, const tuning& tune, const reduc
       plan.ragged = ragged_by(p, *ragged);
       return plan;
     }
+  }
+  if (!is_packed && fits_index && pack > 1 && !along_terms) {
+    if (const auto ragged = plan_ragged_columns(p, tune, traits)) return *ragged;
   }
 
   // With a short fastest axis and a third one, neighbouring threads would read far apart.

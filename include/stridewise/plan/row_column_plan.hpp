@@ -35,9 +35,35 @@ inline bool reduces_columns(const problem& p) {
   return true;
 }
 
-/// Nothing, if the rows must take two passes. A block may have `shared_bytes`, which the scratch does not depend on.
+/// Shares the rows among blocks. Each leaves a row of states in scratch, or each cluster of two or four does, if there
+/// is no room for so many. Returns false if there would be too few blocks.
+inline bool share_rows(const problem& p, const tuning& tune, int64_t state_bytes, bool has_clusters,
+                       row_column_plan& plan) {
+  const int64_t wave = tune.row_column_blocks;
+  const int64_t wanted = round_up(ceil_div(p.results, tune.max_thread_terms), wave);
+  const int64_t room = std::min({p.results, wanted, scratch_limit(p, tune) / (p.terms * state_bytes)});
+  int64_t useful = std::min({wanted, ceil_div(p.results, plan.seats.lanes), tune.max_grid});
+  const int64_t if_deep = state_bytes <= tune.light_state_bytes ? tune.light_deep_stage_blocks : tune.deep_stage_blocks;
+  if (wanted == wave && plan.stage_bytes > tune.light_row_stage_bytes) useful = std::min(useful, if_deep);
+
+  int& cluster = plan.shape.cluster;
+  if (has_clusters && room < useful) cluster = 2 * room < std::min(useful, tune.max_blocks_in_fours) ? 4 : 2;
+  if (cluster == 4) useful = std::min(useful, tune.max_blocks_in_fours);
+  const int64_t allowed = room * cluster;
+  const int64_t unit = allowed > wave ? wave : 2 * allowed > wave ? ceil_div(wave, 8) : 1;
+  plan.splits = (allowed >= useful ? useful : allowed / unit * unit) / cluster;
+  if (plan.splits == 0 || allowed < std::min(useful, tune.min_row_column_blocks)) return false;
+
+  plan.shape.grid = plan.splits * cluster;
+  plan_merge(by_columns(p), tune, state_bytes, plan);
+  plan.scratch_bytes = room * p.terms * state_bytes;  // which is the same on any GPU
+  return true;
+}
+
+/// Nothing, if the rows must take two passes on a GPU where a block may ask for `shared_bytes`.
 inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, const tuning& tune,
-                                                            const row_column_traits& traits, int64_t shared_bytes) {
+                                                            const row_column_traits& traits, bool has_clusters,
+                                                            int64_t shared_bytes) {
   const auto held = plan_holding(p, tune.sparing(), traits.pack);
   // In ragged rows, a thread's packs would cover other columns from row to row.
   if (!held || held->ragged.operand >= 0 || p.results > 1 << 30 || !reduces_columns(p)) return std::nullopt;
@@ -51,7 +77,7 @@ inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, co
   if (plan.lanes > threads) return std::nullopt;
   for (;; plan.lanes *= 2) {
     plan.stage_bytes = round_up(lay_out_slots(p, plan, slots) - slots, 128);
-    const bool is_light = traits.column_state_bytes <= tune.light_state_bytes && 4 * plan.lanes <= threads;
+    const bool is_light = traits.column_state_bytes <= tune.light_state_bytes;
     const int64_t most = is_light ? tune.light_row_stage_bytes : tune.row_stage_bytes;
     const bool is_small = plan.stage_bytes <= std::min(most, (shared_bytes - slots) / 2);
     if (is_small || plan.lanes >= std::min(threads, packs)) break;
@@ -60,19 +86,7 @@ inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, co
   plan.shape.shared_bytes =
       std::max(slots + 2 * plan.stage_bytes, merge_bytes(plan.seats, threads, traits.pack * traits.column_state_bytes));
   if (plan.shape.shared_bytes > shared_bytes) return std::nullopt;
-
-  const int64_t row_bytes = p.terms * traits.column_state_bytes;
-  const int64_t wave = tune.row_column_blocks;
-  const int64_t wanted = round_up(ceil_div(p.results, tune.max_thread_terms), wave);
-  const int64_t allowed = std::min(scratch_limit(p, tune) / row_bytes, tune.max_grid);
-  const int64_t unit = allowed > wave ? wave : allowed > tune.min_row_column_blocks ? ceil_div(wave, 8) : 1;
-  const int64_t blocks = std::min({p.results, wanted, allowed / unit * unit});
-  if (blocks < std::min(p.results, tune.min_row_column_blocks)) return std::nullopt;
-  const bool is_deep = blocks == wave && plan.stage_bytes > tune.light_row_stage_bytes;
-  const int64_t running = is_deep ? ceil_div(blocks * tune.deep_stage_sixteenths, 16) : blocks;
-  plan.shape.grid = plan.splits = std::min(running, ceil_div(p.results, plan.seats.lanes));
-  plan_merge(p.terms, tune, traits.column_state_bytes, plan);
-  plan.scratch_bytes = blocks * row_bytes;
+  if (!share_rows(p, tune, traits.column_state_bytes, has_clusters, plan)) return std::nullopt;
   return plan;
 }
 

@@ -68,6 +68,9 @@ struct tuning {
                     static_cast<int>(floor_pow2(chunk_bytes / std::max<int64_t>(sizes.narrowest_input, 1))));
   }
 
+  /// In a tile, narrower packs suit more row lengths.
+  static constexpr int tiled_row_pack(int row_pack) { return std::min(row_pack, 4); }
+
   /// A thread's packs of a row, for whose elements it keeps states in 64 registers at most; 0 if one is too many.
   static constexpr int column_packs(int pack, int64_t state_bytes) {
     return static_cast<int>(std::min<int64_t>(256 / (pack * round_up(state_bytes, 4)), std::min(32 / pack, 8)));
@@ -130,6 +133,12 @@ struct tuning {
   int64_t enough_half_waves = 5;  // which need no splits
   int64_t resident_threads = sm_count * 4096;
   int64_t merge_thread_splits = 8;
+  int64_t max_overlapped_elements = 1 << 25;  // after more work, the next kernel is scheduled only as the merge ends
+
+  // Columns whose packs are not aligned are read directly, unless they are so few that a tile spans them, or so short
+  // that storing each result on its own would tell.
+  int64_t min_ragged_columns = max_wide_threads + 1;
+  int64_t min_ragged_column_terms = 96;
 
   // Rows that are short enough take a cluster each in place of splits, if those make one wave or many.
   int64_t cluster_thread_packs = 16;
@@ -139,7 +148,7 @@ struct tuning {
   int64_t row_min_threads = 128;          // in a block of the fused row kernel
   int64_t row_max_threads = 256;          // unless the rows are few
   int64_t row_thread_packs = 4;           // while the block has threads to add
-  int64_t short_ragged_packs = 32;        // up to this a ragged row gets twice the threads, for its ends
+  int64_t ragged_thread_half_packs = 5;   // in place of that, up to a warp, if the row ends within a sector
   int64_t row_block_bytes = 33 << 10;     // past this a row gets more threads, and then a cluster
   int64_t busy_threads = sm_count * 256;  // and so it does while the grid has fewer than this
   int64_t cached_row_bytes = 32 << 10;    // of an input that all rows share, which is left to L1
@@ -150,26 +159,31 @@ struct tuning {
   // Short rows that end within a pack or a sector, or lie along no fastest axis, go through tiles, a thread to each
   // row.
   int64_t max_tiled_row = 256;
+  int64_t max_odd_tiled_packs = 19;  // a longer aligned row gets threads enough in the row kernel
+  int64_t min_costly_pack = 8;       // rows of one or two packs so wide are tiled too, which takes fewer instructions
   int64_t min_tile_rows = 32;
-  int64_t free_bank_turns = 2;              // or one for each byte of an element
+  int64_t free_bank_turns = 2;              // or one for each byte that a thread takes at once
   int64_t min_ragged_rows_per_term = 1024;  // with fewer, a row is better shared by several threads
 
   // Rows with outputs that are reduced over them. The blocks run to the end, and the fewer SMs get ahead the better.
   int64_t row_column_threads = max_row_threads;
   int64_t row_column_blocks = 128;           // or a multiple of an eighth of that; both beat one for each SM
-  int64_t deep_stage_sixteenths = 15;        // of those run, if each has more than a light stage in flight
+  int64_t deep_stage_blocks = 120;           // if each has more than a light stage in flight,
+  int64_t light_deep_stage_blocks = 112;     // and a single sum for each column
+  int64_t max_blocks_in_fours = 112;         // more clusters of four may not fit the GPU at once
   int64_t min_row_column_blocks = 48;        // if scratch allows no more, two passes are faster
   int64_t row_stage_bytes = 65 << 10;        // past this a row gets more threads
-  int64_t light_row_stage_bytes = 56 << 10;  // the same with a single sum for each column, and many rows to a block
+  int64_t light_row_stage_bytes = 56 << 10;  // the same with a single sum for each column
 
   int64_t list_threads = 256;
   int64_t list_reduce_rounds = 2;
 
-  int64_t min_split_packs = 4;          // a thread's share, below which a second kernel does not pay
-  int64_t min_ragged_packs = 64;        // in a row that starts or ends within a pack; shorter ones are tiled
-  int64_t min_column_width = 16;        // threads side by side
-  int64_t max_thread_terms = 4096;      // bounds the rounding error
-  int64_t min_scratch_limit = 4 << 20;  // scratch stays under this, or 1% of the input
+  int64_t min_split_packs = 4;           // a thread's share, below which a second kernel does not pay
+  int64_t min_ragged_packs = 64;         // in a row that starts or ends within a pack; shorter ones are tiled
+  int64_t min_column_width = 16;         // threads side by side,
+  int64_t min_ragged_column_width = 64;  // and if they share a cache line with another block at each end
+  int64_t max_thread_terms = 4096;       // bounds the rounding error
+  int64_t min_scratch_limit = 4 << 20;   // scratch stays under this, or 1% of the input
 
   /// Few rows get no more shared memory than many do.
   tuning sparing() const {

@@ -1,0 +1,94 @@
+// Fetches packs that start at any element. No byte outside a pack is read, so it may lie at the edge of its view.
+#pragma once
+
+#include "evaluate.hpp"
+
+namespace stridewise::detail {
+
+/// L1 joins the loads of a warp.
+template <class Stored, class Seen, int N>
+class fetched_by_element {
+ public:
+  template <class Memory, class Int>
+  STRIDEWISE_FN fetched_by_element(array_port<Stored, Seen>, const Memory& memory, int k, Int offset) {
+    STRIDEWISE_DETAIL_UNROLL
+    for (int j = 0; j < N; ++j)
+      values_.set(j, *reinterpret_cast<const whole<Stored>*>(memory.address(k, offset + j * memory.step(k))));
+  }
+
+  STRIDEWISE_FN void settle() {}
+  STRIDEWISE_FN Seen operator[](int j) const { return stridewise::convert<Seen>(values_[j]); }
+
+ private:
+  pack<Stored, N> values_;
+};
+
+/// For elements smaller than a word. A pack holds an aligned word for each of its own but one. The other four bytes lie
+/// at its ends, and are loaded by the element.
+template <class Stored, class Seen, int N>
+class fetched_by_word {
+ public:
+  template <class Memory, class Int>
+  STRIDEWISE_FN fetched_by_word(array_port<Stored, Seen>, const Memory& memory, int k, Int offset)
+      : is_broadcast_(memory.step(k) == 0) {
+    const char* const first = memory.address(k, offset);
+    head_ = -static_cast<uint32_t>(reinterpret_cast<uintptr_t>(first)) % 4;
+    STRIDEWISE_DETAIL_UNROLL
+    for (int i = 0; i < inner_words; ++i) {
+      if (!is_broadcast_) inner_[i] = reinterpret_cast<const uint32_t*>(first + head_)[i];
+    }
+    STRIDEWISE_DETAIL_UNROLL
+    for (uint32_t at = 0; at < 4; at += size) {
+      const uint32_t from = at + size < 4 && at < head_ ? at : at + 4 * inner_words;
+      ends_[at / size].load(first + (is_broadcast_ ? 0 : from));
+    }
+  }
+
+  STRIDEWISE_FN void settle() {
+    pack<Stored, per_word> joined;
+    STRIDEWISE_DETAIL_UNROLL
+    for (int j = 0; j < per_word; ++j) joined.set(j, ends_[j][0]);
+    const auto ends = detail::from_bytes<uint32_t>(&joined);
+    STRIDEWISE_DETAIL_UNROLL
+    for (uint32_t& each : inner_)
+      each = is_broadcast_ ? ends : each;  // which a shift by whole elements leaves as it is
+    const uint32_t in_head = (1U << 8 * head_) - 1;
+    const uint32_t around = shifted(inner_[inner_words - 1], inner_[0]);
+    values_.set(0, (ends & in_head) | (around & ~in_head));
+    STRIDEWISE_DETAIL_UNROLL
+    for (int i = 1; i < inner_words; ++i) values_.set(i * per_word, shifted(inner_[i - 1], inner_[i]));
+    values_.set(inner_words * per_word, (around & in_head) | (ends & ~in_head));
+  }
+
+  STRIDEWISE_FN Seen operator[](int j) const { return stridewise::convert<Seen>(values_[j]); }
+
+ private:
+  static constexpr uint32_t size = sizeof(Stored);
+  static constexpr int per_word = 4 / size;
+  static constexpr int inner_words = N / per_word - 1;
+
+  /// The last `head_` bytes of one word, then the first of the next.
+  STRIDEWISE_FN uint32_t shifted(uint32_t word, uint32_t next) const {
+    return static_cast<uint32_t>((uint64_t{next} << 32 | word) << 8 * head_ >> 32);
+  }
+
+  bool is_broadcast_;
+  uint32_t head_;  // bytes before the first aligned word
+  uint32_t inner_[inner_words] = {};
+  pack<Stored, 1> ends_[per_word];  // the head's elements, then the tail's
+  pack<Stored, N> values_{};
+};
+
+template <class Port, int N>
+struct unaligned : type_tag<fetched<Port, N>> {};
+
+template <class Stored, class Seen, int N>
+struct unaligned<array_port<Stored, Seen>, N>
+    : cstd::conditional<sizeof(Stored) <= 2 && sizeof(Stored) == alignof(Stored) && N * sizeof(Stored) >= 8,
+                        fetched_by_word<Stored, Seen, N>, fetched_by_element<Stored, Seen, N>> {};
+
+/// Takes the place of `fetched`.
+template <class Port, int N>
+using fetched_unaligned = typename unaligned<Port, N>::type;
+
+}  // namespace stridewise::detail

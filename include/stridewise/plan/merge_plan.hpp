@@ -1,0 +1,53 @@
+// Where the states of one result meet: in shared memory, or in scratch and a second kernel.
+#pragma once
+
+#include "map_plan.hpp"
+
+namespace stridewise::detail {
+
+/// How the states that several blocks leave for each result come together.
+struct merge_plan {
+  int64_t splits = 1;  // those blocks
+  int64_t scratch_bytes = 0;
+  seating merge_seats{};
+  launch_shape merge_shape;
+  bool merge_admits_next = true;
+};
+
+/// The shared memory in which lanes meet, when each has `state_bytes` to merge.
+inline int64_t merge_bytes(const seating& seats, int64_t threads, int64_t state_bytes) {
+  if (seats.lanes_are_adjacent) return seats.lanes > 32 ? threads / 32 * state_bytes : 0;
+  return seats.lanes > 1 ? threads * state_bytes : 0;
+}
+
+/// The shared memory of a `notice_board` with a state for each of `warps`.
+inline int64_t board_bytes(int64_t warps, int64_t state_bytes) {
+  return chunk_bytes + warps * round_up(state_bytes, 4);
+}
+
+inline int64_t scratch_limit(const problem& p, const tuning& tune) {
+  int64_t most = 0;
+  for (const operand& each : p.operands) {
+    if (!each.has_whole_shape() || each.kind != role::input) continue;
+    int64_t elements = 1;
+    for (int axis = 0; axis < p.rank; ++axis) elements *= each.strides[axis] == 0 ? 1 : p.extents[axis];
+    most = std::max(most, std::min(elements / 100, max_span / each.size) * each.size);
+  }
+  return std::max(most, tune.min_scratch_limit) - 1;
+}
+
+/// The next kernel's blocks would be dealt out unevenly among those of a merge. After large work that costs more than
+/// waiting for it to end.
+inline void plan_merge(const problem& p, const tuning& tune, int64_t state_bytes, merge_plan& plan) {
+  const int64_t results = p.results;
+  plan.scratch_bytes = plan.splits * results * state_bytes;
+  const int64_t threads = tune.column_threads;
+  const int64_t lanes =
+      floor_pow2(std::min(plan.splits / tune.merge_thread_splits, threads / std::min<int64_t>(results, 8)));
+  plan.merge_seats = make_seating(lanes, std::min(threads / lanes, results), results == 1);
+  plan.merge_shape = {ceil_div(results, plan.merge_seats.width), threads,
+                      merge_bytes(plan.merge_seats, threads, state_bytes)};
+  plan.merge_admits_next = plan.merge_shape.grid == 1 || results * p.terms <= tune.max_overlapped_elements;
+}
+
+}  // namespace stridewise::detail

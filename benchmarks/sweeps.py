@@ -66,7 +66,7 @@ def series_of_sizes() -> Iterator[Workload]:
     yield from (Workload(f"square/{n}", "square_f32", [(f32, [n])], lambda x: x * x) for n in sizes)
     yield from (sum_over(f"sum/{n}", f32, [n], 0) for n in sizes)
 
-    even = sorted({factor << power for power in range(20) for factor in (2, 3) if factor << power <= 2**20})
+    even = sorted({factor << power for power in range(20) for factor in (2, 3, 5, 7) if factor << power <= 2**20})
     for kind, lengths in {"": even, "odd_": [2**power + 1 for power in range(1, 21)]}.items():
         shapes = {n: [ELEMENTS // n, n] for n in lengths}
         yield from (sum_over(f"{kind}row_sum/{n}", bf16, shape, 1) for n, shape in shapes.items())

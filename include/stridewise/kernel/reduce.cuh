@@ -144,10 +144,11 @@ __global__ void __launch_bounds__(max_threads, 3)
   STRIDEWISE_DETAIL_ROLLED
   for (uint32_t block = blockIdx.x; block < p.blocks; block += gridDim.x) {
     uint32_t split = block;
-    uint32_t row = p.faster.pop_digit(split) * p.seats.width + me.slot();
+    const uint32_t group = p.faster.pop_digit(split);
+    uint32_t row = group * p.seats.width + me.slot();
     const uint32_t column = p.columns.packs.pop_digit(row) * N;
-    const uint32_t shared = column + N > p.columns.count ? column + N - p.columns.count : 0;
-    const uint64_t first = uint64_t{row} * p.columns.count + (column - shared);
+    const uint32_t overlap = column + N > p.columns.count ? column + N - p.columns.count : 0;
+    const uint64_t first = uint64_t{row} * p.columns.count + (column - overlap);
     const bool has_result = me.is_taken() && first < p.to.result_count;
     const offsets<K> base = p.to.results.locate(first);
     await_predecessor();
@@ -158,11 +159,10 @@ __global__ void __launch_bounds__(max_threads, 3)
     if (!has_result || me.lane() > 0) continue;
     STRIDEWISE_DETAIL_UNROLL
     for (uint32_t j = 0; j < N; ++j) {
-      if (j < shared) continue;
-      if (p.to.splits > 1) p.to.partials[split * p.to.result_count + first + j] = states[j];
-      else
-        detail::emit(p.to.fold, batch<typename Fold::state, 1>{states[j]}, p.to.term_count, p.to.memory,
-                     p.to.memory.step_from(base, j));
+      if (j < overlap) continue;
+      const batch<typename Fold::state, 1> state{states[j]};
+      if (p.to.splits > 1) p.to.partials[split * p.to.result_count + first + j] = state[0];
+      else detail::emit(p.to.fold, state, p.to.term_count, p.to.memory, p.to.memory.step_from(base, j));
     }
   }
 }

@@ -132,7 +132,9 @@ __global__ void __launch_bounds__(max_row_threads, 1)
     me.merge(p.columns, columns[u]);
     const uint32_t column = (lane + u * p.lanes) * N;
     if (own_row > 0 || column >= p.length) continue;
-    for (int j = 0; j < N && turn > 0; ++j) columns[u][j] = p.columns.merge(partials[column + j], columns[u][j]);
+    if (turn > 0) {
+      for (int j = 0; j < N; ++j) columns[u][j] = p.columns.merge(partials[column + j], columns[u][j]);
+    }
     for (int j = 0; j < N; ++j) partials[column + j] = columns[u][j];
   }
   sync_cluster(p.cluster - 1 - turn);

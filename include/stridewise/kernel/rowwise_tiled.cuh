@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(max_threads)
     };
     const auto walk = [&](auto at, auto take_pack, auto take_elements) {
       if (N > 1 && p.has_packs) p.terms.template for_each_batch<N>(at, take_pack);
-      else p.terms.template for_all<U>(at, take_elements);
+      else p.terms.template for_each_alone<U>(at, take_elements);
     };
 
     const auto take_row = [&](const auto& first) {
@@ -55,6 +55,7 @@ __global__ void __launch_bounds__(max_threads)
       if constexpr (RowPorts::output_count > 0) {
         const int64_t row = staged.count(result_counter<Ports>, first[0][result_counter<Ports>]);
         detail::store<RowPorts>(p.to.memory, p.to.results.locate(static_cast<uint64_t>(row)), of_elements(map, first));
+        asm volatile("" ::: "memory");  // that load has another type than the pack that may replace its element
       }
       if constexpr (Ports::output_count > 0) {
         const auto map_pack = [&](const auto& at) { detail::store<Ports>(staged, at[0], of_pack(map, at)); };

@@ -135,10 +135,10 @@ struct tile_items {
     }
   }
 
-  /// One thread sweeps from every item, in steps of 1, along axes that the tile holds whole. The sweeps are short, so
-  /// the first is not located, and what is left after the batches of `U` takes no loop.
+  /// The same where one thread takes every item, in steps of 1, along axes that the tile holds whole. The sweeps are
+  /// short, so the first is not located, and what is left after the batches of `U` takes no loop.
   template <int U, class Visit>
-  STRIDEWISE_FN void for_all(const offsets<K, int32_t>& origin, Visit visit) const {
+  STRIDEWISE_FN void for_each_alone(const offsets<K, int32_t>& origin, Visit visit) const {
     offsets<K, int32_t> at = origin;
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t next = 1;; ++next) {

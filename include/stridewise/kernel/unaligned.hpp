@@ -39,11 +39,13 @@ class fetched_by_word {
     }
     STRIDEWISE_DETAIL_UNROLL
     for (uint32_t at = 0; at < 4; at += size) {
-      const uint32_t from = at + size < 4 && at < head_ ? at : at + 4 * inner_words;
+      const bool is_in_head = at + size < 4 && at < head_;  // the last never is, which the compiler should know
+      const uint32_t from = is_in_head ? at : at + 4 * inner_words;
       ends_[at / size].load(first + (is_broadcast_ ? 0 : from));
     }
   }
 
+  /// Moves each inner word up by the head's bytes. `around` has what that leaves for the first word and the last.
   STRIDEWISE_FN void settle() {
     pack<Stored, per_word> joined;
     STRIDEWISE_DETAIL_UNROLL

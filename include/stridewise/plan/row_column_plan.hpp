@@ -35,28 +35,41 @@ inline bool reduces_columns(const problem& p) {
   return true;
 }
 
-/// Shares the rows among blocks. Each leaves a row of states in scratch, or each cluster of two or four does, if there
-/// is no room for so many. Returns false if there would be too few blocks.
+/// The blocks that share a row of states, where scratch has room for `state_rows`.
+inline int choose_cluster(const tuning& tune, int64_t blocks, int64_t state_rows) {
+  if (state_rows >= blocks) return 1;
+  return blocks < 4 || 2 * state_rows >= std::min(blocks, tune.max_blocks_in_fours) ? 2 : 4;
+}
+
+/// The best number of blocks that is no more than `most`.
+inline int64_t round_blocks_down(const tuning& tune, int64_t most) {
+  const int64_t wave = tune.row_column_blocks;
+  if (2 * most <= wave) return most;
+  const int64_t unit = most > wave ? wave : ceil_div(wave, 8);
+  return most / unit * unit;
+}
+
+/// Shares the rows among blocks. Each leaves a row of states in scratch, or each cluster does, if there is no room for
+/// so many. Returns false if there would be too few blocks.
 inline bool share_rows(const problem& p, const tuning& tune, int64_t state_bytes, bool has_clusters,
                        row_column_plan& plan) {
-  const int64_t wave = tune.row_column_blocks;
-  const int64_t wanted = round_up(ceil_div(p.results, tune.max_thread_terms), wave);
-  const int64_t room = std::min({p.results, wanted, scratch_limit(p, tune) / (p.terms * state_bytes)});
-  int64_t useful = std::min({wanted, ceil_div(p.results, plan.seats.lanes), tune.max_grid});
+  const int64_t in_waves = round_up(ceil_div(p.results, tune.max_thread_terms), tune.row_column_blocks);
+  const int64_t state_rows = std::min({p.results, in_waves, scratch_limit(p, tune) / (p.terms * state_bytes)});
+  const bool is_deep = in_waves == tune.row_column_blocks && plan.stage_bytes > tune.light_row_stage_bytes;
   const int64_t if_deep = state_bytes <= tune.light_state_bytes ? tune.light_deep_stage_blocks : tune.deep_stage_blocks;
-  if (wanted == wave && plan.stage_bytes > tune.light_row_stage_bytes) useful = std::min(useful, if_deep);
+  int64_t blocks =
+      std::min({in_waves, is_deep ? if_deep : in_waves, ceil_div(p.results, plan.seats.lanes), tune.max_grid});
 
-  int& cluster = plan.shape.cluster;
-  if (has_clusters && room < useful) cluster = 2 * room < std::min(useful, tune.max_blocks_in_fours) ? 4 : 2;
-  if (cluster == 4) useful = std::min(useful, tune.max_blocks_in_fours);
-  const int64_t allowed = room * cluster;
-  const int64_t unit = allowed > wave ? wave : 2 * allowed > wave ? ceil_div(wave, 8) : 1;
-  plan.splits = (allowed >= useful ? useful : allowed / unit * unit) / cluster;
-  if (plan.splits == 0 || allowed < std::min(useful, tune.min_row_column_blocks)) return false;
+  const int cluster = has_clusters ? choose_cluster(tune, blocks, state_rows) : 1;
+  if (state_rows * cluster < std::min(blocks, tune.min_row_column_blocks)) return false;
+  if (cluster == 4) blocks = std::min(blocks, tune.max_blocks_in_fours);
+  if (state_rows * cluster < blocks) blocks = round_blocks_down(tune, state_rows * cluster);
 
+  plan.splits = blocks / cluster;
+  plan.shape.cluster = cluster;
   plan.shape.grid = plan.splits * cluster;
   plan_merge(by_columns(p), tune, state_bytes, plan);
-  plan.scratch_bytes = room * p.terms * state_bytes;  // which is the same on any GPU
+  plan.scratch_bytes = state_rows * p.terms * state_bytes;  // which is the same on any GPU
   return true;
 }
 

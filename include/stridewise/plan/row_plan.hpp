@@ -101,11 +101,6 @@ inline int64_t most_row_bytes(int64_t shared_bytes) {
   return std::max(max_shared_bytes, (shared_bytes - reserved) / 2);
 }
 
-/// Whether rows end within a pack, or have an odd number of them.
-inline bool ends_within_sector(const problem& p, const row_plan& plan) {
-  return plan.ragged.operand >= 0 || p.terms / plan.pack % 2 == 1;
-}
-
 inline std::optional<row_plan> plan_lanes(const problem& p, const tuning& tune, int pack, int64_t state_bytes,
                                           bool has_clusters) {
   const auto held = plan_holding(p, tune, pack);
@@ -117,8 +112,8 @@ inline std::optional<row_plan> plan_lanes(const problem& p, const tuning& tune, 
   const int64_t packs = p.terms / pack;
   const int64_t most_blocks = has_clusters ? max_cluster : 1;
   const int64_t for_sectors = std::min<int64_t>(packs, packs < 8 ? 2 : 4);
-  const int64_t for_ends =
-      ends_within_sector(p, plan) ? std::min<int64_t>(2 * packs / tune.ragged_thread_half_packs, 32) : 1;
+  const bool splits_sectors = plan.ragged.operand >= 0 || packs % 2 == 1;  // which wider reads make up for
+  const int64_t for_ends = splits_sectors ? std::min<int64_t>(2 * packs / tune.ragged_pair_packs, 32) : 1;
   plan.lanes =
       floor_pow2(std::clamp(packs / tune.row_thread_packs, std::max(for_sectors, for_ends), tune.row_max_threads));
   for (;; plan.lanes *= 2) {

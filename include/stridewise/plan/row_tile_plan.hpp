@@ -10,16 +10,17 @@ inline bool lacks_good_packs(const problem& p, const tuning& tune, int pack) {
   const auto held = plan_holding(p, tune, pack);
   if (!held) return true;
   const int64_t packs = p.terms / pack;
-  const bool has_few = packs <= 2 ? pack >= tune.min_costly_pack : packs % 2 == 1 && packs <= tune.max_odd_tiled_packs;
-  return (held->ragged.operand >= 0 || has_few) && p.results >= p.terms * tune.min_ragged_rows_per_term;
+  const bool is_tiny = packs <= 2 && pack >= tune.min_costly_pack;
+  const bool is_odd = packs > 1 && packs % 2 == 1 && packs <= tune.max_odd_tiled_packs;
+  return (held->ragged.operand >= 0 || is_tiny || is_odd) && p.results >= p.terms * tune.min_ragged_rows_per_term;
 }
 
 /// The elements that a thread takes from its row in one access. A tile keeps each operand's alignment.
 inline int pack_in_tile(const problem& p, int row_pack) {
   const int pack = tuning::tiled_row_pack(row_pack);
   const auto packable = [&](const operand& each) { return each.group != whole_shape || is_packable(p, each, pack); };
-  return p.reduced == 1 && p.terms % pack == 0 && std::all_of(p.operands.begin(), p.operands.end(), packable) ? pack
-                                                                                                              : 1;
+  const bool is_whole_packs = p.reduced == 1 && p.terms % pack == 0;
+  return is_whole_packs && std::all_of(p.operands.begin(), p.operands.end(), packable) ? pack : 1;
 }
 
 /// Nothing, if another way is faster.

@@ -148,7 +148,7 @@ struct tuning {
   int64_t row_min_threads = 128;          // in a block of the fused row kernel
   int64_t row_max_threads = 256;          // unless the rows are few
   int64_t row_thread_packs = 4;           // while the block has threads to add
-  int64_t ragged_thread_half_packs = 5;   // in place of that, up to a warp, if the row ends within a sector
+  int64_t ragged_pair_packs = 5;          // for two threads, up to a warp, if the row ends within a pack or a sector
   int64_t row_block_bytes = 33 << 10;     // past this a row gets more threads, and then a cluster
   int64_t busy_threads = sm_count * 256;  // and so it does while the grid has fewer than this
   int64_t cached_row_bytes = 32 << 10;    // of an input that all rows share, which is left to L1

@@ -229,6 +229,14 @@ TEST_CASE("a transpose with odd rows stays tiled, whatever its padding and the r
   }
 }
 
+TEST_CASE("a transpose into odd rows stores long runs, though an input's must then be short") {
+  const sw::dims shape{64, 2000001};
+  const auto b = unallocated<__half>(0, {shape[1], shape[0]}).permute({1, 0});
+  const auto plan =
+      sw::elementwise(sw::explain, Add{}, unallocated<__half>(1, shape), unallocated<__half>(2, shape), b);
+  CHECK(plan.launches[0].tile[1] >= 256);
+}
+
 TEST_CASE("few rows stay on the chip wherever many do") {
   const auto layer_norm = [](int64_t rows, int64_t length) {
     const auto weight = unallocated<float>(2, {length});

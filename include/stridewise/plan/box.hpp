@@ -62,7 +62,7 @@ struct footprint {
 /// What copying a box's operands comes to.
 struct traffic {
   int64_t runs = 0;
-  int64_t stored_runs = 0;  // among those
+  int64_t stored_runs = 0;  // among those; a short one counts twice
   int64_t bytes = 0;
   int64_t shared_bytes = 0;  // about
 
@@ -71,7 +71,7 @@ struct traffic {
       if (!each.has_whole_shape()) continue;
       const footprint part(p, each, tile);
       runs += part.runs;
-      stored_runs += is_stored(each) ? part.runs : 0;
+      if (is_stored(each)) stored_runs += part.runs * (part.run_bytes < tuning::short_run_bytes ? 2 : 1);
       bytes += part.runs * part.run_bytes;
       if (!each.overwritten_by) shared_bytes += part.runs * (part.run_bytes + sector_bytes);
     }

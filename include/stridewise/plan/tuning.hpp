@@ -93,6 +93,9 @@ struct tuning {
     return static_cast<int>(std::clamp<int64_t>(128 / state_bytes, 2, 16));
   }
 
+  /// A tile's shorter runs are much slower to store if they end within a sector.
+  static constexpr int64_t short_run_bytes = 300;
+
   int64_t map_threads = 256;  // times one pack; with more packs a block has fewer threads
   int64_t tiled_threads = 256;
   int64_t wide_tiled_threads = max_wide_threads;  // if that lets a tile span all the columns of a reduction

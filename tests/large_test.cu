@@ -149,7 +149,7 @@ TEST_CASE("2^31 halves, the first half 1 and the rest -1") {
   check_equal(y.doubles(), {0, 0});
 }
 
-TEST_CASE("an RMS norm of more than 2^31 elements") {
+TEST_CASE("an RMS norm of more than 2^31 elements" * doctest::test_suite("slow_on_the_host")) {
   // Row r holds 2^(r % 3) with alternating signs, so its norm is its signs.
   std::vector<double> pattern(3 * 512);
   for (int i = 0; i < 3 * 512; ++i) pattern[i] = std::ldexp(i % 2 == 0 ? 1 : -1, i / 512);
@@ -160,7 +160,7 @@ TEST_CASE("an RMS norm of more than 2^31 elements") {
   x.check([&](int64_t i) { return expected[i % 2]; });
 }
 
-TEST_CASE("errors over 2^30 terms") {
+TEST_CASE("errors over 2^30 terms" * doctest::test_suite("slow_on_the_host")) {
   dice roll(1);
   check_errors<float>(roll.normal({1 << 20}, 1e4, 0.01));
   check_errors<float>({0.1});  // every rounding goes the same way

@@ -5,6 +5,8 @@ import torch
 
 # These caches know an operator by its name, and would keep the shapes of an earlier build.
 os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"
+# Inductor would otherwise build and run a probe for each of the processor's vector extensions.
+os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
 
 
 def cuda_or_skip():

@@ -25,19 +25,27 @@ function(add_skipped name label reason)
   set_tests_properties(${name}.${label} PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
 endfunction()
 
-# Built by nvcc: one program runs the same cases on the host and on the GPU.
-foreach(name IN ITEMS gradient ops rowwise dtype reduce reducer list elementwise reduced_output random large math error)
+# Builds NAME_test.cu with nvcc, and runs it on the GPU. Further arguments are compile options.
+function(add_gpu_program name)
+  add_executable(${name}_test ${name}_test.cu)
+  target_link_libraries(${name}_test PRIVATE test_main stridewise_openmp Threads::Threads)
+  target_compile_options(${name}_test PRIVATE ${ARGN})
+  add_run(${name} gpu ${name}_test --gpu)
+endfunction()
+
+# One program runs the same cases on the host and on the GPU.
+foreach(name IN ITEMS gradient ops rowwise dtype reduce reducer list elementwise reduced_output random math error)
   if(name MATCHES "gradient|rowwise" AND NOT STRIDEWISE_SLOW_TESTS)  # the host compiler builds them too, below
     add_skipped(${name} gpu "STRIDEWISE_SLOW_TESTS is off")
     continue()
   endif()
-  add_executable(${name}_test ${name}_test.cu)
-  target_link_libraries(${name}_test PRIVATE test_main stridewise_openmp)
-  target_compile_options(${name}_test PRIVATE $<IF:$<STREQUAL:${name},large>,-O2,-O1>)
-  add_run(${name} gpu ${name}_test --gpu)
-  add_run(${name} host ${name}_test --test-suite-exclude=slow_on_the_host)
+  add_gpu_program(${name} -O1)
+  add_run(${name} host ${name}_test)
 endforeach()
 target_compile_options(dtype_test PRIVATE -std=c++20 ${pytorch_flags})
+
+add_gpu_program(large -O2)
+add_run(large host large_test --test-suite-exclude=slow_on_the_host)
 if(STRIDEWISE_SLOW_TESTS)
   add_run(large.slow host large_test --test-suite=slow_on_the_host)
 else()
@@ -46,14 +54,11 @@ endif()
 
 # These have no host path.
 foreach(name IN ITEMS graph load stream)
-  if(NOT has_gpu AND NOT STRIDEWISE_SLOW_TESTS)
+  if(has_gpu OR STRIDEWISE_SLOW_TESTS)
+    add_gpu_program(${name} -O1)
+  else()
     add_skipped(${name} gpu "there is no GPU")
-    continue()
   endif()
-  add_executable(${name}_test ${name}_test.cu)
-  target_link_libraries(${name}_test PRIVATE test_main stridewise_openmp Threads::Threads)
-  target_compile_options(${name}_test PRIVATE -O1)
-  add_run(${name} gpu ${name}_test --gpu)
 endforeach()
 set_tests_properties(load.gpu PROPERTIES RUN_SERIAL ON)
 

@@ -237,6 +237,34 @@ TEST_CASE("a transpose into odd rows stores long runs, though an input's must th
   CHECK(plan.launches[0].tile[1] >= 256);
 }
 
+TEST_CASE("a large sum over a middle axis pads its tiles, where the results' terms would share few banks") {
+  const auto bytes_apart = [](int64_t results, int64_t terms) {
+    const auto plan = sw::reduce(sw::explain, sw::sum, sw::axes{1}, unallocated<float>(0, {results, 2}),
+                                 unallocated<__half>(1, {results, terms, 2}));
+    constexpr int64_t states = 256 * sizeof(float);
+    return (plan.launches[0].shared_bytes - states) / plan.launches[0].tile[0];
+  };
+  CHECK(bytes_apart(1 << 20, 64) == 256 + 16);
+  CHECK(bytes_apart(1 << 22, 16) == 64 + 16);
+  CHECK(bytes_apart(1 << 20, 63) == 252);
+}
+
+TEST_CASE("a long layer norm is not spread thinly, and does not gather its weight and bias for each row") {
+  const auto plan = [](const auto& norm, int64_t length, auto... shared) {
+    const sw::dims shape{4096, length};
+    return sw::rowwise(sw::explain, norm, sw::axes{1}, unallocated<bfloat16>(0, shape), unallocated<bfloat16>(1, shape),
+                       unallocated<bfloat16>(shared, {length})...)
+        .launches[0];
+  };
+  const auto wide = plan(sw::ops::layer_norm{}, 20480, 2, 3);
+  CHECK(wide.kernel == "rows");
+  CHECK(wide.threads * wide.cluster == 256);
+  CHECK(plan(sw::ops::layer_norm{}, 400000, 2, 3).kernel == "rows");
+  CHECK(plan(sw::ops::layer_norm{}, 4097, 2, 3).kernel == "rows");
+  CHECK(plan(sw::ops::layer_norm{}, 20481, 2, 3).kernel != "rows");
+  CHECK(plan(sw::ops::rms_norm{}, 20481, 2).kernel == "rows");
+}
+
 TEST_CASE("few rows stay on the chip wherever many do") {
   const auto layer_norm = [](int64_t rows, int64_t length) {
     const auto weight = unallocated<float>(2, {length});
@@ -320,6 +348,9 @@ TEST_CASE("a tile spans a few more columns than a usual block has threads") {
   const auto plan = sw::reduce(sw::explain, sw::sum, sw::axes{0}, unallocated<float>(0, {300}),
                                unallocated<bfloat16>(1, {1 << 20, 300}));
   CHECK(plan.launches[0].tile[1] == 300);
+  const auto of_pairs = sw::reduce(sw::explain, sw::sum, sw::axes{0, 2}, unallocated<float>(0, {300}),
+                                   unallocated<bfloat16>(1, {1 << 20, 300, 2}));
+  CHECK(of_pairs.launches[0].tile[1] == 300);
 }
 
 TEST_CASE("explain shows the merged shape, the kernel and the grid") {

@@ -157,6 +157,7 @@ TEST_CASE("shapes that users bring, with the default tuning") {
   check({200, 385}, {200, 1}, {1}, {"tiled"});
   check({100, 769}, {100, 1}, {1}, {"packed"});
   check({1000, 300}, {1, 300}, {0}, {"tiled", "merge"});
+  check({500, 257, 2}, {1, 257, 1}, {0, 2}, {"tiled", "merge"});
   check({200, 1001}, {1, 1001}, {0}, {"ragged columns", "merge"});
   check({40, 2001}, {1, 2001}, {0}, {"tiled", "merge"});
   check({2, 50257}, {2, 1}, {1}, {"packed in clusters"});

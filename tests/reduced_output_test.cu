@@ -55,6 +55,36 @@ TEST_CASE("a store in place, beside two reductions over the same axes or differe
   CHECK(kernels == expected);
 }
 
+TEST_CASE("tiles that are padded against bank conflicts, aligned or not") {
+  for (const layout& place : {layout{700, 64, 2}, layout{3000, 16, 2}, strided({700, 32, 3}, {96, 3, 1}, 3),
+                              strided({700, 64, 2}, {-128, 2, 1}, 5)}) {
+    CAPTURE(place.shape);
+    const reduction r(place.shape, 1);
+    auto values = dice(1).whole_numbers(r.shape, -15, 15);
+    const array<bfloat16> x(place, converted<bfloat16>(values));
+    const array<float> sum(r.kept);
+    const array<int32_t> argmax(r.kept);
+    const auto outputs =
+        sw::outputs(sw::reduced(sw::sum, sum.view()), x.view(), sw::reduced(sw::argmax, argmax.view()));
+    runner run;
+    run.tune.sm_count = 1;  // so that tiles have their full size
+    const auto shared_bytes = [&] {
+      return sw::detail::run_elementwise(sw::explain, run.tune, Gradients{}, outputs, x.in(), 2.0F)
+          .launches[0]
+          .shared_bytes;
+    };
+    const int64_t unpadded = shared_bytes();
+    run.tune.min_searched_elements = 0;
+    CHECK(shared_bytes() != unpadded);
+
+    run.elementwise(Gradients{}, outputs, x.in(), 2.0F);
+    check_equal(sum.doubles(), r.expected(values, sum_of));
+    check_equal(argmax.doubles(), r.expected(values, [](const terms& all) { return extreme_at(all, 1); }));
+    for (double& value : values) value *= 2;
+    check_equal(x.doubles(), values);
+  }
+}
+
 TEST_CASE("an fp8 cast with its amax takes one pass") {
   const layout place{300, 256};
   auto values = dice(1).whole_numbers(place.shape, -8, 8);

@@ -119,6 +119,8 @@ class dice {
     tune.min_ragged_columns = tune.min_ragged_column_terms = one_in(3) ? 1 : tune.min_ragged_columns;
     tune.min_ragged_column_width = tune.column_threads / 4;
     tune.max_overlapped_elements = tune.min_streamed_elements;
+    tune.unpadded_turns_per_byte = pick<int64_t>({0, tune.unpadded_turns_per_byte});
+    tune.light_row_state_bytes = pick<int64_t>({128, 128, tune.light_row_state_bytes});
     return tune;
   }
 

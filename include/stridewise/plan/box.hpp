@@ -8,6 +8,7 @@ namespace stridewise::detail {
 
 struct box {
   int64_t extents[max_fast_rank] = {1, 1, 1, 1, 1, 1};
+  axis_set padded = 0;  // where a run of whole sectors ends, though the operand goes on, so that padding can follow it
 
   [[gnu::noinline]] int64_t volume(axis_set axes = first_axes(max_fast_rank)) const {
     int64_t product = 1;
@@ -50,7 +51,10 @@ struct footprint {
     }
     const int64_t direction = each.strides[axes[0]] < 0 ? -1 : 1;
     while (run_axes < rank && each.strides[axes[run_axes]] == direction * run_bytes) {
-      const int axis = axes[run_axes++];
+      const int axis = axes[run_axes];
+      if (contains(tile.padded, axis) && run_bytes >= tuning::min_padded_run_bytes && run_bytes % sector_bytes == 0)
+        break;
+      ++run_axes;
       run_set |= 1U << axis;
       run_bytes *= tile.extents[axis];
       if (tile.extents[axis] < p.extents[axis]) break;

@@ -100,18 +100,28 @@ inline std::optional<reduce_plan> plan_clusters(const problem& p, const tuning& 
 
 /// A tile that cut rows of results in two would share most of its cache lines with another block.
 inline tuning for_columns(const problem& p, tuning tune, int64_t state_bytes) {
-  const int64_t columns = contains(p.reduced, 0) ? 0 : p.extents[0];
+  const int axis = contains(p.reduced, 0) && p.rank > 2 && p.extents[0] <= tune.max_column_run ? 1 : 0;
+  const int64_t columns = contains(p.reduced, axis) ? 0 : p.extents[axis];
   const bool needs_more = columns > tune.tiled_threads && columns <= tune.wide_tiled_threads;
   const bool may_be_short = p.terms * columns <= tune.max_tile_elements;  // that kernel takes no wider blocks
   if (needs_more && !may_be_short && state_bytes <= chunk_bytes) tune.tiled_threads = tune.wide_tiled_threads;
   return tune;
 }
 
+inline bool needs_padding(const problem& p, const tuning& tune, const reduce_plan& plan, const tile_walk& along_terms) {
+  if (p.kept() == 0 || p.results * p.terms < tune.min_searched_elements) return false;
+  const tile_walk walk = plan.has_whole_rows() ? walk_along_results(p, plan.tile, tune.tiled_threads) : along_terms;
+  return std::any_of(p.operands.begin(), p.operands.end(), [&](const operand& each) {
+    return each.has_whole_shape() && bank_turns(p, each, plan.tile, walk) > each.size * tune.unpadded_turns_per_byte;
+  });
+}
+
+/// A tile whose results' terms lie on few banks, whichever way it is walked, is planned again with `padded` axes.
 inline std::optional<reduce_plan> plan_tiled_reduce(const problem& p, const tuning& usual_tune,
-                                                    const reduce_traits& traits) {
+                                                    const reduce_traits& traits, axis_set padded = 0) {
   const tuning tune = for_columns(p, usual_tune, traits.state_bytes);
   const int64_t threads = tune.tiled_threads;
-  const auto tiles = plan_tiles(p, tune, threads * traits.state_bytes);
+  const auto tiles = plan_tiles(p, tune, threads * traits.state_bytes, 0, padded);
   if (!tiles) return std::nullopt;
   reduce_plan plan;
   plan.kernel = tiles->tile.volume(p.kept()) > threads ? kernel_kind::tiled_short : kernel_kind::tiled;
@@ -125,6 +135,7 @@ inline std::optional<reduce_plan> plan_tiled_reduce(const problem& p, const tuni
   if (plan.kernel == kernel_kind::tiled) walk = avoid_conflicts(p, tune, plan.tile, walk, {adjacent, apart});
   plan.seats = walk.seats;
   plan.sweep = walk.sweep;
+  if (padded == 0 && needs_padding(p, tune, plan, walk)) return plan_tiled_reduce(p, usual_tune, traits, p.kept());
   plan.groups = plan.tile.tiles(p, p.kept());
   plan.shape = {0, threads, tiles->shared_bytes};
   split_terms(p, tune, traits.state_bytes, plan.tile.tiles(p, p.reduced), 1,

@@ -30,13 +30,19 @@ inline bool has_whole_packs(const problem& p, const operand& each, const operand
          (phase ? is_in_phase(p, each, *phase, pack) : is_packable(p, each, pack));
 }
 
+inline bool is_shared_by_rows(const problem& p, const operand& each) {
+  for (int axis = 0; axis < p.rank; ++axis) {
+    if (!contains(p.reduced, axis) && each.strides[axis] != 0) return false;
+  }
+  return true;
+}
+
 inline holding choose_holding(const problem& p, const tuning& tune, const operand& each, const operand* phase,
                               int pack) {
   if (!each.has_whole_shape() || each.kind != role::input || each.is_uniform) return holding::no;
   const bool is_underaligned = pack == 1 && each.alignment < access_width(each.size);
   if (is_underaligned || !has_whole_packs(p, each, phase, pack)) return holding::gathered;
-  bool is_shared = p.results > tune.uncached_rows;
-  for (int axis = 0; axis < p.rank; ++axis) is_shared &= contains(p.reduced, axis) || each.strides[axis] == 0;
+  const bool is_shared = p.results > tune.uncached_rows && is_shared_by_rows(p, each);
   return is_shared && p.terms * each.size <= tune.cached_row_bytes ? holding::no : holding::copied;
 }
 
@@ -102,7 +108,7 @@ inline int64_t most_row_bytes(int64_t shared_bytes) {
 }
 
 inline std::optional<row_plan> plan_lanes(const problem& p, const tuning& tune, int pack, int64_t state_bytes,
-                                          bool has_clusters) {
+                                          bool has_clusters, int64_t most_bytes) {
   const auto held = plan_holding(p, tune, pack);
   if (!held) return std::nullopt;
   row_plan plan = *held;
@@ -121,8 +127,8 @@ inline std::optional<row_plan> plan_lanes(const problem& p, const tuning& tune, 
         std::max(std::clamp(plan.lanes, tune.row_min_threads, tune.row_max_threads), plan.lanes / most_blocks);
     plan.shape.shared_bytes =
         lay_out_slots(p, plan, first_slot(std::max(plan.lanes, plan.shape.threads) / 32, state_bytes));
-    const bool needs_room =
-        plan.shape.shared_bytes > tune.row_block_bytes && plan.lanes < tune.row_max_threads * most_blocks;
+    const int64_t room = packs <= plan.lanes * tune.row_unspread_packs ? most_bytes : tune.row_block_bytes;
+    const bool needs_room = plan.shape.shared_bytes > room && plan.lanes < tune.row_max_threads * most_blocks;
     const bool has_spare =
         2 * plan.lanes * p.results <= tune.busy_threads && plan.lanes < max_row_threads * most_blocks;
     if (plan.lanes >= packs || !(needs_room || has_spare)) break;
@@ -133,8 +139,10 @@ inline std::optional<row_plan> plan_lanes(const problem& p, const tuning& tune, 
 }
 
 /// Nothing, if the rows must take two passes on a GPU where a block may ask for `shared_bytes`.
-inline std::optional<row_plan> plan_rows(const problem& p, const tuning& tune, int pack, int64_t state_bytes,
+inline std::optional<row_plan> plan_rows(const problem& p, const tuning& usual_tune, int pack, int64_t state_bytes,
                                          bool has_clusters, int64_t shared_bytes) {
+  const tuning tune = state_bytes > usual_tune.light_row_state_bytes ? usual_tune.for_heavy_rows() : usual_tune;
+
   // With nothing to map, nothing need be held, and the reduction's kernel spends less on a long row.
   const bool is_large = p.terms >= tune.min_streamed_terms && p.results * p.terms >= tune.min_streamed_elements;
   if (is_large && std::none_of(p.operands.begin(), p.operands.end(), is_stored)) return std::nullopt;
@@ -143,9 +151,16 @@ inline std::optional<row_plan> plan_rows(const problem& p, const tuning& tune, i
   const auto fits = [&](const row_plan& plan) {
     return plan.shape.shared_bytes <= most_bytes && plan.shape.grid <= tune.max_grid;
   };
-  auto plan = plan_lanes(p, tune, pack, state_bytes, has_clusters);
-  if (plan && !fits(*plan)) plan = plan_lanes(p, tune.sparing(), pack, state_bytes, has_clusters);
-  return plan && fits(*plan) ? plan : std::nullopt;
+  auto plan = plan_lanes(p, tune, pack, state_bytes, has_clusters, most_bytes);
+  if (plan && !fits(*plan)) plan = plan_lanes(p, tune.sparing(), pack, state_bytes, has_clusters, most_bytes);
+  if (!plan || !fits(*plan)) return std::nullopt;
+
+  // Gathering a weight and a bias anew for each long row takes longer than reading the row again.
+  const auto is_gathered_again = [&](const operand& each) {
+    return each.held.how == holding::gathered && each.held.advance != 0 && is_shared_by_rows(p, each);
+  };
+  const bool gathers_much = std::count_if(p.operands.begin(), p.operands.end(), is_gathered_again) > 1;
+  return is_large && gathers_much ? std::nullopt : plan;
 }
 
 }  // namespace stridewise::detail

@@ -39,7 +39,7 @@ inline std::optional<reduce_plan> plan_tiled_rows(const problem& p, const tuning
   const int64_t threads = tune.tiled_threads;
   plan.shape = {std::min(plan.tile.tiles(p, p.kept()), tune.max_grid), threads, tiles->shared_bytes};
 
-  const tile_walk rows{p.kept(), make_seating(threads, 1, true), plan_coalesced_sweep(plan.tile, p.kept(), threads)};
+  const tile_walk rows = walk_along_results(p, plan.tile, threads);
   for (const operand& each : p.operands) {
     const int64_t free_turns = std::max(each.size * plan.pack, tune.free_bank_turns);
     if (each.has_whole_shape() && bank_turns(p, each, plan.tile, rows) > free_turns) return std::nullopt;

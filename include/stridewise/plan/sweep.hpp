@@ -81,6 +81,11 @@ struct tile_walk {
   return *std::max_element(counts, counts + banks);
 }
 
+/// A thread to each of a tile's results, or rows.
+inline tile_walk walk_along_results(const problem& p, const box& tile, int64_t threads) {
+  return {p.kept(), make_seating(threads, 1, true), plan_coalesced_sweep(tile, p.kept(), threads)};
+}
+
 /// An estimate of the clocks that an SM spends on walking through one tile.
 inline int64_t walk_clocks(const problem& p, const box& tile, const tile_walk& walk) {
   constexpr int64_t clocks_to_find_an_item = 32;

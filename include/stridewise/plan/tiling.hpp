@@ -138,7 +138,7 @@ struct tiling {
 
 /// Plans the tiles after `reserved` bytes of shared memory, or finds that the problem does not suit them.
 inline std::optional<tiling> plan_tiles(const problem& p, const tuning& tune, int64_t reserved = 0,
-                                        axis_set whole_axes = 0) {
+                                        axis_set whole_axes = 0, axis_set padded_axes = 0) {
   const auto over_aligned = [](const operand& each) { return each.alignment > chunk_bytes; };
   if (p.rank > max_fast_rank || p.results * p.terms < tune.min_tiled_elements ||
       std::any_of(p.operands.begin(), p.operands.end(), over_aligned)) {
@@ -152,6 +152,7 @@ inline std::optional<tiling> plan_tiles(const problem& p, const tuning& tune, in
     const traffic moved(p, tile);
     if (moved.bytes < moved.runs * tune.min_run_bytes || moved.shared_bytes > room) return std::nullopt;
     if (tile.tiles(p, first_axes(p.rank)) > 1 << 30) return std::nullopt;
+    tile.padded = padded_axes;
     const int64_t shared_bytes = lay_out_arrays(p, tile, tune, reserved);
     if (shared_bytes > max_shared_bytes) continue;
     const auto fits = [&](operand& each) { return !each.is_counter() || lay_out_counter(p, each, tile); };

@@ -96,9 +96,13 @@ struct tuning {
   /// A tile's shorter runs are much slower to store if they end within a sector.
   static constexpr int64_t short_run_bytes = 300;
 
+  /// Shorter runs cost more to start than their bank conflicts do.
+  static constexpr int64_t min_padded_run_bytes = 64;
+
   int64_t map_threads = 256;  // times one pack; with more packs a block has fewer threads
   int64_t tiled_threads = 256;
-  int64_t wide_tiled_threads = max_wide_threads;  // if that lets a tile span all the columns of a reduction
+  int64_t wide_tiled_threads = max_wide_threads;  // if that lets a tile span all the columns of a reduction,
+  int64_t max_column_run = 64;                    // each of which may have this many terms side by side
   int64_t row_threads = 128;
   int64_t split_row_threads = 256;  // for long rows with a light state
   int64_t column_threads = 256;
@@ -119,6 +123,7 @@ struct tuning {
   // A search for fewer bank conflicts takes microseconds, which only large work repays.
   int64_t min_searched_elements = 1 << 25;
   int64_t min_walk_bytes_per_clock = 26;  // twice an SM's share of an H100's DRAM
+  int64_t unpadded_turns_per_byte = 2;    // of an element; a reduction whose banks take more pads its tiles
 
   // A map goes in bands where L2 would not keep an input, or the lines that neighbouring tiles share, until they are
   // wanted again.
@@ -154,9 +159,11 @@ struct tuning {
   int64_t ragged_pair_packs = 5;          // for two threads, up to a warp, if the row ends within a pack or a sector
   int64_t row_block_bytes = 33 << 10;     // past this a row gets more threads, and then a cluster
   int64_t busy_threads = sm_count * 256;  // and so it does while the grid has fewer than this
-  int64_t cached_row_bytes = 32 << 10;    // of an input that all rows share, which is left to L1
-  int64_t uncached_rows = 256;            // unless there are so few that an SM would hardly read it twice
-  int64_t min_streamed_terms = 1 << 13;   // in large work with no whole output, such rows are not held
+  int64_t row_unspread_packs = 0;         // a thread with no more keeps them, if they fit at all
+  int64_t light_row_state_bytes = 8;
+  int64_t cached_row_bytes = 32 << 10;   // of an input that all rows share, which is left to L1
+  int64_t uncached_rows = 256;           // unless there are so few that an SM would hardly read it twice
+  int64_t min_streamed_terms = 1 << 13;  // in large work with no whole output, such rows are not held
   int64_t min_streamed_elements = 1 << 24;
 
   // Short rows that end within a pack or a sector, or lie along no fastest axis, go through tiles, a thread to each
@@ -194,6 +201,14 @@ struct tuning {
     spare.busy_threads = 0;
     spare.uncached_rows = 1;
     return spare;
+  }
+
+  /// A large state takes so long to merge that each thread should have many packs to show for it.
+  tuning for_heavy_rows() const {
+    tuning heavy = *this;
+    heavy.row_unspread_packs = 12;
+    heavy.cached_row_bytes = max_span;
+    return heavy;
   }
 
   /// Runs of whole cache lines cost so little to start that a map does better with more, smaller tiles.

@@ -9,7 +9,7 @@ from torch import bfloat16 as bf16
 from torch import float16 as f16
 from torch import float32 as f32
 
-from workloads import NAMES, Workload, add, softmax_of, sum_over
+from workloads import NAMES, Workload, add, layer_norm_of, softmax_of, sum_over
 
 SHORT_EXTENTS = [2, 3, 5, 7, 12, 31, 64, 100, 257]
 ELEMENTS = 2**27
@@ -72,3 +72,5 @@ def series_of_sizes() -> Iterator[Workload]:
         yield from (sum_over(f"{kind}row_sum/{n}", bf16, shape, 1) for n, shape in shapes.items())
         yield from (sum_over(f"{kind}col_sum/{n}", bf16, shape, 0) for n, shape in shapes.items())
         yield from (softmax_of(f"{kind}softmax/{n}", shape) for n, shape in shapes.items())
+        # A short row's variance may be tiny, which magnifies the rounding of its mean.
+        yield from (layer_norm_of(f"{kind}layer_norm/{n}", shape, 2e-5 + 1e-3 / n) for n, shape in shapes.items())

@@ -227,6 +227,18 @@ def add_rms_norm_of(name: str, shape: Sequence[int]) -> Workload:
     )
 
 
+def layer_norm_of(name: str, shape: Sequence[int], slack: float) -> Workload:
+    return Workload(
+        name,
+        "layer_norm",
+        [(bf16, shape), (bf16, shape[-1:]), (bf16, shape[-1:])],
+        lambda x, weight, bias: functional.layer_norm(x, weight.shape, weight, bias),
+        jax_layer_norm,
+        axes=(-1,),
+        slack=slack,
+    )
+
+
 TOKENS = (bf16, [32768, 8192])
 
 ROWS = [
@@ -236,15 +248,7 @@ ROWS = [
     softmax_of("softmax_128k", [2048, 131072]),
     Workload("rms_norm", "rms_norm", [TOKENS, (bf16, [8192])], torch_rms_norm, jax_rms_norm, axes=(-1,)),
     add_rms_norm_of("add_rms_norm", [32768, 8192]),
-    Workload(
-        "layer_norm",
-        "layer_norm",
-        [(bf16, [262144, 768]), (bf16, [768]), (bf16, [768])],
-        lambda x, weight, bias: functional.layer_norm(x, weight.shape, weight, bias),
-        jax_layer_norm,
-        axes=(-1,),
-        slack=4e-6,
-    ),
+    layer_norm_of("layer_norm", [262144, 768], slack=4e-6),
     Workload(
         "row_quant_fp8",
         "row_quant_fp8",

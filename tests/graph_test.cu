@@ -468,6 +468,11 @@ TEST_CASE("an allocation with no free survives another instantiation") {
   graph.set(upload, staging, on_host);
   launch_and_expect(graph, y, {5, 6, 7, 8});
   CHECK(cudaFree(staging.data()) == cudaSuccess);
+
+  // This time the user has freed it first.
+  graph.set(upload, staging, x.view());
+  launch_and_expect(graph, y, pattern(4));
+  CHECK(cudaFree(staging.data()) == cudaSuccess);
 }
 
 TEST_CASE("a memset takes any value that repeats, and another size") {

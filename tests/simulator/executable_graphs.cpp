@@ -1,5 +1,6 @@
 // Executable graphs: copies of a graph's nodes, which take only the changes that CUDA promises to.
 #include <algorithm>
+#include <cstdlib>
 
 #include "graphs.hpp"
 
@@ -24,6 +25,13 @@ std::vector<node_work> copy_nodes(cudaGraph_t graph) {
 
 bool is_memory_node(const node_work& node) {
   return node.type == cudaGraphNodeTypeMemAlloc || node.type == cudaGraphNodeTypeMemFree;
+}
+
+/// CUDA promises to free only what the same executable left, and a real driver loses track of the rest now and then.
+void check_nothing_is_left(const std::vector<node_work>& nodes) {
+  for (const node_work& node : nodes) {
+    if (node.type == cudaGraphNodeTypeMemAlloc && is_on_device(node.to)) std::abort();
+  }
 }
 
 /// Launches take the nodes forwards and backwards in turn, so that two of them show a missing edge.
@@ -89,7 +97,9 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   }
   // The launch has its own copy of the nodes, and counts as an executable of the graph until it has run.
   const bool backwards = std::exchange(executable->goes_backwards, !executable->goes_backwards);
-  const auto launch = [nodes = executable->nodes, source = executable->source, backwards] {
+  const bool is_first = !executable->last_launch;
+  const auto launch = [nodes = executable->nodes, source = executable->source, backwards, is_first] {
+    if (is_first) check_nothing_is_left(nodes);
     run_nodes(nodes, backwards);
   };
   executable->last_launch = enqueue(stream, launch, pace::lazy, executable->last_launch);

@@ -196,6 +196,12 @@ cudaError_t cudaGraphMemAllocNodeGetParams(cudaGraphNode_t node, cudaMemAllocNod
   return cudaSuccess;
 }
 
+cudaError_t cudaGraphMemFreeNodeGetParams(cudaGraphNode_t node, void* address) {
+  if (node->work.type != cudaGraphNodeTypeMemFree) return cudaErrorInvalidValue;
+  *static_cast<void**>(address) = node->work.to;
+  return cudaSuccess;
+}
+
 cudaError_t cudaGraphNodeGetType(cudaGraphNode_t node, cudaGraphNodeType* type) {
   *type = node->work.type;
   return cudaSuccess;

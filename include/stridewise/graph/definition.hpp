@@ -68,8 +68,7 @@ class graph_definition {
   bool allocates(const void* pointer) const {
     for (cudaGraphNode_t node : nodes_of(graph())) {
       if (type_of(node) != cudaGraphNodeTypeMemAlloc) continue;
-      cudaMemAllocNodeParams params{};
-      check_cuda(cudaGraphMemAllocNodeGetParams(node, &params), "querying an allocation");
+      const cudaMemAllocNodeParams params = allocation_of(node);
       if (reinterpret_cast<uintptr_t>(pointer) - reinterpret_cast<uintptr_t>(params.dptr) < params.bytesize)
         return true;
     }

@@ -59,6 +59,8 @@ class graph_instance {
     definition_->check_usable();
     if (is_capturing(stream)) fail("a graph cannot be launched on a stream that is being captured");
     if (!executable_) instantiate(*definition_);
+    if (last_launched_ != 0 && last_launched_ != instantiations_) free_kept_allocations(stream);
+    last_launched_ = instantiations_;
     check_cuda(cudaGraphLaunch(executable_.get(), stream), "launching a graph");
     check_cuda(cudaEventRecord(finished_.get(), stream), "recording a graph's launch");
   }
@@ -90,12 +92,20 @@ class graph_instance {
     }
     definition_->scratch.keep_until(finished_.get());
     definition_ = next;
+    last_launched_ = 0;
   }
 
  private:
   /// CUDA orders the launches of one executable, but not those of its successor behind them.
   void wait_for_launches() const {
     check_cuda(cudaEventSynchronize(finished_.get()), "waiting for a graph's launches");
+  }
+
+  /// A launch frees what its own executable left. Over what an earlier one left, the driver can lose track of the
+  /// address, and then refuses to free it.
+  void free_kept_allocations(cudaStream_t stream) const {
+    for (void* const address : kept_allocations(definition_->graph()))
+      succeeds(cudaFreeAsync(address, stream));  // the user may have freed it already
   }
 
   void instantiate(graph_definition& definition) {
@@ -114,6 +124,7 @@ class graph_instance {
   owned<cudaEvent_t, cudaEventDestroy> finished_;  // follows the latest launch, and so all of them
   owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
   int64_t instantiations_ = 0;
+  int64_t last_launched_ = 0;  // the instantiation, or 0 if this definition has had no launch
 };
 
 }  // namespace stridewise::detail

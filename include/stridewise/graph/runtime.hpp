@@ -52,6 +52,28 @@ inline cudaGraphNodeType type_of(cudaGraphNode_t node) {
   return type;
 }
 
+inline cudaMemAllocNodeParams allocation_of(cudaGraphNode_t node) {
+  cudaMemAllocNodeParams params{};
+  check_cuda(cudaGraphMemAllocNodeGetParams(node, &params), "querying an allocation");
+  return params;
+}
+
+/// The addresses that a graph allocates, and has no node to free.
+inline std::set<void*> kept_allocations(cudaGraph_t graph) {
+  const node_list nodes = nodes_of(graph);
+  std::set<void*> kept;
+  for (cudaGraphNode_t node : nodes) {
+    if (type_of(node) == cudaGraphNodeTypeMemAlloc) kept.insert(allocation_of(node).dptr);
+  }
+  for (cudaGraphNode_t node : nodes) {
+    if (type_of(node) != cudaGraphNodeTypeMemFree) continue;
+    void* freed = nullptr;
+    check_cuda(cudaGraphMemFreeNodeGetParams(node, static_cast<void*>(&freed)), "querying a free");
+    kept.erase(freed);
+  }
+  return kept;
+}
+
 inline void add_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to) {
 #if CUDART_VERSION >= 13000
   check_cuda(cudaGraphAddDependencies(graph, &from, &to, nullptr, 1), "adding a dependency");

@@ -80,8 +80,12 @@ __global__ void __launch_bounds__(max_row_threads, 1)
   auto columns =
       detail::tabulate<Packs>([&](int) { return detail::tabulate<N>([&](int) { return p.columns.identity(); }); });
 
+  // The rows go from last to first, since L2 still has the end of what the kernel before went through.
+  const auto share_of = [&](uint32_t row, uint32_t stage) {
+    return Share(p, p.row_count - 1 - row, lane, stage * p.stage_bytes);  // past the end, it wraps to no row
+  };
   const auto start_fetching = [&](uint32_t row, uint32_t stage) {
-    const Share share(p, row, lane, stage * p.stage_bytes);
+    const Share share = share_of(row, stage);
     share.template hold<Packs>();
     end_group_of_copies();
     return share.terms();
@@ -98,7 +102,7 @@ __global__ void __launch_bounds__(max_row_threads, 1)
         Terms(start_fetching(row + gridDim.x * block_rows, stage ^ 1));  // a functor may not be assignable
     finish_earlier_groups();
 
-    const Share share(p, row, lane, stage * p.stage_bytes);
+    const Share share = share_of(row, stage);
     auto state = fold.identity();
     share.template for_each_numbered_pack<Packs>([&](int, const auto& packs, const auto& at) {
       state = fold.add(state, fetched_inputs<Terms, N>(terms, packs, at).evaluate(terms),
@@ -132,10 +136,14 @@ __global__ void __launch_bounds__(max_row_threads, 1)
     me.merge(p.columns, columns[u]);
     const uint32_t column = (lane + u * p.lanes) * N;
     if (own_row > 0 || column >= p.length) continue;
+    char* const place = reinterpret_cast<char*>(partials + column);
+    pack<typename Columns::state, N> states;  // one at a time, they would each write a part of a sector
     if (turn > 0) {
-      for (int j = 0; j < N; ++j) columns[u][j] = p.columns.merge(partials[column + j], columns[u][j]);
+      states.load(place);
+      for (int j = 0; j < N; ++j) columns[u][j] = p.columns.merge(states[j], columns[u][j]);
     }
-    for (int j = 0; j < N; ++j) partials[column + j] = columns[u][j];
+    for (int j = 0; j < N; ++j) states.set(j, columns[u][j]);
+    states.store(place);
   }
   sync_cluster(p.cluster - 1 - turn);
 }

@@ -459,7 +459,8 @@ TEST_CASE("an allocation with no free survives another instantiation") {
   const array<float> x(converted<float>(pattern(4)));
   const array<float> y(layout{4});
   sw::graph source;
-  const auto allocation = source.add_allocation<float>({}, {4});
+  const auto earlier = source.add_allocation<float>({}, {4});  // whose address CUDA may reuse
+  const auto allocation = source.add_allocation<float>(source.add_free(earlier, source.get(earlier).data()), {4});
   const floats staging = source.get(allocation);
   const auto upload = source.add_copy(allocation, staging, x.view());
   source.add_copy(upload, y.view(), staging);

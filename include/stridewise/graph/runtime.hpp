@@ -1,6 +1,7 @@
 // CUDA's graph calls as the rest of this folder wants them: with owners, and alike in CUDA 12 and 13.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <set>
 #include <vector>
@@ -58,18 +59,23 @@ inline cudaMemAllocNodeParams allocation_of(cudaGraphNode_t node) {
   return params;
 }
 
-/// The addresses that a graph allocates, and has no node to free.
-inline std::set<void*> kept_allocations(cudaGraph_t graph) {
-  const node_list nodes = nodes_of(graph);
-  std::set<void*> kept;
-  for (cudaGraphNode_t node : nodes) {
-    if (type_of(node) == cudaGraphNodeTypeMemAlloc) kept.insert(allocation_of(node).dptr);
+inline void* address_freed_by(cudaGraphNode_t node) {
+  void* address = nullptr;
+  check_cuda(cudaGraphMemFreeNodeGetParams(node, static_cast<void*>(&address)), "querying a free");
+  return address;
+}
+
+/// The addresses that a graph allocates more often than it frees them; an allocation may reuse a freed one's.
+inline std::vector<void*> kept_allocations(cudaGraph_t graph) {
+  std::map<void*, int> balance;
+  for (cudaGraphNode_t node : nodes_of(graph)) {
+    const cudaGraphNodeType type = type_of(node);
+    if (type == cudaGraphNodeTypeMemAlloc) ++balance[allocation_of(node).dptr];
+    if (type == cudaGraphNodeTypeMemFree) --balance[address_freed_by(node)];
   }
-  for (cudaGraphNode_t node : nodes) {
-    if (type_of(node) != cudaGraphNodeTypeMemFree) continue;
-    void* freed = nullptr;
-    check_cuda(cudaGraphMemFreeNodeGetParams(node, static_cast<void*>(&freed)), "querying a free");
-    kept.erase(freed);
+  std::vector<void*> kept;
+  for (const auto& [address, count] : balance) {
+    if (count > 0) kept.push_back(address);
   }
   return kept;
 }

@@ -138,6 +138,8 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::graph().set(sw::free_node{}, nullptr);
 #elif MISUSE == 34  // g++ expect are integers, or views of 64-bit ones
   sw::elementwise(sw::host, Add{}, y, x, sw::cast<float>(sw::random_bits(x, 0)));
+#elif MISUSE == 40  // g++ expect take sw::maximum or sw::minimum
+  sw::elementwise(sw::host, [](auto a, auto b) { return sw::max(a, b); }, y, x, x);
 #else
   sw::elementwise(nullptr, Second{}, sw::list{y}, Fixed(2), x);
   sw::elementwise(sw::host, plain, y, x);

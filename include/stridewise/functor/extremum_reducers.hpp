@@ -98,6 +98,13 @@ struct extremum_reducer : monoid<extremum_reducer<Greatest>> {
     else return stridewise::minimum(a, b);
   }
 
+  template <class A, class B>
+  STRIDEWISE_FN A operator()(A first, B /*second*/) const {
+    static_assert(never<A>,
+                  "Stridewise: sw::max and sw::min are reducers; of two values, take sw::maximum or sw::minimum");
+    return first;
+  }
+
   STRIDEWISE_FN constexpr counting_ties<extremum_reducer, Greatest> differentiable() const { return {}; }
 
   template <class T>

@@ -355,7 +355,7 @@ TEST_CASE("a list node owns its lists, and grows past its spare launch") {
 }
 
 TEST_CASE("a new cluster size instantiates again, but only once") {
-  if (lacks_clusters()) return;
+  if (lacks_clusters()) return skip("this GPU has no clusters");
   const array<float> number(scalar());
   sw::graph source;
   const auto call = source.add_call({}, launch_clusters, number.view().data(), std::vector{2});

@@ -42,11 +42,7 @@ struct unpacked_tuning : tuning {
 
 /// The simulator is slow to run what it has already seen to be the same launch.
 bool runs(int seed) {
-#ifdef __CUDACC__
-  return seed >= 0;
-#else
   return seed % 16 == 0;
-#endif
 }
 
 }  // namespace

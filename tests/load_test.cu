@@ -88,7 +88,7 @@ void make_calls(const std::vector<job>& jobs, const sw::view<float>& y, int call
 /// Once the pools have given back what they only keep for later.
 size_t free_bytes() {
   require(cudaDeviceSynchronize());
-  require(cudaMemPoolTrimTo(sw::detail::scratch_pool(0), 0));
+  require(cudaMemPoolTrimTo(sw::detail::memory_pool::of(0).handle(), 0));
   require(cudaDeviceGraphMemTrim(0));
   size_t unused = 0;
   size_t total = 0;
@@ -137,7 +137,7 @@ TEST_CASE("eight threads make 100,000 mixed calls and captures, and leave the me
   CHECK(free_bytes() + for_the_drivers_queues >= before);
   uint64_t in_pool = 1;
   uint64_t in_graphs = 1;
-  require(cudaMemPoolGetAttribute(sw::detail::scratch_pool(0), cudaMemPoolAttrUsedMemCurrent, &in_pool));
+  require(cudaMemPoolGetAttribute(sw::detail::memory_pool::of(0).handle(), cudaMemPoolAttrUsedMemCurrent, &in_pool));
   require(cudaDeviceGetGraphMemAttribute(0, cudaGraphMemAttrUsedMemCurrent, &in_graphs));
   CHECK(in_pool == 0);
   CHECK(in_graphs == 0);

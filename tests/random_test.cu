@@ -60,13 +60,17 @@ TEST_CASE("the sequence is Philox4x32-10") {
 
   elementwise(Identity{}, y.view(), sw::random_bits(wide_seed, wide_offset));
   check_equal(y.doubles(), sequence(wide_seed, wide_offset, 10000));
-#ifdef __CUDACC__
-  if (!on_gpu) return;
-  const array<uint32_t> theirs(y.shape());
-  draw_with_curand<<<1, 1>>>(theirs.view().data(), 10000);
-  CHECK(theirs.values() == y.values());
-#endif
 }
+
+#ifdef __CUDACC__
+TEST_CASE("the sequence is cuRAND's" * doctest::test_suite("not_on_the_host")) {
+  const array<uint32_t> ours(layout{10000});
+  const array<uint32_t> theirs(ours.shape());
+  elementwise(Identity{}, ours.view(), sw::random_bits(wide_seed, wide_offset));
+  draw_with_curand<<<1, 1>>>(theirs.view().data(), 10000);
+  CHECK(theirs.values() == ours.values());
+}
+#endif
 
 TEST_CASE("dropout and its gradient drop the same elements, on any layout") {
   const auto kernels = for_seeds(120, [](dice& roll, runner& run) {

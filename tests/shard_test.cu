@@ -100,11 +100,7 @@ TEST_CASE("states of shards merge into the results of the whole") {
   });
 }
 
-TEST_CASE("every rank gets the same bits, and the global index") {
-  if (!on_gpu) {
-    MESSAGE("skipped: NCCL needs a GPU or the simulator");
-    return;
-  }
+TEST_CASE("every rank gets the same bits, and the global index" * doctest::test_suite("not_on_the_host")) {
   const sharded data;
   const auto run = [&](ncclComm_t comm, const auto& outputs, const sw::view<const float>& shard) {
     sw::nccl::reduce(cudaStream_t{}, comm, data.reducer(), sw::axes{1}, outputs, shard);

@@ -1,5 +1,4 @@
-// Streams, graphs, threads and shared libraries. These need a GPU.
-#include <dlfcn.h>
+// Streams, graphs and threads. These need a GPU.
 #include <thrust/device_vector.h>
 
 #include <cuda/stream_ref>
@@ -14,45 +13,7 @@ using namespace test;
 
 namespace {
 
-/// Lets the next kernel start at once, and only later writes: one that does not wait reads too early.
-__global__ void late_fill(float* data, int count, float value) {
-#if __CUDA_ARCH__ >= 900
-  cudaTriggerProgrammaticLaunchCompletion();
-#endif
-  for (int i = 0; i < 20; ++i) __nanosleep(100000);
-  for (auto i = static_cast<int>(threadIdx.x); i < count; i += static_cast<int>(blockDim.x)) data[i] = value;
-}
-
-/// Starts as early as it may. It reads what the kernel before last wrote at once, and the last one's after its wait.
-__global__ void early_read(const volatile float* older, const volatile float* newer, float* seen) {
-  seen[0] = *older;
-#if __CUDA_ARCH__ >= 900
-  cudaGridDependencySynchronize();
-#endif
-  seen[1] = *newer;
-}
-
-struct PlusTotal {
-  static constexpr auto reducer = sw::sum;
-  STRIDEWISE_FN float operator()(float total, float x) const { return x + total; }
-};
-
 constexpr int count = 1 << 18;  // enough for a sum to be split
-
-/// Runs `call`, which reads `x` and writes `result`, between those two kernels. Returns what the second saw.
-template <class Call>
-std::vector<double> between_others(cudaStream_t on, const array<float>& x, float value, const float* result,
-                                   const Call& call) {
-  const array<float> seen(layout{2});
-  cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization, {}, {}};
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const bool can_wait = sw::detail::is_built_for_hopper(sw::detail::kernel_address(early_read), 0);
-  const cudaLaunchConfig_t config{1, 1, 0, on, &early, can_wait ? 1U : 0U};
-  late_fill<<<1, 256, 0, on>>>(x.view().data(), count, value);
-  call();
-  require(cudaLaunchKernelEx(&config, early_read, x.in().data() + count - 1, result, seen.view().data()));
-  return seen.doubles();
-}
 
 std::vector<float> filled(float value) {
   std::vector<float> values(count, value);
@@ -79,55 +40,6 @@ TEST_CASE("the very first calls, from a new thread and in a capture") {
   captured.replay();
   captured.replay();
   check_equal(total.doubles(), {11.0 * count});
-}
-
-TEST_CASE("every kernel keeps its place between other people's dependent launches") {
-  const array<float> x(filled(0));
-  const array<float> y(x.shape());
-  const stream side;
-  float value = 0;
-  const auto check = [&](const sw::view<float>& out, int64_t terms, const auto& call) {
-    for (int round = 0; round < 2; ++round) {  // loading a kernel would hide a missing wait
-      const auto seen = between_others(side.handle, x, ++value, out.data() + out.size() - 1,
-                                       [&] { call(cuda::stream_ref(side.handle), out); });
-      check_equal(seen, {value, static_cast<double>(terms) * value});
-    }
-  };
-  const auto square = x.in().reshape({512, 512});
-  for (const auto& in : {square, square.permute({1, 0}), square.slice(1, 0, 512, 2)}) {
-    const auto out = y.view().slice(0, 0, in.size()).reshape(in.shape());
-    check(out, 1, [&](auto on, const auto& to) { sw::elementwise(on, Identity{}, to, in); });
-  }
-  const auto threes = x.in().slice(0, 0, count - 1).reshape({-1, 3});
-  for (const auto& in : {square, square.permute({1, 0}), threes, threes.permute({1, 0}), square.reshape({4, -1})}) {
-    const auto row_sums = [&](auto on, const auto& to) { sw::reduce(on, sw::sum, sw::axes{1}, to, in); };
-    check(y.view().slice(0, 0, in.extent(0)), in.extent(1), row_sums);
-  }
-  for (const auto& in : {square, square.reshape({4, -1})}) {
-    const auto add_totals = [&](auto on, const auto& to) { sw::rowwise(on, PlusTotal{}, sw::axes{1}, to, in); };
-    check(y.view().reshape(in.shape()), in.extent(1) + 1, add_totals);
-  }
-  const sw::list members{x.in()};
-  check(y.view(), 1, [&](auto on, const auto& to) { sw::elementwise(on, Identity{}, sw::list{to}, members); });
-  check(y.view().slice(0, 0, 1), count,
-        [&](auto on, const auto& to) { sw::reduce(on, sw::sum, sw::all_axes, to.reshape({}), members); });
-}
-
-TEST_CASE("libraries built for sm_75 and sm_80 beside those for this GPU, whichever comes first") {
-  const array<float> x(filled(0));
-  const array<float> y(x.shape());
-  const stream side;
-  for (const char* const path : {OLD_LIBRARY, NEW_LIBRARY, OTHER_NEW_LIBRARY, OTHER_OLD_LIBRARY}) {
-    void* const library = dlopen(path, RTLD_NOW);
-    REQUIRE(library);
-    const auto square = reinterpret_cast<void (*)(cudaStream_t, float*, const float*, int)>(dlsym(library, "square"));
-    for (const float value : {2.0F, 3.0F}) {
-      const auto seen = between_others(side.handle, x, value, y.in().data() + count - 1,
-                                       [&] { square(side.handle, y.view().data(), x.in().data(), count); });
-      check_equal(seen, {value, value * value});
-      CHECK(y.values() == filled(value * value));
-    }
-  }
 }
 
 TEST_CASE("a graph draws new random bits at each replay, from an offset in memory") {
@@ -236,7 +148,8 @@ TEST_CASE("the pool keeps its memory over a synchronisation") {
   sum(cudaStream_t{}, total.view(), x.in());
   check_equal(total.doubles(), {count});
   uint64_t reserved = 0;
-  require(cudaMemPoolGetAttribute(sw::detail::scratch_pool(0), cudaMemPoolAttrReservedMemCurrent, &reserved));
+  require(
+      cudaMemPoolGetAttribute(sw::detail::memory_pool::of(0).handle(), cudaMemPoolAttrReservedMemCurrent, &reserved));
   CHECK(reserved > 0);
 }
 

@@ -26,7 +26,7 @@ constexpr bool check_output(type_tag<reduced_output<Reducer, Views...>>) {
 template <class Where, class Tuning, class F, class... Outputs, int... O, class... Inputs>
 auto map_into(const Where& where, const Tuning& tune, const F& f, indices<O...>,
               const tuple<const Outputs&...>& outputs, const Inputs&... inputs) {
-  using precision = load_precision<Inputs...>;
+  using precision = call_precision<tuple<Outputs...>, Inputs...>;
   using stored_ports = decltype(cstd::tuple_cat(
       cstd::conditional_t<is_reduced<Outputs>, tuple<>, tuple<output_port<O, stored_t<Outputs>>>>{}...));
   auto map = detail::make_mapping<precision, stored_ports>(f, inputs...);
@@ -36,7 +36,8 @@ auto map_into(const Where& where, const Tuning& tune, const F& f, indices<O...>,
     detail::describe_operands(next, role::input, 0, whole_shape, inputs...);
   };
 
-  if constexpr (!check_functor<Map, sizeof...(Outputs)>()) {
+  constexpr bool is_for_device_alone = !cstd::is_same_v<Where, host_t> && !(is_reduced<Outputs> || ...);
+  if constexpr (!check_functor<Map, sizeof...(Outputs), is_for_device_alone>()) {
     return explanation{};
   } else if constexpr ((is_reduced<Outputs> || ...)) {
     const auto run = [&](const auto& job) { return detail::execute(where, job); };

@@ -91,13 +91,13 @@ void reduce(const context& where, ncclComm_t comm, const Reducer& reducer, const
     const view start(counts.data() + group.ranks(), {});
     const int64_t terms = detail::find_rows(along, inputs...).length();
     detail::run_elementwise(within, compact_tuning(), pass_through{}, group.own(counts), terms);
-    group.gather(counts, where.stream);
+    group.gather(counts, stream_of(where));
     detail::run_elementwise(within, compact_tuning(), terms_before{counts.data(), group.rank()}, start);
     first_half.start.in_memory = start.data();
   }
   const view partials(reinterpret_cast<Partial*>(bytes + count_bytes), all_shape);
   stridewise::reduce(within, first_half, along, group.own(partials).reshape(shape), inputs...);
-  group.gather(partials, where.stream);
+  group.gather(partials, stream_of(where));
   stridewise::merge(within, reducer, outputs, partials);
 }
 

@@ -44,7 +44,7 @@ auto reduce_checked(const Where& where, const Tuning& tune, const Reducer& reduc
   } else if constexpr ((is_list<Inputs> || ...)) {
     return detail::reduce_lists(where, tune, detail::bind_results(reducer, views, 0), inputs...);
   } else {
-    using precision = load_precision<Inputs...>;
+    using precision = call_precision<cstd::decay_t<decltype(views)>, Inputs...>;
     const auto describe = [&](operand* next) { describe_operands(next, role::input, 0, whole_shape, inputs...); };
     const auto line_up = [&](operand_list operands, const dims& shape, int /*group*/) {
       const axis_set reduced = resolve_axes(along, shape, operands[sizeof...(Inputs) + counter_count]);

@@ -24,7 +24,7 @@ template <class Where, class Tuning, class F, class Axes, class... Outputs, int.
 auto rowwise_into(const Where& where, const Tuning& tune, const F& f, const Axes& along,
                   const tuple<const Outputs&...>& outputs, indices<O...>, indices<Whole...>, indices<Row...> rows,
                   const Inputs&... inputs) {
-  using precision = load_precision<Inputs...>;
+  using precision = call_precision<tuple<Outputs...>, Inputs...>;
   using types = tuple<without_per_row_t<Outputs>...>;
   using Ports =
       decltype(detail::make_mapping<precision, tuple<output_port<Whole, stored_t<element_t<Whole, types>>>...>>(
@@ -58,7 +58,8 @@ auto rowwise_into(const Where& where, const Tuning& tune, const F& f, const Axes
       if constexpr (sizeof...(Row) > 0) refuse_empty_rows(operands[RowPorts::first_output], lines);
       const auto in_two_passes = [&](const auto& on, auto* saved) {
         return detail::rowwise_in_two_passes(on, tune, f, along, lines, view(saved, lines.kept()), outputs, rows,
-                                             typename numbers_where<!is_per_row<Outputs>...>::type{}, inputs...);
+                                             typename numbers_where<!is_per_row<Outputs>...>::type{},
+                                             detail::settled<precision>(inputs)...);
       };
       // Positions also keep the rows from being reversed, so that each one's first element stays first.
       if (decltype(fold)::needs_positions || sizeof...(Row) > 0)

@@ -51,6 +51,10 @@ foreach(order IN ITEMS FORWARD REVERSED)
   add_compile_test(together.${order} ${quick_cxx} -D${order} "${CMAKE_CURRENT_SOURCE_DIR}/together.cpp")
 endforeach()
 
+# nvcc hands a .cpp file straight to the host compiler, with some of its own macros.
+add_compile_test(together.nvcc ${nvcc} -Xcompiler=-Wall,-Wextra,-Werror,-fsyntax-only -c
+  "${CMAKE_CURRENT_SOURCE_DIR}/together.cpp")
+
 set(misuse "${CMAKE_CURRENT_SOURCE_DIR}/misuse.cu")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${misuse}")
 file(STRINGS "${misuse}" cases REGEX "MISUSE == .* expect ")
@@ -58,7 +62,7 @@ foreach(case IN LISTS cases)
   string(REGEX MATCH "== ([0-9]+) +// ([^ ]+) expect (.*)" parts "${case}")
   set(command ${quick_cxx})
   if(CMAKE_MATCH_2 STREQUAL "nvcc")
-    set(command ${nvcc} -c -o "misuse_${CMAKE_MATCH_1}.o")
+    set(command ${nvcc} --extended-lambda -c -o "misuse_${CMAKE_MATCH_1}.o")
   endif()
   list(APPEND command "-DMISUSE=${CMAKE_MATCH_1}" "${misuse}")
   list(JOIN command "$<SEMICOLON>" command)

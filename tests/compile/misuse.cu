@@ -140,6 +140,14 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::elementwise(sw::host, Add{}, y, x, sw::cast<float>(sw::random_bits(x, 0)));
 #elif MISUSE == 40  // g++ expect take sw::maximum or sw::minimum
   sw::elementwise(sw::host, [](auto a, auto b) { return sw::max(a, b); }, y, x, x);
+#elif MISUSE == 35  // nvcc expect a __device__ lambda is only for
+  sw::elementwise(sw::host, [] __device__(float value) { return value; }, y, x);
+#elif MISUSE == 36  // nvcc expect a __device__ lambda is only for
+  sw::reduce(nullptr, sw::sum.of([] __device__(float value) { return value; }), sw::all_axes, y, x);
+#elif MISUSE == 37  // nvcc expect a __device__ lambda is only for
+  sw::reduce(nullptr, sw::sum.then([] __device__(float value) { return value; }), sw::all_axes, y, x);
+#elif MISUSE == 38  // nvcc expect a __device__ lambda is only for
+  sw::elementwise(nullptr, [] __device__(float value) { return value; }, sw::reduced(sw::sum, y), x);
 #else
   sw::elementwise(nullptr, Second{}, sw::list{y}, Fixed(2), x);
   sw::elementwise(sw::host, plain, y, x);

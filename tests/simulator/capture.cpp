@@ -92,7 +92,7 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
-  if (!stream) return cudaErrorStreamCaptureUnsupported;
+  if (!stream || stream == cudaStreamLegacy) return cudaErrorStreamCaptureUnsupported;
   if (is_capturing(stream)) return cudaErrorIllegalState;
   captures()[stream] = {new CUgraph_st, mode, {}};
   captures()[stream].graph->is_being_captured = true;
@@ -123,9 +123,10 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatu
                                      size_t* count) {
   cudaStreamIsCapturing(stream, status);
   if (*status != cudaStreamCaptureStatusActive) return cudaSuccess;
-  if (!edges) return cudaErrorLossyQuery;
   const capture& current = captures().at(stream);
   *graph = current.graph;
+  if (!front) return cudaSuccess;
+  if (!edges) return cudaErrorLossyQuery;
   *front = current.front.data();
   *count = current.front.size();
   return cudaSuccess;

@@ -8,7 +8,7 @@ using namespace simulator;
 
 struct CUgraphExec_st {
   std::vector<node_work> nodes;
-  std::shared_ptr<char> source;
+  std::shared_ptr<user_objects> source;
   bool frees_on_launch;
   task_ptr last_launch;
   bool goes_backwards = false;

@@ -98,6 +98,19 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
   return cudaSuccess;
 }
 
+cudaError_t cudaUserObjectCreate(cudaUserObject_t* object, void* data, cudaHostFn_t destroy, unsigned count, unsigned) {
+  if (count != 1) return cudaErrorNotSupported;
+  *object = reinterpret_cast<cudaUserObject_t>(new std::shared_ptr<void>(data, destroy));
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphRetainUserObject(cudaGraph_t graph, cudaUserObject_t object, unsigned count, unsigned flags) {
+  if (count != 1 || flags != cudaGraphUserObjectMove) return cudaErrorNotSupported;
+  const std::unique_ptr<std::shared_ptr<void>> moved(reinterpret_cast<std::shared_ptr<void>*>(object));
+  graph->identity->push_back(*moved);
+  return cudaSuccess;
+}
+
 cudaError_t cudaGraphAddEmptyNode(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode_t* after,
                                   size_t count) {
   return add_node(node, graph, after, count, {});

@@ -33,6 +33,8 @@ struct node_work {
 cudaError_t add_node(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode_t* after, size_t count,
                      node_work work);
 
+using user_objects = std::vector<std::shared_ptr<void>>;
+
 }  // namespace simulator
 
 struct CUgraphNode_st {
@@ -44,7 +46,7 @@ struct CUgraphNode_st {
 struct CUgraph_st {
   std::deque<CUgraphNode_st> nodes;
 
-  /// Its executables share this, which both counts them and says whose they are.
-  std::shared_ptr<char> identity = std::make_shared<char>();
+  /// Its executables share these user objects, and so the pointer both counts them and says whose they are.
+  std::shared_ptr<simulator::user_objects> identity = std::make_shared<simulator::user_objects>();
   bool is_being_captured = false;
 };

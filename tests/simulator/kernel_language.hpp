@@ -31,6 +31,9 @@ unsigned __shfl_sync(unsigned mask, unsigned value, int lane, int width);
 
 namespace simulator {
 
+/// A program that turns this off does so before its first call.
+inline bool has_memory_pools = true;
+
 /// What the runtime knows of a kernel, as nvcc's start-up code would tell it.
 struct signature {
   std::vector<size_t> param_bytes;

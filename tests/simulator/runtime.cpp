@@ -112,6 +112,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   if (attribute == cudaDevAttrMaxSharedMemoryPerBlockOptin) *value = max_shared_bytes;
   else if (attribute == cudaDevAttrComputeCapabilityMajor) *value = 8;  // the last without clusters
   else if (attribute == cudaDevAttrComputeCapabilityMinor) *value = 0;
+  else if (attribute == cudaDevAttrMemoryPoolsSupported) *value = has_memory_pools ? 1 : 0;
   else return cudaErrorNotSupported;
   return cudaSuccess;
 }
@@ -136,6 +137,7 @@ cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind)
 }
 
 cudaError_t cudaMallocFromPoolAsync(void** pointer, size_t bytes, cudaMemPool_t, cudaStream_t stream) {
+  if (!has_memory_pools) return cudaErrorNotSupported;
   if (is_capturing(stream)) return capture_allocation(stream, pointer, bytes);
   const cudaError_t code = cudaMalloc(pointer, bytes);
   if (code == cudaSuccess) std::memset(*pointer, 0xff, bytes);
@@ -143,6 +145,7 @@ cudaError_t cudaMallocFromPoolAsync(void** pointer, size_t bytes, cudaMemPool_t,
 }
 
 cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
+  if (!has_memory_pools) return cudaErrorNotSupported;
   if (is_capturing(stream)) return capture_free(stream, pointer);
   if (const cudaError_t code = check_unsafe_call()) return code;
   enqueue(stream, [pointer] { release(pointer); });
@@ -191,7 +194,14 @@ cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute
   return cudaSuccess;
 }
 
-cudaError_t cudaMemPoolCreate(cudaMemPool_t*, const cudaMemPoolProps*) {
+cudaError_t cudaOccupancyMaxPotentialClusterSize(int* blocks, const void* kernel, const cudaLaunchConfig_t*) {
+  *blocks = static_cast<int>(facts_of(kernel).cluster_limit);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps*) {
+  if (!has_memory_pools) return cudaErrorNotSupported;
+  *pool = reinterpret_cast<cudaMemPool_t>(&has_memory_pools);  // any address will do
   return check_unsafe_call();
 }
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void*) {

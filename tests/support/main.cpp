@@ -9,6 +9,18 @@
 
 #include "target.hpp"
 
+namespace {
+
+constexpr int skipped_status = 77;
+bool has_skipped = false;
+
+}  // namespace
+
+void test::skip(const char* reason) {
+  std::cout << "skipped: " << reason << '\n';
+  has_skipped = true;
+}
+
 int main(int argc, char** argv) {
   test::on_gpu = std::find(argv, argv + argc, std::string_view("--gpu")) != argv + argc;
   int devices = 0;
@@ -16,7 +28,10 @@ int main(int argc, char** argv) {
     const char* const required = std::getenv("STRIDEWISE_REQUIRE_GPU");
     const bool is_required = required && std::string_view(required) == "1";
     std::cout << (is_required ? "failed" : "skipped") << ": there is no GPU\n";
-    return is_required ? 1 : 77;
+    return is_required ? 1 : skipped_status;
   }
-  return doctest::Context(argc, argv).run();
+  doctest::Context context(argc, argv);
+  if (!test::on_gpu) context.addFilter("test-suite-exclude", "not_on_the_host");
+  const int status = context.run();
+  return status == 0 && has_skipped ? skipped_status : status;
 }

@@ -89,12 +89,15 @@ using output_list = std::vector<any_array>;
 
 /// Each call takes a context and the outputs. Both must make the same launches, and write the same bits.
 template <class MakeOutputs, class Ahead, class Late>
-output_list check_parity(const MakeOutputs& make_outputs, const Ahead& ahead, const Late& late, bool runs = true) {
+output_list check_parity(const MakeOutputs& make_outputs, const Ahead& ahead, const Late& late,
+                         [[maybe_unused]] bool runs = true) {
   const output_list expected = make_outputs();
   const recording early([&](const sw::context& where) { ahead(where, expected); });
   const recording later([&](const sw::context& where) { late(where, expected); });
   REQUIRE(early.launches.size() == later.launches.size());
   for (size_t i = 0; i < early.launches.size(); ++i) REQUIRE(early.launches[i] == later.launches[i]);
+#ifndef __CUDACC__  // only the simulator can tell parameters from their padding; on a GPU every call is run instead
+  REQUIRE(early.parameters.size() == later.parameters.size());
   for (size_t i = 0; i < early.parameters.size(); ++i) {
     const std::string& bytes = early.parameters[i];
     const size_t first_difference =
@@ -102,6 +105,7 @@ output_list check_parity(const MakeOutputs& make_outputs, const Ahead& ahead, co
     REQUIRE_MESSAGE(first_difference == bytes.size(), "in the parameters of launch ", i);
   }
   if (!runs) return expected;
+#endif
 
   const output_list actual = make_outputs();
   ahead(sw::context(cudaStream_t{}), expected);

@@ -118,7 +118,6 @@ class dice {
     tune.max_tile_elements = one_in(6) ? 256 : tune.max_tile_elements;
     tune.min_ragged_columns = tune.min_ragged_column_terms = one_in(3) ? 1 : tune.min_ragged_columns;
     tune.min_ragged_column_width = tune.column_threads / 4;
-    tune.max_overlapped_elements = tune.min_streamed_elements;
     tune.unpadded_turns_per_byte = pick<int64_t>({0, tune.unpadded_turns_per_byte});
     tune.light_row_state_bytes = pick<int64_t>({128, 128, tune.light_row_state_bytes});
     return tune;

@@ -25,7 +25,7 @@ class graph {
     calls();
     require(cudaStreamEndCapture(on, &graph_));
     const sw::detail::relaxed_capture relaxed;  // other threads may be capturing
-    require(cudaGraphInstantiate(&executable_, graph_));
+    require(cudaGraphInstantiateWithFlags(&executable_, graph_, 0));
   }
 
   ~graph() {

@@ -1,8 +1,12 @@
 // Where this run of a test program computes: `--gpu` on its command line, else the host.
+// Cases in the suite "not_on_the_host" are left out of a run there.
 #pragma once
 
 namespace test {
 
 inline bool on_gpu = false;
+
+/// For a case that this GPU cannot run, which then returns. Unless another case fails, the program shows as skipped.
+void skip(const char* reason);
 
 }  // namespace test

@@ -1,39 +1,11 @@
 // Splits each argument of a verb into a port for the kernel and an operand for the planner.
-// The load rules are here.
 #pragma once
 
-#include "../array/operands.hpp"
 #include "../functor/port.hpp"
 #include "../plan/operand.hpp"
+#include "precision.hpp"
 
 namespace stridewise::detail {
-
-template <class T>
-inline constexpr bool is_view = is_instance<T, view>;
-
-template <class T>
-struct stored_in {
-  using type = void;
-};
-template <class T>
-struct stored_in<view<T>> {
-  using type = cstd::remove_const_t<T>;
-};
-
-/// A view's element type, and void for any other argument.
-template <class T>
-using stored_t = typename stored_in<T>::type;
-
-template <class Input>
-struct precision_vote : stored_in<Input> {};
-template <class Seen, class T>
-struct precision_vote<cast_input<Seen, view<T>>> : type_tag<Seen> {};
-template <class View>
-struct precision_vote<uniform_input<View>> : stored_in<View> {};
-
-/// The precision in which these inputs' floating values arrive. Only views have a say, as what they are cast to.
-template <class... Inputs>
-using load_precision = precision_of<typename precision_vote<Inputs>::type...>;
 
 /// Says what is wrong with an input, if anything is.
 template <class Input>
@@ -92,6 +64,11 @@ auto make_port(const Input& input) {
 template <class Precision, class Seen, class Input>
 auto make_port(const cast_input<Seen, Input>& cast) {
   return detail::port_seen_as<Seen>(cast.input);
+}
+
+template <class Precision, class Scalar>
+value_port<Scalar> make_port(const settled_scalar<Scalar>& scalar) {
+  return {scalar.value};
 }
 
 template <class Precision, class View>

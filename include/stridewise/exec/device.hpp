@@ -18,6 +18,12 @@ inline void check_cuda(cudaError_t code, const char* action) {
   if (code != cudaSuccess) fail_in_cuda(code, action);
 }
 
+/// For a call whose refusal has a remedy, and so is no error.
+inline bool succeeds(cudaError_t code) {
+  if (code != cudaSuccess) cudaGetLastError();
+  return code == cudaSuccess;
+}
+
 inline int current_device() {
   int device = 0;
   check_cuda(cudaGetDevice(&device), "finding the current GPU");
@@ -69,6 +75,12 @@ inline int allow_all_shared_memory(const void* kernel, int device) {
   check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes), "loading a kernel");
   return bytes;
 }
+
+#if CUDART_VERSION >= 13000
+inline constexpr auto get_capture_info = cudaStreamGetCaptureInfo;
+#else
+inline constexpr auto get_capture_info = cudaStreamGetCaptureInfo_v3;
+#endif
 
 inline bool is_capturing(cudaStream_t stream) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;

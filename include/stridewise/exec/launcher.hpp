@@ -41,6 +41,25 @@ class launch_recorder {
   ~launch_recorder() = default;
 };
 
+inline cudaLaunchConfig_t config_for(const launch_shape& shape, cudaStream_t stream) {
+  cudaLaunchConfig_t config{};
+  config.gridDim = static_cast<unsigned>(shape.grid);
+  config.blockDim = static_cast<unsigned>(shape.threads);
+  config.dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes);
+  config.stream = stream;
+  return config;
+}
+
+/// `plan(largest_cluster)` gives an optional plan. Returns the first whose shape `fits`, from `largest` down.
+template <class Plan, class Fits>
+auto with_clusters_that_fit(int largest, const Plan& plan, const Fits& fits) {
+  for (;;) {
+    const auto result = plan(largest);
+    if (!result || result->shape.cluster == 1 || fits(result->shape)) return result;
+    largest = result->shape.cluster / 2;
+  }
+}
+
 struct stream_launcher {
   const context& where;
   int device = current_device();
@@ -48,7 +67,22 @@ struct stream_launcher {
   void check(operand_list operands) const {
     if (!where.check_pointers) return;
     if (where.recorder_) where.recorder_->check(operands);
-    else check_reachable(operands, device, where.stream);
+    else check_reachable(operands, device, stream_of(where));
+  }
+
+  /// A green context or a MIG slice may have too few neighbouring SMs for a cluster that the whole GPU would take.
+  bool fits_clusters(const void* kernel, const launch_shape& shape) const {
+    const relaxed_capture relaxed;
+    const cudaLaunchConfig_t config = config_for(shape, where.stream);
+    int largest = 0;
+    check_cuda(cudaOccupancyMaxPotentialClusterSize(&largest, kernel, &config), "sizing a cluster");
+    return shape.cluster <= largest;
+  }
+
+  template <class Plan>
+  auto plan_clusters_for(const void* kernel, const Plan& plan) const {
+    return detail::with_clusters_that_fit(is_built_for_hopper(kernel, device) ? max_cluster : 1, plan,
+                                          [&](const launch_shape& shape) { return fits_clusters(kernel, shape); });
   }
 
   template <class Params>
@@ -59,11 +93,7 @@ struct stream_launcher {
   void operator()(const any_launch& work) const {
     if (where.recorder_) return where.recorder_->record(work);
     cudaLaunchAttribute attributes[2];
-    cudaLaunchConfig_t config{};
-    config.gridDim = static_cast<unsigned>(work.shape.grid);
-    config.blockDim = static_cast<unsigned>(work.shape.threads);
-    config.dynamicSmemBytes = static_cast<size_t>(work.shape.shared_bytes);
-    config.stream = where.stream;
+    cudaLaunchConfig_t config = config_for(work.shape, stream_of(where));
     config.attrs = attributes;
     if (where.dependent_launch && is_built_for_hopper(work.kernel, device)) {
       attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;

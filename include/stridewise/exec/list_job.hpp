@@ -7,6 +7,7 @@
 #include "../plan/list_check.hpp"
 #include "../plan/numbering.hpp"
 #include "bind_results.hpp"
+#include "where.hpp"
 
 namespace stridewise::detail {
 
@@ -112,7 +113,7 @@ using member_mapping =
 template <class Where, class Tuning, class F, class... Outputs, int... O, class... Inputs>
 auto map_lists(const Where& where, const Tuning& tune, const F& f, indices<O...>,
                const tuple<const Outputs&...>& outputs, const Inputs&... inputs) {
-  using precision = load_precision<member_t<Inputs>...>;
+  using precision = call_precision<tuple<Outputs...>, member_t<Inputs>...>;
   using ports = tuple<output_port<O, stored_t<member_t<Outputs>>>...>;
   using Map = member_mapping<precision, ports, F, Inputs...>;
   const auto describe = [&](size_t i, operand* next) {
@@ -120,7 +121,7 @@ auto map_lists(const Where& where, const Tuning& tune, const F& f, indices<O...>
     detail::describe_operands(next, role::input, 0, whole_shape, detail::member_of(detail::without_cast(inputs), i)...);
     return detail::make_mapping<precision, ports>(f, detail::member_of(inputs, i)...);
   };
-  if constexpr (check_functor<Map, sizeof...(O)>()) {
+  if constexpr (check_functor<Map, sizeof...(O), !cstd::is_same_v<Where, host_t>>()) {
     const list_members<Map, Map::end, decltype(describe)> members{
         detail::common_length(sizeof...(O), get<O>(outputs)..., inputs...), describe};
     list_overlap_check overlaps;
@@ -133,7 +134,7 @@ auto map_lists(const Where& where, const Tuning& tune, const F& f, indices<O...>
 
 template <class Where, class Tuning, class Binding, class... Inputs>
 auto reduce_lists(const Where& where, const Tuning& tune, const Binding& binding, const Inputs&... inputs) {
-  using precision = load_precision<member_t<Inputs>...>;
+  using precision = call_precision<cstd::decay_t<decltype(binding.views)>, member_t<Inputs>...>;
   using Map = member_mapping<precision, tuple<>, pass_through, Inputs...>;
   constexpr int K = term_operands<Map> + Binding::operand_count;
   auto fold = binding.template fold<precision, results_t<Map>, term_operands<Map>>();

@@ -36,18 +36,18 @@ explanation execute(explain_t, const row_job<F, Ports, RowPorts, Fold, Columns, 
   explanation result;
   bool fits_anywhere = false;
   if constexpr (Job::column_packs() > 0) {
-    if (const auto plan = job.plan_with_columns(true, hopper_shared_bytes)) {
+    if (const auto plan = job.plan_with_columns(max_cluster, hopper_shared_bytes)) {
       describe(job.work, *plan, result);
       describe(*plan, job.work.terms, result);
-      fits_anywhere = job.plan_with_columns(false, max_shared_bytes).has_value();
+      fits_anywhere = job.plan_with_columns(1, max_shared_bytes).has_value();
     }
   } else if constexpr (!Job::has_columns) {
     if (const auto tiled = job.plan_in_tiles()) {
       describe(job.work, *tiled, result);
       fits_anywhere = true;
-    } else if (const auto plan = job.plan(true, hopper_shared_bytes)) {
+    } else if (const auto plan = job.plan(max_cluster, hopper_shared_bytes)) {
       describe(job.work, *plan, result);
-      fits_anywhere = job.plan(false, max_shared_bytes) && job.plan(true, max_shared_bytes);
+      fits_anywhere = job.plan(1, max_shared_bytes) && job.plan(max_cluster, max_shared_bytes);
     }
   }
   if (result.launches.empty()) return detail::explain_two_passes(job);
@@ -75,8 +75,9 @@ bool launch_on_chip([[maybe_unused]] const stream_launcher& launcher,
   if constexpr (Job::column_packs() > 0) {
     const auto kernel = rowwise_with_columns<Job::pack, Job::column_packs(), F, Ports, RowPorts, Fold, Columns, K>;
     const void* const address = detail::kernel_address(kernel);
-    const auto plan = job.plan_with_columns(is_built_for_hopper(address, launcher.device),
-                                            allow_all_shared_memory(address, launcher.device));
+    const int shared_bytes = allow_all_shared_memory(address, launcher.device);
+    const auto plan =
+        launcher.plan_clusters_for(address, [&](int largest) { return job.plan_with_columns(largest, shared_bytes); });
     if (!plan) return false;
     const problem columns = by_columns(job.work);
     const scratch partials(launcher.where, launcher.device, plan->scratch_bytes);
@@ -88,10 +89,11 @@ bool launch_on_chip([[maybe_unused]] const stream_launcher& launcher,
   } else if constexpr (!Job::has_columns) {
     const auto kernel = rowwise_on_chip<Job::pack, F, Ports, RowPorts, Fold, K>;
     const void* const address = detail::kernel_address(kernel);
-    const bool has_clusters = is_built_for_hopper(address, launcher.device);
-    auto plan = job.plan(has_clusters, hopper_shared_bytes);
-    if (plan && plan->shape.shared_bytes > max_shared_bytes)  // only then is the GPU asked
-      plan = job.plan(has_clusters, allow_all_shared_memory(address, launcher.device));
+    const auto plan = launcher.plan_clusters_for(address, [&](int largest) {
+      const auto usual = job.plan(largest, hopper_shared_bytes);
+      if (!usual || usual->shape.shared_bytes <= max_shared_bytes) return usual;  // and the GPU need not be asked
+      return job.plan(largest, allow_all_shared_memory(address, launcher.device));
+    });
     if (!plan) return false;
     launcher(launch<typename Job::params>{kernel, plan->shape,
                                           detail::fill_rows<F, Ports, K>(job.terms, job.fold, job.work, *plan)});

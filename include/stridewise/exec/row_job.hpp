@@ -33,18 +33,18 @@ struct row_job {
     else return Columns::needs_positions ? 0 : Tuning::column_packs(pack, sizeof(typename Columns::state));
   }
 
-  std::optional<row_plan> plan(bool has_clusters, int64_t shared_bytes) const {
-    return plan_rows(work, tune, pack, sizeof(typename Fold::state), has_clusters, shared_bytes);
+  std::optional<row_plan> plan(int largest_cluster, int64_t shared_bytes) const {
+    return plan_rows(work, tune, pack, sizeof(typename Fold::state), largest_cluster, shared_bytes);
   }
 
   std::optional<reduce_plan> plan_in_tiles() const {
     return has_tiles ? plan_tiled_rows(work, tune, pack) : std::nullopt;
   }
 
-  std::optional<row_column_plan> plan_with_columns(bool has_clusters, int64_t shared_bytes) const {
+  std::optional<row_column_plan> plan_with_columns(int largest_cluster, int64_t shared_bytes) const {
     return plan_rows_and_columns(work, tune,
                                  {pack, column_packs(), sizeof(typename Fold::state), sizeof(typename Columns::state)},
-                                 has_clusters, shared_bytes);
+                                 largest_cluster, shared_bytes);
   }
 
   int64_t saved_bytes() const {

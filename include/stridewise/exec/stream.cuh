@@ -21,14 +21,15 @@ void execute(const context& where, const map_job<Map, Tuning>& job) {
 }
 
 template <class Map, class Fold, int K, size_t Groups, class Tuning>
-reduce_plan plan_on([[maybe_unused]] int device, const reduce_job<Map, Fold, K, Groups, Tuning>& job,
-                    const problem& pass) {
+reduce_plan plan_on([[maybe_unused]] const stream_launcher& launcher,
+                    const reduce_job<Map, Fold, K, Groups, Tuning>& job, const problem& pass) {
   constexpr reduce_traits traits = reduce_job<Map, Fold, K, Groups, Tuning>::traits;
   const reduce_plan split = job.plan(pass);
   if constexpr (traits.row_pack > 1) {
-    const auto kernel = reduce_direct<traits.row_pack, 1, traits.unroll, Map, Fold, K>;
+    const void* const kernel = detail::kernel_address(reduce_direct<traits.row_pack, 1, traits.unroll, Map, Fold, K>);
     const auto clustered = job.in_clusters(pass, split);
-    if (clustered && is_built_for_hopper(detail::kernel_address(kernel), device)) return *clustered;
+    if (clustered && is_built_for_hopper(kernel, launcher.device) && launcher.fits_clusters(kernel, clustered->shape))
+      return *clustered;
   }
   return split;
 }
@@ -42,7 +43,7 @@ void execute(const context& where, const reduce_job<Map, Fold, K, Groups, Tuning
   int64_t scratch_bytes = 0;
   for (size_t i = 0; i < passes.size(); ++i) {
     launcher.check(passes[i].operands);
-    plans[i] = detail::plan_on(launcher.device, job, passes[i]);
+    plans[i] = detail::plan_on(launcher, job, passes[i]);
     scratch_bytes = std::max(scratch_bytes, plans[i].scratch_bytes);
   }
   const scratch partials(where, launcher.device, scratch_bytes);

@@ -5,6 +5,14 @@
 
 #include "../scalar/config.hpp"
 
+// What stream 0 means to this file. As a default argument it is read where the context is made, whereas in the body of
+// an inline function it would be the setting of whichever file the linker took that from.
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+#define STRIDEWISE_DETAIL_NULL_STREAM cudaStreamPerThread
+#else
+#define STRIDEWISE_DETAIL_NULL_STREAM cudaStreamLegacy
+#endif
+
 namespace stridewise {
 namespace detail {
 
@@ -34,22 +42,27 @@ struct context {
   detail::size_t scratch_bytes = 0;
   scratch_allocator* allocator = nullptr;
 
-  /// Lets a kernel be scheduled while the one before it finishes (sm_90 and newer).
+  /// Lets our kernels be scheduled while the one before them finishes (sm_90 and newer).
   bool dependent_launch = true;
 
   /// Refuses memory that belongs to the host or to another GPU.
   bool check_pointers = true;
 
-  context(cudaStream_t handle) : stream(handle) {}
+  context(cudaStream_t handle, cudaStream_t if_null = STRIDEWISE_DETAIL_NULL_STREAM)
+      : stream(handle), if_null_(if_null) {}
 
   template <class StreamRef, class = ::cuda::std::enable_if_t<::cuda::std::is_same_v<
                                  decltype(::cuda::std::declval<const StreamRef&>().get()), cudaStream_t>>>
-  context(const StreamRef& ref) : stream(ref.get()) {}
+  context(const StreamRef& ref, cudaStream_t if_null = STRIDEWISE_DETAIL_NULL_STREAM) : context(ref.get(), if_null) {}
+
+  /// Never 0, so it means the same in every file.
+  friend cudaStream_t stream_of(const context& where) { return where.stream ? where.stream : where.if_null_; }
 
  private:
   friend class detail::launch_recorder;
   friend struct detail::stream_launcher;
 
+  cudaStream_t if_null_;
   detail::launch_recorder* recorder_ = nullptr;  // takes the stream's place
 };
 

@@ -92,8 +92,9 @@ struct fold_maker<Accumulation, tuple<Args...>, FirstExtra> {
 
   template <class Reducer, class F>
   STRIDEWISE_FN static constexpr auto make(const mapped<Reducer, F>& reducer) {
-    static_assert(accepts<F, arguments>, "Stridewise: the function of .of must take one argument for each input");
-    if constexpr (accepts<F, arguments>) {
+    if constexpr (is_device_lambda<F>) refuse_device_lambda<F>();
+    else static_assert(accepts<F, arguments>, "Stridewise: the function of .of must take one argument for each input");
+    if constexpr (!is_device_lambda<F> && accepts<F, arguments>) {
       auto inner = fold_maker<Accumulation, tuple_result_t<F, arguments>, FirstExtra>::make(reducer.inner);
       return of_fold<decltype(inner), F>{inner, reducer.f};
     } else {
@@ -103,7 +104,12 @@ struct fold_maker<Accumulation, tuple<Args...>, FirstExtra> {
 
   template <class Reducer, class G, class... Inputs>
   STRIDEWISE_FN static constexpr auto make(const finished<Reducer, G, Inputs...>& reducer) {
-    return then<FirstExtra + extra_count<Reducer>>(make(reducer.inner), reducer.g, make_indices<sizeof...(Inputs)>{});
+    if constexpr (is_device_lambda<G>) {
+      refuse_device_lambda<G>();
+      return make(reducer.inner);
+    } else {
+      return then<FirstExtra + extra_count<Reducer>>(make(reducer.inner), reducer.g, make_indices<sizeof...(Inputs)>{});
+    }
   }
 
   template <class... Reducers>

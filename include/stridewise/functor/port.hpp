@@ -113,20 +113,13 @@ constexpr bool check_result_count() {
   return matches;
 }
 
-#ifdef __NVCC__
-/// The host compiler sees only a stand-in for such a lambda.
-template <class F>
-inline constexpr bool is_device_lambda = __nv_is_extended_device_lambda_closure_type(F);
-#else
-template <class F>
-inline constexpr bool is_device_lambda = false;
-#endif
-
-template <class Map, int Outputs>
+/// The host must see the functor's results if it runs the functor, or makes reducers for them.
+template <class Map, int Outputs, bool IsForDeviceAlone>
 constexpr bool check_functor() {
   using F = decltype(Map::f);
   if constexpr (is_device_lambda<F>) {
-    return true;
+    if constexpr (!IsForDeviceAlone) refuse_device_lambda<F>();
+    return IsForDeviceAlone;
   } else if constexpr (!accepts<F, typename Map::arguments>) {
     static_assert(never<F>,
                   "Stridewise: the functor needs a const operator() with one parameter for each input, of a type that "

@@ -17,7 +17,7 @@ class executable_graph : public detail::node_owner<executable_graph> {
   }
 
   /// Does not synchronise. Launches run one after another, whatever their streams.
-  void launch(const context& where) { instance().launch(where.stream); }
+  void launch(const context& where) { instance().launch(stream_of(where)); }
 
   /// Takes over another graph in place of its own, whose handles expire. If that throws, both stay as they were.
   void update(graph&& source) {

@@ -36,7 +36,7 @@ class graph : public detail::node_owner<graph> {
   /// scratch from the graph, unless `where` has its own. If `calls` throws, the capture ends and the stream is usable.
   template <class Calls>
   static graph capture(context where, Calls&& calls, cudaStreamCaptureMode mode = cudaStreamCaptureModeThreadLocal) {
-    const auto definition = std::make_shared<detail::graph_definition>(where.stream, mode);
+    const auto definition = std::make_shared<detail::graph_definition>(stream_of(where), mode);
     definition->check_pointers = where.check_pointers;
     if (!where.allocator) where.allocator = &definition->scratch;
     graph result(definition);

@@ -50,8 +50,9 @@ class dependencies {
   dependencies(std::vector<node> nodes) : nodes_(std::move(nodes)) {}
 
   /// The node joins the capture in progress: what the stream captures next waits for it.
-  dependencies(cudaStream_t stream) : stream_(stream) {}
-  dependencies(const context& where) : stream_(where.stream) {}
+  dependencies(cudaStream_t stream, cudaStream_t if_null = STRIDEWISE_DETAIL_NULL_STREAM)
+      : dependencies(context(stream, if_null)) {}
+  dependencies(const context& where) : stream_(stream_of(where)) {}
 
  private:
   friend class graph;

@@ -21,12 +21,6 @@ struct destroyer {
 template <class Handle, cudaError_t (*Destroy)(Handle)>
 using owned = std::unique_ptr<std::remove_pointer_t<Handle>, destroyer<Handle, Destroy>>;
 
-/// For a call whose refusal has a remedy, and so is no error.
-inline bool succeeds(cudaError_t code) {
-  if (code != cudaSuccess) cudaGetLastError();
-  return code == cudaSuccess;
-}
-
 using node_list = std::vector<cudaGraphNode_t>;
 
 /// CUDA refuses a dependency that is named twice.
@@ -95,17 +89,12 @@ struct capture_front {
 };
 
 inline capture_front front_of(cudaStream_t stream) {
-#if CUDART_VERSION >= 13000
-  const auto query = cudaStreamGetCaptureInfo;
-#else
-  const auto query = cudaStreamGetCaptureInfo_v3;
-#endif
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   cudaGraph_t graph = nullptr;
   const cudaGraphNode_t* nodes = nullptr;
   const cudaGraphEdgeData* edges = nullptr;  // CUDA insists that we ask, but a plain edge is as strong as any
   size_t count = 0;
-  check_cuda(query(stream, &status, nullptr, &graph, &nodes, &edges, &count), "querying the capture");
+  check_cuda(get_capture_info(stream, &status, nullptr, &graph, &nodes, &edges, &count), "querying the capture");
   if (status != cudaStreamCaptureStatusActive) return {};
   return {graph, node_list(nodes, nodes + count)};
 }

@@ -12,8 +12,7 @@ class graph_scratch final : public scratch_allocator {
   explicit graph_scratch(int device) : device_(device) {}
 
   ~graph_scratch() {
-    const relaxed_capture relaxed;
-    for (void* const block : blocks_) cudaFreeAsync(block, stream_.get());
+    for (void* const block : blocks_) memory_pool::of(device_).release(block, stream_.get());
   }
 
   graph_scratch(const graph_scratch&) = delete;
@@ -27,8 +26,7 @@ class graph_scratch final : public scratch_allocator {
       check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
       stream_.reset(stream);
     }
-    void* block = nullptr;
-    check_cuda(cudaMallocFromPoolAsync(&block, bytes, scratch_pool(device_), stream_.get()), "allocating scratch");
+    void* const block = memory_pool::of(device_).allocate(bytes, stream_.get());
     blocks_.push_back(block);
     check_cuda(cudaStreamSynchronize(stream_.get()), "allocating scratch");
     return block;

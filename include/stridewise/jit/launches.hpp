@@ -91,8 +91,12 @@ void queue_reduction(launch_queue& queue, const any_tuning& tune, untyped_call& 
     if (pass.results == 0) continue;
     queue.check(pass.operands);
     const reduce_plan split = plan_reduce(pass, tune, traits);
-    passes.emplace_back(pass, queue.has_clusters() ? plan_clusters(pass, tune, traits, split).value_or(split) : split);
+    const auto clustered = queue.plan_clusters_for(
+        call, spell_kernel("reduce_direct", {split.pack, 1, traits.unroll}, "Map, Fold, K"),
+        [&](int largest) { return largest == max_cluster ? plan_clusters(pass, tune, traits, split) : std::nullopt; });
+    passes.emplace_back(pass, clustered.value_or(split));
     scratch_bytes = std::max(scratch_bytes, passes.back().second.scratch_bytes);
+    queue.explained.scratch_bytes = std::max(queue.explained.scratch_bytes, static_cast<size_t>(split.scratch_bytes));
   }
   void* const partials = queue.take_scratch(scratch_bytes);
   for (const auto& [pass, plan] : passes) queue_pass(queue, call, pass, plan, traits, partials);

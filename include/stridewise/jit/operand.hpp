@@ -52,6 +52,7 @@ struct untyped_operand {
   std::string reducer{};  // of a reduced output
 
   std::array<std::string, 2> values{};  // of a scalar, as a functor sees it in single precision and in double
+  bool needs_double = false;            // of a floating scalar, for the sake of the outputs
 
   int64_t axis = 0;                   // of an index,
   std::optional<uint32_t> counted{};  // unless it counts along all of these
@@ -74,10 +75,29 @@ struct untyped_operand {
 
 using untyped_operands = std::vector<untyped_operand>;
 
-/// The load rules, as `load_precision` and `make_port` have them.
+inline bool holds_doubles(const untyped_operand& each) {
+  return each.type == dtype::float64 || each.type == dtype::complex128;
+}
+
+inline bool holds_floating(const untyped_operand& each) {
+  return each.type &&
+         dispatch(all_dtypes, *each.type, [](auto tag) { return is_floating<typename decltype(tag)::type>; });
+}
+
+/// The load rules, as `call_precision` and `make_port` have them.
+inline void settle_scalars(const untyped_operands& outputs, untyped_operands& inputs) {
+  const auto is_floating_view = [](const untyped_operand& each) { return each.is_array && holds_floating(each); };
+  const auto is_integral = [](const untyped_operand& each) { return each.type && !holds_floating(each); };
+  if (std::any_of(inputs.begin(), inputs.end(), is_floating_view)) return;
+  const bool stores_doubles = std::any_of(outputs.begin(), outputs.end(), holds_doubles);
+  const bool stores_integers = std::all_of(outputs.begin(), outputs.end(), is_integral);
+  for (untyped_operand& each : inputs)
+    each.needs_double = stores_doubles ? holds_floating(each) : stores_integers && holds_doubles(each);
+}
+
 inline bool loads_doubles(const untyped_operands& inputs) {
   return std::any_of(inputs.begin(), inputs.end(), [](const untyped_operand& each) {
-    return each.is_array && (each.type == dtype::float64 || each.type == dtype::complex128);
+    return each.needs_double || (each.is_array && holds_doubles(each));
   });
 }
 

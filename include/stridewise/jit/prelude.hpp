@@ -76,7 +76,7 @@ constexpr auto fold_groups(const reducing_group<Reducer, Stored...>& group, cons
 template <class Precision, int Results, class Outputs, class F, class Inputs, class... Groups>
 constexpr auto bind_map(const F& f, const Inputs& inputs, const Groups&... groups) {
   using Map = mapping<F, Outputs, Inputs>;
-  if constexpr (check_functor<Map, Results>()) {
+  if constexpr (check_functor<Map, Results, true>()) {
     auto fold = detail::fold_groups<Precision, results_t<Map>, term_operands<Map>>(groups...);
     return call_parts<Map, decltype(fold)>{{f, inputs}, fold, {}};
   }

@@ -46,7 +46,14 @@ class launch_queue {
                       device_attribute(cudaDevAttrComputeCapabilityMinor)) {}
 
   int architecture() const { return architecture_; }
-  bool has_clusters() const { return architecture_ >= 90; }
+
+  /// As `stream_launcher::plan_clusters_for`. The kernel is compiled only if a plan has clusters.
+  template <class Plan>
+  auto plan_clusters_for(const untyped_call& call, const std::string& kernel, const Plan& plan) const {
+    return detail::with_clusters_that_fit(architecture_ >= 90 ? max_cluster : 1, plan, [&](const launch_shape& shape) {
+      return !launcher_ || launcher_->fits_clusters(load(call.compile(kernel, architecture_), shape), shape);
+    });
+  }
 
   /// The most that a block may ask for.
   int64_t shared_bytes() const {
@@ -90,9 +97,7 @@ class launch_queue {
   void add(const untyped_call& call, const std::string& kernel, const launch_shape& shape, const Params& wide) {
     program& compiled = call.compile(kernel, architecture_);
     std::string params = call.narrowed(wide, compiled);
-    if (!launcher_) return;
-    launches_.push_back({load_kernel(compiled), shape, std::move(params)});
-    if (shape.shared_bytes > max_shared_bytes) allow_all_shared_memory(launches_.back().kernel, launcher_->device);
+    if (launcher_) launches_.push_back({load(compiled, shape), shape, std::move(params)});
   }
 
   void launch() const {
@@ -107,6 +112,12 @@ class launch_queue {
     launch_shape shape;
     std::string params;
   };
+
+  const void* load(program& compiled, const launch_shape& shape) const {
+    const void* const kernel = load_kernel(compiled);
+    if (shape.shared_bytes > max_shared_bytes) allow_all_shared_memory(kernel, current_device());
+    return kernel;
+  }
 
   std::optional<stream_launcher> launcher_;
   int architecture_;

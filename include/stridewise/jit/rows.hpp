@@ -98,21 +98,27 @@ inline bool queue_on_chip(launch_queue& queue, const any_tuning& tune, const unt
       queue.explain(work, *plan);
       return true;
     }
-    const auto plan = plan_rows(work, tune, pack, facts.fold.state_bytes, queue.has_clusters(), queue.shared_bytes());
+    const std::string kernel = spell_kernel("rowwise_on_chip", {pack}, "F, Ports, RowPorts, Fold, K");
+    const auto plan = queue.plan_clusters_for(call, kernel, [&](int largest) {
+      return plan_rows(work, tune, pack, facts.fold.state_bytes, largest, queue.shared_bytes());
+    });
     if (!plan) return false;
-    queue.add(call, spell_kernel("rowwise_on_chip", {pack}, "F, Ports, RowPorts, Fold, K"), plan->shape, fill(*plan));
+    queue.add(call, kernel, plan->shape, fill(*plan));
     return true;
   }
 
   const int64_t state_bytes = facts.columns.state_bytes;
   const int packs = tune.is_compact || facts.columns.needs_positions ? 0 : tuning::column_packs(pack, state_bytes);
   if (packs == 0) return false;
-  const auto plan = plan_rows_and_columns(work, tune, {pack, packs, facts.fold.state_bytes, state_bytes},
-                                          queue.has_clusters(), queue.shared_bytes());
+  const std::string kernel =
+      spell_kernel("rowwise_with_columns", {pack, packs}, "F, Ports, RowPorts, Fold, Columns, K");
+  const auto plan = queue.plan_clusters_for(call, kernel, [&](int largest) {
+    return plan_rows_and_columns(work, tune, {pack, packs, facts.fold.state_bytes, state_bytes}, largest,
+                                 queue.shared_bytes());
+  });
   if (!plan) return false;
   void* const partials = queue.take_scratch(plan->scratch_bytes);
-  queue.add(call, spell_kernel("rowwise_with_columns", {pack, packs}, "F, Ports, RowPorts, Fold, Columns, K"),
-            plan->shape, fill_columns(fill(*plan), blank_columns{}, *plan, partials));
+  queue.add(call, kernel, plan->shape, fill_columns(fill(*plan), blank_columns{}, *plan, partials));
   queue_merge<blank_columns>(queue, call, by_columns(work), *plan, state_bytes, partials);
   return true;
 }

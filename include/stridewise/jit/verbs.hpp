@@ -88,11 +88,12 @@ inline void queue_derivative(launch_queue& queue, const any_tuning& tune, verb k
 /// `where` is a `context` or a `jit::target`.
 template <class Where>
 explanation run_untyped(const Where& where, const any_tuning& tune, verb kind, const functor_text& f,
-                        const any_axes& along, untyped_operands outputs, const untyped_operands& inputs) {
+                        const any_axes& along, untyped_operands outputs, untyped_operands inputs) {
   const bool takes_state =
       kind != verb::elementwise && (f.step == derivation::backward || f.step == derivation::tangent);
   // A reducer's backward is a map, whose outputs may be reduced.
   check_kinds(kind == verb::reduce && f.step == derivation::backward ? verb::elementwise : kind, outputs, inputs);
+  settle_scalars(outputs, inputs);
   launch_queue queue(where);
   if (takes_state) {
     queue_derivative(queue, tune, kind, f, along, outputs, inputs);

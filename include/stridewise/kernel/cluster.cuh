@@ -7,7 +7,7 @@ namespace stridewise::detail {
 
 /// A state padded to the words that travel between blocks.
 template <class State>
-struct alignas(4) alignas(State) posted {
+struct alignas(alignof(State) < 4 ? 4 : alignof(State)) posted {
   State state;
 };
 

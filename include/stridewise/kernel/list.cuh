@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(max_threads, 3)
   const list_block<list_params<Map, Member, list_fold<Fold>>> block(p);
   const Member& member = block.member();
   const Fold& fold = p.reduction.fold;
-  await_predecessor();
+  await_predecessor(true);
   batch<typename Fold::state, 1> state{fold.identity()};
   block.template for_each<N, U>([&](const auto& terms, const auto& at) {
     state[0] = fold.add(state[0], terms, {member.first_position + at[position], member.memory.step(position)});

@@ -117,7 +117,6 @@ template <class Fold, int K>
 struct merge_params {
   destination<Fold, K> to;
   seating seats;
-  bool admits_next;
 };
 
 /// How an input of a row gets to the thread's slot in shared memory.

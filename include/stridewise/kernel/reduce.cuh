@@ -121,7 +121,7 @@ __global__ void __launch_bounds__(max_threads, 3)
     const Index index = (p.splits_are_adjacent ? slower : faster) * p.seats.width + me.slot();
     const bool has_result = me.is_taken() && uint64_t{index} * Results < p.to.result_count;
     const offsets<K> base = p.to.results.locate(index);
-    await_predecessor();
+    await_predecessor(p.to.splits > 1);
 
     auto states = detail::tabulate<Results>([&](int) { return p.to.fold.identity(); });
     if (has_result) {
@@ -151,7 +151,7 @@ __global__ void __launch_bounds__(max_threads, 3)
     const uint64_t first = uint64_t{row} * p.columns.count + (column - overlap);
     const bool has_result = me.is_taken() && first < p.to.result_count;
     const offsets<K> base = p.to.results.locate(first);
-    await_predecessor();
+    await_predecessor(p.to.splits > 1);
 
     auto states = detail::tabulate<N>([&](int) { return p.to.fold.identity(); });
     if (has_result) detail::fold_columns<U, fetched_unaligned>(p, base, split, me.lane(), states);
@@ -175,7 +175,7 @@ __global__ void __launch_bounds__(max_threads) merge_partials(const __grid_const
   const uint64_t index = uint64_t{blockIdx.x} * p.seats.width + me.slot();
   const bool has_result = me.is_taken() && index < p.to.result_count;
   const offsets<K> at = p.to.results.locate(index);
-  await_predecessor(p.admits_next);
+  await_predecessor();
   auto state = detail::merge_states<U>(fold, p.to.partials + index, p.to.result_count, me.lane(), p.seats.lanes,
                                        has_result ? p.to.splits : 0);
   me.merge(fold, state);

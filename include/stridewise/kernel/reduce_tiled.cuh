@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(max_wide_threads, sizeof(typename Fold::state)
   constexpr int position = position_counter<Map>;
   const Fold& fold = p.to.fold;
   const seat me(p.seats);
-  await_predecessor();
+  await_predecessor(p.to.splits > 1);
 
   STRIDEWISE_DETAIL_ROLLED
   for (uint32_t block = blockIdx.x; block < p.result_tiles.count * p.to.splits; block += gridDim.x) {

@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(max_row_threads, 1)
   const uint32_t lane = threadIdx.x & (p.lanes - 1);
   const uint32_t own_row = threadIdx.x >> p.lanes_log2;
   const uint32_t block_rows = blockDim.x >> p.lanes_log2;
-  await_predecessor();
+  await_predecessor(true);
   auto columns =
       detail::tabulate<Packs>([&](int) { return detail::tabulate<N>([&](int) { return p.columns.identity(); }); });
 

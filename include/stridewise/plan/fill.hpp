@@ -90,7 +90,7 @@ tiled_reduce_params<Map, Fold, K> fill_tiled_reduce(const Map& map, const destin
 template <int K, class Fold>
 merge_params<Fold, K> fill_merge(const Fold& fold, const problem& p, const merge_plan& plan, void* scratch) {
   return {detail::make_destination<K>(fold, p, plan, scratch, make_indexer<uint64_t, K>(p, p.kept(), 1, true)),
-          plan.merge_seats, plan.merge_admits_next};
+          plan.merge_seats};
 }
 
 template <class F, class Ports, int K, class Terms, class Fold>

@@ -11,7 +11,6 @@ struct merge_plan {
   int64_t scratch_bytes = 0;
   seating merge_seats{};
   launch_shape merge_shape;
-  bool merge_admits_next = true;
 };
 
 /// The shared memory in which lanes meet, when each has `state_bytes` to merge.
@@ -36,8 +35,6 @@ inline int64_t scratch_limit(const problem& p, const tuning& tune) {
   return std::max(most, tune.min_scratch_limit) - 1;
 }
 
-/// The next kernel's blocks would be dealt out unevenly among those of a merge. After large work that costs more than
-/// waiting for it to end.
 inline void plan_merge(const problem& p, const tuning& tune, int64_t state_bytes, merge_plan& plan) {
   const int64_t results = p.results;
   plan.scratch_bytes = plan.splits * results * state_bytes;
@@ -47,7 +44,6 @@ inline void plan_merge(const problem& p, const tuning& tune, int64_t state_bytes
   plan.merge_seats = make_seating(lanes, std::min(threads / lanes, results), results == 1);
   plan.merge_shape = {ceil_div(results, plan.merge_seats.width), threads,
                       merge_bytes(plan.merge_seats, threads, state_bytes)};
-  plan.merge_admits_next = plan.merge_shape.grid == 1 || results * p.terms <= tune.max_overlapped_elements;
 }
 
 }  // namespace stridewise::detail

@@ -51,7 +51,7 @@ inline int64_t round_blocks_down(const tuning& tune, int64_t most) {
 
 /// Shares the rows among blocks. Each leaves a row of states in scratch, or each cluster does, if there is no room for
 /// so many. Returns false if there would be too few blocks.
-inline bool share_rows(const problem& p, const tuning& tune, int64_t state_bytes, bool has_clusters,
+inline bool share_rows(const problem& p, const tuning& tune, int64_t state_bytes, int largest_cluster,
                        row_column_plan& plan) {
   const int64_t in_waves = round_up(ceil_div(p.results, tune.max_thread_terms), tune.row_column_blocks);
   const int64_t state_rows = std::min({p.results, in_waves, scratch_limit(p, tune) / (p.terms * state_bytes)});
@@ -60,7 +60,7 @@ inline bool share_rows(const problem& p, const tuning& tune, int64_t state_bytes
   int64_t blocks =
       std::min({in_waves, is_deep ? if_deep : in_waves, ceil_div(p.results, plan.seats.lanes), tune.max_grid});
 
-  const int cluster = has_clusters ? choose_cluster(tune, blocks, state_rows) : 1;
+  const int cluster = std::min(choose_cluster(tune, blocks, state_rows), largest_cluster);
   if (state_rows * cluster < std::min(blocks, tune.min_row_column_blocks)) return false;
   if (cluster == 4) blocks = std::min(blocks, tune.max_blocks_in_fours);
   if (state_rows * cluster < blocks) blocks = round_blocks_down(tune, state_rows * cluster);
@@ -75,7 +75,7 @@ inline bool share_rows(const problem& p, const tuning& tune, int64_t state_bytes
 
 /// Nothing, if the rows must take two passes on a GPU where a block may ask for `shared_bytes`.
 inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, const tuning& tune,
-                                                            const row_column_traits& traits, bool has_clusters,
+                                                            const row_column_traits& traits, int largest_cluster,
                                                             int64_t shared_bytes) {
   const auto held = plan_holding(p, tune.sparing(), traits.pack);
   // In ragged rows, a thread's packs would cover other columns from row to row.
@@ -99,7 +99,7 @@ inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, co
   plan.shape.shared_bytes =
       std::max(slots + 2 * plan.stage_bytes, merge_bytes(plan.seats, threads, traits.pack * traits.column_state_bytes));
   if (plan.shape.shared_bytes > shared_bytes) return std::nullopt;
-  if (!share_rows(p, tune, traits.column_state_bytes, has_clusters, plan)) return std::nullopt;
+  if (!share_rows(p, tune, traits.column_state_bytes, largest_cluster, plan)) return std::nullopt;
   return plan;
 }
 

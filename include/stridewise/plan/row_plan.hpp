@@ -108,7 +108,7 @@ inline int64_t most_row_bytes(int64_t shared_bytes) {
 }
 
 inline std::optional<row_plan> plan_lanes(const problem& p, const tuning& tune, int pack, int64_t state_bytes,
-                                          bool has_clusters, int64_t most_bytes) {
+                                          int largest_cluster, int64_t most_bytes) {
   const auto held = plan_holding(p, tune, pack);
   if (!held) return std::nullopt;
   row_plan plan = *held;
@@ -116,7 +116,6 @@ inline std::optional<row_plan> plan_lanes(const problem& p, const tuning& tune, 
   // Few lanes spend least on merging. More are added until their slots leave room for other blocks, and
   // while the GPU has threads to spare.
   const int64_t packs = p.terms / pack;
-  const int64_t most_blocks = has_clusters ? max_cluster : 1;
   const int64_t for_sectors = std::min<int64_t>(packs, packs < 8 ? 2 : 4);
   const bool splits_sectors = plan.ragged.operand >= 0 || packs % 2 == 1;  // which wider reads make up for
   const int64_t for_ends = splits_sectors ? std::min<int64_t>(2 * packs / tune.ragged_pair_packs, 32) : 1;
@@ -124,13 +123,13 @@ inline std::optional<row_plan> plan_lanes(const problem& p, const tuning& tune, 
       floor_pow2(std::clamp(packs / tune.row_thread_packs, std::max(for_sectors, for_ends), tune.row_max_threads));
   for (;; plan.lanes *= 2) {
     plan.shape.threads =
-        std::max(std::clamp(plan.lanes, tune.row_min_threads, tune.row_max_threads), plan.lanes / most_blocks);
+        std::max(std::clamp(plan.lanes, tune.row_min_threads, tune.row_max_threads), plan.lanes / largest_cluster);
     plan.shape.shared_bytes =
         lay_out_slots(p, plan, first_slot(std::max(plan.lanes, plan.shape.threads) / 32, state_bytes));
     const int64_t room = packs <= plan.lanes * tune.row_unspread_packs ? most_bytes : tune.row_block_bytes;
-    const bool needs_room = plan.shape.shared_bytes > room && plan.lanes < tune.row_max_threads * most_blocks;
+    const bool needs_room = plan.shape.shared_bytes > room && plan.lanes < tune.row_max_threads * largest_cluster;
     const bool has_spare =
-        2 * plan.lanes * p.results <= tune.busy_threads && plan.lanes < max_row_threads * most_blocks;
+        2 * plan.lanes * p.results <= tune.busy_threads && plan.lanes < max_row_threads * largest_cluster;
     if (plan.lanes >= packs || !(needs_room || has_spare)) break;
   }
   plan.shape.cluster = static_cast<int>(ceil_div(plan.lanes, plan.shape.threads));
@@ -140,7 +139,7 @@ inline std::optional<row_plan> plan_lanes(const problem& p, const tuning& tune, 
 
 /// Nothing, if the rows must take two passes on a GPU where a block may ask for `shared_bytes`.
 inline std::optional<row_plan> plan_rows(const problem& p, const tuning& usual_tune, int pack, int64_t state_bytes,
-                                         bool has_clusters, int64_t shared_bytes) {
+                                         int largest_cluster, int64_t shared_bytes) {
   const tuning tune = state_bytes > usual_tune.light_row_state_bytes ? usual_tune.for_heavy_rows() : usual_tune;
 
   // With nothing to map, nothing need be held, and the reduction's kernel spends less on a long row.
@@ -151,8 +150,8 @@ inline std::optional<row_plan> plan_rows(const problem& p, const tuning& usual_t
   const auto fits = [&](const row_plan& plan) {
     return plan.shape.shared_bytes <= most_bytes && plan.shape.grid <= tune.max_grid;
   };
-  auto plan = plan_lanes(p, tune, pack, state_bytes, has_clusters, most_bytes);
-  if (plan && !fits(*plan)) plan = plan_lanes(p, tune.sparing(), pack, state_bytes, has_clusters, most_bytes);
+  auto plan = plan_lanes(p, tune, pack, state_bytes, largest_cluster, most_bytes);
+  if (plan && !fits(*plan)) plan = plan_lanes(p, tune.sparing(), pack, state_bytes, largest_cluster, most_bytes);
   if (!plan || !fits(*plan)) return std::nullopt;
 
   // Gathering a weight and a bias anew for each long row takes longer than reading the row again.

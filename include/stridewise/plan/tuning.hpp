@@ -141,7 +141,6 @@ struct tuning {
   int64_t enough_half_waves = 5;  // which need no splits
   int64_t resident_threads = sm_count * 4096;
   int64_t merge_thread_splits = 8;
-  int64_t max_overlapped_elements = 1 << 25;  // after more work, the next kernel is scheduled only as the merge ends
 
   // Columns whose packs are not aligned are read directly, unless they are so few that a tile spans them, or so short
   // that storing each result on its own would tell.

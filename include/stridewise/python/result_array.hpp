@@ -21,7 +21,7 @@ class result_array {
     if (view_.size() == 0) return;
     const relaxed_capture relaxed;
     const size_t bytes = static_cast<size_t>(view_.size()) * size_of(type);
-    check_cuda(cudaMallocFromPoolAsync(&data_, bytes, scratch_pool(device), stream), "allocating a result");
+    data_ = memory_pool::of(device).allocate(bytes, stream);
     view_ = any_view(data_, type, shape);
   }
 
@@ -37,7 +37,7 @@ class result_array {
         return;
       }
     }
-    cudaFreeAsync(data_, default_stream());
+    memory_pool::of(device_).release(data_, default_stream());
   }
 
   result_array(const result_array&) = delete;

@@ -24,7 +24,7 @@
 
 // When a host-device function calls a host one, nvcc only warns, and emits an empty kernel.
 // Code that calls a user's function stands between these two, where that is an error.
-#ifdef __NVCC_DIAG_PRAGMA_SUPPORT__
+#if defined(__NVCC_DIAG_PRAGMA_SUPPORT__) && defined(__CUDACC__)
 #define STRIDEWISE_DETAIL_BEGIN_USER_CALLS \
   _Pragma("nv_diagnostic push") _Pragma("nv_diag_error 20011, 20013, 20014, 20015")
 #define STRIDEWISE_DETAIL_END_USER_CALLS _Pragma("nv_diagnostic pop")
@@ -96,6 +96,23 @@ template <class T, template <class...> class Template>
 inline constexpr bool is_instance = false;
 template <template <class...> class Template, class... Args>
 inline constexpr bool is_instance<Template<Args...>, Template> = true;
+
+// nvcc also defines __NVCC__ for a .cpp file, which it hands straight to the host compiler.
+#if defined(__NVCC__) && defined(__CUDACC__)
+/// The host compiler sees only a stand-in for such a lambda.
+template <class F>
+inline constexpr bool is_device_lambda = __nv_is_extended_device_lambda_closure_type(F);
+#else
+template <class F>
+inline constexpr bool is_device_lambda = false;
+#endif
+
+template <class F>
+STRIDEWISE_FN constexpr void refuse_device_lambda() {
+  static_assert(never<F>,
+                "Stridewise: a __device__ lambda is only for sw::elementwise on a stream, with no reduced output; "
+                "make it __host__ __device__");
+}
 
 }  // namespace detail
 }  // namespace stridewise

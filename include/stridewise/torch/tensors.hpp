@@ -106,7 +106,7 @@ inline at::Tensor held_as(const at::Tensor& tensor, at::ScalarType type, at::Dev
 class torch_stream final : scratch_allocator {
  public:
   explicit torch_stream(at::Device device)
-      : guard_(device), where_(c10::cuda::getCurrentCUDAStream(device.index()).stream()) {
+      : guard_(device), where_(c10::cuda::getCurrentCUDAStream(device.index()).stream(), cudaStreamLegacy) {
     where_.allocator = this;
     where_.check_pointers = false;  // the tensors have said where they are
   }

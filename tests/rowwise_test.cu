@@ -49,7 +49,7 @@ struct FirstOverTotal {
 };
 
 #ifdef __SANITIZE_ADDRESS__
-constexpr int64_t longest_power = 1 << 14;  // the simulator is slow, and has no clusters
+constexpr int64_t longest_power = 1 << 14;  // the simulator is slow
 #else
 constexpr int64_t longest_power = 1 << 19;
 #endif
@@ -243,6 +243,24 @@ TEST_CASE("where scratch has no room for each block's columns, clusters share it
     }
   }
 }
+
+#ifndef __CUDACC__
+TEST_CASE("without clusters, or with small ones, rows take other plans") {
+  dice roll(1);
+  for (const unsigned largest : {1, 2}) {
+    const unsigned usual = std::exchange(simulator::largest_cluster, largest);
+    runner run;
+    run.tune.row_column_blocks = 8;
+    run.tune.row_column_threads = 64;
+    run.tune.min_row_column_blocks = 4;
+    run.tune.min_scratch_limit = 2 * 24 * 8 + 1;
+    check_three_gradients(roll, run, reduction({300, 24}, 1), {300, 24});
+    check_below_the_top(roll, run, reduction({1, 40000}, 1), {1, 40000}, {1, 40000}, {40000});
+    CHECK(run.kernels.count("rows and columns in clusters") + run.kernels.count("rows in clusters") == 2);
+    simulator::largest_cluster = usual;
+  }
+}
+#endif
 
 TEST_CASE("batch norm, and group norm in NHWC") {
   dice roll(2);

@@ -9,6 +9,7 @@
 
 // NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names
 #define STRIDEWISE_DETAIL_HAS_KERNELS
+#define STRIDEWISE_DETAIL_HAS_CLUSTERS
 #undef __launch_bounds__
 #undef __grid_constant__
 #define __launch_bounds__(...)
@@ -21,8 +22,12 @@ extern uint3 gridDim;
 
 void __syncthreads();
 
-/// The size that the launch asked for. The blocks still run one at a time, and cannot reach one another.
 unsigned __clusterSizeInBlocks();
+
+/// The whole block must call these together.
+void __cluster_barrier_arrive();
+void __cluster_barrier_arrive_relaxed();
+void __cluster_barrier_wait();
 
 /// The whole warp must call it together.
 unsigned __shfl_xor_sync(unsigned mask, unsigned value, int lane_mask);
@@ -33,6 +38,9 @@ namespace simulator {
 
 /// A program that turns this off does so before its first call.
 inline bool has_memory_pools = true;
+
+/// Lower it to stand for a part of a GPU, in which larger clusters do not fit.
+inline unsigned largest_cluster = 16;
 
 /// What the runtime knows of a kernel, as nvcc's start-up code would tell it.
 struct signature {
@@ -50,6 +58,12 @@ void invoke(void (*kernel)(Params...), [[maybe_unused]] void* const* params, std
 }  // namespace simulator
 
 namespace stridewise::detail {
+
+// In place of kernel/cluster_instructions.cuh.
+unsigned mbarrier_address(unsigned block);
+void mbarrier_expect(unsigned bytes);
+void mbarrier_wait();
+void store_async(unsigned address, unsigned bits, unsigned mbarrier);
 
 /// A better match than the library's own template, and the last place where a kernel has a type.
 template <class... Params>

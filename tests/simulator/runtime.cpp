@@ -5,6 +5,7 @@
 #include <cuda.h>
 #include <sanitizer/asan_interface.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -47,7 +48,8 @@ cudaError_t kernel_launch::bind(const void* function, const grid_shape& given, v
   if (!is_flat || given.grid.x == 0 || given.block.x == 0 || given.block.x % 32 != 0 || given.block.x > max_threads)
     return cudaErrorInvalidConfiguration;
   if (given.shared_bytes > facts.shared_limit) return cudaErrorInvalidValue;
-  if (given.cluster > facts.cluster_limit || given.grid.x % given.cluster != 0) return cudaErrorInvalidClusterSize;
+  if (given.cluster > std::min(facts.cluster_limit, largest_cluster) || given.grid.x % given.cluster != 0)
+    return cudaErrorInvalidClusterSize;
   std::vector<std::vector<unsigned char>> copies;
   for (const size_t bytes : facts.takes.param_bytes) {
     const auto* const first = static_cast<const unsigned char*>(*params++);
@@ -110,7 +112,7 @@ cudaError_t cudaSetDevice(int device) {
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   if (attribute == cudaDevAttrMaxSharedMemoryPerBlockOptin) *value = max_shared_bytes;
-  else if (attribute == cudaDevAttrComputeCapabilityMajor) *value = 8;  // the last without clusters
+  else if (attribute == cudaDevAttrComputeCapabilityMajor) *value = 9;
   else if (attribute == cudaDevAttrComputeCapabilityMinor) *value = 0;
   else if (attribute == cudaDevAttrMemoryPoolsSupported) *value = has_memory_pools ? 1 : 0;
   else return cudaErrorNotSupported;
@@ -195,7 +197,7 @@ cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute
 }
 
 cudaError_t cudaOccupancyMaxPotentialClusterSize(int* blocks, const void* kernel, const cudaLaunchConfig_t*) {
-  *blocks = static_cast<int>(facts_of(kernel).cluster_limit);
+  *blocks = static_cast<int>(std::min(facts_of(kernel).cluster_limit, largest_cluster));
   return cudaSuccess;
 }
 
@@ -207,7 +209,8 @@ cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps*) {
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void*) {
   return cudaSuccess;
 }
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, const void*) {
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
+  attributes->ptxVersion = 90;
   return cudaSuccess;
 }
 cudaError_t cudaGetLastError() {

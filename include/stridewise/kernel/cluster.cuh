@@ -1,6 +1,7 @@
 // How the warps that share a row, in one block or in a cluster of them, tell one another their states.
 #pragma once
 
+#include "cluster_instructions.cuh"
 #include "seats.cuh"
 
 namespace stridewise::detail {
@@ -22,7 +23,7 @@ __device__ inline void sync_row([[maybe_unused]] uint32_t lanes) {
 
 /// Waits for the whole cluster so many times, and then sees what it wrote before.
 __device__ inline void sync_cluster([[maybe_unused]] uint32_t times) {
-#if __CUDA_ARCH__ >= 900
+#ifdef STRIDEWISE_DETAIL_HAS_CLUSTERS
   STRIDEWISE_DETAIL_ROLLED
   for (; times > 0; --times) {
     __cluster_barrier_arrive();
@@ -39,14 +40,9 @@ class notice_board {
  public:
   /// Every thread of the cluster makes one, early.
   __device__ explicit notice_board(uint32_t blocks) : blocks_(blocks) {
-#if __CUDA_ARCH__ >= 900
+#ifdef STRIDEWISE_DETAIL_HAS_CLUSTERS
     if (blocks == 1) return;
-    if (threadIdx.x == 0) {
-      const uint32_t bytes = blocks * (blockDim.x / warp_threads) * sizeof(posted<State>);
-      asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(barrier()) : "memory");
-      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier()), "r"(bytes) : "memory");
-      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-    }
+    if (threadIdx.x == 0) mbarrier_expect(blocks * (blockDim.x / warp_threads) * sizeof(posted<State>));
     __cluster_barrier_arrive_relaxed();
 #endif
   }
@@ -57,18 +53,11 @@ class notice_board {
   /// A barrier that counts bytes needs no fence, which a cluster's own barrier would.
   __device__ void exchange(uint32_t warp, const State& state, [[maybe_unused]] uint32_t row_lanes) const {
     const uint32_t lane = threadIdx.x % warp_threads;
-#if __CUDA_ARCH__ >= 900
+#ifdef STRIDEWISE_DETAIL_HAS_CLUSTERS
     if (blocks_ > 1) {
       __cluster_barrier_wait();  // every block has started, and made its barrier
       if (lane < blocks_) send(lane, warp, state);
-      for (uint32_t is_complete = 0; is_complete == 0;) {
-        asm volatile(
-            "{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
-            : "=r"(is_complete)
-            : "r"(barrier())
-            : "memory");
-      }
-      return;
+      return mbarrier_wait();
     }
 #endif
     if (lane == 0) entries()[warp].state = state;
@@ -79,20 +68,15 @@ class notice_board {
  private:
   __device__ static posted<State>* entries() { return reinterpret_cast<posted<State>*>(shared_memory() + chunk_bytes); }
 
-#if __CUDA_ARCH__ >= 900
-  __device__ static uint32_t barrier() { return static_cast<uint32_t>(__cvta_generic_to_shared(shared_memory())); }
-
+#ifdef STRIDEWISE_DETAIL_HAS_CLUSTERS
   __device__ static void send(uint32_t block, uint32_t warp, const State& state) {
     uint32_t words[sizeof(posted<State>) / 4] = {};
     memcpy(words, &state, sizeof(State));
-    uint32_t remote = 0;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(barrier()), "r"(block));
+    const uint32_t remote = mbarrier_address(block);
     uint32_t to = remote + chunk_bytes + warp * sizeof(words);
     STRIDEWISE_DETAIL_UNROLL
     for (const uint32_t bits : words) {
-      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];" ::"r"(to), "r"(bits),
-                   "r"(remote)
-                   : "memory");
+      store_async(to, bits, remote);
       to += 4;
     }
   }

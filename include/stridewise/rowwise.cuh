@@ -59,7 +59,7 @@ auto rowwise_into(const Where& where, const Tuning& tune, const F& f, const Axes
       const auto in_two_passes = [&](const auto& on, auto* saved) {
         return detail::rowwise_in_two_passes(on, tune, f, along, lines, view(saved, lines.kept()), outputs, rows,
                                              typename numbers_where<!is_per_row<Outputs>...>::type{},
-                                             detail::settled<precision>(inputs)...);
+                                             detail::settle_scalar<precision>(inputs)...);
       };
       // Positions also keep the rows from being reversed, so that each one's first element stays first.
       if (decltype(fold)::needs_positions || sizeof...(Row) > 0)

@@ -50,7 +50,7 @@ template <class Scalar>
 struct precision_vote<settled_scalar<Scalar>> : type_tag<Scalar> {};
 
 template <class Precision, class Input>
-decltype(auto) settled(const Input& input) {
+decltype(auto) settle_scalar(const Input& input) {
   using Seen = with_precision<Input, Precision>;
   if constexpr (is_floating<Input>) return settled_scalar<Seen>{stridewise::convert<Seen>(input)};
   else return input;

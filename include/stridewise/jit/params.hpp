@@ -70,7 +70,7 @@ template <class Map, class Fold, int K, class Index>
 struct members<direct_reduce_params<Map, Fold, K, Index>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e, f, g, h, i);
 template <class Map, class Fold, int K>
 struct members<tiled_reduce_params<Map, Fold, K>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e, f, g, h, i);
-template <class Fold, int K> struct members<merge_params<Fold, K>> STRIDEWISE_DETAIL_UNPACK(a, b, c);
+template <class Fold, int K> struct members<merge_params<Fold, K>> STRIDEWISE_DETAIL_UNPACK(a, b);
 template <class F, class Ports, class Fold, int K>
 struct members<row_params<F, Ports, Fold, K>> STRIDEWISE_DETAIL_UNPACK(a, b, c, d, e, f, g, h, i, j, k, l, m);
 // clang-format on

@@ -109,7 +109,7 @@ function(add_simulated name)
   add_run(${name} simulated ${name}_simulated --gpu)
 endfunction()
 
-foreach(name IN ITEMS dual planner view)
+foreach(name IN ITEMS dual list_overlap planner view)
   add_executable(${name}_test ${name}_test.cpp)
   target_link_libraries(${name}_test PRIVATE test_main simulator)
   add_run(${name} host ${name}_test)

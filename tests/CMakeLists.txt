@@ -154,7 +154,13 @@ endforeach()
 # Run-time compilation. The host compiler alone builds the first test, as it would a user's file.
 add_executable(jit_test jit_test.cpp)
 target_link_libraries(jit_test PRIVATE test_main stridewise::jit)
+add_library(tripwire_driver SHARED support/tripwire_driver.cpp)
+set_target_properties(tripwire_driver PROPERTIES NO_SONAME ON LINK_OPTIONS "LINKER:-soname,libcuda.so.1")
+target_link_libraries(tripwire_driver PRIVATE stridewise::stridewise)
+add_dependencies(jit_test tripwire_driver)
+target_compile_definitions(jit_test PRIVATE TRIPWIRE_LIBRARY="$<TARGET_FILE:tripwire_driver>")
 add_run(jit host jit_test --test-suite=compiling)
+add_run(jit.fork host jit_test --test-suite=forking)
 add_run(jit gpu jit_test --gpu --test-suite=running)
 
 # The others compile each kernel both ways, which takes minutes.

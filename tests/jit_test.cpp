@@ -49,6 +49,11 @@ struct sandbox {
     return chosen;
   }
 
+  void write(const fs::path& name, const std::string& text) const {
+    fs::create_directories((root / name).parent_path());
+    std::ofstream(root / name) << text;
+  }
+
   std::vector<fs::path> entries() const { return {fs::directory_iterator(cache), {}}; }
 };
 
@@ -65,16 +70,24 @@ std::string prepare(const jit::compiler& compiler, const std::string& source = t
   return text(plan.launches.at(0).kernel, ": ", counts.compiled, " compiled, ", counts.read_from_disk, " read");
 }
 
+/// The value that the compiler gives the source's constant `factor`.
+int factor_in(const jit::compiler& compiler, const std::string& source) {
+  const sw::detail::user_source text(compiler, source, "source");
+  return text.evaluate<std::array<char, 1>>("batch<char, 1>{::factor}", 90)[0];
+}
+
 template <class Succeeds>
-void in_eight_processes(const Succeeds& succeeds) {
-  for (int child = 0; child < 8; ++child) {
+bool succeeds_in_processes(int count, const Succeeds& succeeds) {
+  for (int child = 0; child < count; ++child) {
     if (fork() == 0) _exit(succeeds() ? 0 : 1);
   }
-  for (int child = 0; child < 8; ++child) {
+  int failed = 0;
+  for (int child = 0; child < count; ++child) {
     int status = -1;
     wait(&status);
-    CHECK(status == 0);
+    failed += status == 0 ? 0 : 1;
   }
+  return failed == 0;
 }
 
 constexpr const char* compiled_one = "packed: 1 compiled, 0 read";
@@ -123,28 +136,98 @@ TEST_CASE("the options and our headers, wherever they are, belong to the key") {
   CHECK_REFUSED(prepare(jit::compiler(options), source), "it changed");
 }
 
+TEST_CASE("a source follows the files that it includes, in memory and on disk") {
+  const sandbox box;
+  jit::options options = box.options();
+  const std::string folder = box.root / "in clude";
+  options.flags = {"-I", folder, "-DCHOSEN=<lib/outer.h>"};
+  box.write("in clude/lib/outer.h", "#pragma once\n  #  include /* beside it */ \"../lib/inner.h\"\n");
+  std::string source = "#include <cuda/std/array>\n#include <lib/outer.h>";
+  SUBCASE("through a folder") {}
+  SUBCASE("by its whole path") {
+    source = "#include \"" + folder + "/lib/outer.h\"";
+  }
+  SUBCASE("through macros") {
+    source = "#define HEADER CHOSEN\n#include HEADER";
+  }
+  SUBCASE("from a flag") {
+    source = "";
+    options.flags.emplace_back("--pre-include=lib/outer.h");
+  }
+
+  const jit::compiler compiler(options);
+  for (const int factor : {2, 3, 2}) {
+    box.write("in clude/lib/inner.h", text("#include \"outer.h\"\nconstexpr int factor = ", factor, ";\n"));
+    CHECK(factor_in(compiler, source) == factor);
+    const jit::compiler later(options);
+    CHECK(factor_in(later, source) == factor);
+    CHECK(later.statistics().read_from_disk == 1);
+  }
+  CHECK(compiler.statistics().compiled == 2);
+}
+
+TEST_CASE("a file that appears is seen, and a name that macros build is refused") {
+  const sandbox box;
+  jit::options options = box.options();
+  options.flags = {"-I" + (box.root / "first").string(), "--include-path=" + (box.root / "second").string()};
+  const jit::compiler compiler(options);
+  box.write("first/other.h", "");
+  box.write("second/cuda_factor.h", "constexpr int factor = 2;");
+  CHECK(factor_in(compiler, "#include <cuda_factor.h>") == 2);
+  box.write("first/cuda_factor.h", "constexpr int factor = 3;");
+  CHECK(factor_in(compiler, "#include <cuda_factor.h>") == 3);
+  const std::string asking =
+      "#if __has_include(<late.h>)\n#define N 1\n#else\n#define N 0\n#endif\nconstexpr int factor = N;";
+  CHECK(factor_in(compiler, asking) == 0);
+  box.write("first/late.h", "");
+  CHECK(factor_in(compiler, asking) == 1);
+  CHECK_REFUSED(factor_in(compiler, "#define QUOTE(x) #x\n#include QUOTE(cuda_factor.h)"), "#include QUOTE");
+}
+
+TEST_CASE("CUDA's headers are those of NVRTC's release, or an error says that they are not") {
+  const sandbox box;
+  box.write("old/cuda_fp8.h", "#error another release");
+  box.write("old/cuda_runtime_api.h", "#ifndef CUDART_VERSION\n#define CUDART_VERSION  11080\n#endif");
+  jit::options options = box.options();
+  options.include_folders = {box.root / "old"};
+  CHECK(prepare(jit::compiler(options)) == compiled_one);
+
+  const sw::detail::cuda_headers unmatched(options.include_folders, 10020);
+  CHECK_REFUSED(
+      sw::detail::run_nvrtc("#include <cuda_fp8.h>", {"-I" + unmatched.folder.string()}, false, unmatched.mismatch),
+      "NVRTC is of CUDA 10.2", "are of CUDA 11.8", "another release");
+}
+
+TEST_CASE("an architecture that NVRTC does not know gets the newest PTX that it can run") {
+  const sandbox box;
+  CHECK(prepare(jit::compiler(box.options()), times, {99}) == compiled_one);
+  CHECK(read_file(box.entries().at(0)).find("\n.target sm_90\n") != std::string::npos);
+  CHECK(prepare(jit::compiler(box.options()), times, {990}) == compiled_one);
+  CHECK(sw::detail::architecture_flag(90) == "-arch=sm_90");
+}
+
 TEST_CASE("eight processes share one folder") {
   const sandbox box;
   const disk_cache cache(box.cache, 1 << 30);
   const disk_cache::fields entry{std::string(1 << 18, 'x'), "", std::string("\0\n", 2)};
-  in_eight_processes([&] {
+  CHECK(succeeds_in_processes(8, [&] {
     bool is_whole = true;
     for (int round = 0; round < 20; ++round) {
       cache.store("key", entry);
       is_whole &= cache.load("key") == entry;
     }
     return is_whole;
-  });
+  }));
   CHECK(box.entries().size() == 1);
 }
 
 TEST_CASE("eight processes compile one kernel") {
   const sandbox box;
-  in_eight_processes([&] {
+  CHECK(succeeds_in_processes(8, [&] {
     setenv("TMPDIR", box.root.c_str(), 1);  // for the precompiled headers, which `_exit` leaves behind
     const std::string seen = prepare(jit::compiler(box.options()));
     return seen == compiled_one || seen == read_one;
-  });
+  }));
   CHECK(box.entries().size() == 1);
   CHECK(prepare(jit::compiler(box.options())) == read_one);
 }
@@ -259,6 +342,15 @@ TEST_CASE("a row functor's derivative is planned from its text") {
 
 TEST_SUITE_END();
 
+// It has a process to itself, since NVRTC looks for the driver only once.
+TEST_CASE("a compile for a target does not start the driver, so a forked child can" * doctest::test_suite("forking")) {
+  const sandbox box;
+  const bool has_driver = dlopen("libcuda.so.1", RTLD_NOW) != nullptr;
+  if (!has_driver) REQUIRE(dlopen(TRIPWIRE_LIBRARY, RTLD_NOW));
+  CHECK(prepare(jit::compiler(box.options())) == compiled_one);
+  if (has_driver) CHECK(succeeds_in_processes(1, [] { return cudaFree(nullptr) != cudaErrorInitializationError; }));
+}
+
 TEST_SUITE_BEGIN("running");
 
 TEST_CASE("a kernel is compiled and loaded in a capture, comes from the disk, and outlasts damage there") {
@@ -274,6 +366,19 @@ TEST_CASE("a kernel is compiled and loaded in a capture, comes from the disk, an
     CHECK(y.values() == std::vector<float>{10, -20});
     CHECK(compiler.statistics().compiled == compiled);
     if (compiled == 0) fs::resize_file(box.entries().at(0), 1000);
+  }
+}
+
+TEST_CASE("a functor's next call runs what its included file has become") {
+  const sandbox box;
+  const std::string source = "#include \"" + (box.root / "scale.h").string() + '"';
+  const jit::functor f(source, "Scale", jit::compiler(box.options()));
+  const test::array<float> x({2.0F, -4.0F});
+  for (const float by : {2.0F, 3.0F}) {
+    box.write("scale.h", text("struct Scale { float operator()(float x) const { return x * ", by, "; } };"));
+    const test::array<float> y(test::layout{2});
+    jit::elementwise(cudaStream_t{}, f, {y.view()}, {x.in()});
+    CHECK(y.values() == std::vector<float>{2 * by, -4 * by});
   }
 }
 

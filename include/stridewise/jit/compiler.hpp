@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "included_files.hpp"
 #include "nvrtc.hpp"
 
 namespace stridewise {
@@ -48,12 +49,18 @@ struct program : binary {
 
 class program_cache {
  public:
-  explicit program_cache(const jit::options& given) : disk_(given.cache_folder, given.cache_limit_bytes) {
+  explicit program_cache(const jit::options& given)
+      : disk_(given.cache_folder, given.cache_limit_bytes), cuda_(given.include_folders), includes_(given.flags) {
     const fs::path ours = find_include_folder("stridewise/jit/prelude.hpp", given.include_folders);
-    const fs::path cuda = find_include_folder("cuda_fp8.h", given.include_folders);
-    const fs::path cccl = find_include_folder(cccl_version, given.include_folders);
+    std::vector<fs::path> near_cuda = given.include_folders;
+    near_cuda.push_back(cuda_.folder);
+    const fs::path cccl = find_include_folder(cccl_version, near_cuda);
+    toolkit_ = {cuda_.folder, cccl};
     flags_ = {"--device-as-default-execution-space", "--device-int128"};
-    for (const fs::path& folder : {ours, cuda, cccl}) flags_.push_back("--include-path=" + folder.string());
+    for (const fs::path& folder : {ours, cuda_.folder, cccl}) {
+      flags_.push_back("--include-path=" + folder.string());
+      includes_.folders.push_back(folder);
+    }
     flags_.insert(flags_.end(), given.flags.begin(), given.flags.end());
 
     headers_ = {ours / "stridewise/jit/prelude.hpp", ours / "stridewise/jit/facts.hpp", cccl / cccl_version};
@@ -66,12 +73,10 @@ class program_cache {
 
   /// Threads that want one program wait for the first of them, and hold up no lookup of another.
   program& get(const std::string& source, int architecture, bool has_kernel) {
-    const std::string target = "-arch=sm_" + std::to_string(architecture);
-    const std::string name = target + '\0' + source;
+    const std::string name = name_of(source, architecture);
     slot& found = slot_for(name);
     const std::lock_guard<std::mutex> lock(found.mutex);
-    if (!found.is_filled)
-      static_cast<binary&>(found.value) = read_or_compile(toolchain_ + name, source, target, has_kernel);
+    if (!found.is_filled) static_cast<binary&>(found.value) = read_or_compile(name, source, architecture, has_kernel);
     found.is_filled = true;
     return found.value;
   }
@@ -87,9 +92,14 @@ class program_cache {
     program value;
   };
 
-  /// All that decides a binary, but its source and architecture.
+  /// It reads the included files afresh.
+  std::string name_of(const std::string& source, int architecture) const {
+    return std::to_string(architecture) + '\0' + source + '\0' + included_files(includes_, toolkit_, source).contents;
+  }
+
+  /// All that decides a binary, but its name.
   std::string read_toolchain() const {
-    std::string all = nvrtc_version() + '\0';
+    std::string all = text(nvrtc_version(), ' ', cuda_.version, '\0');
     for (const std::string& flag : flags_) all += flag + '\0';
     for (const fs::path& header : headers_) all += read_file(header) + '\0';
     return all;
@@ -100,24 +110,28 @@ class program_cache {
     return slots_[name];
   }
 
-  binary read_or_compile(const std::string& key, const std::string& source, const std::string& target,
-                         bool has_kernel) {
+  binary read_or_compile(const std::string& name, const std::string& source, int architecture, bool has_kernel) {
+    const std::string key = toolchain_ + name;
     if (const auto entry = disk_.load(key); entry && entry->size() == 4) {
       ++read_from_disk_;
       return {(*entry)[0], (*entry)[1], (*entry)[2], (*entry)[3]};
     }
     std::vector<std::string> flags = flags_;
-    flags.push_back(target);
+    flags.push_back(architecture_flag(architecture));
     // NVRTC reuses precompiled headers while the options are the same, even if the files have changed.
-    flags.push_back(text("-DSTRIDEWISE_DETAIL_TOOLCHAIN=", std::hash<std::string>{}(toolchain_)));
-    binary made = run_nvrtc(source, flags, has_kernel);
+    const std::string precompiled = toolchain_ + included_files(includes_, toolkit_, "").contents;
+    flags.push_back(text("-DSTRIDEWISE_DETAIL_TOOLCHAIN=", std::hash<std::string>{}(precompiled)));
+    binary made = run_nvrtc(source, flags, has_kernel, cuda_.mismatch);
     ++compiled_;
-    const bool is_key_true = read_toolchain() == toolchain_;  // unless an upgrade came between
-    if (is_key_true) disk_.store(key, {made.cubin, made.kernel_name, made.facts, made.images});
+    const bool is_key_true = read_toolchain() + name_of(source, architecture) == key;  // unless a file has changed
+    if (is_key_true) disk_.store(key, {made.code, made.kernel_name, made.facts, made.images});
     return made;
   }
 
   disk_cache disk_;
+  cuda_headers cuda_;
+  include_options includes_;
+  std::vector<fs::path> toolkit_;
   std::vector<std::string> flags_;
   std::set<fs::path> headers_;
   std::string toolchain_;

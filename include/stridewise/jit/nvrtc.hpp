@@ -15,7 +15,7 @@ namespace stridewise::detail {
 /// What is kept of a compiled program. It may name a kernel by `stridewise_kernel()`, and define the constants
 /// `stridewise_facts` and `stridewise_images`.
 struct binary {
-  std::string cubin;
+  std::string code;  // a cubin, or PTX for the driver to compile
   std::string kernel_name;
   std::string facts;
   std::string images;
@@ -25,11 +25,23 @@ inline void check_nvrtc(nvrtcResult code) {
   if (code != NVRTC_SUCCESS) fail("NVRTC failed: ", nvrtcGetErrorString(code));
 }
 
-inline std::string nvrtc_version() {
+/// As CUDART_VERSION counts: 12080 is 12.8.
+inline int nvrtc_version() {
   int major = 0;
   int minor = 0;
   check_nvrtc(nvrtcVersion(&major, &minor));
-  return text(major, '.', minor);
+  return 1000 * major + 10 * minor;
+}
+
+/// A GPU that NVRTC does not know gets the newest PTX that it can run.
+inline std::string architecture_flag(int architecture) {
+  int count = 0;
+  check_nvrtc(nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> ascending(static_cast<size_t>(count));
+  check_nvrtc(nvrtcGetSupportedArchs(ascending.data()));
+  const auto newer = std::upper_bound(ascending.begin(), ascending.end(), architecture);
+  if (newer == ascending.begin()) fail("this NVRTC compiles for sm_", *newer, " and newer, not for sm_", architecture);
+  return text(newer[-1] == architecture ? "-arch=sm_" : "-arch=compute_", newer[-1]);
 }
 
 inline fs::path path_in_environment(const char* variable, const fs::path& below = {}) {
@@ -37,8 +49,8 @@ inline fs::path path_in_environment(const char* variable, const fs::path& below 
   return value && *value ? value / below : fs::path();
 }
 
-/// The first of `given`, then of the usual places, that holds `header`.
-inline fs::path find_include_folder(const fs::path& header, std::vector<fs::path> given) {
+/// Those of `given`, then of the usual places, that hold `header`. There is at least one.
+inline std::vector<fs::path> find_include_folders(const fs::path& header, std::vector<fs::path> given) {
   Dl_info nvrtc{};
   dladdr(nvrtcGetErrorString(NVRTC_SUCCESS), &nvrtc);  // unlike a function's address, this one lies in the library
   const fs::path beside_nvrtc = fs::path(nvrtc.dli_fname).parent_path() / "../include";
@@ -47,18 +59,53 @@ inline fs::path find_include_folder(const fs::path& header, std::vector<fs::path
                              STRIDEWISE_DETAIL_CUDA_INCLUDE_DIR,
 #endif
                              beside_nvrtc, path_in_environment("CUDA_HOME", "include"), "/usr/local/cuda/include"});
+  std::vector<fs::path> found;
   std::string tried;
   for (const fs::path& folder : given) {
     if (folder.empty()) continue;
     std::error_code missing;
     for (const fs::path& each : {folder, folder / "cccl"}) {
-      if (fs::exists(each / header, missing)) return fs::canonical(each, missing);
+      if (fs::exists(each / header, missing)) found.push_back(fs::canonical(each, missing));
     }
     tried += text(folder, ", ");
   }
+  if (!found.empty()) return found;
   fail("NVRTC needs the header ", header, ", which is in none of ", tried,
        "so add its folder to jit::options::include_folders");
 }
+
+inline fs::path find_include_folder(const fs::path& header, const std::vector<fs::path>& given) {
+  return find_include_folders(header, given).front();
+}
+
+/// The first of CUDA's headers that are of NVRTC's own release. Failing those, others may still do.
+struct cuda_headers {
+  fs::path folder;
+  int version = 0;
+  std::string mismatch;  // a line for the message of a compile that fails
+
+  explicit cuda_headers(const std::vector<fs::path>& given, int nvrtc = nvrtc_version()) {
+    const std::vector<fs::path> found = find_include_folders("cuda_fp8.h", given);
+    const auto own = std::find_if(found.begin(), found.end(), [&](const auto& in) { return version_in(in) == nvrtc; });
+    folder = own == found.end() ? found.front() : *own;
+    version = version_in(folder);
+    if (version == nvrtc) return;
+    mismatch = text("NVRTC is of CUDA ", release(nvrtc), ", but the headers in ", folder, " are of CUDA ",
+                    release(version), "; add a folder with its own to jit::options::include_folders\n");
+  }
+
+ private:
+  static std::string release(int number) { return text(number / 1000, '.', number % 1000 / 10); }
+
+  static int version_in(const fs::path& folder) {
+    std::ifstream header(folder / "cuda_runtime_api.h");
+    int number = 0;
+    for (std::string before, word; number == 0 && header >> word; before = word) {
+      if (before == "#define" && word == "CUDART_VERSION") header >> number;
+    }
+    return number;
+  }
+};
 
 /// Where NVRTC keeps the headers precompiled, which saves most of each compile after the first. Such files serve
 /// one process only, so a forked child needs a folder of its own.
@@ -107,11 +154,15 @@ inline std::string constant_in(const std::string& ptx, const std::string& name) 
   return bytes;
 }
 
-inline binary run_nvrtc(const std::string& source, std::vector<std::string> flags, bool has_kernel) {
+/// `hint` comes before the log of a compile that fails.
+inline binary run_nvrtc(const std::string& source, std::vector<std::string> flags, bool has_kernel,
+                        const std::string& hint) {
   static std::mutex mutex;  // two compiles would race for the precompiled headers
   static precompiled_folder precompiled;
   const std::lock_guard<std::mutex> lock(mutex);
   for (const std::string& flag : precompiled.flags()) flags.push_back(flag);
+  // NVRTC's own cache starts the driver, after which no forked child can use CUDA.
+  if (nvrtc_version() >= 12090) flags.emplace_back("--no-cache");
   std::vector<const char*> options(flags.size());
   std::transform(flags.begin(), flags.end(), options.begin(), [](const std::string& flag) { return flag.c_str(); });
 
@@ -130,7 +181,7 @@ inline binary run_nvrtc(const std::string& source, std::vector<std::string> flag
   if (has_kernel) check_nvrtc(nvrtcAddNameExpression(program, kernel));
   const nvrtcResult code = nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   if (code != NVRTC_SUCCESS) {
-    fail("the functor does not compile (", nvrtcGetErrorString(code), "):\n",
+    fail("the functor does not compile (", nvrtcGetErrorString(code), "):\n", hint,
          fetch(nvrtcGetProgramLogSize, nvrtcGetProgramLog).c_str());
   }
   const std::string ptx = fetch(nvrtcGetPTXSize, nvrtcGetPTX);
@@ -140,7 +191,8 @@ inline binary run_nvrtc(const std::string& source, std::vector<std::string> flag
     const char* name = nullptr;
     check_nvrtc(nvrtcGetLoweredName(program, kernel, &name));
     result.kernel_name = name;
-    result.cubin = fetch(nvrtcGetCUBINSize, nvrtcGetCUBIN);
+    result.code = fetch(nvrtcGetCUBINSize, nvrtcGetCUBIN);
+    if (result.code.empty()) result.code = ptx;
   }
   return result;
 }

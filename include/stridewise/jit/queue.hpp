@@ -24,7 +24,7 @@ inline const void* load_kernel(program& compiled) {
   if (const void* const kernel = compiled.loaded_kernel) return kernel;
   const relaxed_capture relaxed;
   cudaLibrary_t library = nullptr;
-  check_cuda(cudaLibraryLoadData(&library, compiled.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+  check_cuda(cudaLibraryLoadData(&library, compiled.code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
              "loading a kernel");
   cudaKernel_t kernel = nullptr;
   check_cuda(cudaLibraryGetKernel(&kernel, library, compiled.kernel_name.c_str()), "loading a kernel");

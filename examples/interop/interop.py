@@ -1,6 +1,7 @@
 """One functor over PyTorch, CuPy, Numba and JAX arrays. Each reads each result in place, and NumPy checks it."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import cupy
@@ -109,6 +110,39 @@ def check_streams() -> None:
     read_everywhere("JAX, still computing, called on another", after_products, expected(GATE, UP))
 
 
+def check_drop(captured: Any, on_another_thread: bool) -> None:
+    """A result is dropped during a capture, while its consumer's stream has yet to read it."""
+    gate, up, out, copy = [on_gpu("CuPy", each) for each in (GATE, UP, GATE, UP)]
+    consumer = cupy.cuda.Stream(non_blocking=True)
+    swiglu(gate, up, out=out)
+    out.fill(np.nan)
+    torch.cuda.synchronize()
+    with consumer:
+        held = [cupy.from_dlpack(swiglu(gate, up))]
+        stall(consumer)
+        copy[...] = held[0]
+        read = consumer.record()
+    with captured, ThreadPoolExecutor() as threads:
+        captured.begin_capture(cupy.cuda.runtime.streamCaptureModeGlobal)
+        if on_another_thread:
+            threads.submit(held.clear).result()
+        held.clear()
+        swiglu(gate, up, out=out)
+        graph = captured.end_capture()
+        np.testing.assert_equal(read.done, True, "the result was freed before its consumer had read it")
+        graph.launch()
+    torch.cuda.synchronize()
+    assert_close(copy.get(), expected(GATE, UP), "a result that was dropped during a capture")
+    assert_close(out.get(), expected(GATE, UP), "a capture during which a result was dropped")
+
+
+def check_captures() -> None:
+    for non_blocking in True, False:
+        for on_another_thread in True, False:
+            check_drop(cupy.cuda.Stream(non_blocking=non_blocking), on_another_thread)
+    print("Captures outlive the results that are dropped during them")
+
+
 def check_out() -> None:
     gate, up = on_gpu("JAX", GATE), on_gpu("Numba", UP)
     for library in "PyTorch", "CuPy", "Numba":
@@ -147,6 +181,7 @@ def check_refusals() -> None:
 
 
 if __name__ == "__main__":
+    check_captures()  # first, while no other library has memory to free at a bad moment
     check_layouts()
     check_streams()
     check_out()

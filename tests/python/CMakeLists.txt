@@ -41,6 +41,9 @@ string(REGEX MATCHALL "```cpp\n[^`]*```" blocks "${text}")
 string(REPLACE "```;```cpp" "" blocks "${blocks}")
 string(REGEX REPLACE "```(cpp)?" "" code "${blocks}")
 file(CONFIGURE OUTPUT docs_interop.cpp CONTENT "@code@" @ONLY)
+string(REGEX MATCH "#include <stridewise/dlpack.hpp>.*" example "${code}")  # which the tests also call
+file(CONFIGURE OUTPUT docs_dlpack.cpp CONTENT "@example@" @ONLY)
+target_sources(python_simulated PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/docs_dlpack.cpp")
 set(folders "$<TARGET_PROPERTY:python_simulated,INCLUDE_DIRECTORIES>")
 add_test(NAME compile.docs.interop COMMAND_EXPAND_LISTS
   COMMAND "${CMAKE_CXX_COMPILER}" -std=c++17 -fsyntax-only -fvisibility=hidden "-I$<JOIN:${folders},;-I>" docs_interop.cpp)

@@ -12,6 +12,8 @@ namespace nb = nanobind;
 namespace sw = stridewise;
 using sw::detail::py::pointer_from;
 
+DLManagedTensorVersioned* transposed(DLManagedTensorVersioned* given);  // from docs/interop.md
+
 namespace {
 
 struct Axpy {
@@ -98,6 +100,7 @@ void define_runtime(nb::module_& m) {
     return number(data);
   });
   m.def("is_allocated", [](int64_t address) { return simulator::is_on_device(pointer_from<void*>(address)); });
+  m.def("forgo_memory_pools", [] { simulator::has_memory_pools = false; });
   m.def("create_stream", [] {
     cudaStream_t stream = nullptr;
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
@@ -138,6 +141,7 @@ void define_dlpack(nb::module_& m) {
       .def("to_versioned", [](const tensor& self) { return number(self.to_versioned()); })
       .def("to_legacy", [](const tensor& self) { return number(self.to_legacy()); })
       .def("dtype", [](const tensor& self) { return sw::name_of(self.view().dtype()); })
+      .def("transposed", [](const tensor& self) { return tensor(transposed(self.to_versioned())); })
       .def("flip", [](const tensor& self) { return tensor(self.view().flip(0), self.device(), self.owner()); });
 
   // Laid out by DLPack's own header, which the adapter does not see.

@@ -44,6 +44,13 @@ def test_a_round_trip_shares_the_memory_and_its_life(kind, to):
     assert alive() is None
 
 
+def test_pytorch_takes_what_the_manuals_example_gives():
+    array = np.arange(6.0).reshape(2, 3)
+    taken = torch.from_dlpack(exported(imported(array, Versioned).transposed()))
+    assert taken.data_ptr() == array.ctypes.data
+    assert_array_equal(taken.numpy(), array.T, strict=True)
+
+
 @pytest.mark.parametrize(
     "name",
     [

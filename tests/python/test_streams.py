@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 import types
 import weakref
 
@@ -200,7 +201,50 @@ def test_capture(side, other):
     assert out == 24
 
 
-def test_python_exits_cleanly_with_arrays_in_flight():
-    script = "from mocks import *; last = sim.total(Dlpack(take(sim.total(Interface(on_gpu(1))), 2)))"
+@pytest.mark.parametrize("is_blocking", [False, True])
+@pytest.mark.parametrize("is_taken_aside", [False, True])
+@pytest.mark.parametrize("on_thread", [False, True])
+def test_a_result_that_is_dropped_beside_a_capture(is_blocking, is_taken_aside, on_thread, side, other):
+    captured, consumer = 2 if is_blocking else side, other if is_taken_aside else DEFAULT
+    x, out, seen = on_gpu(np.ones(8)), poisoned(), []
+    held = [take(sim.total(Interface(x)), consumer)]
+    address = held[0].ctypes.data
+    sim.later(consumer, lambda: seen.append(sim.is_allocated(address)))
+    sim.begin_capture(captured)
+    try:
+        if on_thread:
+            thread = threading.Thread(target=held.clear)
+            thread.start()
+            thread.join()
+        held.clear()
+        sim.total(naming(x, captured), out=naming(out, captured))
+    finally:
+        sim.end_capture_and_launch(captured)
+    sim.synchronize_device()
+    assert (out, seen) == (8, [True])
+    assert not sim.is_allocated(address)
+
+
+def run_alone(script):
     done = subprocess.run([sys.executable, "-c", script], cwd=os.path.dirname(__file__), capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_results_on_a_gpu_without_memory_pools():
+    run_alone("""
+from mocks import *
+sim.forgo_memory_pools()
+side, seen = sim.create_stream(), []
+for consumer in DEFAULT, side:
+    taken = take(sim.total(Interface(on_gpu([1, 2]))), consumer)
+    address = taken.ctypes.data
+    sim.later(consumer, lambda: seen.append(memory_at(address, 4).view(np.float32)[0]))
+    del taken
+    second = read(sim.total(Interface(on_gpu([3, 4]), stream=2)))
+    assert (second, second.ctypes.data, seen.pop()) == (7, address, 3)
+    del second
+""")
+
+
+def test_python_exits_cleanly_with_arrays_in_flight():
+    run_alone("from mocks import *; last = sim.total(Dlpack(take(sim.total(Interface(on_gpu(1))), 2)))")

@@ -24,6 +24,10 @@ std::map<cudaStream_t, capture>& captures() {
 
 cudaStreamCaptureMode thread_mode = cudaStreamCaptureModeGlobal;
 
+bool is_legacy_in_capture(cudaStream_t stream) {
+  return (!stream || stream == cudaStreamLegacy) && is_capturing(cudaStreamPerThread);
+}
+
 /// `add` is one of CUDA's functions that add a node, and `last` its last argument.
 template <class Add, class Last>
 cudaError_t append(cudaStream_t stream, Add add, const Last& last) {
@@ -54,6 +58,10 @@ cudaError_t forbid_captures() {
   cudaError_t code = cudaSuccess;
   for (auto& [stream, each] : captures()) code = each.ruin();
   return code;
+}
+
+cudaError_t check_legacy_use(cudaStream_t stream) {
+  return is_legacy_in_capture(stream) ? forbid_capture(cudaStreamPerThread) : cudaSuccess;
 }
 
 bool is_capturing(cudaStream_t stream) {
@@ -108,6 +116,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  if (is_legacy_in_capture(stream)) return cudaErrorStreamCaptureImplicit;
   if (!is_capturing(stream)) *status = cudaStreamCaptureStatusNone;
   else *status = captures().at(stream).graph ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusInvalidated;
   return cudaSuccess;

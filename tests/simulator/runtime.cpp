@@ -149,6 +149,7 @@ cudaError_t cudaMallocFromPoolAsync(void** pointer, size_t bytes, cudaMemPool_t,
 cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
   if (!has_memory_pools) return cudaErrorNotSupported;
   if (is_capturing(stream)) return capture_free(stream, pointer);
+  if (const cudaError_t code = check_legacy_use(stream)) return code;
   if (const cudaError_t code = check_unsafe_call()) return code;
   enqueue(stream, [pointer] { release(pointer); });
   return cudaSuccess;

@@ -52,6 +52,9 @@ cudaError_t check_unsafe_call();
 cudaError_t forbid_capture(cudaStream_t stream);
 cudaError_t forbid_captures();
 
+/// The legacy stream would wait for the thread's default one. To use it ruins a capture of that, and fails.
+cudaError_t check_legacy_use(cudaStream_t stream);
+
 bool is_capturing(cudaStream_t stream);
 cudaError_t capture_launch(cudaStream_t stream, const kernel_launch& launch);
 cudaError_t capture_allocation(cudaStream_t stream, void** pointer, size_t bytes);

@@ -98,6 +98,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   if (is_capturing(stream)) return cudaErrorNotSupported;  // a simulated capture cannot fork
+  if (const cudaError_t code = check_legacy_use(stream)) return code;
   event->last = last_of(stream);
   return cudaSuccess;
 }

@@ -3,6 +3,7 @@
 
 #include <nanobind/stl/unique_ptr.h>
 
+#include "../exec/scratch.hpp"
 #include "../plan/broadcast.hpp"
 #include "../plan/overlap.hpp"
 #include "parameters.hpp"

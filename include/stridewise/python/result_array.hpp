@@ -6,7 +6,7 @@
 #include <atomic>
 
 #include "../dlpack/dtype_codes.hpp"
-#include "../exec/scratch.hpp"
+#include "../exec/memory_pool.hpp"
 #include "array_interface.hpp"
 #include "streams.hpp"
 
@@ -19,9 +19,9 @@ class result_array {
   result_array(dtype type, const dims& shape, int device, cudaStream_t stream)
       : view_(static_cast<void*>(nullptr), type, shape), device_(device) {
     if (view_.size() == 0) return;
-    const relaxed_capture relaxed;
     const size_t bytes = static_cast<size_t>(view_.size()) * size_of(type);
-    data_ = memory_pool::of(device).allocate(bytes, stream);
+    pool_ = &memory_pool::of(device);
+    data_ = pool_->allocate(bytes, stream);
     view_ = any_view(data_, type, shape);
   }
 
@@ -30,14 +30,17 @@ class result_array {
     if (!data_) return;
     const device_scope scope(device_);
     const relaxed_capture relaxed;
-    if (is_on_other_streams_) {
-      const nb::gil_scoped_release unlocked;
-      if (cudaDeviceSynchronize() != cudaSuccess) {  // as in a capture; a leak does less harm than an early free
-        cudaGetLastError();
-        return;
-      }
+    if (!is_on_other_streams_ && is_default_stream_usable()) {
+      pool_->release(data_, default_stream());
+      return;
     }
-    memory_pool::of(device_).release(data_, default_stream());
+
+    const nb::gil_scoped_release unlocked;
+    cudaStream_t idle = nullptr;
+    // If CUDA has failed, a leak does less harm than an early free.
+    if (!wait_for_all_streams() || !succeeds(cudaStreamCreateWithFlags(&idle, cudaStreamNonBlocking))) return;
+    pool_->release(data_, idle);
+    cudaStreamDestroy(idle);
   }
 
   result_array(const result_array&) = delete;
@@ -110,6 +113,7 @@ class result_array {
   any_view view_;
   int device_;
   std::atomic<bool> is_on_other_streams_ = false;
+  memory_pool* pool_ = nullptr;  // the module that frees a result may have another
 };
 
 }  // namespace stridewise::detail::py

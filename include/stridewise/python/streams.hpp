@@ -34,6 +34,20 @@ inline bool is_captured(cudaStream_t stream) {
   return stream != default_stream() && is_capturing(stream);
 }
 
+/// It is not while a blocking stream is being captured, and to use it then would ruin that capture.
+inline bool is_default_stream_usable() {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  return succeeds(cudaStreamIsCapturing(default_stream(), &status));
+}
+
+/// cudaDeviceSynchronize ruins any thread's capture, and CUDA cannot be asked whether there is one. cudaFree waits for
+/// the same work, and a relaxed thread may call it beside a capture.
+inline bool wait_for_all_streams() {
+  const relaxed_capture relaxed;
+  void* byte = nullptr;
+  return succeeds(succeeds(cudaMalloc(&byte, 1)) ? cudaFree(byte) : cudaDeviceSynchronize());
+}
+
 struct event_deleter {
   void operator()(cudaEvent_t event) const { cudaEventDestroy(event); }
 };

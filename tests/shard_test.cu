@@ -15,6 +15,13 @@ struct ncclComm {
   int calls = 0;
 };
 
+static int nccl_version = NCCL_VERSION(2, 23, 4);
+
+ncclResult_t ncclGetVersion(int* version) {
+  *version = nccl_version;
+  return ncclSuccess;
+}
+
 ncclResult_t ncclCommCount(ncclComm* const comm, int* count) {
   *count = comm->ranks;
   return ncclSuccess;
@@ -96,6 +103,10 @@ TEST_CASE("states of shards merge into the results of the whole") {
     };
     CHECK_REFUSED(merge(states.in().slice(0, 0, 0)), "[0, 5]", "one shard or more");
     CHECK_REFUSED(merge(states.in().slice(1, 0, 1)), "output 0 (shape [5])", "[4, 1]");
+    merge(states.in().slice(0, 0, 1));  // only the empty shard
+    int64_t place = 0;
+    memory::copy(&place, cuda::std::get<2>(sw::detail::views_of(outputs)).data(), sizeof place);
+    CHECK(place == INT64_MAX);
     merge(states.in());
   });
 }
@@ -122,5 +133,14 @@ TEST_CASE("every rank gets the same bits, and the global index" * doctest::test_
     }));
   }
   CHECK(results.size() == 1);
+
+  const array<float> moment(layout{sharded::rows});
+  const array<float> other(layout{sharded::rows});
+  const array<int64_t> where(layout{sharded::rows});
+  ncclComm comm{0, sharded::shards, nullptr};
+  const int newer = std::exchange(nccl_version, NCCL_VERSION(2, 22, 3));
+  CHECK_REFUSED(run(&comm, sw::outputs(moment.view(), other.view(), where.view()), data.x.in()), "22203",
+                "2.23 or newer");
+  nccl_version = newer;
 #endif
 }

@@ -13,9 +13,17 @@ inline void check_nccl(ncclResult_t code, const char* action) {
   if (code != ncclSuccess) fail(action, " failed: ", ncclGetErrorString(code));
 }
 
+/// Up to 2.22, the ranks of one process write straight into one another's buffers, and no peer can reach a pool's.
+inline void check_nccl_version() {
+  int version = 0;
+  check_nccl(ncclGetVersion(&version), "querying NCCL's version");
+  if (version < NCCL_VERSION(2, 23, 0)) fail("the NCCL in use has version code ", version, "; expected 2.23 or newer");
+}
+
 class communicator {
  public:
   explicit communicator(ncclComm_t handle) : handle_(handle) {
+    check_nccl_version();
     check_nccl(ncclCommCount(handle, &ranks_), "querying the communicator");
     check_nccl(ncclCommUserRank(handle, &rank_), "querying the communicator");
   }

@@ -1,11 +1,13 @@
-"""The example's operators on DTensors and under DDP, with two ranks over gloo, against PyTorch on whole tensors."""
+"""The example's operators on DTensors and under DDP, with ranks over gloo, against PyTorch on whole tensors."""
 
 from functools import partial
 
+import pytest
 import torch
 from torch import distributed
-from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor, init_device_mesh
 from torch.distributed.tensor.debug import CommDebugMode
+from torch.distributed.tensor.placement_types import _StridedShard
 from torch.nn import functional
 from torch.testing import assert_close
 
@@ -13,8 +15,25 @@ import stridewise_ops as ops
 from stridewise.dtensor import register_sharding
 
 
+def random(*shape):
+    return torch.randn(shape, dtype=torch.float64)
+
+
+def swiglu(gate, up):
+    return functional.silu(gate) * up
+
+
+def rms_norm(x, weight):
+    return functional.rms_norm(x, weight.shape, weight, 1e-6)
+
+
+def amax(x, dim):
+    return x.abs().amax(dim)
+
+
 def check(mesh, ours, reference, inputs, placements, communicates=False):
-    shards = [distribute_tensor(x, mesh, [each]) for x, each in zip(inputs, placements, strict=True)]
+    placements = [each if mesh.ndim > 1 else [each] for each in placements]
+    shards = [distribute_tensor(x, mesh, each) for x, each in zip(inputs, placements, strict=True)]
     leaves, sharded_leaves = [[x.requires_grad_() for x in some if x.is_floating_point()] for some in (inputs, shards)]
     expected = reference(*inputs)
     weights = torch.randn_like(expected)
@@ -28,31 +47,20 @@ def check(mesh, ours, reference, inputs, placements, communicates=False):
     assert_close([each.full_tensor() for each in gradients], list(torch.autograd.grad(expected, leaves, weights)))
 
 
-def check_dtensors():
-    library = torch.ops.stridewise_ops
-    names = ["swiglu", "snake", "rms_norm", "softmax", "cross_entropy", "amax", "dropout", "rotary"]
-    register_sharding(*[getattr(library, name) for name in names])
-    mesh = init_device_mesh("cpu", (2,))
-
-    def random(*shape):
-        return torch.randn(shape, dtype=torch.float64)
-
-    def rms_norm(x, weight):
-        return functional.rms_norm(x, weight.shape, weight, 1e-6)
-
+def check_dtensors(mesh):
     def cross_entropy(logits, target):
         return functional.cross_entropy(logits, target, reduction="none")
 
     def snake(x, alpha):
         return x + torch.sin(alpha * x) ** 2 / alpha
 
-    check(mesh, ops.swiglu, lambda a, b: functional.silu(a) * b, [random(3, 5), random(3, 5)], [Shard(1)] * 2)
+    check(mesh, ops.swiglu, swiglu, [random(3, 5), random(3, 5)], [Shard(1)] * 2)
     check(mesh, ops.snake, snake, [random(4, 6, 3), random(6, 1)], [Shard(0), Replicate()])
     check(mesh, ops.snake, snake, [random(4, 6, 3), random(6, 1)], [Shard(1), Shard(0)])
     check(mesh, ops.rms_norm, rms_norm, [random(2, 5, 8), random(8)], [Shard(1), Replicate()])
     check(mesh, ops.rms_norm, rms_norm, [random(2, 5, 8), random(8)], [Shard(2), Shard(0)], communicates=True)
     for dim in range(3):  # only the axes differ, and DTensor caches what it chose
-        for ours, reference in (ops.softmax, torch.softmax), (ops.amax, lambda x, dim: x.abs().amax(dim)):
+        for ours, reference in (ops.softmax, torch.softmax), (ops.amax, amax):
             formulas = partial(ours, dim=dim), partial(reference, dim=dim)
             check(mesh, *formulas, [random(3, 4, 6)], [Shard(2)], communicates=dim == 2)
     targets = torch.tensor([0, 7, -100, 3, 5])
@@ -67,6 +75,42 @@ def check_dtensors():
     rotations = [lambda x, one: ops.rotary(x, one, one), lambda x, one: x + torch.cat([-x[:, 4:], x[:, :4]], 1)]
     for axis in (0, 1):
         check(mesh, *rotations, [random(4, 8), torch.tensor(1)], [Shard(axis), Replicate()], communicates=axis == 1)
+
+
+def check_transposed(mesh):
+    def check_strides(x):
+        assert x.to_local().stride() == torch.empty_permuted(x.to_local().shape, x.dim_order()).stride()
+
+    def transposed(whole, placement):
+        if placement == Partial():
+            return DTensor.from_local(whole / 2, mesh, [placement]).permute(2, 0, 1).requires_grad_()
+        return distribute_tensor(whole, mesh, [placement]).permute(2, 0, 1).requires_grad_()
+
+    wholes = random(4, 6, 8), random(4, 6, 8)
+    softmaxes = lambda x, y: ops.softmax(x, 0), lambda x, y: torch.softmax(x, 0)
+    for ours, reference in (ops.swiglu, swiglu), softmaxes:
+        expected = reference(*[each.permute(2, 0, 1) for each in wholes])
+        for placements in (Shard(2), Shard(0)), (Partial(), Shard(1)), (Replicate(), Shard(1)):
+            x, y = map(transposed, wholes, placements)
+            result = ours(x, y)
+            check_strides(result)
+            assert_close(result.full_tensor(), expected)
+            check_strides(torch.autograd.grad(result, x, torch.ones_like(result))[0])
+    result = ops.softmax(transposed(wholes[0], Shard(2)), 0).permute(1, 2, 0).redistribute(mesh, [Replicate()])
+    assert_close(result.view(-1).to_local(), torch.softmax(wholes[0], 2).view(-1))
+
+
+def check_strided_shards(mesh):
+    """FSDP2 cuts again the rows that tensor parallelism has cut."""
+    rows, middle = [[_StridedShard(axis, split_factor=2), Shard(axis)] for axis in (0, 1)]
+    whole = [Replicate()] * 2
+    check(mesh, ops.swiglu, swiglu, [random(8, 6), random(8, 6)], [rows] * 2)
+    check(mesh, ops.swiglu, swiglu, [random(3, 8, 6), random(8, 6)], [middle, rows])
+    check(mesh, ops.swiglu, swiglu, [random(8, 6), random(8, 6)], [rows, [Shard(0)] * 2], communicates=True)
+    check(mesh, ops.rms_norm, rms_norm, [random(8, 6), random(6)], [rows, whole])
+    for dim in 0, 1:
+        formulas = partial(ops.amax, dim=dim), partial(amax, dim=dim)
+        check(mesh, *formulas, [random(3, 8, 6)], [middle], communicates=dim == 1)
 
 
 class Norm(torch.nn.Module):
@@ -87,14 +131,22 @@ def check_ddp(rank):
     assert_close(model.weight.grad, weight.grad)
 
 
-def run_rank(rank, store):
-    distributed.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
+def run_rank(rank, ranks, store):
+    distributed.init_process_group("gloo", init_method=store, rank=rank, world_size=ranks)
     torch.manual_seed(0)
-    check_dtensors()
-    check_ddp(rank)
+    names = ["swiglu", "snake", "rms_norm", "softmax", "cross_entropy", "amax", "dropout", "rotary"]
+    register_sharding(*[getattr(torch.ops.stridewise_ops, name) for name in names])
+    if ranks == 2:
+        mesh = init_device_mesh("cpu", (2,))
+        check_dtensors(mesh)
+        check_transposed(mesh)
+        check_ddp(rank)
+    else:
+        check_strided_shards(init_device_mesh("cpu", (2, 2)))
     distributed.destroy_process_group()
 
 
-def test_two_ranks(tmp_path, monkeypatch):
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_ranks(ranks, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    torch.multiprocessing.spawn(run_rank, [(tmp_path / "store").as_uri()], nprocs=2)
+    torch.multiprocessing.spawn(run_rank, [ranks, (tmp_path / "store").as_uri()], nprocs=ranks)

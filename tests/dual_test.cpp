@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <limits>
+#include <stridewise/gradients.cuh>
 #include <stridewise/ops/activations.cuh>
 
 namespace sw = stridewise;
@@ -39,6 +40,30 @@ long double logistic(long double x) {
 long double normal_cdf(long double x) {
   return std::erfc(-x / std::sqrt(2.0L)) / 2;
 }
+
+/// The slope of a function of one float.
+template <class F>
+float slope_at(float x, const F& f) {
+  return cuda::std::get<0>(sw::backward(f)(x, 1.0F));
+}
+
+/// Its derivative is not that of its value.
+struct Step {
+  float operator()(float x) const { return sw::rint(x); }
+  float derivative(float /*x*/) const { return 7; }
+};
+
+struct Pair {
+  template <class T>
+  auto operator()(int scale, T x) const {
+    return cuda::std::tuple<T, T>{scale * x, x};
+  }
+
+  template <class T>
+  auto derivative(int /*scale*/, T x) const {
+    return cuda::std::tuple{cuda::std::tuple{0, x * x}, cuda::std::tuple{0, T(5)}};
+  }
+};
 
 }  // namespace
 
@@ -111,6 +136,75 @@ TEST_CASE("no infinity gets into a slope that does not depend on it") {
   CHECK(sw::maximum(sw::sqrt(variable(0)), 1).slope.amount == 0);
   CHECK(std::isinf(std::numeric_limits<dual>::infinity()));
   CHECK(std::isinf(cuda::std::numeric_limits<dual>::infinity()));
+  static_assert(sw::is_dual<dual> && !sw::is_dual<double>);
   static_assert(!std::is_constructible_v<float, dual>);
   static_assert(std::is_same_v<sw::plain_t<sw::dual<dual>>, double>);
+}
+
+TEST_CASE("where a formula has no value, the slope is its limit, or 0 at the origin") {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  CHECK(sw::atan2(variable(0), variable(0)).slope.amount == 0);
+  CHECK(sw::hypot(variable(0), variable(0)).slope.amount == 0);
+  CHECK(sw::atan2(variable(infinity), variable(1)).slope.amount == 0);
+  CHECK(sw::hypot(variable(-infinity), variable(1)).slope.amount == -1);
+  CHECK(sw::pow(variable(0.5), variable(infinity)).slope.amount == 0);
+  CHECK(sw::pow(variable(infinity), variable(-1)).slope.amount == 0);
+  CHECK(sw::pow(0, variable(0)).slope.amount == 0);
+}
+
+TEST_CASE("one functor calls another through its own derivative") {
+  const auto [by_gate, by_up] = sw::backward(sw::ops::gated<Step>{})(2.2F, 3.0F, 1.0F);
+  CHECK(by_gate == 21);
+  CHECK(by_up == 2);
+  CHECK(sw::ops::gated<Step>{}(2.2F, 3.0F) == 6);
+
+  const auto both = [](auto x) {
+    const auto [first, second] = sw::call(Pair{}, 2, x);
+    return first + second;
+  };
+  CHECK(both(3.0F) == 9);
+  CHECK(slope_at(3, both) == 14);
+  CHECK(cuda::std::get<0>(sw::backward<0>(sw::tangent(both))(3.0F, 1.0F, 1.0F)) == 6);
+}
+
+TEST_CASE("a functor that asks whether its type is floating takes the same branch for a dual") {
+  CHECK(slope_at(3, [](auto x) { return std::is_floating_point_v<decltype(x)> ? x * x : x; }) == 6);
+  CHECK(slope_at(3, [](const auto x) { return std::is_floating_point<decltype(x)>::value ? x * x : x; }) == 6);
+  CHECK(slope_at(3, [](auto x) { return cuda::std::is_floating_point_v<decltype(x)> ? x * x : x; }) == 6);
+  CHECK(slope_at(3, [](auto x) {
+          return std::is_arithmetic_v<decltype(x)> && std::is_signed_v<decltype(x)> ? x * x : x;
+        }) == 6);
+  CHECK(slope_at(3, [](auto x) { return cuda::std::is_signed_v<decltype(x)> ? x * x : x; }) == 6);
+  CHECK(slope_at(3, [](auto x) { return std::is_same_v<decltype(x), double> ? x : x * x; }) == 6);
+}
+
+TEST_CASE("an unqualified call finds the function for a dual") {
+  CHECK(slope_at(2, [](auto x) {
+          using std::log, std::pow;
+          return log(x) + pow(x, 2) + pow(1, x);
+        }) == 4.5F);
+  CHECK(slope_at(2, [](auto x) {
+          using cuda::std::log, cuda::std::pow;
+          return log(x) + pow(x, 2) + pow(1, x);
+        }) == 4.5F);
+}
+
+TEST_CASE("a double widens a dual as it does a float") {
+  static_assert(std::is_same_v<decltype(sw::dual<float>() * 0.5), dual>);
+  static_assert(std::is_same_v<decltype(sw::dual<float>() * 0.5F * 2), sw::dual<float>>);
+  CHECK(slope_at(0.1F, [](auto x) { return x > 0.1 ? 2 * x : x; }) == 2);  // 0.1F is above 0.1
+  CHECK(slope_at(0.1F, [](auto x) { return sw::clamp(x, -0.1, 0.1); }) == 0);
+  CHECK(slope_at(0.1F, [](auto x) { return sw::maximum(0.1, x); }) == 1);
+  CHECK(slope_at(3, [](auto x) { return x * 0x1p-200 * x * 0x1p200; }) == 6);
+  CHECK(slope_at(-3, [](auto x) { return x > 0 ? x : x * 0.5; }) == 0.5F);
+  const auto assigned = [](auto x) {
+    auto wide = sw::pow(x * 0.5, x - 1);
+    wide = x;
+    wide += x;
+    x *= 0.25;
+    x = x + wide;
+    return x * x;
+  };
+  CHECK(slope_at(2, assigned) == 20.25F);
+  CHECK(cuda::std::get<0>(sw::backward<0>(sw::tangent(assigned))(2.0F, 1.0F, 1.0F)) == 10.125F);
 }

@@ -111,6 +111,43 @@ struct OfIntegers {
   }
 };
 
+struct OnIntegers {
+  template <class A, class B>
+  STRIDEWISE_FN auto operator()(int64_t which, A a, B b) const {
+    const double all[] = {static_cast<double>(sw::floor_divide(a, b)), static_cast<double>(sw::floor_mod(a, b)),
+                          static_cast<double>(sw::fmod(a, b)),         static_cast<double>(sw::maximum(a, b)),
+                          static_cast<double>(sw::minimum(a, b)),      static_cast<double>(sw::clamp(a, b, 5U))};
+    return all[which];
+  }
+};
+
+template <class T>
+std::vector<T> awkward_integers() {
+  using limits = std::numeric_limits<T>;
+  return {limits::min(), limits::min() + 1, T(-7), T(-2), T(-1), 0, 1, 2, 7, limits::max() / 2 + 1, limits::max()};
+}
+
+/// Against arithmetic in 128 bits.
+template <class A, class B>
+void check_integers() {
+  std::vector<double> expected;
+  for (const __int128_t a : awkward_integers<A>()) {
+    for (const __int128_t b : awkward_integers<B>()) {
+      const __int128_t rest = b == 0 ? 0 : (a % b + b) % b;
+      const __int128_t quotient = b == 0 ? 0 : (a - rest) / b;
+      const bool wraps = std::is_same_v<A, B> && quotient > std::numeric_limits<A>::max();
+      for (const __int128_t result : {wraps ? a : quotient, rest, b == 0 ? 0 : a % b, std::max(a, b), std::min(a, b),
+                                      std::min<__int128_t>(std::max(a, b), 5)})
+        expected.push_back(static_cast<double>(result));
+    }
+  }
+  const array<A> a(awkward_integers<A>());
+  const array<B> b(awkward_integers<B>());
+  const array<double> y(layout{a.shape()[0], b.shape()[0], 6});
+  elementwise(OnIntegers{}, y.view(), sw::index(2), a.in().reshape({-1, 1, 1}), b.in().reshape({-1, 1}));
+  check_equal(y.doubles(), expected);
+}
+
 template <class T>
 void check_division(const std::vector<T>& dividends, const std::vector<T>& divisors,
                     const std::vector<double>& quotients, const std::vector<double>& rests) {
@@ -145,6 +182,15 @@ TEST_CASE("floor division is Python's") {
   check_division<int32_t>({-7, 7, -1, 7, -6, -7}, {2, -2, 2, 2, 2, -2}, {-4, -4, -1, 3, -3, 3}, {1, -1, 1, 1, 0, -1});
   check_division<double>({-7, 7.5, 1, -1, 1}, {2, -2, 0.1, infinity, 0}, {-4, -4, 9, -1, infinity},
                          {1, -0.5, 0.09999999999999995, infinity, not_a_number});
+}
+
+TEST_CASE("integers of either sign, at their ends, and divided by 0") {
+  check_integers<int8_t, int8_t>();
+  check_integers<int32_t, int32_t>();
+  check_integers<int64_t, int64_t>();
+  check_integers<int32_t, uint32_t>();
+  check_integers<uint32_t, int32_t>();
+  check_integers<int32_t, uint64_t>();
 }
 
 TEST_CASE("NaN, infinity and signed zero") {

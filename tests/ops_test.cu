@@ -184,3 +184,26 @@ TEST_CASE("AdamW") {
   check_close({parameter.doubles()[0], first.doubles()[0], second.doubles()[0]}, {p, m, v}, 1e-6);
   CHECK_REFUSED(ops::adamw<>(settings, 0), "from 1");
 }
+
+TEST_CASE("AdamW at the ends of the range") {
+  const auto after = [](auto moment, std::initializer_list<float> gradients, const ops::adamw_settings& settings) {
+    using Moment = decltype(moment);
+    const array<Moment> parameter(scalar(), converted<Moment>({1}));
+    const array<Moment> first(scalar(), converted<Moment>({0}));
+    const array<Moment> second(scalar(), converted<Moment>({0}));
+    int step = 0;
+    for (const float gradient : gradients) {
+      elementwise(ops::adamw<>(settings, ++step), sw::outputs(parameter.view(), first.view(), second.view()),
+                  parameter.in(), gradient, first.in(), second.in());
+    }
+    return parameter.doubles();
+  };
+  // The first step is the rate, whatever the gradient's size. After it the second moment is infinite.
+  check_close(after(__half{}, {1e4F, 1, 1}, {}), {0.99902}, 1e-5);
+  check_close(after(__half{}, {1e7F, 1, 1}, {}), {0.99902}, 1e-5);
+  check_close(after(0.0F, {3e38F, -3e38F}, {}), {(1 - 1e-5 - 1e-3) * (1 - 1e-5)}, 3e-7);
+  check_close(after(0.0F, {1e-30F}, {0.5, 0.9, 0.999, 1e-30, 0}), {0.75}, 1e-6);
+  check_close(after(0.0F, {1e30F, not_a_number}, {}), {not_a_number}, 0);
+  // A call in double has its constants in double.
+  check_close(after(0.0, {1}, {0.1, 0.9, 0.999, 0.3, 0.7}), {1 - 0.07 - 0.1 / 1.3}, 1e-15);
+}

@@ -148,6 +148,19 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::reduce(nullptr, sw::sum.then([] __device__(float value) { return value; }), sw::all_axes, y, x);
 #elif MISUSE == 38  // nvcc expect a __device__ lambda is only for
   sw::elementwise(nullptr, [] __device__(float value) { return value; }, sw::reduced(sw::sum, y), x);
+#elif MISUSE == 41  // g++ expect std::exp cannot be differentiated
+  sw::elementwise(sw::host, sw::backward([](auto a) { return 2 * std::exp(a); }), y, x, x);
+#elif MISUSE == 42  // g++ expect use sw::pow
+  sw::elementwise(sw::host, sw::backward([](auto a) { return cuda::std::pow(2, a); }), y, x, x);
+#elif MISUSE == 43  // g++ expect compare sw::plain_t<T> with float
+  sw::elementwise(sw::host, sw::backward([](auto a) { return std::is_same_v<decltype(a), float> ? a * a : a; }), y, x,
+                  x);
+#elif MISUSE == 44  // g++ expect compare sw::plain_t<T> with float
+  sw::elementwise(sw::host,
+                  sw::backward([](auto a) { return cuda::std::is_same<float, decltype(a)>::value ? a * a : a; }), y, x,
+                  x);
+#elif MISUSE == 45  // g++ expect make both signed or both unsigned
+  sw::floor_divide(uint64_t{1}, -1);
 #else
   sw::elementwise(nullptr, Second{}, sw::list{y}, Fixed(2), x);
   sw::elementwise(sw::host, plain, y, x);

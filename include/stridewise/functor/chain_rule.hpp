@@ -4,10 +4,8 @@
 #include "../scalar/math.hpp"
 #include "call.hpp"
 
-namespace stridewise::detail {
-
-template <class T>
-inline constexpr bool is_dual = is_instance<T, dual>;
+namespace stridewise {
+namespace detail {
 
 /// Whether derivatives are taken of, and by, values of this type.
 template <class T>
@@ -85,8 +83,8 @@ STRIDEWISE_FN auto call_on_duals(const F& f, const tuple<Duals...>& duals) {
     const auto values = cstd::apply([](const auto&... x) { return cstd::make_tuple(detail::value_of(x)...); }, duals);
     const auto results = detail::call_on_duals(f, values);
     const auto partials = cstd::apply([&f](const auto&... x) { return f.derivative(x...); }, values);
-    return detail::chain_each<real_t<cstd::remove_const_t<decltype(values)>>>(
-        results, partials, duals, make_indices<length_of<decltype(results)>>{});
+    using Real = decltype(get<0>(detail::select(duals, typename numbers_where<is_dual<Duals>...>::type{})).value);
+    return detail::chain_each<Real>(results, partials, duals, make_indices<length_of<decltype(results)>>{});
   } else if constexpr (accepts<F, tuple<Duals...>>) {
     static_assert(!has_duals || cstd::is_final_v<F> || !names_derivative<F>(),
                   "Stridewise: a functor's derivative must be const, and take what its operator() takes; for second "
@@ -162,4 +160,22 @@ STRIDEWISE_FN auto amounts_of(const Rates& rates) {
   return cstd::apply([](const auto&... each) { return cstd::make_tuple(each.amount...); }, rates);
 }
 
-}  // namespace stridewise::detail
+}  // namespace detail
+
+/// `f(arguments...)`, for one functor to call another. While they are differentiated, it uses `f`'s own
+/// `derivative` if there is one, which a plain call would pass by.
+template <class F, class... Args>
+STRIDEWISE_FN auto call(const F& f, const Args&... arguments) {
+  using namespace detail;
+  const tuple<Args...> all(arguments...);
+  if constexpr ((is_dual<Args> || ...)) {
+    auto results = detail::call_on_duals(f, all);
+    if constexpr (is_tuple<result_t<F, plain_t<Args>...>>) return results;
+    else if constexpr (length_of<decltype(results)> == 0) return real_t<tuple<Args...>>{};  // it has been said why
+    else return get<0>(results);
+  } else {
+    return detail::call_with(f, all);
+  }
+}
+
+}  // namespace stridewise

@@ -3,6 +3,18 @@
 
 #include "../stridewise.cuh"
 
+namespace stridewise::detail {
+
+/// x times a gate that rises from 0 to 1. Far out the gate is one of those exactly, and its flat slope must
+/// not meet an infinity, in x or in a power of x.
+template <class T>
+STRIDEWISE_FN T self_gated(T x, T gate) {
+  const T product = x * gate;
+  return x > 1000 ? x : x < -1000 ? T(-0.0F) : product;
+}
+
+}  // namespace stridewise::detail
+
 namespace stridewise::ops {
 
 struct relu {
@@ -45,14 +57,14 @@ struct softplus {
 struct silu {
   template <class T>
   STRIDEWISE_FN T operator()(T x) const {
-    return x * stridewise::sigmoid(x);
+    return detail::self_gated(x, stridewise::sigmoid(x));
   }
 };
 
 struct gelu {
   template <class T>
   STRIDEWISE_FN T operator()(T x) const {
-    return x * stridewise::normal_cdf(x);
+    return detail::self_gated(x, stridewise::normal_cdf(x));
   }
 };
 
@@ -60,7 +72,8 @@ struct gelu {
 struct gelu_tanh {
   template <class T>
   STRIDEWISE_FN T operator()(T x) const {
-    return x * stridewise::sigmoid(static_cast<T>(1.5957691216057308) * (x + static_cast<T>(0.044715) * x * x * x));
+    const T cubic = x + static_cast<T>(0.044715) * x * x * x;
+    return detail::self_gated(x, stridewise::sigmoid(static_cast<T>(1.5957691216057308) * cubic));
   }
 };
 
@@ -68,7 +81,7 @@ template <class Activation>
 struct gated {
   template <class T>
   STRIDEWISE_FN T operator()(T gate, T up) const {
-    return Activation{}(gate)*up;
+    return stridewise::call(Activation{}, gate) * up;
   }
 };
 

@@ -66,8 +66,9 @@ inline constexpr auto all_dtypes = dtypes<bool> + integers + float8s + floats + 
 
 namespace detail {
 
+/// Unlike `is_same_v`, it may compare a dual with float.
 template <class T, class... Ts>
-inline constexpr bool is_one_of = (cstd::is_same_v<T, Ts> || ...);
+inline constexpr bool is_one_of = (cstd::is_same_v<type_tag<T>, type_tag<Ts>> || ...);
 
 template <class T>
 inline constexpr bool is_float8 = is_one_of<T, __nv_fp8_e4m3, __nv_fp8_e5m2>;

@@ -1,32 +1,27 @@
 // Dual numbers: a value with its derivative by one input. A functor that is a template takes them unchanged.
 #pragma once
 
-#ifndef __CUDACC_RTC__
-#include <limits>
-#endif
-
 #include "convert.hpp"
+#include "rate.hpp"
 
 namespace stridewise {
 namespace detail {
 
-/// A derivative, or the knowledge that there is no dependence. Unlike a zero, that folds away when
-/// the functor is inlined, and stays nothing when it is multiplied by infinity.
-template <class T>
-struct rate {
-  T amount;
-  int exists;  // beside a bool, the padding would be moved about byte by byte
+/// `T` with `Real` in place of the float or double within.
+template <class T, class Real>
+struct with_plain : type_tag<Real> {};
+template <class T, class Real>
+struct with_plain<dual<T>, Real> : type_tag<dual<typename with_plain<T, Real>::type>> {};
 
-  STRIDEWISE_FN constexpr rate operator-() const { return *this * T(-1); }
-  STRIDEWISE_FN constexpr rate operator-(const rate& other) const { return *this + -other; }
-  STRIDEWISE_FN constexpr rate operator*(const T& factor) const {
-    return exists ? rate{amount * factor, true} : rate{};
-  }
-  STRIDEWISE_FN constexpr rate operator+(const rate& other) const {
-    if (exists && other.exists) return {amount + other.amount, true};
-    return exists ? *this : other;
-  }
-};
+/// The dual that arithmetic on these two is done in. It has the precision that their plain numbers would give.
+template <class A, class B>
+using common_dual =
+    typename with_plain<cstd::conditional_t<is_dual<A>, A, B>, precision_of<plain_t<A>, plain_t<B>>>::type;
+
+/// Whether a `T` is a dual in float, which beside an `Other` becomes one in double.
+template <class T, class Other>
+inline constexpr bool is_widened_by =
+    is_dual<T> && !has_double_precision<plain_t<T>> && has_double_precision<plain_t<Other>>;
 
 }  // namespace detail
 
@@ -40,8 +35,24 @@ struct dual {
   STRIDEWISE_FN constexpr dual() : dual(0) {}
   STRIDEWISE_FN constexpr dual(const T& at, const detail::rate<T>& rate) : value(at), slope(rate) {}
 
-  template <class Number, class = ::cuda::std::enable_if_t<::cuda::std::is_arithmetic_v<Number>>>
+  template <class Number,
+            class = ::cuda::std::enable_if_t<!detail::is_dual<Number> && ::cuda::std::is_arithmetic_v<Number>>>
   STRIDEWISE_FN constexpr dual(Number constant) : value(static_cast<T>(constant)), slope{} {}
+
+  // Only narrowing is implicit, or `positive ? x : x * 0.1` would have no type.
+  template <class U, ::cuda::std::enable_if_t<detail::is_widened_by<dual, dual<U>>, int> = 0>
+  STRIDEWISE_FN constexpr dual(const dual<U>& wide)
+      : dual(static_cast<T>(wide.value), {static_cast<T>(wide.slope.amount), wide.slope.exists}) {}
+
+  template <class U, ::cuda::std::enable_if_t<detail::is_widened_by<dual<U>, dual>, bool> = true>
+  STRIDEWISE_FN constexpr explicit dual(const dual<U>& narrow)
+      : dual(static_cast<T>(narrow.value), {static_cast<T>(narrow.slope.amount), narrow.slope.exists}) {}
+
+  template <class U, class = ::cuda::std::enable_if_t<detail::is_widened_by<dual<U>, dual>>>
+  STRIDEWISE_FN constexpr dual& operator=(const dual<U>& narrow) {
+    *this = dual(narrow);
+    return *this;
+  }
 
   template <class Int, class = ::cuda::std::enable_if_t<::cuda::std::is_integral_v<Int>>>
   STRIDEWISE_FN explicit operator Int() const {
@@ -61,13 +72,25 @@ struct dual {
   }
   STRIDEWISE_FN friend constexpr dual operator/(const dual& a, const dual& b) {
     const T quotient = a.value / b.value;
-    return {quotient, (a.slope - b.slope * quotient) * (1 / b.value)};  // the passes share one reciprocal
+    return {quotient, (a.slope - b.slope * quotient) / b.value};
   }
 
-  STRIDEWISE_FN constexpr dual& operator+=(const dual& other) { return *this = *this + other; }
-  STRIDEWISE_FN constexpr dual& operator-=(const dual& other) { return *this = *this - other; }
-  STRIDEWISE_FN constexpr dual& operator*=(const dual& other) { return *this = *this * other; }
-  STRIDEWISE_FN constexpr dual& operator/=(const dual& other) { return *this = *this / other; }
+  template <class Other>
+  STRIDEWISE_FN constexpr dual& operator+=(const Other& other) {
+    return *this = *this + other;
+  }
+  template <class Other>
+  STRIDEWISE_FN constexpr dual& operator-=(const Other& other) {
+    return *this = *this - other;
+  }
+  template <class Other>
+  STRIDEWISE_FN constexpr dual& operator*=(const Other& other) {
+    return *this = *this * other;
+  }
+  template <class Other>
+  STRIDEWISE_FN constexpr dual& operator/=(const Other& other) {
+    return *this = *this / other;
+  }
 
   STRIDEWISE_FN friend constexpr bool operator==(const dual& a, const dual& b) { return a.value == b.value; }
   STRIDEWISE_FN friend constexpr bool operator!=(const dual& a, const dual& b) { return a.value != b.value; }
@@ -77,27 +100,23 @@ struct dual {
   STRIDEWISE_FN friend constexpr bool operator>=(const dual& a, const dual& b) { return a.value >= b.value; }
 };
 
-namespace detail {
-
-template <class T>
-struct plain : type_tag<T> {};
-template <class T>
-struct plain<dual<T>> : plain<T> {};
-
-}  // namespace detail
-
-/// `T`, or the float or double that it is a dual of. A functor that branches on its type asks about this.
-template <class T>
-using plain_t = typename detail::plain<T>::type;
+// A double widens a dual as it does a float, so that `x > 0.1` takes the same branch for both.
+#define STRIDEWISE_DETAIL_WIDENING(op)                                                                    \
+  template <class A, class B,                                                                             \
+            class = ::cuda::std::enable_if_t<detail::is_widened_by<A, B> || detail::is_widened_by<B, A>>> \
+  STRIDEWISE_FN constexpr auto operator op(const A& a, const B& b) {                                      \
+    return detail::common_dual<A, B>(a) op detail::common_dual<A, B>(b);                                  \
+  }
+STRIDEWISE_DETAIL_WIDENING(+)
+STRIDEWISE_DETAIL_WIDENING(-)
+STRIDEWISE_DETAIL_WIDENING(*)
+STRIDEWISE_DETAIL_WIDENING(/)
+STRIDEWISE_DETAIL_WIDENING(==)
+STRIDEWISE_DETAIL_WIDENING(!=)
+STRIDEWISE_DETAIL_WIDENING(<)
+STRIDEWISE_DETAIL_WIDENING(<=)
+STRIDEWISE_DETAIL_WIDENING(>)
+STRIDEWISE_DETAIL_WIDENING(>=)
+#undef STRIDEWISE_DETAIL_WIDENING
 
 }  // namespace stridewise
-
-// Without these, a functor that asks for the infinity of its `T` would get 0.
-template <class T>
-class cuda::std::numeric_limits<stridewise::dual<T>> : public cuda::std::numeric_limits<T> {};
-
-#ifndef __CUDACC_RTC__
-template <class T>
-// NOLINTNEXTLINE(bugprone-std-namespace-modification): the standard allows it for a type of our own
-class std::numeric_limits<stridewise::dual<T>> : public std::numeric_limits<T> {};
-#endif

@@ -26,6 +26,9 @@ STRIDEWISE_DETAIL_APPROXIMATE(hardware_tanh, "tanh.approx.f32")
   if constexpr (detail::is_approximated<T>) return __VA_ARGS__; \
   else
 #else
+template <class T>
+inline constexpr bool is_approximated = false;
+
 #define STRIDEWISE_DETAIL_IF_APPROXIMATED(...)
 #endif
 
@@ -120,19 +123,27 @@ template <class T>
 STRIDEWISE_FN dual<T> cos(dual<T> argument);
 
 STRIDEWISE_DETAIL_FAST_RULE(exp, y)
-STRIDEWISE_DETAIL_FAST_RULE(log, 1 / x)
 STRIDEWISE_DETAIL_FAST_RULE(sin, fast::cos(x))
 STRIDEWISE_DETAIL_FAST_RULE(cos, -fast::sin(x))
-STRIDEWISE_DETAIL_FAST_RULE(tanh, 1 - y * y)
-STRIDEWISE_DETAIL_FAST_RULE(sigmoid, (1 - y) * y)
+STRIDEWISE_DETAIL_FAST_RULE(tanh, detail::slope_of_tanh(x, y, fast::exp(-abs(x))))
+STRIDEWISE_DETAIL_FAST_RULE(sigmoid, detail::slope_of_sigmoid(x, y, fast::exp(-x)))
 STRIDEWISE_DETAIL_FAST_RULE(normal_cdf, T(0.39894228040143268) * fast::exp(T(-0.5) * x * x))
 
 #undef STRIDEWISE_DETAIL_FAST_RULE
 
 template <class T>
+STRIDEWISE_FN dual<T> log(dual<T> x) {
+  return {fast::log(x.value), x.slope / x.value};
+}
+
+template <class T>
 STRIDEWISE_FN dual<T> divide(dual<T> a, dual<T> b) {
-  const T quotient = fast::divide(a.value, b.value);
-  return {quotient, (a.slope - b.slope * quotient) * fast::divide(T(1), b.value)};
+  if constexpr (detail::is_approximated<plain_t<T>>) {
+    const T quotient = fast::divide(a.value, b.value);
+    return {quotient, (a.slope - b.slope * quotient).times_last(fast::divide(T(1), b.value))};
+  } else {
+    return a / b;
+  }
 }
 
 }  // namespace fast

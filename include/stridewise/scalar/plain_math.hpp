@@ -6,6 +6,7 @@
 #endif
 
 #include "convert.hpp"
+#include "integer_math.hpp"
 
 namespace stridewise {
 
@@ -62,7 +63,6 @@ STRIDEWISE_DETAIL_BINARY(pow)
 STRIDEWISE_DETAIL_BINARY(atan2)
 STRIDEWISE_DETAIL_BINARY(hypot)
 STRIDEWISE_DETAIL_BINARY(copysign)
-STRIDEWISE_DETAIL_BINARY(fmod)
 
 #undef STRIDEWISE_DETAIL_UNARY
 #undef STRIDEWISE_DETAIL_BINARY
@@ -99,6 +99,7 @@ STRIDEWISE_FN auto abs(T x) {
   if constexpr (detail::is_complex<T>) return ::cuda::std::abs(x);
   else if constexpr (::cuda::std::is_floating_point_v<T>) return ::fabs(x);
   else if constexpr (::cuda::std::is_unsigned_v<T>) return x;
+  else if constexpr (::cuda::std::is_integral_v<T>) return static_cast<T>(detail::magnitude(x));
   else return static_cast<T>(x < 0 ? -x : x);
 }
 
@@ -148,8 +149,11 @@ STRIDEWISE_FN auto maximum(A first, B second) {
   using T = ::cuda::std::common_type_t<A, B>;
   auto a = static_cast<T>(first);
   const auto b = static_cast<T>(second);
+  if constexpr (detail::loses_sign<A, B>) {
+    return detail::is_less(first, second) ? b : a;
+  } else
 #if __CUDA_ARCH__ >= 800
-  if constexpr (::cuda::std::is_same_v<T, float>) {
+      if constexpr (::cuda::std::is_same_v<T, float>) {
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
   } else
@@ -169,6 +173,8 @@ STRIDEWISE_FN auto minimum(A first, B second) {
   const auto a = static_cast<T>(first);
   const auto b = static_cast<T>(second);
   if constexpr (::cuda::std::is_floating_point_v<T>) return -stridewise::maximum(-a, -b);
+  else if constexpr (detail::loses_sign<A, B>)
+    return static_cast<::cuda::std::make_signed_t<T>>(detail::is_less(second, first) ? b : a);
   else return b < a ? b : a;
 }
 
@@ -177,20 +183,29 @@ STRIDEWISE_FN auto clamp(T x, Low low, High high) {
   return stridewise::minimum(stridewise::maximum(x, low), high);
 }
 
+/// C's remainder, with the sign of the dividend.
+template <class A, class B>
+STRIDEWISE_FN auto fmod(A dividend, B divisor) {
+  using T = ::cuda::std::common_type_t<A, B>;
+  if constexpr (::cuda::std::is_integral_v<T>) {
+    return detail::integer_fmod(dividend, divisor);
+  } else {
+    using ::fmod;
+    return fmod(static_cast<T>(dividend), static_cast<T>(divisor));
+  }
+}
+
 /// Python's `%`: what `floor_divide` leaves, with the sign of the divisor.
 template <class A, class B>
 STRIDEWISE_FN auto floor_mod(A dividend, B divisor) {
   using T = ::cuda::std::common_type_t<A, B>;
-  const auto a = static_cast<T>(dividend);
-  const auto b = static_cast<T>(divisor);
-  if constexpr (::cuda::std::is_floating_point_v<T>) {
-    const T rest = stridewise::fmod(a, b);
+  if constexpr (::cuda::std::is_integral_v<T>) {
+    return detail::integer_floor_mod(dividend, divisor);
+  } else {
+    const auto b = static_cast<T>(divisor);
+    const T rest = stridewise::fmod(dividend, b);
     if (rest == 0) return stridewise::copysign(rest, b);
     return (rest < 0) != (b < 0) ? rest + b : rest;
-  } else {
-    const auto rest = static_cast<T>(a % b);
-    if constexpr (::cuda::std::is_unsigned_v<T>) return rest;
-    else return rest != 0 && (rest < 0) != (b < 0) ? static_cast<T>(rest + b) : rest;
   }
 }
 
@@ -198,18 +213,16 @@ STRIDEWISE_FN auto floor_mod(A dividend, B divisor) {
 template <class A, class B>
 STRIDEWISE_FN auto floor_divide(A dividend, B divisor) {
   using T = ::cuda::std::common_type_t<A, B>;
-  const auto a = static_cast<T>(dividend);
-  const auto b = static_cast<T>(divisor);
-  if constexpr (::cuda::std::is_floating_point_v<T>) {
+  if constexpr (::cuda::std::is_integral_v<T>) {
+    return detail::integer_floor_divide(dividend, divisor);
+  } else {
+    const auto a = static_cast<T>(dividend);
+    const auto b = static_cast<T>(divisor);
     if (b == 0) return a / b;
     // floor(a / b) is one too high where the quotient rounds up to an integer, as in 1 // 0.1.
     const T rest = stridewise::fmod(a, b);
     const T quotient = stridewise::rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? 1 : 0);
     return quotient == 0 ? stridewise::copysign(quotient, a / b) : quotient;
-  } else if constexpr (::cuda::std::is_unsigned_v<T>) {
-    return static_cast<T>(a / b);
-  } else {
-    return static_cast<T>(a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0));
   }
 }
 

@@ -1,0 +1,71 @@
+// The derivative that a dual number carries.
+#pragma once
+
+#include <cuda/std/limits>
+
+#include "config.hpp"
+
+namespace stridewise {
+
+template <class T>
+struct dual;
+
+namespace detail {
+
+template <class T>
+inline constexpr bool is_dual = is_instance<T, dual>;
+
+template <class T>
+struct plain : type_tag<T> {};
+template <class T>
+struct plain<dual<T>> : plain<T> {};
+
+}  // namespace detail
+
+using detail::is_dual;
+
+/// `T`, or the float or double that it is a dual of.
+template <class T>
+using plain_t = typename detail::plain<T>::type;
+
+namespace detail {
+
+/// A derivative, or the knowledge that there is no dependence. Unlike a zero, that folds away when
+/// the functor is inlined, and stays nothing when it is multiplied by infinity.
+template <class T>
+struct rate {
+  T amount;
+  int exists;  // beside a bool, the padding would be moved about byte by byte
+
+  // The amount is `early * late`, and further factors join `early`. So the slope of x * rsqrt(v) by v
+  // is right where that of rsqrt(v) alone is out of range. A `late` of 1 folds away.
+  T early = amount;
+  T late = 1;
+
+  STRIDEWISE_FN constexpr rate operator-() const { return *this * T(-1); }
+  STRIDEWISE_FN constexpr rate operator-(const rate& other) const { return *this + -other; }
+  STRIDEWISE_FN constexpr rate operator+(const rate& other) const {
+    if (exists && other.exists) return {amount + other.amount, true};
+    return exists ? *this : other;
+  }
+
+  STRIDEWISE_FN constexpr rate operator*(const T& factor) const { return product(early * factor, late); }
+
+  /// The product with a factor that waits for those still to come, which may well cancel it.
+  STRIDEWISE_FN constexpr rate times_last(const T& factor) const { return product(amount, factor); }
+
+  /// It takes a reciprocal, which the passes of a gradient share. That of a subnormal number would overflow.
+  STRIDEWISE_FN constexpr rate operator/(const T& divisor) const {
+    using limits = cstd::numeric_limits<plain_t<T>>;
+    const plain_t<T> boost = -limits::min() < divisor && divisor < limits::min() ? 1 / limits::epsilon() : 1;
+    return (*this * boost).times_last(1 / (divisor * boost));
+  }
+
+ private:
+  STRIDEWISE_FN constexpr rate product(const T& first, const T& last) const {
+    return exists ? rate{first * last, true, first, last} : rate{};
+  }
+};
+
+}  // namespace detail
+}  // namespace stridewise

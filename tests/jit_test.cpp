@@ -184,6 +184,21 @@ TEST_CASE("a file that appears is seen, and a name that macros build is refused"
   CHECK_REFUSED(factor_in(compiler, "#define QUOTE(x) #x\n#include QUOTE(cuda_factor.h)"), "#include QUOTE");
 }
 
+TEST_CASE("an operator refuses an included file that changes its results") {
+  const sandbox box;
+  const auto returning = [&](const char* type, const char* value) {
+    box.write("f.h", text("struct F { ", type, " operator()(float x) const { return ", value, "; } };"));
+  };
+  returning("float", "x");
+  const jit::functor f("#include \"" + (box.root / "f.h").string() + '"', "F", jit::compiler(box.options()));
+  const sw::any_op op = jit::make_op("f", sw::dtypes<float>, f, {"x"});
+  const auto& run = definition_of(op).instance(0).run;
+  returning("float", "-x");
+  CHECK_REFUSED(run({}), "only on a GPU");  // which is as far as it can get
+  returning("bool", "x > 0");
+  CHECK_REFUSED(run({}), "has changed the results", "make it again");
+}
+
 TEST_CASE("CUDA's headers are those of NVRTC's release, or an error says that they are not") {
   const sandbox box;
   box.write("old/cuda_fp8.h", "#error another release");

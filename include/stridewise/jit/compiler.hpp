@@ -81,6 +81,11 @@ class program_cache {
     return found.value;
   }
 
+  /// What the files that a source includes hold now.
+  std::string included_by(const std::string& source) const {
+    return included_files(includes_, toolkit_, source).contents;
+  }
+
   jit::statistics statistics() const { return {compiled_, read_from_disk_}; }
 
  private:
@@ -92,9 +97,8 @@ class program_cache {
     program value;
   };
 
-  /// It reads the included files afresh.
   std::string name_of(const std::string& source, int architecture) const {
-    return std::to_string(architecture) + '\0' + source + '\0' + included_files(includes_, toolkit_, source).contents;
+    return std::to_string(architecture) + '\0' + source + '\0' + included_by(source);
   }
 
   /// All that decides a binary, but its name.
@@ -119,7 +123,7 @@ class program_cache {
     std::vector<std::string> flags = flags_;
     flags.push_back(architecture_flag(architecture));
     // NVRTC reuses precompiled headers while the options are the same, even if the files have changed.
-    const std::string precompiled = toolchain_ + included_files(includes_, toolkit_, "").contents;
+    const std::string precompiled = toolchain_ + included_by("");
     flags.push_back(text("-DSTRIDEWISE_DETAIL_TOOLCHAIN=", std::hash<std::string>{}(precompiled)));
     binary made = run_nvrtc(source, flags, has_kernel, cuda_.mismatch);
     ++compiled_;

@@ -61,6 +61,8 @@ class user_source {
     return programs_of(compiler_).get(whole, architecture, has_kernel);
   }
 
+  bool includes_files() const { return !programs_of(compiler_).included_by(text_).empty(); }
+
   /// The value of a constant expression.
   template <class Facts>
   Facts evaluate(const std::string& expression, int architecture) const {

@@ -71,8 +71,17 @@ class untyped_op : op_arguments {
     if (saves_state)
       made.state_bytes =
           static_cast<size_t>(measure(f_, spell_state(f_.expression, examples(type)), any_architecture).bytes);
-    made.run = [this, saves_state](const op_call& call) { run(call, saves_state); };
+    made.run = [this, type, saves_state, first = made, may_change = f_.source->includes_files()](const op_call& call) {
+      if (may_change) check_outputs_unchanged(first, make_instance(type));
+      run(call, saves_state);
+    };
     return made;
+  }
+
+  /// Kernels follow the files that the source includes, but the callers go on allocating what they were first told.
+  void check_outputs_unchanged(const op_instance& first, const op_instance& now) const {
+    if (now.results != first.results || now.state_bytes != first.state_bytes)
+      fail("an included file has changed the results or the state of the operator ", signature.name, "; make it again");
   }
 
   void run(const op_call& call, bool saves_state) const {

@@ -9,10 +9,10 @@ namespace stridewise::detail {
 /// It comes and goes on a stream of its own, so that neither waits for the device or disturbs a capture.
 class graph_scratch final : public scratch_allocator {
  public:
-  explicit graph_scratch(int device) : device_(device) {}
+  explicit graph_scratch(int device) : pool_(memory_pool::of(device)) {}
 
   ~graph_scratch() {
-    for (void* const block : blocks_) memory_pool::of(device_).release(block, stream_.get());
+    for (void* const block : blocks_) pool_.release(block, stream_.get());
   }
 
   graph_scratch(const graph_scratch&) = delete;
@@ -26,7 +26,7 @@ class graph_scratch final : public scratch_allocator {
       check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
       stream_.reset(stream);
     }
-    void* const block = memory_pool::of(device_).allocate(bytes, stream_.get());
+    void* const block = pool_.allocate(bytes, stream_.get());
     blocks_.push_back(block);
     check_cuda(cudaStreamSynchronize(stream_.get()), "allocating scratch");
     return block;
@@ -39,7 +39,7 @@ class graph_scratch final : public scratch_allocator {
   }
 
  private:
-  int device_;
+  memory_pool& pool_;
   owned<cudaStream_t, cudaStreamDestroy> stream_;
   std::vector<void*> blocks_;
 };

@@ -1,6 +1,7 @@
 // Each math function's first and second derivative, against differences of the standard library's in long double.
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <stridewise/gradients.cuh>
@@ -207,4 +208,18 @@ TEST_CASE("a double widens a dual as it does a float") {
   };
   CHECK(slope_at(2, assigned) == 20.25F);
   CHECK(cuda::std::get<0>(sw::backward<0>(sw::tangent(assigned))(2.0F, 1.0F, 1.0F)) == 10.125F);
+}
+
+TEST_CASE("a dual mixes with floats in the math functions and in the standard containers") {
+  CHECK(slope_at(3, [](auto x) { return sw::clamp(1.0F, x, 5); }) == 1);
+  CHECK(slope_at(3, [](auto x) { return sw::clamp(3, x, 5); }) == 0);
+  CHECK(slope_at(3, [](auto x) { return x * sw::convert<decltype(x)>(2.0F); }) == 2);
+  CHECK(slope_at(3, [](auto x) {
+          using T = std::common_type_t<decltype(x), float>;
+          cuda::std::tuple<T, T> both{2.0F, x};
+          both = cuda::std::tuple<float, T>{4.0F, x};
+          const cuda::std::pair<T, float> pair{x, 2.0F};
+          const cuda::std::tuple<T> one(0.5F);
+          return cuda::std::get<0>(both) * std::max<T>(pair.first, 1.0F) * cuda::std::get<0>(one);
+        }) == 2);
 }

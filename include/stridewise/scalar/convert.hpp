@@ -91,7 +91,7 @@ STRIDEWISE_DETAIL_BEGIN_USER_CALLS
 template <class To, class From>
 STRIDEWISE_FN To convert(const From& x) {
   using namespace detail;
-  if constexpr (cstd::is_same_v<To, From>) {
+  if constexpr (is_one_of<To, From>) {
     return x;
   } else if constexpr (drops_imaginary_part<To, From>) {
     static_assert(never<To>, "Stridewise: a complex value cannot become a real one; take .real() or sw::abs");

@@ -162,11 +162,12 @@ STRIDEWISE_FN dual<T> fma(dual<T> a, dual<T> b, dual<T> c) {
   return {fma(a.value, b.value, c.value), (a * b + c).slope};
 }
 
-/// At a bound the slope is all that of `x`, as in PyTorch.
+/// Any of the three may be a dual. At a bound the slope is all that of `x`, as in PyTorch.
 template <class T, class Low, class High>
-STRIDEWISE_FN auto clamp(dual<T> x, Low low, High high) {
-  const auto bounded = minimum(maximum(x, low), high);
-  return x >= low && x <= high ? decltype(bounded)(x) : bounded;
+STRIDEWISE_FN auto clamp(T x, Low low, High high) {
+  auto bounded = stridewise::minimum(stridewise::maximum(x, low), high);
+  if constexpr (is_dual<decltype(bounded)>) return x >= low && x <= high ? decltype(bounded)(x) : bounded;
+  else return bounded;
 }
 
 /// The slope passes unchanged, as through a conversion in PyTorch. An integer has none.

@@ -178,11 +178,6 @@ STRIDEWISE_FN auto minimum(A first, B second) {
   else return b < a ? b : a;
 }
 
-template <class T, class Low, class High>
-STRIDEWISE_FN auto clamp(T x, Low low, High high) {
-  return stridewise::minimum(stridewise::maximum(x, low), high);
-}
-
 /// C's remainder, with the sign of the dividend.
 template <class A, class B>
 STRIDEWISE_FN auto fmod(A dividend, B divisor) {

@@ -5,6 +5,7 @@
 
 using namespace test;
 using sw::detail::op_pass;
+using sw::detail::op_variant;
 
 // clang-format off
 SHARED_SOURCE(
@@ -44,6 +45,7 @@ namespace {
       for (size_t o = 0; o < other.results.size(); ++o) {
         CHECK(other.results[o].is_per_row == signature_.results[o].is_per_row);
         CHECK(other.results[o].is_differentiable == signature_.results[o].is_differentiable);
+        CHECK(other.results[o].follows_call == signature_.results[o].follows_call);
       }
       CHECK(late_.tensors == ahead_.tensors);
       CHECK(late_.results == ahead_.results);
@@ -52,7 +54,8 @@ namespace {
       REQUIRE(late_.state_bytes == ahead_.state_bytes);
     }
 
-    void check(op_pass pass, const sw::dims& shape, int along) const {
+    void check(op_pass pass, const sw::dims& shape, int along, op_variant variant) const {
+      const sw::detail::op_choice choice{sw::dtype::bfloat16, ahead_, variant};
       CAPTURE(static_cast<int>(pass));
       CAPTURE(shape);
       dice roll(1);
@@ -69,14 +72,14 @@ namespace {
       for (const auto& parameter : signature_.parameters) {
         const auto* const tensor = parameter.tensor();
         if (!tensor) continue;
-        const sw::dtype type = is_compact ? ahead_.precision : ahead_.tensors[t++];
+        const sw::dtype type = is_compact ? ahead_.precision : choice.tensor(t++, *tensor);
         const sw::dims own = tensor->is_per_row ? per_row : tensor->is_broadcast ? sw::dims{shape[1]} : shape;
         inputs.emplace_back(roll, type, own);
         if (is_compact) rates.emplace_back(roll, type, own);
         if (gives_gradients) outputs.emplace_back(type, is_compact ? shape : tensor->is_per_row ? kept : own);
       }
       for (size_t o = 0; o < ahead_.results.size(); ++o) {
-        const sw::dtype type = is_compact ? ahead_.precision : ahead_.results[o];
+        const sw::dtype type = is_compact ? ahead_.precision : choice.result(o, signature_.results[o]);
         const sw::dims own = signature_.results[o].is_per_row ? per_row : shape;
         if (gives_gradients) rates.emplace_back(roll, type, own);
         else outputs.emplace_back(type, own);
@@ -86,7 +89,7 @@ namespace {
       const array<float> state(std::vector<float>(per_row[0] * ahead_.state_bytes / sizeof(float) + 1, 2.0F));
       const auto run = [&](const sw::detail::op_instance& instance) {
         return [&](const sw::context& where, const output_list& results) {
-          sw::detail::op_call call{pass, &where, {}, {}, {0.75}, sw::axes{along}};
+          sw::detail::op_call call{pass, &where, {}, {}, {0.75}, sw::axes{along}, variant};
           for (const any_array& each : results) call.outputs.push_back(each.view());
           for (const any_array& each : inputs) call.inputs.push_back(each.view());
           if (ahead_.state_bytes > 0)
@@ -116,9 +119,11 @@ namespace {
     const sw::any_op late = jit::make_op("op", sw::dtypes<bfloat16>, compiled(source, name), {args...});
     const op_pair pair(ahead, late);
     for (const op_pass pass : passes) {
-      pair.check(pass, {24, 64}, 1);
-      pair.check(pass, {24, 64}, 0);
-      pair.check(pass, {0, 64}, 1);
+      pair.check(pass, {24, 64}, 1, op_variant::usual);
+      pair.check(pass, {24, 64}, 0, op_variant::usual);
+      pair.check(pass, {0, 64}, 1, op_variant::usual);
+      pair.check(pass, {24, 64}, 1, op_variant::narrow);
+      pair.check(pass, {24, 64}, 1, op_variant::wide_rows);
     }
   }
 

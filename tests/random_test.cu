@@ -104,6 +104,14 @@ TEST_CASE("dropout of nothing, and of everything") {
   }
 }
 
+TEST_CASE("dropout refuses what is no probability") {
+  sw::ops::dropout drop;
+  for (const double p : {-0.5, 1.5, std::nan("")}) {
+    CHECK_REFUSED(sw::ops::dropout{p}, "expected a probability");
+    CHECK_REFUSED(drop.p = p, "expected a probability");
+  }
+}
+
 TEST_CASE("a row's terms, its map and its per-row result see the same bits, in one pass or two") {
   const auto kernels = for_seeds(120, [](dice& roll, runner& run) {
     const reduction r(roll, true);

@@ -2,23 +2,47 @@
 // register. A file that only makes operators needs no framework's headers.
 #pragma once
 
+#include "op/join.hpp"
 #include "op/passes.cuh"
 
 namespace stridewise {
 namespace detail {
 
-template <class T, class F, class... Args>
-void run_pass(const F& f, const std::tuple<Args...>& args, const op_call& call) {
-  using types = op_types<T, false, F, Args...>;
-  using passes = op_passes<T, false, F, Args...>;
+template <class Form, class F, class... Args>
+void run_form(const F& f, const std::tuple<Args...>& args, const op_call& call) {
+  using types = op_types<Form, F, Args...>;
+  using passes = op_passes<Form, F, Args...>;
   if (call.pass == op_pass::forward) return passes(f, args, call).forward();
   if constexpr (types::has_derivatives) {
-    using compact = op_passes<typename types::precision, true, F, Args...>;
+    using compact = op_passes<pass_form<typename types::precision, op_variant::usual, true>, F, Args...>;
     if (call.pass == op_pass::backward) return passes(f, args, call).backward();
     if (call.pass == op_pass::tangent) return compact(f, args, call).tangent();
     if constexpr (derivative_order<Args...> > 1) return compact(f, args, call).curvature();
   }
   fail("the operator was compiled without that derivative");
+}
+
+/// Compiles only the variants that differ from the usual one, and that a call can need.
+template <class T, bool ListsFloat, class F, class... Args>
+void run_pass(const F& f, const std::tuple<Args...>& args, const op_call& call) {
+  if constexpr (is_narrow_float<T>) {
+    using types = op_types<pass_form<T>, F, Args...>;
+    constexpr int plain = (int{has_rule<Args, in_call_dtype>} + ...);
+    constexpr int precise = (int{has_rule<Args, in_precision>} + ...);
+    constexpr bool converts = !is_one_of<unconverted_arg, Args...>;
+    if constexpr (precise > 0) {
+      if (call.variant == op_variant::narrow) return run_form<pass_form<T, op_variant::narrow>>(f, args, call);
+    }
+    if constexpr (converts && types::rounds_rows(make_indices<types::result_count>{})) {
+      if (call.variant == op_variant::wide_rows) return run_form<pass_form<T, op_variant::wide_rows>>(f, args, call);
+    }
+    if constexpr (converts && plain > 0 && plain + precise > 1) {
+      // Where there are no kernels for float to share, single elements will do for so rare a call.
+      using wide = pass_form<float, ListsFloat ? op_variant::usual : op_variant::wide>;
+      if (call.variant == op_variant::wide) return run_form<wide>(f, args, call);
+    }
+  }
+  run_form<pass_form<T>>(f, args, call);
 }
 
 template <class T, class Rule, bool PerRow, bool Broadcast>
@@ -29,17 +53,17 @@ void add_dtype(std::vector<dtype>& to, type_tag<tensor_arg<Rule, PerRow, Broadca
 template <class T, class Other>
 void add_dtype(std::vector<dtype>&, type_tag<Other>) {}
 
-template <class T, class F, class... Args, int... O>
+template <class T, bool ListsFloat, class F, class... Args, int... O>
 op_instance make_instance(const F& f, const std::tuple<Args...>& args, indices<O...>) {
-  using types = op_types<T, false, F, Args...>;
+  using types = op_types<pass_form<T>, F, Args...>;
   op_instance instance;
   (detail::add_dtype<T>(instance.tensors, type_tag<Args>{}), ...);
   instance.results = {dtype_of<typename types::template stored<O * types::parts>>...};
   instance.precision = dtype_of<typename types::precision>;
   instance.has_derivatives = types::has_derivatives;
   if constexpr (types::saves_state)
-    instance.state_bytes = sizeof(typename op_passes<T, false, F, Args...>::template state_type<>);
-  instance.run = [f, args](const op_call& call) { detail::run_pass<T>(f, args, call); };
+    instance.state_bytes = sizeof(typename op_passes<pass_form<T>, F, Args...>::template state_type<>);
+  instance.run = [f, args](const op_call& call) { detail::run_pass<T, ListsFloat>(f, args, call); };
   return instance;
 }
 
@@ -52,14 +76,15 @@ auto typical_dtype() {
 
 template <class Types, int... O>
 std::vector<op_result> describe_results(indices<O...>) {
-  return {op_result{Types::template is_per_row<O>, is_smooth<element_t<O * Types::parts, typename Types::results>>}...};
+  return {op_result{Types::template is_per_row<O>, is_smooth<element_t<O * Types::parts, typename Types::results>>,
+                    Types::template follows_call<O * Types::parts>}...};
 }
 
-template <class... Ts, class F, class... Args>
-any_op make_spelled_op(std::string name, dtype_list<Ts...>, const F& f, const Args&... args) {
+template <class Typical, class... Ts, class F, class... Args>
+op_definition define_op(std::string name, dtype_list<Ts...>, const F& f, const Args&... args) {
   static_assert(derivative_order<Args...> < 2 || verb_of<F> == verb::elementwise,
                 "Stridewise: only elementwise operators have second derivatives");
-  using typical = op_types<typename decltype(typical_dtype<Ts...>())::type, false, F, Args...>;
+  using typical = op_types<Typical, F, Args...>;
   constexpr make_indices<typical::result_count / typical::parts> results;
   op_signature signature{std::move(name), verb_of<F>, {}, detail::describe_results<typical>(results)};
   signature.derivatives = typical::has_derivatives ? derivative_order<Args...> : 0;
@@ -67,8 +92,17 @@ any_op make_spelled_op(std::string name, dtype_list<Ts...>, const F& f, const Ar
   (read(args), ...);
   complete(signature);
 
-  const std::vector<op_instance> instances{detail::make_instance<Ts>(f, std::tuple<Args...>(args...), results)...};
-  return any_op({signature, {dtype_of<Ts>...}, [instances](size_t i) -> const op_instance& { return instances[i]; }});
+  const std::vector<op_instance> instances{
+      detail::make_instance<Ts, is_one_of<float, Ts...>>(f, std::tuple<Args...>(args...), results)...};
+  return {signature, {dtype_of<Ts>...}, [instances](size_t i) -> const op_instance& { return instances[i]; }};
+}
+
+template <class... Ts, class F, class... Args>
+any_op make_spelled_op(std::string name, dtype_list<Ts...> dtypes, const F& f, const Args&... args) {
+  using typical = pass_form<typename decltype(typical_dtype<Ts...>())::type>;
+  if constexpr (detail::check_op_functor<F>(type_tag<seen_in_call<typical, Args...>>{}))
+    return any_op(detail::define_op<typical>(std::move(name), dtypes, f, args...));
+  else return any_op({});
 }
 
 }  // namespace detail

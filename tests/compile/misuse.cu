@@ -4,6 +4,8 @@
 #include <vector>
 #if MISUSE == 33
 #include <stridewise/graph.hpp>
+#elif MISUSE >= 70 && MISUSE <= 73
+#include <stridewise/op.cuh>
 #elif MISUSE >= 28
 #include <stridewise/gradients.cuh>
 #endif
@@ -54,6 +56,17 @@ struct Fixed {
 
 struct Second {
   STRIDEWISE_FN float operator()(Fixed /*first*/, float x) const { return x; }
+};
+
+struct Mutable {
+  template <class T>
+  STRIDEWISE_FN T operator()(T a, T b) {
+    return a + b;
+  }
+};
+
+struct MutableRow : Mutable {
+  static constexpr auto reducer = sw::sum;
 };
 
 struct MutableTerm : Add {
@@ -134,6 +147,14 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::reduce(sw::host, sw::backward(UnmarkedMerge{}), sw::all_axes, y, x, state, x);
 #elif MISUSE == 32  // g++ expect the state from sw::saving
   sw::reduce(sw::host, sw::backward(sw::sum), sw::all_axes, y, x, x);
+#elif MISUSE == 70  // g++ expect operator() must be const
+  sw::make_op("op", sw::floats, Mutable{}, "a", "b");
+#elif MISUSE == 71  // g++ expect operator() must be const
+  sw::make_op("op", sw::floats, MutableRow{}, "x");
+#elif MISUSE == 72  // g++ expect term must be const
+  sw::make_op("op", sw::floats, MutableTerm{}, "x");
+#elif MISUSE == 73  // g++ expect names a tensor, a scalar or an index for each input
+  sw::make_op("op", sw::floats, Add{}, "a");
 #elif MISUSE == 33  // g++ expect cannot change an allocation
   sw::graph().set(sw::free_node{}, nullptr);
 #elif MISUSE == 34  // g++ expect are integers, or views of 64-bit ones

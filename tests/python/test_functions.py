@@ -73,6 +73,17 @@ def test_reduction_over_nothing():
     assert_array_equal(read(sim.total(gpu(VALUES[:0]), axis=0)), np.zeros(10))
 
 
+@pytest.mark.parametrize("held", [np.float16, np.float32])
+def test_a_precise_array_has_either_dtype_in_a_half_call(held):
+    result = sim.axpy(gpu(3, held), gpu(VALUES, np.float16), gpu(VALUES, np.float16))
+    assert_array_equal(read(result), np.asarray(4 * VALUES, np.float16), strict=True)
+
+
+def test_rows_do_not_share_a_per_row_array():
+    with pytest.raises(ValueError, match=r"offset has shape \[1\]; expected \[6\]"):
+        sim.share(gpu(), gpu([0], np.int32))
+
+
 def test_rows_with_several_results():
     totals = Interface(poisoned(6))
     shares, same = sim.share(gpu(), gpu(range(6), np.int32), 3, negated=True, out=(None, totals))

@@ -94,6 +94,7 @@ TORCH_LIBRARY(stridewise_test, m) {
   sw::torch::define(m, "mixed", doubles, Mixed{}, "a", scalar("gain", 1.0), "b", scalar("negates", false),
                     member("offset", &Mixed::offset), returns(result(), result(), result(), result().as<int32_t>()));
   sw::torch::define(m, "prod", doubles, sw::prod, "x");
+  sw::torch::define(m, "times", sw::dtypes<__half>, Multiply{}, "a", "b");
 }
 
 DOCTEST_TEST_CASE("second derivatives where the first ones are 0") {
@@ -123,6 +124,32 @@ DOCTEST_TEST_CASE("several results, and scalars by value") {
 DOCTEST_TEST_CASE("a reducer as an operator") {
   const at::Tensor x = variable({2, 0, 3});
   DOCTEST_CHECK(is_near(gradients(call("stridewise_test::prod", {x})[0], {x})[0], variable({0, 6, 0})));
+}
+
+DOCTEST_TEST_CASE("a tensor of rank 0 is not rounded to half, though the operator lacks float") {
+  const at::Tensor x = at::full({3}, 0x1p-10, options(at::kHalf)).requires_grad_();
+  const at::Tensor scale = at::full({}, 65536, options(at::kFloat)).requires_grad_();
+  const at::Tensor y = call("stridewise_test::times", {x, scale})[0];
+  DOCTEST_CHECK((y.scalar_type() == at::kHalf && is_near(y, variable({64, 64, 64}))));
+  const auto slopes = torch::autograd::grad({y}, {x, scale}, {x.detach()});
+  DOCTEST_CHECK(is_near(slopes[0], variable({64, 64, 64})));
+  DOCTEST_CHECK(slopes[1].item<float>() == 0x3p-20F);
+}
+
+DOCTEST_TEST_CASE("nor is it by a verb") {
+  const at::Tensor x = at::full({3}, 0x1p-10, options(at::kHalf));
+  const at::Tensor scale = at::full({}, 65536, options(at::kFloat));
+  const at::Tensor y = poison({3}, at::kHalf);
+  check_refused([&] { sw::torch::elementwise(sw::dtypes<__half>, Multiply{}, y, x, scale); },
+                "input 1 has rank 0 and dtype float32, and would be rounded to float16");
+  sw::torch::elementwise(sw::dtypes<__half, float>, Multiply{}, y, x, scale);
+  DOCTEST_CHECK(is_near(y, variable({64, 64, 64})));
+}
+
+DOCTEST_TEST_CASE("only operators that are otherwise alike are joined") {
+  const sw::any_op first = sw::make_op("times", sw::dtypes<__half>, Multiply{}, "a", "b");
+  check_refused([&] { sw::join_dtypes(first, sw::make_op("times", sw::dtypes<__half>, Multiply{}, "a", "c")); },
+                "differ in more than their dtypes");
 }
 
 DOCTEST_TEST_CASE("a name that is no identifier never reaches a schema") {

@@ -3,8 +3,11 @@
 
 #include "ops.hpp"
 
-sw::any_op dropout_op() {
+// The two share their kernels.
+std::vector<sw::any_op> dropout_ops() {
   using namespace sw::args;
   using Dropout = sw::ops::dropout;
-  return sw::make_op("dropout", sw::floats, Dropout{}, "x", random_bits("seed", "offset"), member("p", &Dropout::p));
+  const auto p = member("p", &Dropout::p);
+  return {sw::make_op("random_dropout", sw::floats, Dropout{}, "x", random_bits(), p),
+          sw::make_op("dropout", sw::floats, Dropout{}, "x", random_bits("seed", "offset"), p)};
 }

@@ -5,6 +5,6 @@
 
 sw::any_op rotary_op() {
   using namespace sw::args;
-  return sw::make_op("rotary", sw::floats, sw::ops::rotary{}, "x", tensor("cos").constant(), tensor("sin").constant(),
-                     halves, second_derivatives);
+  return sw::make_op("rotary", sw::floats, sw::ops::rotary{}, "x", tensor("cos").precise().constant(),
+                     tensor("sin").precise().constant(), halves, second_derivatives);
 }

@@ -1,10 +1,10 @@
+import ctypes
 import os
+from pathlib import Path
 
 import pytest
 import torch
 
-# These caches know an operator by its name, and would keep the shapes of an earlier build.
-os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"
 # Inductor would otherwise build and run a probe for each of the processor's vector extensions.
 os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
 
@@ -29,7 +29,13 @@ def cuda():
 
 @pytest.fixture(autouse=True)
 def seeded_and_poisoned():
-    """In deterministic mode PyTorch fills new tensors with NaN, so an element that is not written shows."""
+    """New memory holds NaN, so an element that is not written shows."""
     torch.manual_seed(0)
-    torch.use_deterministic_algorithms(True, warn_only=True)
     torch.compiler.reset()
+    allocator = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libc10.so"))
+    ctypes.c_bool.in_dll(allocator, "FLAGS_caffe2_cpu_allocator_do_junk_fill").value = True
+    if torch.cuda.is_available():
+        # These go back to the allocator's pools of small and large blocks, which hand them out again.
+        torch.cuda.empty_cache()
+        blocks = [torch.full([size], 255, dtype=torch.uint8, device="cuda") for size in [1 << 20] * 8 + [1 << 29]]
+        del blocks

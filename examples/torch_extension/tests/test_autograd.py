@@ -93,6 +93,8 @@ def test_vmap_within_vmap_and_of_rank_0(device):
     labels = torch.tensor([[0, 1, 2], [3, 3, -100]], device=device)
     expected = torch.stack([torch.nn.functional.cross_entropy(x, each, reduction="none") for each in labels])
     assert_close(func.vmap(ops.cross_entropy, (None, 0))(x, labels), expected)
+    expected = torch.nn.functional.cross_entropy(x, labels[0, 1].expand(3), reduction="none")
+    assert_close(func.vmap(ops.cross_entropy, (0, None))(x, labels[0, 1]), expected)
 
 
 def test_vmap_does_not_round_a_factor(device):

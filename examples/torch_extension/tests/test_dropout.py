@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import stridewise_ops as ops
 
@@ -48,3 +49,77 @@ def test_what_would_change_the_bits_is_refused(device):
     offset += 1
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.sum().backward()
+
+
+@pytest.mark.parametrize("p", [-0.5, 1.5, torch.nan])
+def test_the_operators_refuse_what_is_no_probability(p, device):
+    x, library = torch.ones(3, device=device), torch.ops.stridewise_ops
+    for call in (lambda: library.random_dropout(x, p), lambda: library.dropout(x, *key(device), p)):
+        with pytest.raises(RuntimeError, match="expected a probability"):
+            call()
+
+
+def test_the_generator_picks_the_elements(device):
+    x = torch.ones(10000, device=device)
+    torch.manual_seed(5)
+    first, second = ops.dropout(x, 0.75), ops.dropout(x, 0.75)
+    assert set(first.tolist()) == {0, 4}
+    assert first.mean().item() == pytest.approx(1, abs=0.1)
+    assert (first * second).mean().item() == pytest.approx(1, abs=0.2)  # so they are independent
+    torch.manual_seed(5)
+    assert torch.equal(ops.dropout(x, 0.75), first)
+    torch.manual_seed(6)
+    assert not torch.equal(ops.dropout(x, 0.75), first)
+
+
+def twice(x, *key):
+    """Of ones, each of its four values has a slope of its own: twice the value."""
+    first, second = ops.dropout(x, 0.5, *key[:2]), ops.dropout(x, 0.5, *key[2:])
+    return first * first + 2 * second * second
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager", "inductor"])
+@pytest.mark.parametrize("reentrant", [None, False, True])
+def test_gradients_follow_the_draws(reentrant, backend, device):
+    if backend == "inductor" and device.type == "cpu" and reentrant is not False:
+        pytest.skip("Inductor would spend its time in a C++ compiler")
+
+    def step(x):
+        return twice(x) if reentrant is None else checkpoint(twice, x, use_reentrant=reentrant)
+
+    run = torch.compile(step, backend=backend, fullgraph=True) if backend else step
+    results = []
+    for seed in (1, None, 1):
+        if seed:
+            torch.manual_seed(seed)
+        x = torch.ones(1000, device=device, requires_grad=True)
+        results.append(run(x))
+        torch.rand(3, device=device)  # the generator moves on before the backward pass
+        results[-1].sum().backward()
+        assert set(results[-1].tolist()) == {0, 4, 8, 12}
+        assert_close(x.grad, 2 * results[-1])
+    assert not torch.equal(results[0], results[1])
+    assert torch.equal(results[0], results[2])
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_key_that_is_passed_into_a_checkpoint(reentrant, device):
+    x = torch.ones(1000, device=device, requires_grad=True)
+    result = checkpoint(twice, x, *key(device), *key(device, offset=1), use_reentrant=reentrant)
+    result.sum().backward()
+    assert_close(x.grad, 2 * result)
+
+
+def test_each_replay_of_a_graph_draws_anew(cuda):
+    x = torch.ones(1000, device=cuda, requires_grad=True)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = twice(x)
+        (gradient,) = torch.autograd.grad(result.sum(), x)
+    results = []
+    for _ in range(2):
+        graph.replay()
+        results.append(result.detach().clone())
+        assert set(results[-1].tolist()) == {0, 4, 8, 12}
+        assert_close(gradient, 2 * results[-1])
+    assert not torch.equal(*results)

@@ -1,4 +1,4 @@
-"""opcheck, torch.compile, autocast, streams, graphs and errors."""
+"""opcheck, torch.compile, streams, graphs and errors."""
 
 from functools import partial
 
@@ -17,6 +17,7 @@ CALLS = {
     "swiglu": lambda x: (x, x.detach().contiguous()),
     "snake": lambda x: (x, x.new_ones(4, 1).requires_grad_()),
     "dropout": lambda x: (x, torch.tensor(1), torch.tensor(2), 0.5),
+    "random_dropout": lambda x: (x, 0.0),
     "rotary": lambda x: (x, x.new_ones(8), x.detach().contiguous()),
     "softmax": lambda x: (x, [0]),
     "rms_norm": lambda x: (x, x.new_ones(8).requires_grad_(), 0.5),
@@ -90,14 +91,18 @@ def test_inductor_agrees_on_strides_and_sees_a_write(device):
     assert outcomes[1][1].tolist() == [0, 1, 4, 9]
 
 
-def test_autocast(device):
-    x = torch.randn(4, 16, device=device).half().requires_grad_()
-    weight = torch.randn(16, device=device, requires_grad=True)
-    with torch.autocast(device.type, torch.float16):
-        result = ops.layer_norm(x, weight, weight)
-    expected = torch.nn.functional.layer_norm(x.float(), [16], weight, weight)
-    assert_close(result, expected)
-    assert_close(*[torch.autograd.grad(each.sin().sum(), (x, weight)) for each in (result, expected)])
+def test_deterministic_mode_adds_no_pass(device):
+    x = torch.randn(64, 32, device=device).bfloat16().requires_grad_()
+    weight, rate = torch.randn(32, device=device).half(), torch.ones_like(x)
+    torch.use_deterministic_algorithms(True)
+    try:
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            torch.autograd.grad(ops.rms_norm(ops.square(x), weight), x, rate)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    names = {each.name for each in profile.events()}
+    assert "stridewise_ops::_rms_norm_backward" in names
+    assert "aten::fill_" not in names
 
 
 def test_inference_mode(device):
@@ -121,7 +126,6 @@ def test_graphs_of_several_sizes_replay(cuda):
         loss = ops.amax(ops.scale(ops.rms_norm(x + 1, weight), torch.tensor(2.0)))  # amax splits its reduction
         return loss.detach(), torch.autograd.grad(loss, weight)[0]
 
-    torch.use_deterministic_algorithms(False)
     captures = []
     for rows in (64, 4096):
         x, weight = torch.empty(rows, 1024, device=cuda), torch.randn(1024, device=cuda, requires_grad=True)
@@ -154,6 +158,9 @@ def test_bad_arguments_are_named(device):
         (lambda: ops.swiglu(x, x.T), r"swiglu\(\): up has shape \[3, 2\], which does not broadcast"),
         (lambda: ops.cross_entropy(x, x[:, 0]), "target has dtype float32; expected int64"),
         (lambda: ops.cross_entropy(x, x[0].long()), r"target has shape \[3\]; expected \[2\]"),
+        (lambda: ops.cross_entropy(x, x[0, :1].long()), r"target has shape \[1\]; expected \[2\]"),
+        (lambda: ops.cross_entropy(x, x[0, 0].long()), r"target has shape \[\]; expected \[2\]"),
+        (lambda: ops.cross_entropy(x.expand(4, 2, 3), x[:, 0].long()), r"target has shape \[2\]; expected \[4, 2\]"),
         (lambda: ops.rotary(x, x, x), r"halves of the last axis, but a tensor has shape \[2, 3\]"),
         (lambda: ops.rotary(x, x, x.clone().requires_grad_()), r"rotary\(\): sin is a constant of the operator"),
         (lambda: ops.softmax(x, 2), r"softmax\(\): dim 2 is out of range"),

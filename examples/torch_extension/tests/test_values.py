@@ -97,7 +97,9 @@ def test_dtypes_promote(device):
     kinds = [(torch.float16, [3]), (torch.bfloat16, [3]), (torch.float32, [3]), (torch.float64, []), (torch.int64, [3])]
     for first in [torch.full(shape, 3, dtype=dtype, device=device) for dtype, shape in kinds[:4]]:
         for second in [torch.full(shape, 2, dtype=dtype, device=device) for dtype, shape in kinds]:
-            assert_close(ops.scale(first, second), first * second)
+            product = first * second
+            assert ops.swiglu(first, second).dtype == product.dtype
+            assert_close(ops.scale(first, second), product.to(first.dtype) if first.itemsize == 2 else product)
 
 
 def test_scalars_are_exact(device):

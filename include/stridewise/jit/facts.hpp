@@ -1,7 +1,7 @@
 // What a generated program tells the host, which has none of its types. NVRTC works these out as constants.
 #pragma once
 
-#include "../functor/saving.hpp"
+#include "../functor/op_check.hpp"
 #include "../kernel/params.hpp"
 
 namespace stridewise::detail {
@@ -82,11 +82,13 @@ constexpr functor_facts facts_of_results(type_tag<tuple<Results...>>) {
 /// For an operator's call of dtype `T`.
 template <class T, class Inputs, class F>
 constexpr functor_facts facts_of_functor(const F&) {
-  using arguments = typename decltype(detail::map_arguments<F, Inputs>())::type;
-  static_assert(is_reducer<F> || accepts<F, arguments>,
-                "Stridewise: an operator names a tensor, a scalar or an index for each input of its functor");
-  if constexpr (is_reducer<F>) return detail::facts_of_results<F, T>(type_tag<arguments>{});
-  else return detail::facts_of_results<F, T>(type_tag<tuple_result_t<F, arguments>>{});
+  if constexpr (detail::check_op_functor<F>(type_tag<Inputs>{})) {
+    using arguments = typename decltype(detail::map_arguments<F, Inputs>())::type;
+    if constexpr (is_reducer<F>) return detail::facts_of_results<F, T>(type_tag<arguments>{});
+    else return detail::facts_of_results<F, T>(type_tag<tuple_result_t<F, arguments>>{});
+  } else {
+    return {};
+  }
 }
 
 }  // namespace stridewise::detail

@@ -11,7 +11,7 @@ inline bool is_real_float_dtype(dtype type) {
   return dispatch(all_dtypes, type, [](auto tag) { return is_real_float<typename decltype(tag)::type>; });
 }
 
-/// The same passes as op/passes.cuh.
+/// The same passes as op/passes.cuh. It takes the dtypes from the views, and so has every variant.
 class untyped_op : op_arguments {
  public:
   using op_arguments::signature;
@@ -26,8 +26,11 @@ class untyped_op : op_arguments {
            facts.result_count);
     signature.kind = facts.is_reducer ? verb::reduce : facts.has_reducer ? verb::rowwise : verb::elementwise;
     if (order > 1 && signature.kind != verb::elementwise) fail("only elementwise operators have second derivatives");
-    for (size_t o = 0; o < results.size(); ++o)
-      signature.results.push_back({facts.is_reducer || results[o].is_per_row, facts.is_smooth[o]});
+    for (size_t o = 0; o < results.size(); ++o) {
+      const bool is_smooth = facts.is_smooth[o];
+      signature.results.push_back(
+          {facts.is_reducer || results[o].is_per_row, is_smooth, is_smooth && !results[o].held});
+    }
     signature.derivatives = real != dtypes_.end() && has_smooth_result(facts) ? order : 0;
     complete(signature);
   }

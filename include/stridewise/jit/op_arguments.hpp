@@ -17,8 +17,8 @@ dtype apply_rule(dtype call) {
 
 template <class Arg>
 inline constexpr bool is_constant_arg = false;
-template <class Rule, bool PerRow>
-inline constexpr bool is_constant_arg<constant_arg<Rule, PerRow>> = true;
+template <class Rule, bool PerRow, bool Broadcast>
+inline constexpr bool is_constant_arg<constant_arg<Rule, PerRow, Broadcast>> = true;
 
 /// What `make_op`'s arguments say beyond the signature.
 struct op_arguments {

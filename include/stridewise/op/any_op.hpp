@@ -1,6 +1,7 @@
 // An operator with its types erased: a functor over a dtype list, as the adapters see it.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -18,10 +19,13 @@ enum class verb : uint8_t { elementwise, reduce, rowwise };
 using op_scalar = std::variant<bool, int64_t, double>;
 
 struct tensor_parameter {
-  bool is_promoted;  // it has a say in the call's dtype
+  bool is_promoted;  // its dtype follows the call's, in which it has a say
   bool is_per_row;
   bool is_broadcast;  // its gradient is a reduced output
   bool is_differentiable;
+  bool is_precise = false;  // it has no say in the dtype of a narrow call
+  bool is_exact = false;    // it has the shape of the rows, and does not broadcast to it
+  bool is_drawn = false;    // the adapter takes it from a generator, and the caller never sees it
 };
 
 struct scalar_parameter {
@@ -41,11 +45,15 @@ struct op_parameter {
   const tensor_parameter* tensor() const { return std::get_if<tensor_parameter>(&kind); }
   const scalar_parameter* scalar() const { return std::get_if<scalar_parameter>(&kind); }
   const axes_parameter* axes() const { return std::get_if<axes_parameter>(&kind); }
+
+  /// Whether a caller passes it.
+  bool is_visible() const { return !(axes() && axes()->is_fixed) && !(tensor() && tensor()->is_drawn); }
 };
 
 struct op_result {
   bool is_per_row;
   bool is_differentiable;
+  bool follows_call = false;  // it is rounded to the call's dtype
 };
 
 /// What is the same for every dtype.
@@ -60,6 +68,11 @@ struct op_signature {
   bool is_random = false;  // so its results depend on each element's position in the whole shape
 
   bool saves_state() const { return kind != verb::elementwise && derivatives > 0; }
+
+  bool draws_key() const {
+    return std::any_of(parameters.begin(), parameters.end(),
+                       [](const op_parameter& each) { return each.tensor() && each.tensor()->is_drawn; });
+  }
 };
 
 /// What a call computes. A pass's inputs are the tensors among the parameters, then those named here.
@@ -77,6 +90,19 @@ constexpr bool is_compact(op_pass pass) {
   return pass >= op_pass::tangent;
 }
 
+inline bool is_narrow(dtype type) {
+  return dispatch(all_dtypes, type, [](auto tag) { return is_narrow_float<typename decltype(tag)::type>; });
+}
+
+/// Which operands of a narrow call, one whose dtype is floating and shorter than float, are float.
+/// Each variant has kernels of its own, in an operator that can tell it from the usual one.
+enum class op_variant : uint8_t {
+  usual,      // the precise tensors
+  narrow,     // none of the tensors
+  wide_rows,  // the precise tensors, and the per-row results
+  wide,       // all that follow the call
+};
+
 struct op_call {
   op_pass pass;
   const context* stream = nullptr;  // or the host
@@ -84,6 +110,7 @@ struct op_call {
   std::vector<any_view> inputs;
   std::vector<op_scalar> scalars;
   stridewise::axes along;
+  op_variant variant = op_variant::usual;
 };
 
 /// An operator for one dtype.
@@ -94,6 +121,23 @@ struct op_instance {
   size_t state_bytes = 0;
   bool has_derivatives = false;
   std::function<void(const op_call&)> run;
+};
+
+/// The instance and the variant that a call runs.
+struct op_choice {
+  dtype type;
+  const op_instance& instance;
+  op_variant variant = op_variant::usual;
+
+  dtype tensor(size_t number, const tensor_parameter& traits) const {
+    if (variant == op_variant::narrow && traits.is_precise) return type;
+    return variant == op_variant::wide && traits.is_promoted ? dtype::float32 : instance.tensors[number];
+  }
+
+  dtype result(size_t number, const op_result& traits) const {
+    const bool is_wide = variant == op_variant::wide || (variant == op_variant::wide_rows && traits.is_per_row);
+    return is_wide && traits.follows_call ? dtype::float32 : instance.results[number];
+  }
 };
 
 struct op_definition {

@@ -31,7 +31,7 @@ template <class Rule, class T>
 using held_t = typename held_by<Rule, T>::type;
 
 /// It has no more options, since a later one would replace the rule.
-template <class Rule, bool PerRow>
+template <class Rule, bool PerRow, bool Broadcast>
 struct constant_arg {
   std::string name;
 };
@@ -46,17 +46,17 @@ struct tensor_arg {
     return {name};
   }
 
-  /// It is read as float, or as double in a double call, so a scale or a weight keeps its digits beside half data.
+  /// Beside 16-bit data it may be float, and is then neither rounded nor the cause of a wider call.
   tensor_arg<in_precision, PerRow, Broadcast> precise() const { return {name}; }
 
   /// It is usually smaller than the others, so its gradient is summed in the pass that writes theirs.
   tensor_arg<Rule, PerRow, true> broadcast() const { return {name}; }
 
   /// Its gradient is never needed, so none is computed.
-  constant_arg<Rule, PerRow> constant() const { return {name}; }
+  constant_arg<Rule, PerRow, Broadcast> constant() const { return {name}; }
 
-  /// It has an element for each row, and lacks the rows' axes.
-  tensor_arg<Rule, true, true> per_row() const { return {name}; }
+  /// It has an element for each row, and lacks the rows' axes. Only with `broadcast` may rows share an element.
+  tensor_arg<Rule, true, Broadcast> per_row() const { return {name}; }
 };
 
 template <class Rule = in_call_dtype, bool PerRow = false>
@@ -87,9 +87,18 @@ struct scalar_arg {
   std::optional<T> otherwise;
 };
 
+/// A member's own type, or the `value_type` of one that wraps a number to check it.
+template <class T, class = void>
+struct number_in : type_tag<T> {};
+template <class T>
+struct number_in<T, cstd::enable_if_t<cstd::is_convertible_v<T, typename T::value_type>>>
+    : type_tag<typename T::value_type> {};
+
 template <class Class, class T>
 struct member_arg {
-  static_assert(cstd::is_arithmetic_v<T>, "Stridewise: a member parameter is a bool, an integer, a float or a double");
+  using number = typename number_in<T>::type;
+  static_assert(cstd::is_arithmetic_v<number>,
+                "Stridewise: a member parameter is a bool, an integer, a float or a double");
   std::string name;
   using pointer = T Class::*;  // nvcc would write it out with parentheses that g++ warns of
   pointer member;
@@ -104,6 +113,7 @@ using random_args = std::tuple<tensor_arg<as_seed>, tensor_arg<as_offset>>;
 
 struct in_place_arg {};
 struct halves_arg {};
+struct unconverted_arg {};  // from an adapter that converts no operand, and so never asks for the wide variants
 
 template <int Order>
 struct derivatives_arg {};
@@ -128,7 +138,12 @@ detail::scalar_arg<T> scalar(std::string name, T otherwise) {
   return {std::move(name), otherwise};
 }
 
-/// The input `sw::random_bits`, as two parameters: int64 tensors of rank 0.
+/// The input `sw::random_bits`, with a key that each call draws from the framework's generator. It is no parameter.
+inline detail::random_args random_bits() {
+  return {};
+}
+
+/// The same with a key that the caller chooses, as two parameters: int64 tensors of rank 0.
 inline detail::random_args random_bits(std::string seed, std::string offset) {
   return {{std::move(seed)}, {std::move(offset)}};
 }

@@ -33,7 +33,8 @@ view<T> part_among(const std::vector<any_view>& tensors, size_t first, size_t nu
 
 template <class State>
 view<State> state_view(const any_view& bytes) {
-  return {static_cast<State*>(const_cast<void*>(bytes.data())), bytes.shape(), bytes.strides()};
+  using Byte = cstd::conditional_t<cstd::is_const_v<State>, const uint8_t, uint8_t>;
+  return {reinterpret_cast<State*>(bytes.as<Byte>().data()), bytes.shape(), bytes.strides()};
 }
 
 template <class S>
@@ -66,13 +67,23 @@ typename numbers_where<Flags::value...>::type numbers_flagged(const tuple<Flags.
   return {};
 }
 
-/// A call of dtype `T`. In a compact pass that is the load precision, and every floating view has it.
-template <class T, bool Compact, class... Args>
+/// What a pass is compiled for. In a compact pass `T` is the load precision, and every floating view has it.
+template <class T, op_variant Variant = op_variant::usual, bool Compact = false>
+struct pass_form {
+  using type = T;
+  static constexpr op_variant variant = Variant;
+  static constexpr bool is_compact = Compact;
+
+  /// The element type of a tensor.
+  template <class Rule, class Usual = held_t<Rule, T>>
+  using held = cstd::conditional_t<
+      Compact, with_precision<Usual, T>,
+      cstd::conditional_t<Variant == op_variant::narrow && has_rule<tensor_arg<Rule>, in_precision>, T, Usual>>;
+};
+
+template <class Form, class... Args>
 class typed_call {
  public:
-  template <class Stored>
-  using view_of = view<const cstd::conditional_t<Compact, with_precision<Stored, T>, Stored>>;
-
   typed_call(const std::tuple<Args...>& args, const op_call& call) : args_(args), call_(call) {}
 
   /// A tuple of the functor's inputs.
@@ -96,7 +107,7 @@ class typed_call {
   // Each of these gives a tuple of the input that argument `I` stands for, or an empty one.
   template <int I, class Rule, bool PerRow, bool Broadcast>
   auto input(const tensor_arg<Rule, PerRow, Broadcast>&) const {
-    using Element = typename view_of<held_t<Rule, T>>::element_type;
+    using Element = const typename Form::template held<Rule>;
     constexpr size_t first = count_before<I, is_tensor_arg<Args>...>();
     constexpr int parts = is_one_of<Rule, as_seed, as_offset> ? 1 : parts_of_tensor<Args...>;
     const auto given = [this](size_t number) { return part_among<Element, parts>(call_.inputs, first, number); };
@@ -128,7 +139,7 @@ class typed_call {
   template <int I, class F, class Arg>
   void set_member([[maybe_unused]] F& f, [[maybe_unused]] const Arg& arg) const {
     if constexpr (is_instance<Arg, member_arg>)
-      f.*arg.member = scalar_from<cstd::decay_t<decltype(f.*arg.member)>>(scalar<I>(), arg.name);
+      f.*arg.member = scalar_from<typename Arg::number>(scalar<I>(), arg.name);
   }
 
   template <class F, int... I>

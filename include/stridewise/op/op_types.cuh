@@ -1,6 +1,7 @@
 // The types of an operator's operands for one dtype.
 #pragma once
 
+#include "../functor/op_check.hpp"
 #include "../gradients.cuh"
 #include "bind_call.hpp"
 
@@ -19,24 +20,23 @@ struct returns_in<returns_arg<Results...>, Rest...> : type_tag<tuple<Results...>
 template <class Arg, class... Rest>
 struct returns_in<Arg, Rest...> : returns_in<Rest...> {};
 
-template <class T, bool Compact, class F, class... Args>
+template <class Form, class... Args>
+using seen_in_call = typename seen_in<decltype(cstd::declval<typed_call<Form, Args...>>().inputs())>::type;
+
+template <class Form, class F, class... Args>
 struct op_types {
+  using T = typename Form::type;
   static constexpr verb kind = verb_of<F>;
   static constexpr int parts = parts_of_tensor<Args...>;
-  using call = typed_call<T, Compact, Args...>;
+  using call = typed_call<Form, Args...>;
   using inputs = decltype(cstd::declval<call>().inputs());
-  using seen = typename seen_in<inputs>::type;
+  using seen = seen_in_call<Form, Args...>;
   using returns = typename returns_in<Args...>::type;
 
   static auto find_results() {
     using arguments = typename decltype(detail::map_arguments<F, seen>())::type;
-    if constexpr (kind == verb::reduce) {
-      return type_tag<arguments>{};
-    } else {
-      static_assert(accepts<F, arguments>,
-                    "Stridewise: an operator names a tensor, a scalar or an index for each input of its functor");
-      return type_tag<tuple_result_t<F, arguments>>{};
-    }
+    if constexpr (kind == verb::reduce) return type_tag<arguments>{};
+    else return type_tag<tuple_result_t<F, arguments>>{};
   }
   using results = typename decltype(find_results())::type;
   static constexpr int result_count = length_of<results>;
@@ -62,14 +62,29 @@ struct op_types {
   template <int O>
   static constexpr bool is_per_row = kind == verb::reduce || decltype(find_arg<O>())::is_per_row;
 
-  template <int O, class Rule = typename decltype(find_arg<O>())::rule>
-  using stored = typename decltype(cstd::conditional_t<cstd::is_same_v<Rule, in_call_dtype>,
-                                                       decltype(usual_result<element_t<O, results>, T>()),
-                                                       type_tag<held_t<Rule, T>>>{})::type;
+  template <int O>
+  static constexpr bool follows_call = cstd::is_same_v<typename decltype(find_arg<O>())::rule, in_call_dtype> &&
+                                       is_one_of<element_t<O, results>, float, double>;
+
+  template <int... O>
+  static constexpr bool rounds_rows(indices<O...>) {
+    return ((is_per_row<O> && follows_call<O>) || ...);
+  }
+
+  template <int O>
+  static auto find_stored() {
+    using Rule = typename decltype(find_arg<O>())::rule;
+    if constexpr (Form::variant == op_variant::wide_rows && is_per_row<O> && follows_call<O>) return type_tag<float>{};
+    else if constexpr (cstd::is_same_v<Rule, in_call_dtype>) return usual_result<element_t<O, results>, T>();
+    else return type_tag<held_t<Rule, T>>{};
+  }
+
+  template <int O>
+  using stored = typename decltype(find_stored<O>())::type;
 
   /// The element type of a result's gradient or tangent.
   template <int O>
-  using rate = cstd::conditional_t<Compact || !is_real_float<stored<O>>, precision, stored<O>>;
+  using rate = cstd::conditional_t<Form::is_compact || !is_real_float<stored<O>>, precision, stored<O>>;
 };
 
 }  // namespace stridewise::detail

@@ -5,9 +5,9 @@
 
 namespace stridewise::detail {
 
-template <class T, bool Compact, class F, class... Args>
-class op_passes : op_types<T, Compact, F, Args...> {
-  using types = op_types<T, Compact, F, Args...>;
+template <class Form, class F, class... Args>
+class op_passes : op_types<Form, F, Args...> {
+  using types = op_types<Form, F, Args...>;
   using typename types::precision;
   using types::kind;
   static constexpr size_t tensor_count = (size_t{is_tensor_arg<Args>} + ...);
@@ -110,9 +110,10 @@ class op_passes : op_types<T, Compact, F, Args...> {
       static_assert(types::parts == 1 || !Broadcast,
                     "Stridewise: with sw::args::halves no tensor is marked .broadcast()");
       constexpr size_t first = count_before<A, is_differentiable_arg<Args>...>();
-      using Stored = cstd::conditional_t<Compact, precision, held_t<Rule, T>>;
+      using Stored = typename Form::template held<Rule>;
+      constexpr bool is_summed = (PerRow || Broadcast) && !Form::is_compact;
       if constexpr (types::parts == 2) return cstd::make_tuple(output<Stored>(first, 0), output<Stored>(first, 1));
-      else return cstd::make_tuple(detail::reduced_if<(Broadcast && !Compact)>(sum, output<Stored>(first, 0)));
+      else return cstd::make_tuple(detail::reduced_if<is_summed>(sum, output<Stored>(first, 0)));
     } else {
       return tuple<>{};
     }
@@ -131,7 +132,7 @@ class op_passes : op_types<T, Compact, F, Args...> {
   template <class G, class... Outputs, class Extras>
   void run(const G& g, const tuple<Outputs...>& outputs, const Extras& extras) const {
     const auto run_on = [&](const auto& where, const auto&... inputs) {
-      const cstd::conditional_t<Compact, compact_tuning, tuning> tune;
+      const cstd::conditional_t<Form::is_compact || Form::variant == op_variant::wide, compact_tuning, tuning> tune;
       const output_list<Outputs...> list{outputs};
       if constexpr (kind == verb::elementwise) detail::run_elementwise(where, tune, g, list, inputs...);
       else if constexpr (kind == verb::reduce) detail::run_reduce(where, tune, g, call_.along, list, inputs...);

@@ -19,10 +19,12 @@ template <class Rule, bool PerRow, bool Broadcast>
 inline constexpr bool is_differentiable_arg<tensor_arg<Rule, PerRow, Broadcast>> =
     is_real_float<held_t<Rule, float>> && !is_instance<Rule, as_constant>;
 
-template <class Rule>
-inline constexpr bool follows_call = is_one_of<Rule, in_call_dtype, in_precision>;
-template <class Rule>
-inline constexpr bool follows_call<as_constant<Rule>> = follows_call<Rule>;
+/// Whether an argument is a tensor that is held by `Wanted`, be it constant or not.
+template <class Arg, class Wanted>
+inline constexpr bool has_rule = false;
+template <class Rule, bool PerRow, bool Broadcast, class Wanted>
+inline constexpr bool has_rule<tensor_arg<Rule, PerRow, Broadcast>, Wanted> =
+    is_one_of<Rule, Wanted, as_constant<Wanted>>;
 
 /// How many of the functor's inputs or results make up one tensor.
 template <class... Args>
@@ -49,8 +51,8 @@ auto spelled_out(const Arg& arg) {
   else return arg;
 }
 
-template <class Rule, bool PerRow>
-tensor_arg<as_constant<Rule>, PerRow> spelled_out(const constant_arg<Rule, PerRow>& arg) {
+template <class Rule, bool PerRow, bool Broadcast>
+tensor_arg<as_constant<Rule>, PerRow, Broadcast> spelled_out(const constant_arg<Rule, PerRow, Broadcast>& arg) {
   return {arg.name};
 }
 
@@ -69,9 +71,16 @@ struct signature_reader {
 
   template <class Rule, bool PerRow, bool Broadcast>
   void operator()(const tensor_arg<Rule, PerRow, Broadcast>& arg) const {
-    constexpr bool is_differentiable = is_differentiable_arg<tensor_arg<Rule, PerRow, Broadcast>>;
-    into.parameters.push_back({arg.name, tensor_parameter{follows_call<Rule>, PerRow, Broadcast, is_differentiable}});
-    if (cstd::is_same_v<Rule, as_seed>) into.is_random = true;
+    using Arg = tensor_arg<Rule, PerRow, Broadcast>;
+    tensor_parameter tensor{has_rule<Arg, in_call_dtype> || has_rule<Arg, in_precision>, PerRow, PerRow || Broadcast,
+                            is_differentiable_arg<Arg>};
+    tensor.is_precise = has_rule<Arg, in_precision>;
+    tensor.is_exact = PerRow && !Broadcast;
+    tensor.is_drawn = is_one_of<Rule, as_seed, as_offset> && arg.name.empty();
+    into.parameters.push_back(
+        {tensor.is_drawn ? text(has_rule<Arg, as_seed> ? "_seed" : "_offset", into.parameters.size()) : arg.name,
+         tensor});
+    if (has_rule<Arg, as_seed>) into.is_random = true;
   }
 
   template <class T>
@@ -82,7 +91,8 @@ struct signature_reader {
 
   template <class Class, class T>
   void operator()(const member_arg<Class, T>& arg) const {
-    (*this)(scalar_arg<T>{arg.name, f.*arg.member});
+    using number = typename member_arg<Class, T>::number;
+    (*this)(scalar_arg<number>{arg.name, static_cast<number>(f.*arg.member)});
   }
 
   void operator()(const axes_arg& arg) const {
@@ -102,6 +112,7 @@ struct signature_reader {
   void operator()(in_place_arg) const { into.has_in_place_form = true; }
   void operator()(halves_arg) const { into.indexed_axes.push_back(-1); }  // which no shard may cut either
 
+  void operator()(unconverted_arg) const {}
   template <class... Results>
   void operator()(returns_arg<Results...>) const {}
   template <int Order>
@@ -127,7 +138,7 @@ inline void complete(op_signature& signature) {
   check_identifier(signature.name, "an operator");
   std::set<std::string> names;
   for (const op_parameter& each : parameters) {
-    if (each.axes() && each.axes()->is_fixed) continue;
+    if (!each.is_visible()) continue;
     check_identifier(each.name, "a parameter");
     require(names.insert(each.name).second, "has two parameters of one name");
   }
@@ -149,7 +160,8 @@ inline void complete(op_signature& signature) {
           "has a per-row tensor, but no row functor");
   require(!is_elementwise || std::none_of(signature.results.begin(), signature.results.end(), is_per_row),
           "has a per-row result, but no row functor");
-  require(!signature.has_in_place_form || (parameters[0].tensor() && !parameters[0].tensor()->is_per_row &&
+  const tensor_parameter* const first = parameters[0].tensor();
+  require(!signature.has_in_place_form || (first && !first->is_per_row && !first->is_drawn &&
                                            signature.results.size() == 1 && !signature.results[0].is_per_row),
           "has an in-place form only with a tensor first, and one result of that shape");
 }

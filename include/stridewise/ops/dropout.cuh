@@ -5,15 +5,35 @@
 
 namespace stridewise::ops {
 
+/// A double from 0 to 1. Any other throws where it is set, or becomes NaN on the GPU, where nothing can.
+class probability {
+ public:
+  using value_type = double;
+
+  STRIDEWISE_FN constexpr probability(double value) : value_(value >= 0 && value <= 1 ? value : refuse(value)) {}
+  STRIDEWISE_FN constexpr operator double() const { return value_; }
+
+ private:
+  STRIDEWISE_FN static double refuse([[maybe_unused]] double value) {
+#ifdef __CUDA_ARCH__
+    return ::cuda::std::numeric_limits<double>::quiet_NaN();
+#else
+    detail::fail("p is ", value, "; expected a probability from 0 to 1");
+#endif
+  }
+
+  double value_;
+};
+
 /// Inputs: x and `sw::random_bits`. It zeroes a share `p` of the elements, and scales the rest to keep the mean.
 /// The backward pass is the same call on the gradient, with the same bits.
 struct dropout {
-  double p = 0.5;
+  probability p = 0.5;
 
   template <class T>
   STRIDEWISE_FN T operator()(T x, ::cuda::std::uint32_t bits) const {
     using Real = plain_t<T>;
-    const Real scale = p < 1 ? 1 / static_cast<Real>(1 - p) : 0;
+    const Real scale = p >= 1 ? 0 : 1 / static_cast<Real>(1 - p);
     return x * (bits < convert<::cuda::std::uint32_t>(p * 0x1p32) ? Real{0} : scale);
   }
 };

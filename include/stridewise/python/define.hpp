@@ -24,6 +24,9 @@ inline void define(::nanobind::module_& scope, const any_op& op) {
   namespace nb = ::nanobind;
   const detail::op_signature& signature = definition_of(op).signature;
   if (nb::hasattr(scope, op.name().c_str())) detail::fail("the module already has something called ", op.name());
+  if (signature.draws_key())
+    detail::fail("the operator ", op.name(),
+                 " has no generator to draw from; give random_bits a seed's and an offset's name");
   for (const detail::op_parameter& each : signature.parameters) {
     if (each.name == "out" || each.name == "stream")
       detail::fail("the operator ", op.name(), " has a parameter ", each.name, ", which every Python function adds");

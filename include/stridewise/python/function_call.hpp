@@ -32,7 +32,9 @@ class function_call {
     scope.check();
     const context where(given_.stream.is_none() ? usual_stream(arrays_) : stream_from(given_.stream, name("stream")));
     for (array_argument& each : arrays_) each.open(where.stream);
-    const op_instance& instance = choose_instance();
+    const op_choice choice = choose();
+    const op_instance& instance = choice.instance;
+    call_.variant = choice.variant;
     find_shapes();
 
     stream_order order(where.stream, arrays_);
@@ -71,22 +73,31 @@ class function_call {
     }
   }
 
-  /// A precise input is float in a half call, so each input's dtype is tried. No other instance is asked for, since
+  /// A precise input may be float in a half call, so each input's dtype is tried. No other instance is asked for, since
   /// that may compile it.
-  const op_instance& choose_instance() const {
+  op_choice choose() const {
     std::string refusal;
     for (size_t lead = 0; lead < inputs_.size(); ++lead) {
       const auto listed = std::find(op_.dtypes.begin(), op_.dtypes.end(), dtype_at(lead));
       if (!inputs_[lead].is_promoted || listed == op_.dtypes.end()) continue;
       const op_instance& instance = op_.instance(static_cast<size_t>(listed - op_.dtypes.begin()));
+      const op_choice choice{*listed, instance, is_given_narrow(*listed) ? op_variant::narrow : op_variant::usual};
       size_t i = 0;
-      while (i < inputs_.size() && dtype_at(i) == instance.tensors[i]) ++i;
-      if (i == inputs_.size()) return instance;
-      if (refusal.empty()) refusal = wrong_dtype(arrays_[i], {instance.tensors[i]});
+      while (i < inputs_.size() && dtype_at(i) == choice.tensor(i, inputs_[i])) ++i;
+      if (i == inputs_.size()) return choice;
+      if (refusal.empty()) refusal = wrong_dtype(arrays_[i], {choice.tensor(i, inputs_[i])});
     }
     size_t first = 0;
     while (!inputs_[first].is_promoted) ++first;
     refuse_type(refusal.empty() ? wrong_dtype(arrays_[first], op_.dtypes) : refusal);
+  }
+
+  /// Whether every precise input has this dtype, and that is a narrow one.
+  bool is_given_narrow(dtype type) const {
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (inputs_[i].is_precise && dtype_at(i) != type) return false;
+    }
+    return is_narrow(type);
   }
 
   dtype dtype_at(size_t i) const { return arrays_[i].view().dtype(); }
@@ -104,11 +115,11 @@ class function_call {
     }
     for (size_t i = 0; i < signature_.parameters.size(); ++i) {
       const op_parameter& each = signature_.parameters[i];
-      if (each.axes()) find_rows(given_.values[i], name(is_visible(each) ? std::string_view(each.name) : "the axis"));
+      if (each.axes()) find_rows(given_.values[i], name(each.is_visible() ? std::string_view(each.name) : "the axis"));
     }
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const dims& own = arrays_[i].view().shape();
-      if (inputs_[i].is_per_row && !broadcasts_to(own, rows_))
+      if (inputs_[i].is_per_row && !(inputs_[i].is_exact ? own == rows_ : broadcasts_to(own, rows_)))
         refuse_value(arrays_[i].name(), " has shape ", own, "; expected ", rows_, ", an element for each row");
     }
   }

@@ -9,10 +9,6 @@
 
 namespace stridewise::detail::py {
 
-inline bool is_visible(const op_parameter& each) {
-  return !each.axes() || !each.axes()->is_fixed;
-}
-
 /// Or a null object, if it has none.
 inline nb::object default_of(const op_parameter& each) {
   if (const axes_parameter* axes = each.axes()) return axes->value ? nb::object(tuple_from(*axes->value)) : nb::none();
@@ -25,7 +21,7 @@ inline std::string python_signature(const op_signature& signature) {
   std::string tail = "*, out=None, stream=None)";
   bool has_default = true;
   for (auto each = signature.parameters.rbegin(); each != signature.parameters.rend(); ++each) {
-    if (!is_visible(*each)) continue;
+    if (!each->is_visible()) continue;
     const nb::object value = default_of(*each);
     has_default = has_default && value.is_valid();
     tail = text(each->name, has_default ? "=" + repr_of(value) : "", ", ", tail);
@@ -43,7 +39,7 @@ struct bound_arguments {
     const auto& parameters = signature.parameters;
     size_t taken = 0;
     for (size_t i = 0; i < parameters.size() && taken < positional.size(); ++i) {
-      if (is_visible(parameters[i])) values[i] = positional[taken++];
+      if (parameters[i].is_visible()) values[i] = positional[taken++];
     }
     if (taken < positional.size())
       refuse_type(signature.name, "() takes ", taken, " positional arguments, but was given ", positional.size());
@@ -51,7 +47,7 @@ struct bound_arguments {
     for (const auto [key, value] : keywords) {
       const std::string word = nb::str(key).c_str();
       const argument_name name{signature.name, word};
-      const auto is_meant = [&](const op_parameter& each) { return is_visible(each) && each.name == word; };
+      const auto is_meant = [&](const op_parameter& each) { return each.is_visible() && each.name == word; };
       const size_t i = std::find_if(parameters.begin(), parameters.end(), is_meant) - parameters.begin();
       if (word == "out") out = nb::borrow(value);
       else if (word == "stream") stream = nb::borrow(value);

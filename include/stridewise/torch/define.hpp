@@ -13,18 +13,19 @@ namespace detail {
 
 class op_registrar {
  public:
-  op_registrar(::torch::Library& library, const any_op& op)
-      : library_(library), op_(std::make_shared<registered_op>(op)), signature_(op_->signature()) {}
+  op_registrar(::torch::Library& library, const any_op& op, bool widens_rows = false)
+      : library_(library),
+        source_(op),
+        op_(std::make_shared<registered_op>(op, widens_rows)),
+        signature_(op_->signature()) {}
 
   void define() const {
     const std::string& name = signature_.name;
-    const bool is_elementwise = signature_.kind == verb::elementwise;
-    define_pass(op_pass::forward, is_elementwise ? name : "_" + name + "_forward");
-    define_pass(op_pass::backward, "_" + name + "_backward");
-    define_pass(op_pass::tangent, "_" + name + "_tangent");
-    define_pass(op_pass::curvature, "_" + name + "_curvature");
+    const bool is_own_pass = signature_.kind == verb::elementwise && !signature_.draws_key();
+    define_passes(is_own_pass ? name : "_" + name + "_forward", "");
     define_form("_" + name + "_layout", {}, layout_returns(), describe_layout);
-    if (!is_elementwise) define_form(name, parameters(true), returns(signature_.results.size()), run_public);
+    if (!is_own_pass) define_form(name, parameters(true), returns(signature_.results.size()), run_public);
+    if (rounds_rows()) define_autocast();
     if (!signature_.has_in_place_form) return;
 
     const c10::AliasInfo written(true, std::set<std::string>{"alias::a"}, {"alias::a"});
@@ -64,10 +65,10 @@ class op_registrar {
   std::vector<c10::Argument> parameters(bool is_public) const {
     std::vector<c10::Argument> arguments;
     for (const op_parameter& each : signature_.parameters) {
+      if (is_public && !each.is_visible()) continue;
       if (each.tensor()) arguments.emplace_back(each.name, c10::TensorType::get());
       if (each.scalar()) arguments.push_back(scalar_argument(each.name, *each.scalar(), is_public));
-      if (each.axes() && !(is_public && each.axes()->is_fixed))
-        arguments.push_back(axes_argument(each.name, *each.axes(), is_public));
+      if (each.axes()) arguments.push_back(axes_argument(each.name, *each.axes(), is_public));
     }
     const auto is_required = [](const c10::Argument& each) { return !each.default_value(); };
     for (auto each = std::find_if(arguments.rbegin(), arguments.rend(), is_required); each != arguments.rend(); ++each)
@@ -77,11 +78,13 @@ class op_registrar {
 
   static std::vector<c10::Argument> returns(size_t count) { return {count, c10::Argument("", c10::TensorType::get())}; }
 
-  void define_schema(const std::string& name, std::vector<c10::Argument> arguments,
-                     std::vector<c10::Argument> results) const {
+  void define_schema(const std::string& name, std::vector<c10::Argument> arguments, std::vector<c10::Argument> results,
+                     bool is_seeded = false) const {
     c10::FunctionSchema schema(name, "", std::move(arguments), std::move(results));
     schema.setAliasAnalysis(c10::AliasAnalysisKind::FROM_SCHEMA);
-    library_.def(std::move(schema), {at::Tag::pt2_compliant_tag});
+    std::vector<at::Tag> tags{at::Tag::pt2_compliant_tag};
+    if (is_seeded) tags.push_back(at::Tag::nondeterministic_seeded);
+    library_.def(std::move(schema), std::as_const(tags));
   }
 
   void add_kernel(const std::string& name, c10::DispatchKey key, op_pass pass, handler run) const {
@@ -102,15 +105,41 @@ class op_registrar {
     add_kernel(name, c10::DispatchKey::FuncTorchBatched, pass, run_vmap);
   }
 
+  void define_passes(const std::string& forward, const char* suffix) const {
+    define_pass(op_pass::forward, forward + suffix);
+    define_pass(op_pass::backward, text('_', signature_.name, "_backward", suffix));
+    define_pass(op_pass::tangent, text('_', signature_.name, "_tangent", suffix));
+    define_pass(op_pass::curvature, text('_', signature_.name, "_curvature", suffix));
+  }
+
+  bool rounds_rows() const {
+    const auto& results = signature_.results;
+    return std::any_of(results.begin(), results.end(),
+                       [](const op_result& each) { return each.is_per_row && each.follows_call; });
+  }
+
+  /// Under autocast a sum or a loss is float, or it and its scaled gradient would overflow. The passes that give it
+  /// have names of their own, so that a traced graph records the choice.
+  void define_autocast() const {
+    const op_registrar wide(library_, source_, true);
+    wide.define_passes("_" + signature_.name + "_forward", "_autocast");
+    op_->under_autocast = wide.op_;
+    // Further down, a tracer would hide that autocast is on.
+    for (const auto key : {c10::DispatchKey::AutocastCPU, c10::DispatchKey::AutocastCUDA})
+      add_kernel(signature_.name, key, op_pass::forward, run_public);
+  }
+
   void define_form(const std::string& name, std::vector<c10::Argument> arguments, std::vector<c10::Argument> results,
                    handler run) const {
-    define_schema(name, std::move(arguments), std::move(results));
+    const bool is_seeded = signature_.draws_key() && name[0] != '_';
+    define_schema(name, std::move(arguments), std::move(results), is_seeded);
     add_kernel(name, c10::DispatchKey::CompositeImplicitAutograd, op_pass::forward, run);
     add_kernel(name, c10::DispatchKey::FuncTorchBatched, op_pass::forward, run);
     add_kernel(name, c10::DispatchKey::Functionalize, op_pass::forward, run);
   }
 
   ::torch::Library& library_;
+  const any_op& source_;
   std::shared_ptr<registered_op> op_;
   const op_signature& signature_;
 };

@@ -91,7 +91,7 @@ inline void run_autograd(const shared_op& op, op_pass pass, const c10::OperatorH
   const at::Tensor state =
       pass == op_pass::forward && signature.saves_state() ? outputs.back().toTensor() : at::Tensor();
   // Without derivatives, every floating result gets a node all the same, which says so if it is reached.
-  const bool is_derived = pass == op_pass::forward && op->instance_for(arguments).second.has_derivatives;
+  const bool is_derived = pass == op_pass::forward && op->choose(arguments).instance.has_derivatives;
   tensors tracked(outputs.size());
   for (size_t o = 0; o < outputs.size(); ++o) {
     const at::Tensor& output = outputs[o].toTensor();

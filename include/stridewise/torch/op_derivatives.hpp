@@ -17,9 +17,9 @@ class pass_derivatives {
   /// `state` is what a forward pass gave; the others have it among their arguments.
   pass_derivatives(const registered_op& op, op_pass pass, const c10::Stack& arguments, const at::Tensor& state)
       : op_(op), pass_(pass), arguments_(arguments), state_(state) {
-    const auto [type, instance] = op.instance_for(arguments);
+    const op_choice choice = op.choose(arguments);
     require(op.has(op_pass::backward), "was defined with no derivatives");
-    require(instance.has_derivatives, "has no derivatives for the dtype ", name_of(type),
+    require(choice.instance.has_derivatives, "has no derivatives for the dtype ", stridewise::name_of(choice.type),
             "; they are derived for real floating ones");
     for (const tensor_slot& slot : op.slots(pass)) {
       own_.push_back(arguments[slot.position].toTensor());

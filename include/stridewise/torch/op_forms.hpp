@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/randint.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
 #include "op_kernel.hpp"
@@ -27,19 +28,40 @@ inline std::vector<int64_t> resolve_dims(const c10::IValue& given, int64_t rank,
   return rank == 0 ? std::vector<int64_t>() : list;
 }
 
+/// The key is an ordinary random tensor, so whatever replays or captures PyTorch's generator does so for it too.
+/// It is `randint`, which torch.compile knows not to merge with another.
+inline void draw_keys(const registered_op& op, c10::Stack& arguments) {
+  device_vote vote;
+  for (const tensor_slot& slot : op.slots(op_pass::forward)) {
+    if (!slot.traits.is_drawn) vote.add(arguments[slot.position].toTensor(), op.name_of(slot));
+  }
+  at::Tensor seed;
+  for (const tensor_slot& slot : op.slots(op_pass::forward)) {
+    if (!slot.traits.is_drawn) continue;
+    // Each seed serves as its own offset, which saves a launch.
+    const bool is_seed = !seed.defined();
+    if (is_seed) seed = at::randint(int64_t{1} << 62, {}, at::dtype(at::kLong).device(vote.device()));
+    arguments[slot.position] = is_seed ? seed : std::exchange(seed, {});
+  }
+}
+
 /// Takes the public arguments off the stack, and gives those of the forward pass.
 inline c10::Stack pop_forward_arguments(const registered_op& op, const c10::OperatorHandle& handle, c10::Stack& stack) {
   const size_t count = handle.schema().arguments().size();
   c10::Stack arguments = ::torch::jit::last(stack, count).vec();
   ::torch::jit::drop(stack, count);
+  const auto& parameters = op.signature().parameters;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (!parameters[i].is_visible()) arguments.emplace(arguments.begin() + static_cast<int64_t>(i));
+  }
+  if (op.signature().draws_key()) draw_keys(op, arguments);
   if (op.signature().kind == verb::elementwise) return arguments;
 
   const size_t position = op.axes_position();
-  const op_parameter& parameter = op.signature().parameters[position];
+  const op_parameter& parameter = parameters[position];
   const auto& [fixed, is_fixed] = *parameter.axes();
   if (is_fixed) {
-    arguments.insert(arguments.begin() + static_cast<int64_t>(position),
-                     fixed ? c10::IValue(std::vector<int64_t>(fixed->begin(), fixed->end())) : c10::IValue());
+    if (fixed) arguments[position] = std::vector<int64_t>(fixed->begin(), fixed->end());
     if (fixed && fixed->size() == 0) return arguments;
   }
   for (const tensor_slot& slot : op.slots(op_pass::forward))
@@ -49,10 +71,20 @@ inline c10::Stack pop_forward_arguments(const registered_op& op, const c10::Oper
   return arguments;
 }
 
-/// A reduction or a row functor: the results of the forward pass, without its state.
+/// Autocast is set for each type of device.
+inline bool is_under_autocast(const c10::Stack& arguments) {
+  const auto is_cuda = [](const c10::IValue& each) { return each.isTensor() && each.toTensor().is_cuda(); };
+  return !c10::impl::tls_is_dispatch_key_excluded(std::any_of(arguments.begin(), arguments.end(), is_cuda)
+                                                      ? c10::DispatchKey::AutocastCUDA
+                                                      : c10::DispatchKey::AutocastCPU);
+}
+
+/// The results of the forward pass, without its state.
 inline void run_public(const shared_op& op, op_pass, const c10::OperatorHandle& handle, c10::DispatchKeySet,
                        c10::Stack& stack) {
-  std::vector<at::Tensor> outputs = op->call(op_pass::forward, pop_forward_arguments(*op, handle, stack));
+  c10::Stack arguments = pop_forward_arguments(*op, handle, stack);
+  const registered_op& passes = op->under_autocast && is_under_autocast(arguments) ? *op->under_autocast : *op;
+  std::vector<at::Tensor> outputs = passes.call(op_pass::forward, std::move(arguments));
   outputs.resize(op->signature().results.size());
   stack.insert(stack.end(), outputs.begin(), outputs.end());
 }

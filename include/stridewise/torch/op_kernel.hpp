@@ -4,6 +4,7 @@
 #include <ATen/ExpandUtils.h>
 
 #include "../plan/row_shape.hpp"
+#include "compile_cache.hpp"
 #include "registered_op.hpp"
 #include "shapes.hpp"
 
@@ -12,18 +13,16 @@ namespace stridewise::detail {
 class pass_runner {
  public:
   pass_runner(const registered_op& op, op_pass pass, c10::ArrayRef<c10::IValue> arguments)
-      : op_(op), arguments_(arguments) {
+      : op_(op), arguments_(arguments), device_(find_device(op, pass, arguments)), choice_(op.choose(arguments)) {
     call_.pass = pass;
-    device_vote vote;
+    call_.variant = choice_.variant;
     for (const tensor_slot& slot : op.slots(pass)) {
-      vote.add(tensor(slot), op.name_of(slot));
+      if (device_.is_meta() && tensor(slot).key_set().has(c10::DispatchKey::Python)) is_traced_ = true;
       if (slot.is != tensor_slot::kind::parameter || slot.traits.is_per_row) continue;
       broadcast_with(shape_, tensor(slot), op.name_of(slot));
       models_.push_back(tensor(slot));
     }
-    device_ = vote.device();
-    instance_ = &op.instance_for(arguments).second;
-    TORCH_CHECK_NOT_IMPLEMENTED(pass == op_pass::forward || instance_->has_derivatives,
+    TORCH_CHECK_NOT_IMPLEMENTED(pass == op_pass::forward || choice_.instance.has_derivatives,
                                 "Stridewise: ", op.signature().name, "() has no derivative for this dtype");
     if (op.signature().kind != verb::elementwise) find_rows();
     for (const tensor_slot& slot : op.slots(pass)) check(slot);
@@ -31,22 +30,23 @@ class pass_runner {
 
   /// Whether the one result has the dtype, shape and device of this tensor.
   bool fits(const at::Tensor& output) const {
-    return output.scalar_type() == to_torch(instance_->results[0]) && output.device() == device_ &&
+    return output.scalar_type() == op_.result_dtype(choice_, 0) && output.device() == device_ &&
            output.sym_sizes() == c10::SymIntArrayRef(shape_);
   }
 
   /// `first_result`, if there is one, `fits`.
   c10::SmallVector<at::Tensor, 4> run(const at::Tensor& first_result = {}) {
     const op_signature& signature = op_.signature();
+    if (is_traced_) add_to_compile_cache_key(op_.definition(), choice_);
     if (call_.pass == op_pass::forward) {
       for (size_t o = 0; o < signature.results.size(); ++o) {
-        const at::ScalarType type = to_torch(instance_->results[o]);
-        add_output(o == 0 && first_result.defined() ? first_result : empty_result(o, type), type);
+        const bool is_given = o == 0 && first_result.defined();
+        add_output(is_given ? first_result : empty_result(o, op_.result_dtype(choice_, o)), written_dtype(o));
       }
       if (signature.saves_state()) add_state();
     } else if (call_.pass == op_pass::tangent) {
       for (const size_t o : op_.differentiable_results())
-        add_output(empty_result(o, rate_dtype(o)), to_torch(instance_->precision));
+        add_output(empty_result(o, rate_dtype(op_.result_dtype(choice_, o))), precision());
     } else {
       for (const tensor_slot& slot : op_.differentiable_tensors()) add_gradient(slot);
     }
@@ -59,20 +59,29 @@ class pass_runner {
   }
 
  private:
+  static at::Device find_device(const registered_op& op, op_pass pass, c10::ArrayRef<c10::IValue> arguments) {
+    device_vote vote;
+    for (const tensor_slot& slot : op.slots(pass)) vote.add(arguments[slot.position].toTensor(), op.name_of(slot));
+    return vote.device();
+  }
+
   const at::Tensor& tensor(const tensor_slot& slot) const { return arguments_[slot.position].toTensor(); }
   at::TensorOptions options(at::ScalarType type) const { return at::dtype(type).device(device_); }
+  at::ScalarType precision() const { return to_torch(choice_.instance.precision); }
+  int64_t state_bytes() const { return static_cast<int64_t>(choice_.instance.state_bytes); }
 
-  /// Of a result's gradient and tangent.
-  at::ScalarType rate_dtype(size_t result) const {
-    const at::ScalarType own = to_torch(instance_->results[result]);
-    return at::isFloatingType(own) ? own : to_torch(instance_->precision);
+  at::ScalarType written_dtype(size_t result) const {
+    return to_torch(choice_.result(result, op_.signature().results[result]));
   }
+
+  /// Of the gradient and the tangent of such a result.
+  at::ScalarType rate_dtype(at::ScalarType result) const { return at::isFloatingType(result) ? result : precision(); }
 
   /// What the kernel reads a tensor as.
   at::ScalarType held_dtype(const tensor_slot& slot) const {
-    const at::ScalarType own =
-        slot.is == tensor_slot::kind::gradient ? rate_dtype(slot.of) : to_torch(instance_->tensors[slot.of]);
-    return is_compact(call_.pass) && at::isFloatingType(own) ? to_torch(instance_->precision) : own;
+    const at::ScalarType own = slot.is == tensor_slot::kind::gradient ? rate_dtype(written_dtype(slot.of))
+                                                                      : to_torch(choice_.tensor(slot.of, slot.traits));
+    return is_compact(call_.pass) && at::isFloatingType(own) ? precision() : own;
   }
 
   /// The axes count from the last, and come checked from the public operator.
@@ -89,8 +98,7 @@ class pass_runner {
     const at::Tensor& given = tensor(slot);
     c10::SymIntArrayRef own = given.sym_sizes();
     if (slot.is == tensor_slot::kind::state) {
-      TORCH_CHECK_VALUE(given.scalar_type() == at::kByte && !own.empty() &&
-                            own.back() == static_cast<int64_t>(instance_->state_bytes),
+      TORCH_CHECK_VALUE(given.scalar_type() == at::kByte && !own.empty() && own.back() == state_bytes(),
                         "Stridewise: ", op_.name_of(slot), " is not what the forward pass saved");
       own = own.slice(0, own.size() - 1);
     } else {
@@ -98,8 +106,11 @@ class pass_runner {
     }
     if (slot.is == tensor_slot::kind::parameter && !slot.traits.is_per_row) return;
     const c10::SymIntArrayRef whole = slot.traits.is_per_row ? rows_ : shape_;
-    TORCH_CHECK(expands_to(own, whole), "Stridewise: ", op_.name_of(slot), " has shape ", own, "; expected ", whole,
-                slot.traits.is_per_row ? ", an element for each row" : "");
+    const bool is_exact = slot.is == tensor_slot::kind::parameter && slot.traits.is_exact;
+    TORCH_CHECK(
+        is_exact ? std::equal(own.begin(), own.end(), whole.begin(), whole.end(), may_be) : expands_to(own, whole),
+        "Stridewise: ", op_.name_of(slot), " has shape ", own, "; expected ", whole,
+        slot.traits.is_per_row ? ", an element for each row" : "");
   }
 
   at::Tensor empty_result(size_t o, at::ScalarType type) const {
@@ -122,9 +133,10 @@ class pass_runner {
 
   void add_state() {
     sym_dims shape = rows_;
-    shape.push_back(static_cast<int64_t>(instance_->state_bytes));
+    shape.push_back(state_bytes());
     outputs_.push_back(empty_after({}, shape, options(at::kByte)));
-    if (!device_.is_meta() && instance_->state_bytes > 0) call_.outputs.push_back(states_in(outputs_.back()));
+    if (!device_.is_meta() && state_bytes() > 0)
+      call_.outputs.push_back(states_in(outputs_.back(), outputs_.back().mutable_data_ptr()));
   }
 
   /// A gradient has its tensor's dtype, shape and order, or autograd would copy it.
@@ -145,7 +157,8 @@ class pass_runner {
     return per_row.reshape(rows.keep_axes(per_row.shape(), 0));
   }
 
-  any_view states_in(const at::Tensor& bytes) const {
+  template <class Pointer>
+  static any_view states_in(const at::Tensor& bytes, Pointer data) {
     const int64_t size = bytes.size(-1);
     dims strides;
     for (int64_t axis = 0; axis + 1 < bytes.dim(); ++axis) {
@@ -153,7 +166,7 @@ class pass_runner {
       strides.push_back(bytes.stride(axis) / size);
     }
     TORCH_CHECK_VALUE(size < 2 || bytes.stride(-1) == 1, "Stridewise: a saved state was cut up");
-    return {bytes.const_data_ptr(), dtype::uint8, bytes.sizes().slice(0, strides.size()), strides};
+    return {data, dtype::uint8, bytes.sizes().slice(0, strides.size()), strides};
   }
 
   void launch() {
@@ -162,7 +175,8 @@ class pass_runner {
     for (const tensor_slot& slot : op_.slots(call_.pass)) {
       const bool is_state = slot.is == tensor_slot::kind::state;
       held.push_back(is_state ? tensor(slot) : held_as(tensor(slot), held_dtype(slot), device_));
-      call_.inputs.push_back(is_state ? states_in(held.back()) : view_of(held.back(), false, op_.name_of(slot)));
+      call_.inputs.push_back(is_state ? states_in(held.back(), held.back().const_data_ptr())
+                                      : view_of(held.back(), false, op_.name_of(slot)));
     }
     const auto& parameters = op_.signature().parameters;
     for (size_t i = 0; i < parameters.size(); ++i) {
@@ -173,7 +187,7 @@ class pass_runner {
 
     std::optional<torch_stream> stream;
     if (device_.is_cuda()) call_.stream = &stream.emplace(device_).where();
-    instance_->run(call_);
+    choice_.instance.run(call_);
     for (size_t o = 0; o < staged_.size(); ++o) {
       if (staged_[o].defined()) outputs_[o].copy_(at::sum_to(staged_[o], outputs_[o].sizes()));
     }
@@ -181,10 +195,11 @@ class pass_runner {
 
   const registered_op& op_;
   c10::ArrayRef<c10::IValue> arguments_;
-  at::Device device_ = at::kCPU;
-  const op_instance* instance_ = nullptr;
-  sym_dims shape_;  // of the parameters, broadcast
-  sym_dims rows_;   // the same without the rows' axes
+  at::Device device_;
+  op_choice choice_;
+  bool is_traced_ = false;  // the tensors are fake
+  sym_dims shape_;          // of the parameters, broadcast
+  sym_dims rows_;           // the same without the rows' axes
   c10::SmallVector<at::Tensor, 4> models_;
   c10::SmallVector<at::Tensor, 4> outputs_;
   c10::SmallVector<at::Tensor, 4> staged_;

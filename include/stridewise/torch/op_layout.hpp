@@ -33,16 +33,18 @@ inline void describe_layout(const shared_op& op, op_pass, const c10::OperatorHan
   c10::List<std::string> names;
   c10::List<c10::List<int64_t>> per_row;
   c10::List<c10::List<int64_t>> outputs;
-  for (const op_pass pass : op_passes_in_order) {
-    if (!op->has(pass)) continue;
-    const std::string& qualified = op->handle(pass).operator_name().name;
-    names.push_back(qualified.substr(qualified.rfind(':') + 1));
-    c10::List<int64_t> positions;
-    for (const tensor_slot& slot : op->slots(pass)) {
-      if (slot.traits.is_per_row) positions.push_back(static_cast<int64_t>(slot.position));
+  for (const registered_op* each = op.get(); each; each = each->under_autocast.get()) {
+    for (const op_pass pass : op_passes_in_order) {
+      if (!op->has(pass)) continue;
+      const std::string& qualified = each->handle(pass).operator_name().name;
+      names.push_back(qualified.substr(qualified.rfind(':') + 1));
+      c10::List<int64_t> positions;
+      for (const tensor_slot& slot : op->slots(pass)) {
+        if (slot.traits.is_per_row) positions.push_back(static_cast<int64_t>(slot.position));
+      }
+      per_row.push_back(positions);
+      outputs.push_back(output_likes(*op, pass));
     }
-    per_row.push_back(positions);
-    outputs.push_back(output_likes(*op, pass));
   }
   std::vector<int64_t> counted = op->signature().indexed_axes;
   for (int64_t back = 1; back <= max_rank && op->signature().is_random; ++back) counted.push_back(-back);

@@ -63,7 +63,7 @@ inline void run_vmap(const shared_op& op, op_pass pass, const c10::OperatorHandl
 
   device_vote vote;
   for (const tensor_slot& slot : op->slots(pass)) vote.add(given[slot.position].toTensor(), op->name_of(slot));
-  const op_instance& instance = op->instance_for(given).second;
+  const op_choice choice = op->choose(given);
   const int64_t rank = op->rank_of(given);
   const bool has_axes = op->signature().kind != verb::elementwise;
   const int64_t rows_rank =
@@ -75,14 +75,15 @@ inline void run_vmap(const shared_op& op, op_pass pass, const c10::OperatorHandl
     const at::Tensor& own = given[slot.position].toTensor();
     const bool is_parameter = slot.is == tensor_slot::kind::parameter;
     // Each member of the batch has gradients of its own, so for those even a shared tensor gets the axis.
-    const bool needs_axis = level->batches(own) || own.dim() > 0 || (is_parameter && (gives_gradients || rank == 0));
+    const bool needs_axis = level->batches(own) || own.dim() > 0 || slot.traits.is_exact ||
+                            (is_parameter && (gives_gradients || rank == 0));
     if (!needs_axis) continue;
     const int64_t own_rank =
         (slot.traits.is_per_row ? rows_rank : rank) + (slot.is == tensor_slot::kind::state ? 1 : 0);
     // With an axis, a tensor of rank 0 would have more say in the dtype, and could not stay on the CPU. One that
-    // is precise still makes it a call in float, whose results round to the same.
+    // must not be rounded makes it a call in float, whose results round to the same.
     const at::ScalarType held =
-        slot.traits.is_promoted && is_parameter ? to_torch(instance.tensors[slot.of]) : own.scalar_type();
+        slot.traits.is_promoted && is_parameter ? to_torch(choice.tensor(slot.of, slot.traits)) : own.scalar_type();
     batched[slot.position] = level->in_front(own, own_rank);
     if (own.dim() == 0) batched[slot.position] = batched[slot.position].toTensor().to(vote.device(), held);
   }
@@ -98,9 +99,9 @@ inline void run_vmap(const shared_op& op, op_pass pass, const c10::OperatorHandl
     }
   } else {
     auto output = outputs.begin();
-    for (size_t o = 0; o < instance.results.size(); ++o) {
+    for (size_t o = 0; o < op->signature().results.size(); ++o) {
       if (pass == op_pass::tangent && !op->signature().results[o].is_differentiable) continue;
-      const at::ScalarType type = to_torch(instance.results[o]);
+      const at::ScalarType type = op->result_dtype(choice, o);
       if (at::isFloatingType(type)) *output = output->to(type);
       ++output;
     }

@@ -16,6 +16,20 @@ class promotion {
     type_ = now;
   }
 
+  bool is_narrow() const {
+    const auto own = from_torch(type_);
+    return own && detail::is_narrow(*own);
+  }
+
+  bool is_in(c10::ArrayRef<dtype> listed) const {
+    return std::find(listed.begin(), listed.end(), from_torch(type_)) != listed.end();
+  }
+
+  /// A tensor of rank 0 has little say in the dtype, so it may be much finer or larger than a narrow one can hold.
+  bool would_round(const at::Tensor& tensor) const {
+    return tensor.dim() == 0 && tensor.scalar_type() != type_ && is_narrow();
+  }
+
   bool is_empty() const { return type_ == at::ScalarType::Undefined; }
   at::ScalarType type() const { return type_; }
 

@@ -26,13 +26,16 @@ struct tensor_slot {
 /// Every pass takes the operator's parameters, then the tensors that `op_pass` lists.
 class registered_op {
  public:
-  explicit registered_op(const any_op& op) : op_(op) {
+  /// With `widens_rows`, these are the passes that autocast runs.
+  registered_op(const any_op& op, bool widens_rows) : op_(op), widens_rows_(widens_rows) {
     for (const op_pass pass : op_passes_in_order) {
       if (has(pass)) list_slots(pass, slots_[static_cast<int>(pass)]);
     }
   }
 
-  const op_signature& signature() const { return definition_of(op_).signature; }
+  const op_definition& definition() const { return definition_of(op_); }
+  const op_signature& signature() const { return definition().signature; }
+  bool widens_rows() const { return widens_rows_; }
   const std::vector<tensor_slot>& slots(op_pass pass) const { return slots_[static_cast<int>(pass)]; }
   tensor_name name_of(const tensor_slot& slot) const { return {op_.name(), slot.name}; }
 
@@ -74,12 +77,21 @@ class registered_op {
   }
 
   /// The dtype that these arguments promote to, and the operator for it.
-  std::pair<at::ScalarType, const op_instance&> instance_for(c10::ArrayRef<c10::IValue> arguments) const {
-    promotion promoted;
-    for (const tensor_slot& slot : slots(op_pass::forward)) {
-      if (slot.traits.is_promoted) promoted.add(arguments[slot.position].toTensor(), name_of(slot));
-    }
-    return {promoted.type(), definition_of(op_).instance(promoted.position_in(definition_of(op_).dtypes))};
+  op_choice choose(c10::ArrayRef<c10::IValue> arguments) const {
+    const std::vector<dtype>& listed = definition().dtypes;
+    promotion promoted = promote(arguments, false);
+    const auto& all = slots(op_pass::forward);
+    const bool has_precise =
+        std::any_of(all.begin(), all.end(), [](const tensor_slot& slot) { return slot.traits.is_precise; });
+    if (has_precise && !(promoted.is_narrow() && promoted.is_in(listed))) promoted = promote(arguments, true);
+    const size_t position = promoted.position_in(listed);
+    return {listed[position], definition().instance(position), choose_variant(arguments, promoted)};
+  }
+
+  /// The dtype that the caller gets, which need not be the one that the kernel writes.
+  at::ScalarType result_dtype(const op_choice& choice, size_t result) const {
+    const op_variant variant = widens_rows_ && is_narrow(choice.type) ? op_variant::wide_rows : op_variant::usual;
+    return to_torch(op_choice{choice.type, choice.instance, variant}.result(result, signature().results[result]));
   }
 
   /// The rank of the parameters' broadcast shape.
@@ -90,6 +102,9 @@ class registered_op {
     }
     return rank;
   }
+
+  /// Its passes under autocast, if those differ.
+  std::shared_ptr<const registered_op> under_autocast;
 
   /// For each pass in order.
   void add_handle(const c10::OperatorHandle& handle) { handles_.push_back(handle); }
@@ -105,6 +120,26 @@ class registered_op {
   }
 
  private:
+  promotion promote(c10::ArrayRef<c10::IValue> arguments, bool with_precise) const {
+    promotion promoted;
+    for (const tensor_slot& slot : slots(op_pass::forward)) {
+      if (slot.traits.is_promoted && (with_precise || !slot.traits.is_precise))
+        promoted.add(arguments[slot.position].toTensor(), name_of(slot));
+    }
+    return promoted;
+  }
+
+  op_variant choose_variant(c10::ArrayRef<c10::IValue> arguments, const promotion& promoted) const {
+    if (!promoted.is_narrow()) return op_variant::usual;
+    bool has_wide_precise = false;
+    for (const tensor_slot& slot : slots(op_pass::forward)) {
+      const at::Tensor& tensor = arguments[slot.position].toTensor();
+      if (slot.traits.is_precise) has_wide_precise |= tensor.scalar_type() != promoted.type();
+      else if (slot.traits.is_promoted && promoted.would_round(tensor)) return op_variant::wide;
+    }
+    return widens_rows_ ? op_variant::wide_rows : has_wide_precise ? op_variant::usual : op_variant::narrow;
+  }
+
   void list_slots(op_pass pass, std::vector<tensor_slot>& slots) const {
     using kind = tensor_slot::kind;
     size_t position = 0;
@@ -128,6 +163,7 @@ class registered_op {
   }
 
   any_op op_;
+  bool widens_rows_;
   std::vector<tensor_slot> slots_[4];
   std::vector<c10::OperatorHandle> handles_;
 };

@@ -54,9 +54,8 @@ inline c10::SmallVector<size_t, 6> moving_axes(const at::Tensor& tensor, size_t 
   return axes;
 }
 
-/// A dense tensor whose axes lie in the order that they have in the first of the `models` that moves along most.
-inline at::Tensor empty_after(c10::ArrayRef<at::Tensor> models, c10::SymIntArrayRef shape,
-                              const at::TensorOptions& options) {
+/// Dense strides, with the axes in the order that they have in the first of the `models` that moves along most.
+inline sym_dims strides_after(c10::ArrayRef<at::Tensor> models, c10::SymIntArrayRef shape) {
   const size_t rank = shape.size();
   const at::Tensor* lead = nullptr;
   c10::SmallVector<size_t, 6> places;
@@ -82,7 +81,15 @@ inline at::Tensor empty_after(c10::ArrayRef<at::Tensor> models, c10::SymIntArray
     strides[*axis] = reached;
     reached *= shape[*axis].max(1);
   }
-  return at::empty_strided_symint(shape, strides, options);
+  return strides;
+}
+
+/// A tensor with those strides. It is for a kernel, which no tracer looks into.
+inline at::Tensor empty_after(c10::ArrayRef<at::Tensor> models, c10::SymIntArrayRef shape,
+                              const at::TensorOptions& options) {
+  const sym_dims strides = strides_after(models, shape);
+  if (options.device().is_meta()) return at::empty_strided_symint(shape, strides, options);
+  return uninitialized(C10_AS_INTARRAYREF_SLOW(shape), C10_AS_INTARRAYREF_SLOW(strides), options);
 }
 
 }  // namespace stridewise::detail

@@ -1,9 +1,10 @@
 // Tensors as views, and the place where a call on them runs.
 #pragma once
 
+#include <ATen/EmptyTensor.h>
+#include <ATen/ExpandUtils.h>
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/empty.h>
-#include <ATen/ops/full.h>
+#include <ATen/cuda/EmptyTensor.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/cuda/CUDAStream.h>
 
@@ -93,12 +94,20 @@ class device_vote {
   std::optional<tensor_name> first_;
 };
 
+/// CPU or CUDA memory for a kernel to write. As for ATen's own results it does not come from `at::empty`, which fills
+/// it under `torch.use_deterministic_algorithms`.
+inline at::Tensor uninitialized(at::IntArrayRef shape, at::IntArrayRef strides, const at::TensorOptions& options) {
+  return options.device().is_cuda() ? at::detail::empty_strided_cuda(shape, strides, options)
+                                    : at::detail::empty_strided_cpu(shape, strides, options);
+}
+
 /// The tensor itself, if it is of that dtype and on that device. A CPU scalar is filled in there, which
 /// unlike a copy does not wait for the stream, and can be captured.
 inline at::Tensor held_as(const at::Tensor& tensor, at::ScalarType type, at::Device device) {
-  at::Tensor converted = tensor.scalar_type() == type ? tensor : tensor.to(type);
-  if (converted.device() == device) return converted;
-  return at::full({}, converted.item(), converted.options().device(device));
+  if (tensor.scalar_type() == type && tensor.device() == device) return tensor;
+  const at::Tensor held = uninitialized(tensor.sizes(), at::infer_dense_strides(tensor.sizes(), tensor.strides()),
+                                        at::dtype(type).device(device));
+  return tensor.device() == device ? held.copy_(tensor) : held.fill_(tensor.to(type).item());
 }
 
 /// A device's current stream, under a guard, with scratch from PyTorch's allocator. That is stream-ordered,
@@ -115,7 +124,7 @@ class torch_stream final : scratch_allocator {
 
  private:
   void* allocate(size_t bytes) override {
-    scratch_ = at::empty({static_cast<int64_t>(bytes)}, at::dtype(at::kByte).device(guard_.current_device()));
+    scratch_ = uninitialized({static_cast<int64_t>(bytes)}, {1}, at::dtype(at::kByte).device(guard_.current_device()));
     return scratch_.mutable_data_ptr();
   }
 

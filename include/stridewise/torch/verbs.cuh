@@ -1,6 +1,7 @@
 // The three verbs on tensors and lists of them.
 #pragma once
 
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/variable.h>
 
@@ -109,7 +110,19 @@ void run_on_tensors(dtype_list<Ts...> dtypes, const Run& run, const tuple<const 
   if (device.is_meta()) return;
 
   const dtype listed[] = {dtype_of<Ts>...};
-  stridewise::dispatch(dtypes, listed[promoted.position_in(listed)], [&](auto call_type) {
+  const dtype call_dtype = listed[promoted.position_in(listed)];
+  bool is_widened = false;
+  each_input([&](const at::Tensor& tensor, const tensor_name& name, auto type) {
+    if (!cstd::is_void_v<typename decltype(type)::type> || !promoted.would_round(tensor)) return 0;
+    TORCH_CHECK_TYPE((is_one_of<float, Ts...>), "Stridewise: ", name, " has rank 0 and dtype ",
+                     name_of(tensor.scalar_type()), ", and would be rounded to ", name_of(promoted.type()),
+                     "; pass sw::torch::as<float> of it");
+    is_widened = true;
+    return 0;
+  });
+
+  std::vector<std::pair<at::Tensor, at::Tensor>> staged;  // an output, and the floats that are written in its place
+  stridewise::dispatch(dtypes, is_widened ? dtype::float32 : call_dtype, [&](auto call_type) {
     using Call = typename decltype(call_type)::type;
     std::vector<at::Tensor> converted;
     const auto input_views = each_input([&](const at::Tensor& tensor, const tensor_name& name, auto type) {
@@ -120,11 +133,14 @@ void run_on_tensors(dtype_list<Ts...> dtypes, const Run& run, const tuple<const 
     });
     const auto output_views = each_output([&](const at::Tensor& tensor, const tensor_name& name, auto type) {
       using T = or_else_t<typename decltype(type)::type, Call>;
-      TORCH_CHECK_TYPE(tensor.scalar_type() == to_torch(dtype_of<T>), "Stridewise: ", name, " has dtype ",
-                       name_of(tensor.scalar_type()), "; expected ", stridewise::name_of(dtype_of<T>),
+      const dtype expected = cstd::is_void_v<typename decltype(type)::type> ? call_dtype : dtype_of<T>;
+      TORCH_CHECK_TYPE(tensor.scalar_type() == to_torch(expected), "Stridewise: ", name, " has dtype ",
+                       name_of(tensor.scalar_type()), "; expected ", stridewise::name_of(expected),
                        ", or its own named by sw::torch::as");
       ::torch::autograd::impl::bump_version(tensor);
-      return view_of(tensor, true, name).as<T>();
+      if (expected == dtype_of<T>) return view_of(tensor, true, name).as<T>();
+      staged.emplace_back(tensor, empty_after(tensor, tensor.sym_sizes(), tensor.options().dtype(at::kFloat)));
+      return view_of(staged.back().second, true, name).as<T>();
     });
 
     const auto run_at = [&](const auto& where) {
@@ -138,6 +154,7 @@ void run_on_tensors(dtype_list<Ts...> dtypes, const Run& run, const tuple<const 
     fail("this call was not compiled by nvcc, so it takes only CPU tensors");
 #endif
   });
+  for (const auto& [output, floats] : staged) output.copy_(floats);
 }
 
 }  // namespace detail
@@ -167,7 +184,9 @@ inline at::Tensor empty_result(at::TensorList inputs) {
     detail::broadcast_with(shape, inputs[i], name);
   }
   TORCH_CHECK_VALUE(!inputs.empty(), "Stridewise: empty_result needs an input");
-  return detail::empty_after(inputs, shape, at::dtype(promoted.type()).device(vote.device()));
+  const at::TensorOptions options = at::dtype(promoted.type()).device(vote.device());
+  if (!at::areAnyTensorSubclassLike(inputs)) return detail::empty_after(inputs, shape, options);
+  return at::empty_strided_symint(shape, detail::strides_after(inputs, shape), options);
 }
 
 // These take the dtypes to compile for in place of where to run, and tensors wherever their namesakes take views.

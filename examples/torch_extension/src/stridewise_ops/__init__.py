@@ -1,7 +1,8 @@
 """Operators that are written as Stridewise functors. Their derivatives are derived; none is written by hand.
 
 They take CUDA or CPU tensors of any layout, in float16, bfloat16, float32 or float64. Tensors broadcast, and their
-dtypes promote, as in PyTorch.
+dtypes promote, as in PyTorch. But a norm's weight and bias, rotary's tables and scale's factor may be float32 beside
+16-bit data, and the result keeps the data's dtype. Each gradient has its tensor's dtype.
 """
 
 import importlib.util
@@ -53,14 +54,18 @@ def snake(x: Tensor, alpha: Tensor) -> Tensor:
     return _ops.snake.default(x, alpha)
 
 
-def dropout(x: Tensor, p: float, seed: Tensor, offset: Tensor) -> Tensor:
+def dropout(x: Tensor, p: float = 0.5, seed: Tensor | None = None, offset: Tensor | None = None) -> Tensor:
     """Zeroes a share p of x, and scales the rest by 1 / (1 - p). The backward pass needs no mask.
 
-    `seed` and `offset` are int64 tensors of rank 0, and each pair of values picks other elements. Autograd saves them,
-    so give the next call `offset + 1`, and change neither in place before the backward pass.
+    It draws from PyTorch's generator, unless it is given `seed` and `offset`, int64 tensors of rank 0 whose values
+    pick the elements. Checkpointing runs a function twice, so work those two out before it and pass them in.
     """
     if not 0 <= p <= 1:
         raise ValueError(f"p is {p}; expected a probability from 0 to 1")
+    if seed is None and offset is None:
+        return _ops.random_dropout.default(x, p)
+    if seed is None or offset is None:
+        raise TypeError("dropout() takes both a seed and an offset, or neither")
     return _ops.dropout.default(x, seed, offset, p)
 
 
@@ -87,7 +92,7 @@ def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Te
 def cross_entropy(logits: Tensor, target: Tensor, ignore_index: int = -100) -> Tensor:
     """The loss of each row of logits [..., classes], for integer targets [...].
 
-    It is 0 where the target is `ignore_index`, and NaN where it is no class.
+    It is 0 where the target is `ignore_index`, and NaN where it is no class. Under autocast it is float32.
     """
     return _ops.cross_entropy.default(logits, target, ignore_index)
 

@@ -1,3 +1,5 @@
+#pragma once
+
 #include <stridewise/op.cuh>
 
 #include "ops.hpp"
@@ -17,8 +19,9 @@ struct LayerNorm {
   }
 };
 
-sw::any_op layer_norm_op() {
+template <class Dtypes>
+sw::any_op layer_norm_op(Dtypes dtypes) {
   using namespace sw::args;
-  return sw::make_op("layer_norm", sw::floats, LayerNorm{}, "x", tensor("weight").broadcast(),
-                     tensor("bias").broadcast(), member("eps", &LayerNorm::eps));
+  return sw::make_op("layer_norm", dtypes, LayerNorm{}, "x", tensor("weight").precise().broadcast(),
+                     tensor("bias").precise().broadcast(), member("eps", &LayerNorm::eps));
 }

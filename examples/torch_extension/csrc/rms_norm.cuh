@@ -1,8 +1,10 @@
+#pragma once
+
 #include <stridewise/op.cuh>
 
 #include "ops.hpp"
 
-// Unlike sw::ops::rms_norm, it takes eps as an input, which reaches it in double beside double data.
+// It takes eps as an input, which reaches it in the data's precision.
 struct RmsNorm {
   static constexpr auto reducer = sw::mean;
 
@@ -17,7 +19,8 @@ struct RmsNorm {
   }
 };
 
-sw::any_op rms_norm_op() {
+template <class Dtypes>
+sw::any_op rms_norm_op(Dtypes dtypes) {
   using namespace sw::args;
-  return sw::make_op("rms_norm", sw::floats, RmsNorm{}, "x", tensor("weight").broadcast(), scalar("eps", 1e-6));
+  return sw::make_op("rms_norm", dtypes, RmsNorm{}, "x", tensor("weight").precise().broadcast(), scalar("eps", 1e-6));
 }

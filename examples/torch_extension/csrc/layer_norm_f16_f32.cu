@@ -1,0 +1,3 @@
+#include "layer_norm.cuh"
+
+template sw::any_op layer_norm_op(f16_f32);

@@ -1,0 +1,55 @@
+// sw::join_dtypes: one operator from parts that were compiled in different files.
+#pragma once
+
+#include "any_op.hpp"
+
+namespace stridewise {
+namespace detail {
+
+inline void print(std::ostream& out, const tensor_parameter& tensor) {
+  out << " tensor " << tensor.is_promoted << tensor.is_per_row << tensor.is_broadcast << tensor.is_differentiable
+      << tensor.is_precise << tensor.is_exact << tensor.is_drawn;
+}
+
+inline void print(std::ostream& out, const scalar_parameter& scalar) {
+  out << " scalar " << scalar.value.index() << scalar.has_default << ' ';
+  std::visit([&](auto value) { out << std::hexfloat << value; }, scalar.value);
+}
+
+inline void print(std::ostream& out, const axes_parameter& axes) {
+  out << " axes " << axes.is_fixed;
+  if (axes.value) out << *axes.value;
+}
+
+/// All of a signature, as text that differs wherever two signatures do.
+inline std::string spelling_of(const op_signature& signature) {
+  std::ostringstream out;
+  out << signature.name << ' ' << static_cast<int>(signature.kind) << signature.has_in_place_form
+      << signature.derivatives << signature.is_random;
+  for (const op_parameter& each : signature.parameters) {
+    out << ", " << each.name;
+    std::visit([&](const auto& kind) { detail::print(out, kind); }, each.kind);
+  }
+  for (const op_result& each : signature.results)
+    out << ", result " << each.is_per_row << each.is_differentiable << each.follows_call;
+  for (const int64_t axis : signature.indexed_axes) out << ", index " << axis;
+  return out.str();
+}
+
+}  // namespace detail
+
+/// The operator for the dtypes of both, which are otherwise made alike. So the files of one can compile side by side.
+inline any_op join_dtypes(const any_op& first, const any_op& second) {
+  detail::op_definition both = definition_of(first);
+  const detail::op_definition& rest = definition_of(second);
+  if (detail::spelling_of(both.signature) != detail::spelling_of(rest.signature))
+    detail::fail("the operators ", first.name(), " and ", second.name(), " differ in more than their dtypes");
+  const size_t count = both.dtypes.size();
+  both.dtypes.insert(both.dtypes.end(), rest.dtypes.begin(), rest.dtypes.end());
+  both.instance = [first, second, count](size_t i) -> const detail::op_instance& {
+    return i < count ? definition_of(first).instance(i) : definition_of(second).instance(i - count);
+  };
+  return any_op(std::move(both));
+}
+
+}  // namespace stridewise

@@ -31,10 +31,13 @@ set(pytest "${STRIDEWISE_PYTHON}" -m pytest -q -rs -p no:cacheprovider)
 add_run(extension torch ${pytest} "${extension}/tests")
 add_run(distributed torch ${pytest} "${CMAKE_CURRENT_SOURCE_DIR}/test_distributed.py")
 add_run(readme torch ${pytest} "${CMAKE_CURRENT_SOURCE_DIR}/test_readme.py")
+add_run(docs torch ${pytest} "${CMAKE_CURRENT_SOURCE_DIR}/test_docs.py")
+add_run(export torch ${pytest} "${CMAKE_CURRENT_SOURCE_DIR}/test_export.py")
 
 cmake_path(GET STRIDEWISE_PYTHON PARENT_PATH programs)
-set_tests_properties(extension.install.torch extension.torch distributed.torch readme.torch PROPERTIES COST 100
+set_tests_properties(extension.install.torch extension.torch distributed.torch readme.torch docs.torch export.torch
+  PROPERTIES COST 100
   ENVIRONMENT_MODIFICATION "PATH=path_list_prepend:${programs};PYTHONPATH=path_list_prepend:${site}:${PROJECT_SOURCE_DIR}/python")
 set_tests_properties(readme.torch PROPERTIES ENVIRONMENT "NVCC_APPEND_FLAGS=${CMAKE_CUDA_FLAGS}")
 set_tests_properties(extension.install.torch PROPERTIES FIXTURES_SETUP extension)
-set_tests_properties(extension.torch distributed.torch PROPERTIES FIXTURES_REQUIRED extension)
+set_tests_properties(extension.torch distributed.torch export.torch PROPERTIES FIXTURES_REQUIRED extension)

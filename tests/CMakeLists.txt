@@ -34,7 +34,7 @@ endfunction()
 
 # One program runs the same cases on the host and on the GPU.
 foreach(name IN ITEMS gradient ops rowwise dtype reduce reducer list elementwise reduced_output random math error precision
-    math_range)
+    math_range range)
   if(name MATCHES "gradient|rowwise" AND NOT STRIDEWISE_SLOW_TESTS)  # the host compiler builds them too, below
     add_skipped(${name} gpu "STRIDEWISE_SLOW_TESTS is off")
     continue()

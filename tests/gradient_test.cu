@@ -4,6 +4,7 @@
 #include <stridewise/ops/cross_entropy.cuh>
 #include <stridewise/ops/norms.cuh>
 
+#include "support/compact_runner.cuh"
 #include "support/reduction.cuh"
 
 using namespace test;
@@ -89,27 +90,6 @@ struct PeakProbability {
   template <class T>
   STRIDEWISE_FN T operator()(T greatest, T total) const {
     return 1 / total + greatest;
-  }
-};
-
-/// Only its general kernels are compiled.
-struct compact_runner {
-  template <class... Arguments>
-  static void elementwise(const Arguments&... arguments) {
-    if (on_gpu) sw::detail::run_elementwise(sw::context(cudaStream_t{}), sw::detail::compact_tuning(), arguments...);
-    else sw::detail::run_elementwise(sw::host, sw::detail::compact_tuning(), arguments...);
-  }
-
-  template <class... Arguments>
-  static void reduce(const Arguments&... arguments) {
-    if (on_gpu) sw::detail::run_reduce(sw::context(cudaStream_t{}), sw::detail::compact_tuning(), arguments...);
-    else sw::detail::run_reduce(sw::host, sw::detail::compact_tuning(), arguments...);
-  }
-
-  template <class... Arguments>
-  static void rowwise(const Arguments&... arguments) {
-    if (on_gpu) sw::detail::run_rowwise(sw::context(cudaStream_t{}), sw::detail::compact_tuning(), arguments...);
-    else sw::detail::run_rowwise(sw::host, sw::detail::compact_tuning(), arguments...);
   }
 };
 

@@ -1,5 +1,6 @@
 // What each reducer means: its edge cases, its accumulator, and how reducers compose.
 #include "../examples/top_two.cuh"
+#include "support/compact_runner.cuh"
 #include "support/functors.cuh"
 #include "support/reduction.cuh"
 
@@ -29,6 +30,33 @@ struct LastPositive : sw::reducer<LastPositive> {
   }
   STRIDEWISE_FN int64_t merge(int64_t a, int64_t b) const { return sw::maximum(a, b); }
   STRIDEWISE_FN int64_t finish(int64_t last) const { return last; }
+};
+
+/// Of two inputs, with a templated identity.
+struct WeightedMean : sw::reducer<WeightedMean> {
+  template <class T>
+  struct sums {
+    T products;
+    T weights;
+  };
+
+  template <class T>
+  STRIDEWISE_FN sums<T> identity() const {
+    return {0, 0};
+  }
+  template <class T, class Term>
+  STRIDEWISE_FN sums<T> add(sums<T> so_far, Term term) const {
+    const auto [x, weight] = term;
+    return merge(so_far, sums<T>{x * weight, weight});
+  }
+  template <class T>
+  STRIDEWISE_FN sums<T> merge(sums<T> a, sums<T> b) const {
+    return {a.products + b.products, a.weights + b.weights};
+  }
+  template <class T>
+  STRIDEWISE_FN T finish(sums<T> all) const {
+    return all.products / all.weights;
+  }
 };
 
 struct InverseDeviation {
@@ -124,6 +152,14 @@ TEST_CASE("each part of a fusion has its own .of and .then") {
   const auto parts =
       sw::fuse(sw::sum.of(Square{}).then(Sqrt{}).then(Multiply{}, ten.in()), sw::min.of(Abs{}).then(Add{}, 0.5));
   check_equal(results_of<double, 2>(parts, x.in()), {50, 3.5});
+}
+
+TEST_CASE("a reducer of two inputs accumulates in their precision") {
+  const array<double> x(std::vector<double>{0.1, 0.5});
+  const array<float> weights(std::vector<float>{3, 1});
+  const array<double> y(scalar());
+  compact_runner::reduce(WeightedMean{}, sw::all_axes, y.view(), x.in(), weights.in());
+  check_close(y.doubles(), {0.2}, 1e-15);
 }
 
 TEST_CASE("users' reducers get every kernel") {

@@ -5,6 +5,8 @@
 #include "exec/list_executors.cuh"
 #include "functor/exponential_reducers.hpp"
 #include "functor/moments.hpp"
+#include "functor/norm_reducers.hpp"
+#include "functor/product.hpp"
 
 namespace stridewise {
 namespace detail {

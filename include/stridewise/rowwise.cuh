@@ -33,7 +33,7 @@ auto rowwise_into(const Where& where, const Tuning& tune, const F& f, const Axes
       mapping<pass_through, tuple<output_port<Row, stored_t<element_t<Row, types>>>...>, tuple<>, term_operands<Ports>>;
   const auto terms = detail::make_mapping<precision, tuple<>, Ports::first_input>(row_term<F>{f}, inputs...);
   auto fold =
-      fold_maker<accumulation<precision, false>, results_t<cstd::remove_const_t<decltype(terms)>>>::make(f.reducer);
+      fold_maker<accumulation<precision, false>, results_t<cstd::remove_const_t<decltype(terms)>>>::make(detail::reducer_of(f));
   using arguments =
       decltype(cstd::tuple_cat(fold.finish(fold.identity(), 0, tuple<>{}), cstd::declval<typename Ports::arguments>()));
 

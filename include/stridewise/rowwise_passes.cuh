@@ -56,7 +56,7 @@ auto rowwise_in_two_passes(const Where& where, const Tuning& tune, const F& f, c
     return [&step, has_rows] { return has_rows ? step() : decltype(step())(); };
   };
   const auto reduce_rows = [&] {
-    return detail::run_reduce(where, tune, f.reducer.of(row_term<F>{f}).then(save_row{}), along, saved, inputs...);
+    return detail::run_reduce(where, tune, detail::reducer_of(f).of(row_term<F>{f}).then(save_row{}), along, saved, inputs...);
   };
   const auto map_firsts = [&] {
     if constexpr (sizeof...(Row) == 0) {

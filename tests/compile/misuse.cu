@@ -45,6 +45,15 @@ struct UnmarkedMerge : sw::reducer<UnmarkedMerge> {
   STRIDEWISE_FN float finish(float total) const { return total; }
 };
 
+template <size_t Count>
+struct Bins : sw::reducer<Bins<Count>> {
+  using state = cuda::std::array<float, Count>;
+  STRIDEWISE_FN state identity() const { return {}; }
+  STRIDEWISE_FN state add(state bins, float /*term*/) const { return bins; }
+  STRIDEWISE_FN state merge(state a, state /*b*/) const { return a; }
+  STRIDEWISE_FN float finish(state bins) const { return bins[0]; }
+};
+
 struct Centre : Add {
   static constexpr auto reducer = sw::moments;
 };
@@ -182,6 +191,16 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
                   x);
 #elif MISUSE == 45  // g++ expect make both signed or both unsigned
   sw::floor_divide(uint64_t{1}, -1);
+#elif MISUSE == 50  // g++ expect states may take 128 bytes
+  sw::reduce(sw::host, Bins<33>{}, sw::all_axes, y, x);
+#elif MISUSE == 51  // g++ expect states may take 128 bytes
+  sw::reduce(sw::host, Bins<33>{}, sw::all_axes, y, sw::list{x, x});
+#elif MISUSE == 52  // g++ expect which for several inputs is a tuple
+  sw::reduce(sw::host, Bins<2>{}, sw::all_axes, y, x, x);
+#elif MISUSE == 53  // g++ expect combine several with .of
+  sw::reduce(sw::host, sw::moments, sw::all_axes, sw::outputs(y, y), x, x);
+#elif MISUSE == 54  // g++ expect combine several with .of
+  sw::reduce(sw::host, sw::norm, sw::all_axes, y, x, x);
 #else
   sw::elementwise(nullptr, Second{}, sw::list{y}, Fixed(2), x);
   sw::elementwise(sw::host, plain, y, x);

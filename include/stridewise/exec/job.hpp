@@ -39,6 +39,7 @@ struct map_job {
 template <class Map, class Fold, int K, size_t Groups, class Tuning>
 class reduce_job {
   static constexpr int64_t state_bytes = state_bytes_of<Fold>();
+  static_assert(state_bytes > 0);  // so that the host, which needs no plan, has the same limit
 
  public:
   static constexpr reduce_traits traits{Tuning::pack_width(sizes_in<Map>),

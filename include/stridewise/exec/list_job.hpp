@@ -89,6 +89,8 @@ struct list_map_job {
 
 template <class Map, class Describe, class Fold, int K, class Tuning>
 struct list_reduce_job {
+  static_assert(state_bytes_of<Fold>() > 0);
+
   list_members<Map, K, Describe> members;
   const Fold& fold;
   const Tuning& tune;

@@ -19,6 +19,7 @@ template <class Self>
 struct exponential : reducer<Self> {
   template <class Term, class Usual>
   using accumulator = fractional<Usual>;
+  static constexpr bool takes_one_input = true;
 
   template <class T>
   STRIDEWISE_FN scaled_sum<T> identity() const {

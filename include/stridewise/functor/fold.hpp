@@ -4,8 +4,8 @@
 //     state add(state, batch<Arguments, N>, positions);
 //     state merge(state, state);
 //     tuple<Results...> finish(state, count, extras);    // extras: the inputs of every `.then`
-//     kept keep(state);                                  // what its derivatives need,
-//     state restore(kept);                               // and the state that they make of that
+//     kept keep(state, count);                           // what its derivatives need,
+//     final_state restore(kept);                         // and what they make of that, which `finish` takes too
 #pragma once
 
 #include "../scalar/convert.hpp"
@@ -29,23 +29,50 @@ template <class R, class... Args>
 using add_pack_t = decltype(cstd::declval<const R&>().add_pack(cstd::declval<Args>()...));
 template <class R, class... Args>
 using finish_t = decltype(cstd::declval<const R&>().finish(cstd::declval<Args>()...));
+template <class R, class State>
+using condense_t = decltype(cstd::declval<const R&>().condense(cstd::declval<State>(), int64_t{}));
+
+template <class R, class State, class T>
+inline constexpr bool adds = compiles<add_t, R, State, T> || compiles<add_t, R, State, T, int64_t>;
+
+/// The accumulator type that goes with terms of type `T`: for several inputs a number, if `add` takes such a state.
+template <class R, class T, class = void>
+struct identity_argument : type_tag<T> {};
+template <class... Ts>
+using number_for = cstd::conditional_t<(cstd::is_integral_v<Ts> && ...), int64_t, precision_of<Ts...>>;
+template <class R, class... Ts>
+struct identity_argument<R, tuple<Ts...>,
+                         cstd::enable_if_t<adds<R, typed_identity_t<R, number_for<Ts...>>, tuple<Ts...>>>>
+    : type_tag<number_for<Ts...>> {};
 
 STRIDEWISE_DETAIL_BEGIN_USER_CALLS
 
 template <class T, class Reducer>
 STRIDEWISE_FN auto identity_of(const Reducer& reducer) {
-  if constexpr (compiles<typed_identity_t, Reducer, T>) return reducer.template identity<T>();
+  using Accumulator = typename identity_argument<Reducer, T>::type;
+  if constexpr (compiles<typed_identity_t, Reducer, Accumulator>) return reducer.template identity<Accumulator>();
   else return reducer.identity();
+}
+
+template <class Reducer, class T>
+using state_for = decltype(detail::identity_of<T>(cstd::declval<Reducer>()));
+
+template <class Reducer, class State>
+STRIDEWISE_FN auto condensed([[maybe_unused]] const Reducer& reducer, const State& state,
+                             [[maybe_unused]] int64_t count) {
+  if constexpr (compiles<condense_t, Reducer, State>) return reducer.condense(state, count);
+  else return state;
 }
 
 /// One reducer over terms that arrive as `T`.
 template <class Reducer, class T>
 struct leaf_fold {
-  using state = decltype(detail::identity_of<T>(cstd::declval<Reducer>()));
+  using state = state_for<Reducer, T>;
+  using final_state = decltype(detail::condensed(cstd::declval<Reducer>(), cstd::declval<state>(), 0));
   static constexpr bool needs_positions = compiles<add_t, Reducer, state, T, int64_t>;
   static constexpr bool allows_empty = Reducer::allows_empty;
   static constexpr bool is_saved = Reducer::is_saved;
-  using kept = cstd::conditional_t<is_saved, state, nothing_kept>;
+  using kept = cstd::conditional_t<is_saved, final_state, nothing_kept>;
 
   Reducer reducer;
 
@@ -58,20 +85,21 @@ struct leaf_fold {
 
   STRIDEWISE_FN state merge(const state& a, const state& b) const { return reducer.merge(a, b); }
 
-  template <class Extras>
-  STRIDEWISE_FN auto finish(const state& s, int64_t count, const Extras&) const {
-    if constexpr (compiles<finish_t, Reducer, state, int64_t>) return detail::as_tuple(reducer.finish(s, count));
+  template <class State, class Extras>
+  STRIDEWISE_FN auto finish(const State& s, int64_t count, [[maybe_unused]] const Extras& extras) const {
+    if constexpr (!cstd::is_same_v<State, final_state>) return finish(reducer.condense(s, count), count, extras);
+    else if constexpr (compiles<finish_t, Reducer, State, int64_t>) return detail::as_tuple(reducer.finish(s, count));
     else return detail::as_tuple(reducer.finish(s));
   }
 
-  STRIDEWISE_FN kept keep([[maybe_unused]] const state& s) const {
-    if constexpr (is_saved) return s;
+  STRIDEWISE_FN kept keep([[maybe_unused]] const state& s, [[maybe_unused]] int64_t count) const {
+    if constexpr (is_saved) return detail::condensed(reducer, s, count);
     else return {};
   }
 
-  STRIDEWISE_FN state restore([[maybe_unused]] const kept& k) const {
+  STRIDEWISE_FN final_state restore([[maybe_unused]] const kept& k) const {
     if constexpr (is_saved) return k;
-    else return identity();
+    else return detail::condensed(reducer, identity(), 0);
   }
 
  private:
@@ -123,11 +151,10 @@ struct of_fold : Inner {
 /// `.then(g, inputs...)`, whose inputs are the call's extras number `Extra...`.
 template <class Inner, class G, int... Extra>
 struct then_fold : Inner {
-  using typename Inner::state;
   G g;
 
-  template <class Extras>
-  STRIDEWISE_FN auto finish(const state& s, int64_t count, const Extras& extras) const {
+  template <class State, class Extras>
+  STRIDEWISE_FN auto finish(const State& s, int64_t count, const Extras& extras) const {
     const auto results = Inner::finish(s, count, extras);
     auto arguments = cstd::tuple_cat(results, cstd::make_tuple(beside(results, get<Extra>(extras))...));
     static_assert(
@@ -152,6 +179,10 @@ struct pair_fold {
   struct state {
     typename First::state first;
     typename Second::state second;
+  };
+  struct final_state {
+    typename First::final_state first;
+    typename Second::final_state second;
   };
   static constexpr bool needs_positions = First::needs_positions || Second::needs_positions;
   static constexpr bool allows_empty = First::allows_empty && Second::allows_empty;
@@ -179,20 +210,20 @@ struct pair_fold {
     return {first.merge(a.first, b.first), second.merge(a.second, b.second)};
   }
 
-  template <class Extras>
-  STRIDEWISE_FN auto finish(const state& s, int64_t count, const Extras& extras) const {
+  template <class State, class Extras>
+  STRIDEWISE_FN auto finish(const State& s, int64_t count, const Extras& extras) const {
     return cstd::tuple_cat(first.finish(s.first, count, extras), second.finish(s.second, count, extras));
   }
 
-  STRIDEWISE_FN kept keep(const state& s) const {
-    if constexpr (!Second::is_saved) return first.keep(s.first);
-    else if constexpr (!First::is_saved) return second.keep(s.second);
-    else return {first.keep(s.first), second.keep(s.second)};
+  STRIDEWISE_FN kept keep(const state& s, int64_t count) const {
+    if constexpr (!Second::is_saved) return first.keep(s.first, count);
+    else if constexpr (!First::is_saved) return second.keep(s.second, count);
+    else return {first.keep(s.first, count), second.keep(s.second, count)};
   }
 
-  STRIDEWISE_FN state restore(const kept& k) const {
-    if constexpr (!Second::is_saved) return {first.restore(k), second.identity()};
-    else if constexpr (!First::is_saved) return {first.identity(), second.restore(k)};
+  STRIDEWISE_FN final_state restore(const kept& k) const {
+    if constexpr (!Second::is_saved) return {first.restore(k), second.restore({})};
+    else if constexpr (!First::is_saved) return {first.restore({}), second.restore(k)};
     else return {first.restore(k.first), second.restore(k.second)};
   }
 };
@@ -211,7 +242,7 @@ struct saving_fold : Inner {
   template <class Extras>
   STRIDEWISE_FN auto finish(const state& s, int64_t count, const Extras& extras) const {
     using saved = saved_state<typename Inner::kept>;
-    return cstd::tuple_cat(Inner::finish(s, count, extras), tuple<saved>(saved{Inner::keep(s)}));
+    return cstd::tuple_cat(Inner::finish(s, count, extras), tuple<saved>(saved{Inner::keep(s, count)}));
   }
 };
 

@@ -57,6 +57,17 @@ struct stand_in {
   }
 };
 
+/// The same for a reducer.
+struct refused_reducer : reducer<refused_reducer> {
+  STRIDEWISE_FN float identity() const { return 0; }
+  template <class Term>
+  STRIDEWISE_FN float add(float state, const Term&) const {
+    return state;
+  }
+  STRIDEWISE_FN float merge(float state, float) const { return state; }
+  STRIDEWISE_FN float finish(float state) const { return state; }
+};
+
 template <class Reducer>
 using differentiable_t = decltype(cstd::declval<const Reducer&>().differentiable());
 
@@ -82,9 +93,17 @@ struct fold_maker<Accumulation, tuple<Args...>, FirstExtra> {
   STRIDEWISE_FN static constexpr auto make_leaf(const Reducer& reducer) {
     using term = cstd::conditional_t<sizeof...(Args) == 1, element_t<0, arguments>, arguments>;
     using T = typename Reducer::template accumulator<term, typename Accumulation::template usual<term>>;
-    if constexpr (Accumulation::is_differentiable && cstd::is_floating_point_v<term> &&
-                  compiles<differentiable_t, Reducer>) {
+    if constexpr (Reducer::takes_one_input && sizeof...(Args) > 1) {
+      static_assert(never<Reducer>, "Stridewise: this reducer takes one input; combine several with .of(f)");
+      return make(mapped<Reducer, stand_in>{{}, reducer, {}});
+    } else if constexpr (Accumulation::is_differentiable && cstd::is_floating_point_v<term> &&
+                         compiles<differentiable_t, Reducer>) {
       return make(reducer.differentiable());
+    } else if constexpr (!adds<Reducer, state_for<Reducer, T>, T>) {
+      static_assert(never<Reducer>,
+                    "Stridewise: a reducer's add must be const, and take the state that its identity gives and a "
+                    "term, which for several inputs is a tuple");
+      return leaf_fold<refused_reducer, term>{};
     } else {
       return leaf_fold<Reducer, T>{reducer};
     }

@@ -71,7 +71,7 @@ STRIDEWISE_FN auto local_results(const pair_fold<First, Second>& fold, const Sta
 template <class Fold>
 struct finished_fold {
   Fold fold;
-  typename Fold::state state;
+  typename Fold::final_state state;
   int64_t count;
 
   STRIDEWISE_FN auto results() const { return fold.finish(state, count, tuple<>{}); }
@@ -95,7 +95,7 @@ STRIDEWISE_FN auto resume_fold(const Reducer& reducer, const saved_state<State>&
   constexpr bool matches = cstd::is_same_v<State, typename decltype(fold)::kept>;
   static_assert(matches, "Stridewise: the state was saved by another reducer, or in another precision");
   if constexpr (matches) return finished_fold<decltype(fold)>{fold, fold.restore(saved.state), count};
-  else return finished_fold<decltype(fold)>{fold, fold.identity(), count};
+  else return finished_fold<decltype(fold)>{fold, fold.restore(fold.keep(fold.identity(), 0)), count};
 }
 
 }  // namespace stridewise::detail

@@ -76,6 +76,10 @@ inline constexpr bool is_reducer = cstd::is_base_of_v<composable<T>, T>;
 ///
 ///     Partials derivative(State, T term [, int64_t count]);
 ///     Other differentiable();
+///
+/// A final state may be made into a smaller one, which `finish` and `derivative` then take, and `sw::saving` keeps:
+///
+///     Final condense(State, int64_t count);
 template <class Self>
 struct reducer : detail::composable<Self> {
   /// The type that terms arrive in. `Usual` is the wider of the term and the output, float or 64 bits at least.
@@ -87,6 +91,9 @@ struct reducer : detail::composable<Self> {
 
   /// Whether `sw::saving` keeps the state. If not, derivatives get the identity in its place, so none may depend on it.
   static constexpr bool is_saved = true;
+
+  /// Whether several inputs are refused with a message that says so.
+  static constexpr bool takes_one_input = false;
 };
 
 /// Runs several reducers in one pass. Each sees all the inputs; their results follow one another.

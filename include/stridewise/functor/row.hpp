@@ -9,8 +9,16 @@ namespace stridewise::detail {
 template <class F, class... Args>
 using term_t = decltype(cstd::declval<const F&>().term(cstd::declval<const Args&>()...));
 
+/// A row functor's `reducer` is a value, or a function where it depends on other members.
 template <class F>
-using reducer_t = cstd::decay_t<decltype(cstd::declval<const F&>().reducer)>;
+auto reducer_type(const F& f, int) -> decltype(f.reducer());
+template <class F>
+auto reducer_type(const F& f, long) -> decltype(f.reducer);
+
+template <class F>
+using reducer_t = cstd::decay_t<decltype(detail::reducer_type(cstd::declval<const F&>(), 0))>;
+template <class F>
+using made_reducer_t = decltype(cstd::declval<const F&>().reducer());
 
 /// Whether every term but a row's first leaves the state as it is.
 template <class F, class = cstd::true_type>
@@ -21,6 +29,12 @@ inline constexpr bool has_one_term<F, typename F::has_one_term> = true;
 STRIDEWISE_DETAIL_NAMES_MEMBER(term)
 
 STRIDEWISE_DETAIL_BEGIN_USER_CALLS
+
+template <class F>
+STRIDEWISE_FN constexpr reducer_t<F> reducer_of(const F& f) {
+  if constexpr (compiles<made_reducer_t, F>) return f.reducer();
+  else return f.reducer;
+}
 
 /// What the reducer is given: `f.term(inputs...)`, or the inputs where there is no `term`.
 template <class F>

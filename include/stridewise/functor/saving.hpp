@@ -9,7 +9,7 @@ namespace detail {
 template <class F>
 constexpr auto reducer_over_inputs(const F& f) {
   if constexpr (is_reducer<F>) return f;
-  else return detail::whole_reducer(f, f.reducer);
+  else return detail::whole_reducer(f, detail::reducer_of(f));
 }
 
 template <class F, class Arguments>

@@ -4,6 +4,8 @@
 
 #include "../functor/exponential_reducers.hpp"
 #include "../functor/moments.hpp"
+#include "../functor/norm_reducers.hpp"
+#include "../functor/product.hpp"
 #include "facts.hpp"
 
 #ifdef __CUDACC_RTC__
@@ -86,7 +88,7 @@ template <class Precision, class Inputs, class F>
 constexpr auto fold_of_rows(const F& f) {
   static_assert(compiles<reducer_t, F>, "Stridewise: jit::rowwise takes a functor with a member `reducer`");
   static_assert(extra_count<reducer_t<F>> == 0, "Stridewise: a row functor's .then takes no inputs");
-  return fold_maker<accumulation<Precision, false>, tuple_result_t<row_term<F>, Inputs>>::make(f.reducer);
+  return fold_maker<accumulation<Precision, false>, tuple_result_t<row_term<F>, Inputs>>::make(detail::reducer_of(f));
 }
 
 template <class Precision, class Inputs, class F,
@@ -112,7 +114,7 @@ constexpr auto bind_rows(const F& f, const Inputs& inputs, const Groups&... grou
 
 template <class F>
 constexpr auto saving_each_row(const F& f) {
-  return f.reducer.of(row_term<F>{f}).then(save_row{});
+  return detail::reducer_of(f).of(row_term<F>{f}).then(save_row{});
 }
 
 /// `PerRow` has a flag for each gradient or tangent.

@@ -1,7 +1,7 @@
 // Cross-entropy, for sw::rowwise.
 #pragma once
 
-#include "../stridewise.cuh"
+#include "softmax.cuh"
 
 namespace stridewise::ops {
 
@@ -62,7 +62,7 @@ struct cross_entropy {
   STRIDEWISE_FN T operator()(T greatest, T total, T chosen, label classes, T /*x*/, label target,
                              label /*column*/) const {
     if (target == ignored) return 0;
-    const T loss = (greatest - chosen) + stridewise::log(total);
+    const T loss = (greatest - chosen) + stridewise::log(softmax::denominator(greatest, total));
     const bool is_class = target >= 0 && target < classes;
     return is_class ? loss : loss * ::cuda::std::numeric_limits<T>::quiet_NaN();  // the gradient is NaN too
   }

@@ -1,4 +1,4 @@
-// Softmax and its kin, for sw::rowwise. A row with nothing but -inf gives NaN, as in PyTorch.
+// Softmax and its kin, for sw::rowwise. A row with +inf, or with nothing but -inf, gives NaN, as in PyTorch.
 #pragma once
 
 #include "../stridewise.cuh"
@@ -8,10 +8,16 @@ namespace stridewise::ops {
 struct softmax {
   static constexpr auto reducer = max_and_sum_exp.with_detached_max();
 
+  /// The sum of exp(x - greatest), which is NaN where the greatest is infinite. The reducer's is not.
+  template <class T>
+  STRIDEWISE_FN static T denominator(T greatest, T total) {
+    return total + 0 * stridewise::detach(greatest);
+  }
+
   // The fast exponential's error is of the size that rounding `x - greatest` brings anyway.
   template <class T>
   STRIDEWISE_FN T operator()(T greatest, T total, T x) const {
-    return fast::exp(x - greatest) * (1 / total);
+    return fast::exp(x - greatest) * (1 / denominator(greatest, total));
   }
 };
 
@@ -20,7 +26,7 @@ struct log_softmax {
 
   template <class T>
   STRIDEWISE_FN T operator()(T greatest, T total, T x) const {
-    return (x - greatest) - stridewise::log(total);
+    return (x - greatest) - stridewise::log(softmax::denominator(greatest, total));
   }
 };
 

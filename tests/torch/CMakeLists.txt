@@ -41,3 +41,15 @@ set_tests_properties(extension.install.torch extension.torch distributed.torch r
 set_tests_properties(readme.torch PROPERTIES ENVIRONMENT "NVCC_APPEND_FLAGS=${CMAKE_CUDA_FLAGS}")
 set_tests_properties(extension.install.torch PROPERTIES FIXTURES_SETUP extension)
 set_tests_properties(extension.torch distributed.torch export.torch PROPERTIES FIXTURES_REQUIRED extension)
+
+# PyTorch's operator samples import expecttest.
+execute_process(COMMAND "${STRIDEWISE_PYTHON}" -c "import expecttest" RESULT_VARIABLE lacks_expecttest ERROR_QUIET)
+if(lacks_expecttest)
+  add_skipped(samples torch "there is no expecttest, which tests/run --all installs")
+else()
+  add_library(samples MODULE samples.cpp)
+  target_link_libraries(samples PRIVATE stridewise::stridewise)
+  target_compile_options(samples PRIVATE -O0)
+  add_run(samples torch ${pytest} "${CMAKE_CURRENT_SOURCE_DIR}/test_samples.py")
+  set_tests_properties(samples.torch PROPERTIES ENVIRONMENT "STRIDEWISE_SAMPLES_LIBRARY=$<TARGET_FILE:samples>")
+endif()

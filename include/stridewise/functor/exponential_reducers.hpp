@@ -64,7 +64,7 @@ struct logsumexp_reducer : exponential<logsumexp_reducer> {
 
   template <class T>
   STRIDEWISE_FN T derivative(scaled_sum<T> state, T term) const {
-    return fast::exp(term - base_for(state.greatest)) * (1 / state.sum);
+    return fast::exp(term - state.greatest) * (1 / state.sum);  // beside +inf, a finite term has no share
   }
 };
 

@@ -73,7 +73,12 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ids", nargs="*", metavar="ID", help=f"all by default: {known}; or a sweep's families or rows")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
-    parser.add_argument("--queued", action="store_true", help="leave the host's time out of the training rows")
+    parser.add_argument(
+        "--queued",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="leave the host's time out of the training rows",
+    )
     rows = parser.add_mutually_exclusive_group()
     rows.add_argument("--sweep", type=int, metavar="SEED", help="run random shapes in place of the usual rows")
     rows.add_argument("--sizes", action="store_true", help="run series of sizes and row lengths, with no peers")

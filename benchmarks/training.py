@@ -24,12 +24,21 @@ class Training:
     bytes_an_element: int
     has_targets: bool = False
     is_backward_alone: bool = False
+    parameter_dtype: torch.dtype = torch.bfloat16  # of the inputs after the first
+
+
+def rms_norm(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    return functional.rms_norm(x.to(weight.dtype), weight.shape, weight, 1e-6).to(x.dtype)
 
 
 TOKENS = [16384, 8192]
 WORKLOADS = [
     Training("train_swiglu", "swiglu", [TOKENS] * 2, lambda gate, up: functional.silu(gate) * up, 16),
-    Training("train_rms_norm", "rms_norm", [TOKENS, [8192]], lambda x, w: functional.rms_norm(x, w.shape, w, 1e-6), 10),
+    Training("train_rms_norm", "rms_norm", [TOKENS, [8192]], rms_norm, 10),
+    Training("train_rms_norm_bf16_weight", "rms_norm", [[8192, 4096], [4096]], rms_norm, 10),
+    Training(
+        "train_rms_norm_f32_weight", "rms_norm", [[8192, 4096], [4096]], rms_norm, 10, parameter_dtype=torch.float32
+    ),
     Training("train_snake", "snake", [[32, 512, 8192], [512, 1]], lambda x, a: x + torch.sin(a * x) ** 2 / a, 10),
     Training(
         "train_cross_entropy",
@@ -84,7 +93,10 @@ def measure(
 ) -> tuple[int, dict[str, float], dict[str, int]]:
     """The bytes, and each library's seconds and peak memory."""
     torch.manual_seed(0)
-    inputs = [torch.randn(shape, dtype=torch.bfloat16, device="cuda", requires_grad=True) for shape in work.shapes]
+    inputs = [
+        torch.randn(shape, dtype=work.parameter_dtype if number else torch.bfloat16, device="cuda", requires_grad=True)
+        for number, shape in enumerate(work.shapes)
+    ]
     rows, classes = work.shapes[0][0], work.shapes[0][-1]
     targets = [torch.randint(classes, [rows], device="cuda")] if work.has_targets else []
     ours = getattr(operators, work.operator).default

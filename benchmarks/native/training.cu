@@ -19,7 +19,7 @@ TORCH_LIBRARY(stridewise_benchmarks, m) {
   sw::torch::define(m, "square", sw::dtypes<float>, Square{}, "x");
   sw::torch::define(m, "swiglu", bf16, Swiglu{}, "gate", "up");
   sw::torch::define(m, "snake", bf16, Snake{}, "x", tensor("alpha").broadcast());
-  sw::torch::define(m, "rms_norm", bf16, sw::ops::rms_norm{}, "x", tensor("weight").broadcast());
+  sw::torch::define(m, "rms_norm", bf16, sw::ops::rms_norm{}, "x", tensor("weight").precise().broadcast());
   sw::torch::define(m, "layer_norm", bf16, sw::ops::layer_norm{}, "x", tensor("weight").broadcast(),
                     tensor("bias").broadcast());
   sw::torch::define(m, "cross_entropy", bf16, sw::ops::cross_entropy{}, "logits",

@@ -75,6 +75,9 @@ TEST_CASE("sums and products") {
       sw::norm,
       [](const terms& all) { return std::sqrt(std::inner_product(all.begin(), all.end(), all.begin(), 0.0)); }, 1e-5);
   check_alone(sw::moments.then(Variance{}), variance_of, 1e-3);
+  check_alone(
+      sw::root_mean_square.with_eps(1),
+      [](const terms& all) { return std::sqrt(variance_of(all) + mean_of(all) * mean_of(all) + 1); }, 1e-5);
 }
 
 TEST_CASE("exponentials") {

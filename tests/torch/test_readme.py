@@ -1,5 +1,6 @@
 """The README's operator builds through torch.utils.cpp_extension, and trains as the README shows."""
 
+import os
 import re
 from pathlib import Path
 
@@ -31,7 +32,10 @@ def test_the_first_screen(tmp_path, monkeypatch):
     torch.testing.assert_close(names["up"].grad, up.grad.bfloat16())
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU to repay a second build")
+@pytest.mark.skipif(
+    not torch.cuda.is_available() and os.environ.get("STRIDEWISE_REQUIRE_GPU") != "1",
+    reason="there is no GPU to repay a second build",
+)
 def test_load_inline(tmp_path):
     source = first_block("cpp").replace("TORCH_LIBRARY(my,", "TORCH_LIBRARY(my_inline,")
     options = {"extra_include_paths": [str(ROOT / "include")], "build_directory": str(tmp_path)}

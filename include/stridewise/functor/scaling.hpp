@@ -80,8 +80,8 @@ struct scaled_squares {
 
 template <class T>
 STRIDEWISE_FN plain_t<T> plain_value(const T& x) {
-  if constexpr (cstd::is_same_v<T, plain_t<T>>) return x;
-  else return detail::plain_value(x.value);
+  if constexpr (is_dual<T>) return detail::plain_value(x.value);
+  else return x;
 }
 
 /// (x - center) / divisor, as `distance(x) * inverse`. Neither factor leaves the range, nor do their slopes.

@@ -27,7 +27,8 @@ struct quantize_fp8 {
 };
 
 /// Quantises each `block` elements along the last axis. `scales` has that axis shortened to match.
-template <class Where, class Fp8, class Scale, class T>
+template <class Where, class Fp8, class Scale, class T,
+          class = ::cuda::std::enable_if_t<::cuda::std::is_same_v<Where, context> || ::cuda::std::is_empty_v<Where>>>
 auto quantize_fp8_blocks(const Where& where, const view<Fp8>& q, const view<Scale>& scales, const view<T>& x,
                          int block = 32) {
   const auto in_blocks = [block](const auto& whole) {
@@ -42,6 +43,13 @@ auto quantize_fp8_blocks(const Where& where, const view<Fp8>& q, const view<Scal
   };
   return stridewise::rowwise(where, quantize_fp8<Fp8>{}, axes{-1},
                              stridewise::outputs(in_blocks(q), stridewise::per_row(scales)), in_blocks(x));
+}
+
+/// A stream becomes a context in the caller's file, which decides what stream 0 is.
+template <class Fp8, class Scale, class T>
+void quantize_fp8_blocks(const context& where, const view<Fp8>& q, const view<Scale>& scales, const view<T>& x,
+                         int block = 32) {
+  quantize_fp8_blocks<context, Fp8, Scale, T>(where, q, scales, x, block);
 }
 
 }  // namespace stridewise::ops

@@ -107,14 +107,25 @@ sw::view<T> nth(const array<T>& results, int number) {
   return results.view().slice(0, number, number + 1).reshape({-1});
 }
 
-enum result : uint8_t { mean, norm, root, log_sum, product, center, variance, center_again, deviation, result_count };
+enum result : uint8_t {
+  mean,
+  euclidean,
+  root,
+  log_sum,
+  product,
+  center,
+  variance,
+  center_again,
+  deviation,
+  result_count
+};
 
 /// Each reducer's results over each row, and for `float` and `double` their slopes.
 template <class T>
 class summarized {
  public:
   explicit summarized(const array<T>& x) : x_(x) {
-    run<mean, norm, root, log_sum, product>(
+    run<mean, euclidean, root, log_sum, product>(
         sw::fuse(sw::mean, sw::norm, sw::root_mean_square, sw::logsumexp, sw::prod));
     run<center, variance, center_again, deviation>(sw::fuse(sw::moments, sw::moments.with_deviation()));
   }
@@ -225,8 +236,8 @@ void check_norm(const normalized<T>& actual, const array<T>& x, const array<T>& 
 TYPE_TO_STRING(bfloat16);
 
 TEST_CASE("reducers give what fits, though their sums do not") {
-  check_close({value_at(norm, {3e19, 4e19}), value_at(norm, {3e-30, 4e-30})}, {5e19, 5e-30}, 1e-6);
-  check_close(slopes_at(norm, {3e38, -3e38}), {std::sqrt(0.5), -std::sqrt(0.5)}, 1e-6);
+  check_close({value_at(euclidean, {3e19, 4e19}), value_at(euclidean, {3e-30, 4e-30})}, {5e19, 5e-30}, 1e-6);
+  check_close(slopes_at(euclidean, {3e38, -3e38}), {std::sqrt(0.5), -std::sqrt(0.5)}, 1e-6);
   check_close({value_at(variance, {1e19, -1e19}), value_at(variance, {1e20, -1e20})}, {1e38, infinity}, 1e-6);
   check_equal({value_at(center, {1e20, -1e20}), value_at(center, {3e38, -3e38})}, {0, 0});
   check_equal({1 / value_at(center, {0, 0}), value_at(center, {-3e38, -3e38, infinity})}, {infinity, infinity});
@@ -234,11 +245,11 @@ TEST_CASE("reducers give what fits, though their sums do not") {
   check_close({value_at(product, {1e30, 1e30, 1e-30}), value_at(product, {1e30, 1e30, 0})}, {1e30, 0}, 1e-6);
   check_close(slopes_at(product, {1e-30, 1e-30}), {1e-30, 1e-30}, 1e-6);
   check_close(slopes_at(product, {1e30, 1e30, 0, 1e-30}), {0, 0, 1e30, 0}, 1e-6);
-  for (const result which : {norm, root, deviation}) {
+  for (const result which : {euclidean, root, deviation}) {
     check_equal(slopes_at(which, {0, 0}), {0, 0});
     check_equal({value_at(which, {3e38, not_a_number, 1e-40})}, {not_a_number});
   }
-  check_equal({value_at(norm, {infinity, 1e-40}), value_at(root, {infinity, 1e-40})}, {infinity, infinity});
+  check_equal({value_at(euclidean, {infinity, 1e-40}), value_at(root, {infinity, 1e-40})}, {infinity, infinity});
 }
 
 TEST_CASE("complex terms at the ends of the range") {
@@ -275,7 +286,7 @@ TEST_CASE_TEMPLATE("reducers' values and slopes over the whole range", T, __half
       const wide error = roundings<Real> * row.size + 8 * least<Real>;
       check(mean, "the mean", row.mean, error, evenly, 0);
       check(center, "the moments' mean", row.mean, roundings<Real> * spread, evenly, 0);
-      check(norm, "the norm", row.norm, 0, [&](int64_t i) { return row.x[i] / row.norm; }, 0);
+      check(euclidean, "the norm", row.norm, 0, [&](int64_t i) { return row.x[i] / row.norm; }, 0);
       const wide rms = row.norm / std::sqrt(row.n);
       check(root, "the root mean square", rms, 0, [&](int64_t i) { return row.x[i] / rms / row.n; }, error / rms);
       check(

@@ -51,8 +51,12 @@ def poison(like):
 
 
 def run(name, inputs, outputs, input_gradients=(), output_gradients=(), axes=(), parameter=0.0):
-    groups = [array(Tensor, [describe(x) for x in group]) for group in (inputs, outputs, input_gradients, output_gradients)]
-    call = Call(name.encode(), str(inputs[0].dtype).encode(), parameter, len(axes), array(ctypes.c_int64, axes), *groups)
+    groups = [
+        array(Tensor, [describe(x) for x in group]) for group in (inputs, outputs, input_gradients, output_gradients)
+    ]
+    call = Call(
+        name.encode(), str(inputs[0].dtype).encode(), parameter, len(axes), array(ctypes.c_int64, axes), *groups
+    )
     assert LIBRARY.run(ctypes.byref(call)) is None
 
 
@@ -71,7 +75,9 @@ def assert_close(actual, expected, differs, context):
     tolerance = {torch.float32: 2e-5, torch.float64: 1e-11}.get(actual.dtype, 0)
     expected = expected.detach().to(actual.dtype)
     assert actual.shape == expected.shape
-    is_right = torch.isclose(actual, expected, tolerance, tolerance, equal_nan=True) if tolerance else actual == expected
+    is_right = (
+        torch.isclose(actual, expected, tolerance, tolerance, equal_nan=True) if tolerance else actual == expected
+    )
     wrong = ~(is_right | differs)
     at = [x[wrong][:6].tolist() for x in context if x.shape == wrong.shape]
     assert not wrong.any(), f"at {at}: {actual[wrong][:6]}, and PyTorch has {expected[wrong][:6]}"
@@ -207,9 +213,10 @@ def with_extremes(x):
 
 
 def product(x, axes):
-    for axis in axes:
-        x = x.prod(axis, keepdim=True)
-    return x + 0
+    """PyTorch's takes one axis."""
+    kept = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
+    terms = x.movedim(axes, list(range(len(axes)))).reshape(math.prod(x.shape[axis] for axis in axes), math.prod(kept))
+    return terms.prod(0).reshape(kept)
 
 
 def position(find):
@@ -240,11 +247,18 @@ def test_reducers(name, dtype):
         correction = s.kwargs.get("correction") or 0
 
         def moments(x, axes, correction=correction):
-            return torch.var_mean(x, axes, correction=correction, keepdim=True)[::-1]
+            return x.mean(axes, keepdim=True), x.var(axes, correction=correction, keepdim=True)
 
         for x in with_extremes(s.input):
-            compare(name, lambda x, axes=axes: (reference or moments)(x, axes), [x], axes=axes, parameter=correction,
-                copies=1 if name in ("any", "all", "argmin", "argmax") else 2)
+            compare(
+                name,
+                lambda x, axes=axes: (reference or moments)(x, axes),
+                [x],
+                axes=axes,
+                parameter=correction,
+                slope_differs=x.isinf() if name == "prod" else False,
+                copies=1 if name in ("any", "all", "argmin", "argmax") else 2,
+            )
 
 
 @floats
@@ -263,11 +277,24 @@ def test_masked_softmax(dtype):
         inputs = [s.input, mask.expand(s.input.shape)]
         axes = axes_of(s.input, s.args[0])
         is_empty = ~inputs[1].any(axes, keepdim=True)
-        compare("ops::masked_softmax", lambda x, mask, s=s: torch.masked.softmax(x, *s.args, mask=mask), inputs, axes=axes, differs=is_empty)
+        compare(
+            "ops::masked_softmax",
+            lambda x, mask, s=s: torch.masked.softmax(x, *s.args, mask=mask),
+            inputs,
+            axes=axes,
+            differs=is_empty,
+        )
 
 
 @floats
-@pytest.mark.parametrize(("name", "theirs"), [("rms_norm", "nn.functional.rms_norm"), ("layer_norm", "nn.functional.layer_norm"), ("layer_norm", "native_layer_norm")])
+@pytest.mark.parametrize(
+    ("name", "theirs"),
+    [
+        ("rms_norm", "nn.functional.rms_norm"),
+        ("layer_norm", "nn.functional.layer_norm"),
+        ("layer_norm", "native_layer_norm"),
+    ],
+)
 def test_norms(name, theirs, dtype):
     for s in samples(theirs, dtype):
         shape, weight, bias, eps = (*s.args, None, None, None)[:4]

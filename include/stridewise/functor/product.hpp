@@ -16,12 +16,12 @@ STRIDEWISE_FN T times_power_of_two(T x, int64_t exponent) {
 
 /// A number with its exponent apart, so that a product cannot leave the range on its way to a result that fits.
 template <class T>
-struct unbounded {
+struct scaled_number {
   T fraction;  // near 1 in size, unless it is 0 or not finite
   int64_t exponent;
 
   /// `x` times 2 to that power.
-  STRIDEWISE_FN static unbounded from(T x, int64_t power = 0) {
+  STRIDEWISE_FN static scaled_number from(T x, int64_t power = 0) {
     int own = 0;
     if constexpr (is_complex<T>) {
       [[maybe_unused]] const auto greater = ::frexp(::fmax(::fabs(x.real()), ::fabs(x.imag())), &own);
@@ -32,7 +32,7 @@ struct unbounded {
     return {x, power + own};
   }
 
-  STRIDEWISE_FN unbounded operator*(const unbounded& other) const {
+  STRIDEWISE_FN scaled_number operator*(const scaled_number& other) const {
     return from(fraction * other.fraction, exponent + other.exponent);
   }
 
@@ -55,13 +55,13 @@ struct factored_product : reducer<factored_product> {
 
   template <class T>
   STRIDEWISE_FN factors<T> add(factors<T> state, T term) const {
-    const auto factor = unbounded<T>::from(term);
+    const auto factor = scaled_number<T>::from(term);
     return merge(state, term == 0 ? factors<T>{0, 1, 1} : factors<T>{factor.exponent, factor.fraction, 0});
   }
 
   template <class T>
   STRIDEWISE_FN factors<T> merge(factors<T> a, factors<T> b) const {
-    const unbounded<T> product = nonzero(a) * nonzero(b);
+    const scaled_number<T> product = nonzero(a) * nonzero(b);
     return {product.exponent, product.fraction, a.zeros + b.zeros};
   }
 
@@ -73,20 +73,20 @@ struct factored_product : reducer<factored_product> {
   template <class T>
   STRIDEWISE_FN T derivative(factors<T> state, T term) const {
     if (state.zeros > (term == 0 ? 1 : 0)) return state.fraction * 0;
-    const auto own = unbounded<T>::from(term == 0 ? 1 : term);
+    const auto own = scaled_number<T>::from(term == 0 ? 1 : term);
     return detail::times_power_of_two(state.fraction / own.fraction, state.exponent - own.exponent);
   }
 
  private:
   template <class T>
-  STRIDEWISE_FN static unbounded<T> nonzero(factors<T> state) {
+  STRIDEWISE_FN static scaled_number<T> nonzero(factors<T> state) {
     return {state.fraction, state.exponent};
   }
 };
 
 STRIDEWISE_DETAIL_BEGIN_USER_CALLS
 
-/// Floating terms have an unbounded state. Others are their own.
+/// Floating terms keep their exponent apart. Others are their own.
 struct prod_reducer : monoid<prod_reducer> {
   using monoid::add;
   using monoid::add_pack;
@@ -94,13 +94,13 @@ struct prod_reducer : monoid<prod_reducer> {
 
   template <class T>
   STRIDEWISE_FN auto identity() const {
-    if constexpr (cstd::is_floating_point_v<T> || is_complex<T>) return unbounded<T>{1, 0};
+    if constexpr (cstd::is_floating_point_v<T> || is_complex<T>) return scaled_number<T>{1, 0};
     else return T{1};
   }
 
   template <class T>
-  STRIDEWISE_FN unbounded<T> add(unbounded<T> state, T term) const {
-    return state * unbounded<T>::from(term);
+  STRIDEWISE_FN scaled_number<T> add(scaled_number<T> state, T term) const {
+    return state * scaled_number<T>::from(term);
   }
 
   template <class T>
@@ -109,7 +109,7 @@ struct prod_reducer : monoid<prod_reducer> {
   }
 
   template <class T>
-  STRIDEWISE_FN T finish(unbounded<T> state) const {
+  STRIDEWISE_FN T finish(scaled_number<T> state) const {
     return state.rounded();
   }
 

@@ -1,6 +1,7 @@
 // norm and root_mean_square.
 #pragma once
 
+#include "../scalar/fast.hpp"
 #include "arithmetic_reducers.hpp"
 
 namespace stridewise {
@@ -99,7 +100,8 @@ struct root_mean_square_reducer : squaring<root_mean_square_reducer> {
 
   template <class Real>
   STRIDEWISE_FN Real derivative(outcome<Real> root, Real term, int64_t count) const {
-    return detail::slope_of_root(term, Real{0}, root.value, 1 / static_cast<Real>(count));
+    // An exact division has a branch, which a backward kernel would take anew for each row.
+    return detail::slope_of_root(term, Real{0}, root.value, fast::divide(Real{1}, static_cast<Real>(count)));
   }
 };
 

@@ -56,9 +56,8 @@ inline bool share_rows(const problem& p, const tuning& tune, int64_t state_bytes
   const int64_t in_waves = round_up(ceil_div(p.results, tune.max_thread_terms), tune.row_column_blocks);
   const int64_t state_rows = std::min({p.results, in_waves, scratch_limit(p, tune) / (p.terms * state_bytes)});
   const bool is_deep = in_waves == tune.row_column_blocks && plan.stage_bytes > tune.light_row_stage_bytes;
-  const int64_t if_deep = state_bytes <= tune.light_state_bytes ? tune.light_deep_stage_blocks : tune.deep_stage_blocks;
-  int64_t blocks =
-      std::min({in_waves, is_deep ? if_deep : in_waves, ceil_div(p.results, plan.seats.lanes), tune.max_grid});
+  int64_t blocks = std::min(
+      {in_waves, is_deep ? tune.deep_stage_blocks : in_waves, ceil_div(p.results, plan.seats.lanes), tune.max_grid});
 
   const int cluster = std::min(choose_cluster(tune, blocks, state_rows), largest_cluster);
   if (state_rows * cluster < std::min(blocks, tune.min_row_column_blocks)) return false;

@@ -177,8 +177,7 @@ struct tuning {
   // Rows with outputs that are reduced over them. The blocks run to the end, and the fewer SMs get ahead the better.
   int64_t row_column_threads = max_row_threads;
   int64_t row_column_blocks = 128;           // or a multiple of an eighth of that; both beat one for each SM
-  int64_t deep_stage_blocks = 120;           // if each has more than a light stage in flight,
-  int64_t light_deep_stage_blocks = 112;     // and a single sum for each column
+  int64_t deep_stage_blocks = 112;           // if each has more than a light stage in flight
   int64_t max_blocks_in_fours = 112;         // more clusters of four may not fit the GPU at once
   int64_t min_row_column_blocks = 48;        // if scratch allows no more, two passes are faster
   int64_t row_stage_bytes = 65 << 10;        // past this a row gets more threads

@@ -18,10 +18,12 @@ template <class Result = float, class Reducer, class Reference>
 void check_alone(const Reducer& reducer, const Reference& reference, double tolerance = 0) {
   dice roll(1);
   std::set<std::string> kernels;
-  for (const auto& [shape, kept] : {std::pair<sw::dims, sw::dims>{{9, 40}, {9, 1}},
-                                    {{3, 1 << 14}, {3, 1}},
-                                    {{3, 9 << 14}, {3, 1}},
-                                    {{700, 64}, {1, 64}}}) {
+  for (const auto& shapes : {std::pair<sw::dims, sw::dims>{{9, 40}, {9, 1}},
+                             {{3, 1 << 14}, {3, 1}},
+                             {{3, 9 << 14}, {3, 1}},
+                             {{700, 64}, {1, 64}}}) {
+    const sw::dims& shape = shapes.first;
+    const sw::dims& kept = shapes.second;
     CAPTURE(shape);
     // Zeros, then ones, then ones with a few others; so that no reducer has one answer throughout.
     const auto result_at = sources_of(kept, shape);

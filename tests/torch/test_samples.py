@@ -256,7 +256,7 @@ def test_reducers(name, dtype):
                 [x],
                 axes=axes,
                 parameter=correction,
-                slope_differs=x.isinf() if name == "prod" else False,
+                slope_differs=~x.isfinite() if name == "prod" else False,
                 copies=1 if name in ("any", "all", "argmin", "argmax") else 2,
             )
 

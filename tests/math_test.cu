@@ -131,8 +131,8 @@ std::vector<T> awkward_integers() {
 template <class A, class B>
 void check_integers() {
   std::vector<double> expected;
-  for (const __int128_t a : awkward_integers<A>()) {
-    for (const __int128_t b : awkward_integers<B>()) {
+  for (const __int128_t a : awkward_integers<A>()) {    // NOLINT(bugprone-signed-char-misuse): they are numbers
+    for (const __int128_t b : awkward_integers<B>()) {  // NOLINT(bugprone-signed-char-misuse)
       const __int128_t rest = b == 0 ? 0 : (a % b + b) % b;
       const __int128_t quotient = b == 0 ? 0 : (a - rest) / b;
       const bool wraps = std::is_same_v<A, B> && quotient > std::numeric_limits<A>::max();

@@ -27,14 +27,19 @@ wide widened(T x) {
 
 /// What a few dozen roundings to `T` come to.
 template <class T>
-const wide roundings = 32 * widened(limits<T>::epsilon());
+wide roundings() {
+  return 32 * widened(limits<T>::epsilon());
+}
+
 template <class T>
-const wide least = widened(limits<T>::denorm_min());
+wide least() {
+  return widened(limits<T>::denorm_min());
+}
 
 /// A result may be infinite if its error could take it out of `T`'s range. Where the truth is NaN, nothing is asked.
 template <class T>
 void check_near(double actual, wide expected, wide error, const char* what) {
-  error += roundings<T> * std::abs(expected) + 8 * least<T>;
+  error += roundings<T>() * std::abs(expected) + 8 * least<T>();
   const bool may_overflow = (actual > 0 ? expected : -expected) + error > widened(limits<T>::max());
   if (std::isnan(expected) || (std::isinf(actual) ? may_overflow : std::abs(actual - expected) <= error)) return;
   FAIL(doctest::String(what), " is ", actual, "; expected ", expected, " within ", error);
@@ -211,7 +216,7 @@ void check_norm(const normalized<T>& actual, const array<T>& x, const array<T>& 
     const statistics given(gradients, r, length);
     const wide origin = is_centered ? row.mean : 0;
     const wide divisor = std::sqrt((is_centered ? row.variance : row.norm * row.norm / row.n) + eps);
-    const wide offset_error = ((is_centered ? roundings<T> * row.size : 0) + 2 * least<T>) / divisor;
+    const wide offset_error = ((is_centered ? roundings<T>() * row.size : 0) + 2 * least<T>()) / divisor;
     if (offset_error > 1) {  // only a constant row then has digits to compare
       const wide greatest_ratio = 1 / std::pow(widened(limits<T>::min()), wide{1.5});
       const bool is_zero = row.variance == 0 && is_centered && row.size < greatest_ratio * divisor;
@@ -226,7 +231,7 @@ void check_norm(const normalized<T>& actual, const array<T>& x, const array<T>& 
       const wide sizes = (std::abs(given.x[i]) + 2 * (1 + std::abs(y))) / divisor;
       if (sizes * row.n > limits<T>::max()) continue;  // the gradient's own sums overflow
       check_near<T>(actual.dx[r * length + i], (given.x[i] - (is_centered ? given.mean : 0) - y * along) / divisor,
-                    (roundings<T> + offset_error) * sizes + row.n * least<T>, "dx");
+                    (roundings<T>() + offset_error) * sizes + row.n * least<T>(), "dx");
     }
   }
 }
@@ -283,21 +288,21 @@ TEST_CASE_TEMPLATE("reducers' values and slopes over the whole range", T, __half
           check_near<T>(actual.slopes[which][r * shape[1] + i], slope(i), off_by, what);
       };
       const auto evenly = [&](int64_t) { return 1 / row.n; };
-      const wide error = roundings<Real> * row.size + 8 * least<Real>;
+      const wide error = roundings<Real>() * row.size + 8 * least<Real>();
       check(mean, "the mean", row.mean, error, evenly, 0);
-      check(center, "the moments' mean", row.mean, roundings<Real> * spread, evenly, 0);
+      check(center, "the moments' mean", row.mean, roundings<Real>() * spread, evenly, 0);
       check(euclidean, "the norm", row.norm, 0, [&](int64_t i) { return row.x[i] / row.norm; }, 0);
       const wide rms = row.norm / std::sqrt(row.n);
       check(root, "the root mean square", rms, 0, [&](int64_t i) { return row.x[i] / rms / row.n; }, error / rms);
       check(
           variance, "the variance", row.variance, 0, [&](int64_t i) { return 2 * row.distance(i) / row.n; },
-          roundings<Real> * spread / row.n);
+          roundings<Real>() * spread / row.n);
       check(
           deviation, "the deviation", spread, 0, [&](int64_t i) { return row.distance(i) / spread / row.n; },
           error / spread);
       check(
-          log_sum, "logsumexp", greatest + std::log(exponentials), roundings<Real>,
-          [&](int64_t i) { return std::exp(row.x[i] - greatest) / exponentials; }, roundings<Real>);
+          log_sum, "logsumexp", greatest + std::log(exponentials), roundings<Real>(),
+          [&](int64_t i) { return std::exp(row.x[i] - greatest) / exponentials; }, roundings<Real>());
       if (shape[1] > 8) continue;  // or the product would leave even the reference's range
       const auto without = [&](int64_t left_out) {
         wide all = 1;
@@ -370,7 +375,7 @@ TEST_CASE("softmax's values and slopes over the whole range") {
       const wide along = std::inner_product(shares.begin(), shares.end(), &gradients[r * shape[1]], wide{0}) / total;
       for (int64_t i = 0, at = r * shape[1]; i < shape[1]; ++i, ++at) {
         const wide y = shares[i] / total;
-        const wide error = 8 * roundings<float> * y + limits<float>::min();
+        const wide error = 8 * roundings<float>() * y + limits<float>::min();
         check_near<float>(actual.y[at], y, error, "y");
         check_near<float>(actual.dx[at], y * (gradients[at] - along), 8 * error, "dx");
       }

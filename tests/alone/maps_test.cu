@@ -11,7 +11,7 @@ namespace ops = sw::ops;
 
 namespace {
 
-const sw::dims shape{7, 40};
+const sw::dims shape{7, 40};  // NOLINT(bugprone-throwing-static-initialization): it is within the limits
 
 struct input {
   std::vector<double> values;
@@ -66,8 +66,8 @@ TEST_CASE("dropout") {
   const array<float> y(shape);
   elementwise(ops::dropout{0.75}, y.view(), x.stored.in(), sw::random_bits(1, 0));
   const auto results = y.doubles();
-  std::vector<double> expected;
-  for (size_t i = 0; i < results.size(); ++i) expected.push_back(results[i] == 0 ? 0 : 4 * x.values[i]);
+  std::vector<double> expected(results.size());
+  for (size_t i = 0; i < results.size(); ++i) expected[i] = results[i] == 0 ? 0 : 4 * x.values[i];
   check_equal(results, expected);
   CHECK(std::abs(std::count(results.begin(), results.end(), 0.0) - 210) < 30);
 }

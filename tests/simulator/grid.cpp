@@ -210,7 +210,8 @@ void stridewise::detail::store_async(unsigned address, unsigned bits, unsigned m
   const unsigned offset = address - mbarrier;
   if (to.state == waiting::for_nothing) stop("a store goes to a block that has ended");
   if (offset % sizeof bits != 0 || offset + sizeof bits > to.shared.size()) stop("a store misses its shared memory");
-  if (!to.bytes_to_come || (*to.bytes_to_come -= sizeof bits) < 0) stop("no mbarrier expects a store");
+  if (to.bytes_to_come) *to.bytes_to_come -= sizeof bits;
+  if (to.bytes_to_come.value_or(-1) < 0) stop("no mbarrier expects a store");
   std::memcpy((&to == &this_block() ? ::shared_memory() : to.shared.data()) + offset, &bits, sizeof bits);
 }
 

@@ -7,6 +7,7 @@
 #include <stridewise/graph.hpp>
 #include <string_view>
 
+#include "functors.cuh"
 #include "machine.cuh"
 
 namespace sw = stridewise;
@@ -26,10 +27,6 @@ struct AddScaled {
   STRIDEWISE_FN float operator()(float y, float x, float numerator, float denominator) const {
     return denominator == 0 ? y : y + sign * (numerator / denominator) * x;
   }
-};
-
-struct Product {
-  STRIDEWISE_FN float operator()(float a, float b) const { return a * b; }
 };
 
 namespace {
@@ -110,7 +107,7 @@ class Solver {
 
   template <class Where>
   static void dot(const Where& where, const sw::view<float>& out, const Input& a, const Input& b) {
-    sw::reduce(where, sw::sum.of(Product{}), sw::all_axes, out, a, b);
+    sw::reduce(where, sw::sum.of(Multiply{}), sw::all_axes, out, a, b);
   }
 
   /// The search direction, or its neighbours. It has a border of zeros.

@@ -120,6 +120,16 @@ foreach(name IN ITEMS rowwise reduce elementwise list reduced_output)
   add_run(${name}.host simulated ${name}_simulated)
 endforeach()
 
+# What plain tests/run builds and runs.
+set(verbs elementwise reduce rowwise list)
+list(TRANSFORM verbs APPEND _simulated OUTPUT_VARIABLE programs)
+add_custom_target(quick_tests)
+add_dependencies(quick_tests ${programs} planner_test view_test)
+foreach(verb IN LISTS verbs)
+  set_property(TEST ${verb}.simulated ${verb}.host.simulated APPEND PROPERTY LABELS quick)
+endforeach()
+set_property(TEST planner.host view.host APPEND PROPERTY LABELS quick)
+
 if(TARGET stridewise_nccl)
   set(with_nccl shard)
 endif()
@@ -164,8 +174,21 @@ add_run(jit host jit_test --test-suite=compiling)
 add_run(jit.fork host jit_test --test-suite=forking)
 add_run(jit gpu jit_test --gpu --test-suite=running)
 
-# The others compile each kernel both ways, which takes minutes.
-foreach(name IN ITEMS jit_parity jit_op)
+# The simulator has the host compiler build each program too, behind a precompiled prelude.
+set(prelude "${CMAKE_CURRENT_BINARY_DIR}/simulated_prelude.hpp")
+file(CONFIGURE OUTPUT "${prelude}" CONTENT
+  "#include \"${CMAKE_CURRENT_SOURCE_DIR}/simulator/kernel_language.hpp\"\n#include <stridewise/jit/prelude.hpp>\n")
+file(GENERATE OUTPUT host_flags CONTENT "-std=c++17 -w -fPIC -fvisibility=hidden -fno-strict-aliasing
+  \"-I$<JOIN:$<TARGET_PROPERTY:simulator,INCLUDE_DIRECTORIES>,\" \"-I>\"")
+add_custom_command(OUTPUT "${prelude}.gch" DEPFILE prelude.d
+  COMMAND "${CMAKE_CXX_COMPILER}" @host_flags -MD -MF prelude.d -MT "${prelude}.gch" -x c++-header "${prelude}")
+add_library(simulated_libraries OBJECT simulator/libraries.cpp "${prelude}.gch")
+target_link_libraries(simulated_libraries PUBLIC stridewise::jit)
+target_compile_definitions(simulated_libraries PRIVATE HOST_COMPILER="${CMAKE_CXX_COMPILER}" HOST_PRELUDE="${prelude}"
+  HOST_FLAGS_FILE="${CMAKE_CURRENT_BINARY_DIR}/host_flags")
+
+# The last two compile each kernel both ways, which takes minutes.
+foreach(name IN ITEMS jit_operand jit_parity jit_op)
   if(STRIDEWISE_SLOW_TESTS)
     add_executable(${name}_test ${name}_test.cu)
     target_link_libraries(${name}_test PRIVATE test_main stridewise::jit)
@@ -173,10 +196,12 @@ foreach(name IN ITEMS jit_parity jit_op)
   else()
     add_skipped(${name} gpu "STRIDEWISE_SLOW_TESTS is off")
   endif()
-  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND (STRIDEWISE_SLOW_TESTS OR name STREQUAL "jit_parity"))
+  if(STRIDEWISE_SLOW_TESTS OR NOT name STREQUAL "jit_op")
     add_simulated(${name} -fno-sanitize=undefined)
-    target_link_libraries(${name}_simulated PRIVATE stridewise::jit)
+    target_link_libraries(${name}_simulated PRIVATE simulated_libraries)
     set_target_properties(${name}_simulated PROPERTIES ENABLE_EXPORTS ON)
+  else()
+    add_skipped(${name} simulated "STRIDEWISE_SLOW_TESTS is off")
   endif()
 endforeach()
 

@@ -36,12 +36,6 @@ struct BelowGreatest {
   STRIDEWISE_FN float operator()(float total, float x) const { return total - x; }
 };
 
-/// Few kernels, to compile quickly.
-struct untiled : tuning {
-  static constexpr bool has_tiles = false;
-  untiled() { min_tiled_elements = int64_t{1} << 40; }
-};
-
 template <size_t Bytes>
 void check_state_of() {
   CAPTURE(Bytes);
@@ -53,18 +47,10 @@ void check_state_of() {
     const array<float> x(values);
     const array<float> result(scalar());
     const array<float> y(x.shape());
-    const auto calls = [&](const auto& where) {
-      return sw::detail::in_turn(
-          where,
-          [&] {
-            return sw::detail::run_reduce(where, untiled(), Greatest<Bytes>{}, sw::all_axes, result.view(), x.in());
-          },
-          [&] {
-            return sw::detail::run_rowwise(where, untiled(), BelowGreatest<Bytes>{}, sw::all_axes, y.view(), x.in());
-          });
-    };
-    for (const auto& launch : calls(sw::explain).launches) CHECK(launch.cluster == 8);
-    calls(sw::context(cudaStream_t{}));
+    runner run;
+    run.reduce(Greatest<Bytes>{}, sw::all_axes, result.view(), x.in());
+    run.rowwise(BelowGreatest<Bytes>{}, sw::all_axes, y.view(), x.in());
+    CHECK(run.kernels == std::set<std::string>{"packed in clusters", "rows in clusters"});
     check_equal(result.doubles(), {total});
     std::vector<double> expected(length, total - 1);
     expected[place] = total - 100;

@@ -1,5 +1,5 @@
 // The dtypes, and the rules for loads and stores. Built as C++20, under PyTorch's half flags.
-#include "support/functors.cuh"
+#include "../examples/functors.cuh"
 #include "support/random.cuh"
 
 using namespace test;

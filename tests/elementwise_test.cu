@@ -1,5 +1,5 @@
 // Elementwise calls on random layouts, against loops over C-order vectors.
-#include "support/functors.cuh"
+#include "../examples/functors.cuh"
 #include "support/random.cuh"
 
 using namespace test;

@@ -1,6 +1,6 @@
 // Bad calls name their cause, and write nothing.
+#include "../examples/functors.cuh"
 #include "support/array.cuh"
-#include "support/functors.cuh"
 
 using namespace test;
 

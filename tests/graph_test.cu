@@ -7,8 +7,8 @@
 #include <functional>
 #include <stridewise/graph.hpp>
 
+#include "../examples/functors.cuh"
 #include "support/array.cuh"
-#include "support/functors.cuh"
 
 using namespace test;
 
@@ -97,7 +97,7 @@ __global__ void append_cluster_size(const digit_params params) {
     *params.number = (params.is_first ? 0 : *params.number * 32) + static_cast<float>(size);
 }
 
-/// What an executor does, for launches that no verb makes on the simulator.
+/// What a driver does, for launches that no verb makes on the simulator.
 void launch_clusters(const sw::context& where, float* number, const std::vector<int>& sizes) {
   constexpr int shared_bytes = 60 << 10;
   const void* const kernel = sw::detail::kernel_address(append_cluster_size);
@@ -110,7 +110,8 @@ void launch_clusters(const sw::context& where, float* number, const std::vector<
   plain.dependent_launch = false;  // the kernel does not wait
   for (size_t i = 0; i < sizes.size(); ++i) {
     const digit_params params{number, i == 0, {}};
-    sw::detail::stream_launcher{plain}({kernel, {sizes[i], 32, shared_bytes, sizes[i]}, &params, sizeof params});
+    const sw::detail::argument_bytes arguments[] = {{&params, sizeof params}};
+    sw::detail::stream_sink(plain).start({kernel, {sizes[i], 32, shared_bytes, sizes[i]}, arguments});
   }
 }
 

@@ -1,17 +1,26 @@
 // Operators compiled at run time, against the same ones compiled ahead of time: every pass of every verb.
-#include "support/parity.cuh"
-// Only now, since the simulator must come ahead of the verbs.
 #include <stridewise/op.cuh>
+
+#include "support/parity.cuh"
 
 using namespace test;
 using sw::detail::op_pass;
 using sw::detail::op_variant;
+using sw::detail::tensor_role;
 
 // clang-format off
 SHARED_SOURCE(
   struct Gate {
     template <class T>
     STRIDEWISE_FN T operator()(T x, T scale, T w) const { return x * sw::sigmoid(x * scale) * w; }
+  };
+
+  struct Turn {
+    double angle = 0.25;
+    template <class T>
+    STRIDEWISE_FN auto operator()(T a, T b, unsigned bits, T c, T d) const {
+      return cuda::std::tuple<T, T>(a * c - b * d * T(angle), bits % 2 == 0 ? a * d : b * c);
+    }
   };
 
   constexpr auto sample_moments = sw::moments.with_correction(1);
@@ -59,52 +68,47 @@ namespace {
       CAPTURE(static_cast<int>(pass));
       CAPTURE(shape);
       dice roll(1);
+      const sw::detail::pass_table table(signature_, pass);
       const bool is_compact = sw::detail::is_compact(pass);
-      const bool gives_gradients = pass == op_pass::backward || pass == op_pass::curvature;
       const sw::dims per_row{shape[1 - along]};
       sw::dims kept = shape;
       kept[along] = 1;
-      output_list inputs;
-      output_list rates;
-      std::vector<std::pair<sw::dtype, sw::dims>> outputs;
-
-      size_t t = 0;
-      for (const auto& parameter : signature_.parameters) {
-        const auto* const tensor = parameter.tensor();
-        if (!tensor) continue;
-        const sw::dtype type = is_compact ? ahead_.precision : choice.tensor(t++, *tensor);
-        const sw::dims own = tensor->is_per_row ? per_row : tensor->is_broadcast ? sw::dims{shape[1]} : shape;
-        inputs.emplace_back(roll, type, own);
-        if (is_compact) rates.emplace_back(roll, type, own);
-        if (gives_gradients) outputs.emplace_back(type, is_compact ? shape : tensor->is_per_row ? kept : own);
-      }
-      for (size_t o = 0; o < ahead_.results.size(); ++o) {
-        const sw::dtype type = is_compact ? ahead_.precision : choice.result(o, signature_.results[o]);
-        const sw::dims own = signature_.results[o].is_per_row ? per_row : shape;
-        if (gives_gradients) rates.emplace_back(roll, type, own);
-        else outputs.emplace_back(type, own);
-      }
+      const auto make = [&](const std::vector<sw::detail::pass_tensor>& tensors) {
+        output_list made;
+        for (const auto& [is, name, of, position, traits] : tensors) {
+          if (is == tensor_role::state) continue;
+          const bool is_of_result =
+              is == tensor_role::result || is == tensor_role::gradient || is == tensor_role::result_tangent;
+          const sw::dtype usual = is_of_result ? choice.result(of, signature_.results[of]) : choice.tensor(of, traits);
+          const bool is_key = usual == sw::dtype::int64;
+          sw::dims own = is_key                ? sw::dims{}
+                         : traits.is_per_row   ? per_row
+                         : traits.is_broadcast ? sw::dims{shape[1]}
+                                               : shape;
+          if (is == tensor_role::parameter_gradient) own = is_compact ? shape : traits.is_per_row ? kept : own;
+          made.emplace_back(roll, is_compact && !is_key ? ahead_.precision : usual, own);
+        }
+        return made;
+      };
+      const output_list inputs = make(table.inputs);
 
       // Any state will do for a derivative, so long as both read the same.
       const array<float> state(std::vector<float>(per_row[0] * ahead_.state_bytes / sizeof(float) + 1, 2.0F));
       const auto run = [&](const sw::detail::op_instance& instance) {
         return [&](const sw::context& where, const output_list& results) {
-          sw::detail::op_call call{pass, &where, {}, {}, {0.75}, sw::axes{along}, variant};
-          for (const any_array& each : results) call.outputs.push_back(each.view());
-          for (const any_array& each : inputs) call.inputs.push_back(each.view());
-          if (ahead_.state_bytes > 0)
-            (pass == op_pass::forward ? call.outputs : call.inputs)
-                .emplace_back(state.view().data(), sw::dtype::uint8, per_row);
-          for (const any_array& each : rates) call.inputs.push_back(each.view());
+          sw::detail::op_call call{pass, &where, {0.75}, sw::axes{along}, variant};
+          for (const auto& [tensors, arrays] : {std::pair{&table.inputs, &inputs}, {&table.outputs, &results}}) {
+            auto next = arrays->begin();
+            for (const auto& each : *tensors) {
+              if (each.is == tensor_role::state)
+                call[each.is].emplace_back(state.view().data(), sw::dtype::uint8, per_row);
+              else call[each.is].push_back(next++->view());
+            }
+          }
           instance.run(call);
         };
       };
-      const auto make_outputs = [&] {
-        output_list made;
-        for (const auto& [type, extents] : outputs) made.emplace_back(roll, type, extents);
-        return made;
-      };
-      check_parity(make_outputs, run(ahead_), run(late_));
+      check_parity([&] { return make(table.outputs); }, run(ahead_), run(late_));
     }
 
    private:
@@ -130,8 +134,13 @@ namespace {
 }  // namespace
 
 TEST_CASE("an elementwise operator") {
-  check_op(Gate{}, "Gate", {op_pass::forward, op_pass::backward, op_pass::tangent, op_pass::curvature}, "x",
+  check_op(Gate{}, "Gate", {op_pass::forward, op_pass::backward, op_pass::tangent, op_pass::double_backward}, "x",
            sw::args::scalar<float>("scale"), sw::args::tensor("w").precise().broadcast(), sw::args::second_derivatives);
+}
+
+TEST_CASE("an operator with halves, random bits, a constant and a member") {
+  check_op(Turn{}, "Turn", {op_pass::forward, op_pass::backward}, "x", sw::args::random_bits(),
+           sw::args::tensor("by").constant(), sw::args::member("angle", &Turn::angle), sw::args::halves);
 }
 
 TEST_CASE("a reducer's operator") {

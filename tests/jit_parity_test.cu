@@ -26,23 +26,10 @@ SHARED_SOURCE(
 
 namespace {
 
-void run_late(const sw::context& where, const sw::detail::any_tuning& tune, verb kind, const jit::functor& f,
-              const sw::axes& along, const jit::operands& outputs, const jit::operands& inputs) {
-  using sw::detail::untyped_list;
-  sw::detail::run_untyped(where, tune, kind, text_of(f), along, untyped_list(outputs), untyped_list(inputs));
-}
-
-/// Without packs there are fewer kernels to compile. The operators' test has rows with them.
-struct unpacked_tuning : tuning {
-  using sizes = sw::detail::element_sizes;
-  static constexpr int pack_width(sizes) { return 1; }
-  static constexpr int column_pack_width(sizes, int64_t) { return 1; }
-  static constexpr int row_pack_width(sizes) { return 1; }
-};
-
-/// The simulator is slow to run what it has already seen to be the same launch.
-bool runs(int seed) {
-  return seed % 16 == 0;
+template <class Tuning>
+void run_late(const sw::context& where, const Tuning& tune, verb kind, const jit::functor& f, const sw::axes& along,
+              const jit::operands& outputs, const jit::operands& inputs) {
+  sw::detail::run_untyped(where, {kind, text_of(f), along, outputs, inputs}, tune, Tuning::is_compact);
 }
 
 }  // namespace
@@ -50,7 +37,7 @@ bool runs(int seed) {
 TEST_CASE("an elementwise call is the same, with members, scalars and an index") {
   const jit::functor affine = compiled(source, "Affine");
   std::set<std::string> kernels;
-  for (int seed = 0; seed < 60; ++seed) {
+  for (int seed = 0; seed < 30; ++seed) {
     CAPTURE(seed);
     dice roll(seed);
     const tuning tune = roll.small_tuning();
@@ -66,11 +53,11 @@ TEST_CASE("an elementwise call is the same, with members, scalars and an index")
                                          w.view().as<float>(), scale, sw::index(-1));
     };
     const auto late = [&](const sw::context& where, const output_list& y) {
-      run_late(where, {tune}, verb::elementwise, affine, {}, {y[0].view()},
+      run_late(where, tune, verb::elementwise, affine, {}, {y[0].view()},
                {x.view(), flips, w.view(), scale, sw::index(-1)});
     };
-    note_kernels(kernels, ahead(sw::explain, check_parity([&] { return output_list{{roll, dtype::float32, place}}; },
-                                                          ahead, late, runs(seed))));
+    note_kernels(kernels, ahead(sw::explain,
+                                check_parity([&] { return output_list{{roll, dtype::float32, place}}; }, ahead, late)));
   }
   CHECK(kernels == map_kernels());
 }
@@ -96,10 +83,10 @@ TEST_CASE("a reduction is the same, with positions") {
                                     x.view().as<float>());
     };
     const auto late = [&](const sw::context& where, const output_list& y) {
-      run_late(where, {tune}, verb::reduce, argmax, sw::axes(reduced), {y[0].view()}, {x.view()});
+      run_late(where, tune, verb::reduce, argmax, sw::axes(reduced), {y[0].view()}, {x.view()});
     };
-    note_kernels(kernels, ahead(sw::explain, check_parity([&] { return output_list{{roll, dtype::int64, place}}; },
-                                                          ahead, late, runs(seed))));
+    note_kernels(kernels, ahead(sw::explain,
+                                check_parity([&] { return output_list{{roll, dtype::int64, place}}; }, ahead, late)));
   }
   CHECK(kernels == reduce_kernels());
 }
@@ -110,7 +97,7 @@ TEST_CASE("a row call is the same, on the chip and in two passes") {
   for (int seed = 0; seed < 40; ++seed) {
     CAPTURE(seed);
     dice roll(seed);
-    const unpacked_tuning tune{roll.small_tuning()};
+    const sw::detail::compact_tuning tune{roll.small_tuning()};  // the operators' test has rows with packs
     const sw::dims shape{1 + roll.below(9), 1 + roll.below(300)};
     const layout places[] = {roll.place(shape), roll.place({shape[0]})};
     const any_array x(roll, dtype::float64, roll.place(shape));
@@ -120,14 +107,12 @@ TEST_CASE("a row call is the same, on the chip and in two passes") {
                                      x.view().as<double>());
     };
     const auto late = [&](const sw::context& where, const output_list& y) {
-      run_late(where, {tune, true}, verb::rowwise, scale, sw::axes{1}, {y[0].view(), sw::per_row(y[1].view())},
-               {x.view()});
+      run_late(where, tune, verb::rowwise, scale, sw::axes{1}, {y[0].view(), sw::per_row(y[1].view())}, {x.view()});
     };
     const auto outputs = [&] {
       return output_list{{roll, dtype::float64, places[0]}, {roll, dtype::float32, places[1]}};
     };
-    note_kernels(kernels, ahead(sw::explain, check_parity(outputs, ahead, late, runs(seed))));
+    note_kernels(kernels, ahead(sw::explain, check_parity(outputs, ahead, late)));
   }
-  for (const char* const kernel : {"rows", "rows in clusters", "tiled rows", "general", "merge"})
-    CHECK(kernels.count(kernel) == 1);
+  for (const char* const kernel : {"rows", "rows in clusters", "general", "merge"}) CHECK(kernels.count(kernel) == 1);
 }

@@ -1,7 +1,7 @@
 // Past 2^31 and 2^32, and the reducers' errors over 2^30 terms.
 #include <stridewise/ops/norms.cuh>
 
-#include "support/functors.cuh"
+#include "../examples/functors.cuh"
 #include "support/reduction.cuh"
 
 using namespace test;

@@ -4,8 +4,8 @@
 #include <cuda/stream_ref>
 #include <stridewise/ops/softmax.cuh>
 
+#include "../examples/functors.cuh"
 #include "support/array.cuh"
-#include "support/functors.cuh"
 #include "support/green_context.cuh"
 #include "support/streams.cuh"
 

@@ -2,7 +2,7 @@
 #include <set>
 #include <stridewise/stridewise.cuh>
 
-#include "support/functors.cuh"
+#include "../examples/functors.cuh"
 #include "support/random.cuh"
 
 using namespace test;
@@ -32,7 +32,7 @@ parts list_of(int64_t count, const Make& make) {
 /// Each array has a position of its own.
 void check_apart(const parts& outputs, const parts& inputs = {}) {
   using namespace sw::detail;
-  list_overlap_check check;
+  list_overlap_check<> check;
   size_t position = 0;
   for (const parts* some : {&outputs, &inputs}) {
     for (const part& each : *some) {

@@ -1,7 +1,7 @@
 // Calls over lists of arrays.
 #include <deque>
 
-#include "support/functors.cuh"
+#include "../examples/functors.cuh"
 #include "support/reduction.cuh"
 
 using namespace test;
@@ -97,7 +97,7 @@ TEST_CASE("ten thousand members, some empty, and hundreds in one launch") {
     expected.push_back(static_cast<double>(9 * (i % 6)));
   }
   runner run;
-  run.tune.list_threads = 32;
+  run.tune.list.threads = 32;
   run.elementwise(Square{}, sw::list(views), sw::list(views));
   run.reduce(sw::sum, sw::all_axes, sums.view(), sw::list(views));
   check_equal(sums.doubles(), expected);

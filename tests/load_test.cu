@@ -1,7 +1,7 @@
 // Many threads at once, and a full GPU. These need one to themselves.
 #include <future>
 
-#include "support/functors.cuh"
+#include "../examples/functors.cuh"
 #include "support/reduction.cuh"
 #include "support/streams.cuh"
 

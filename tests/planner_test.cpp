@@ -3,7 +3,7 @@
 #include <stridewise/ops/norms.cuh>
 #include <stridewise/ops/softmax.cuh>
 
-#include "support/functors.cuh"
+#include "../examples/functors.cuh"
 #include "support/reduction.cuh"
 
 using namespace test;
@@ -72,19 +72,22 @@ size_t turns_to_add(const tuning& tune, const sw::view<__half>& b) {
   using namespace sw::detail;
   const auto y = unallocated<__half>(1, b.shape());
   const auto a = unallocated<__half>(2, b.shape());
-  batch<operand, 3> operands;
-  describe_operand(operands[0], y, role::output, 0);
-  describe_operands(&operands[1], role::input, 0, whole_shape, a, b);
+  call_operands operands;
+  describe_call(operands, each_output(y), a, b);
   const problem p = simplify(operands, broadcast(operands));
-  const map_plan plan = plan_map(p, tune, 8, 1);
+  call_facts facts;
+  for (const bool is_output : {true, false, false}) facts.add_array(sizeof(__half), is_output);
+  const map_plan plan = plan_map(p, {facts, tune, {}});
   REQUIRE(plan.kernel == kernel_kind::tiled);
 
-  const auto items = make_tile_items<3>(p, plan.tile, p.kept(), plan.sweep);
+  const auto made = make_tiled_map_params(p, plan);
+  records_of<tiled_map_params, 3> records;
+  std::memcpy(&records, made.records.data(), sizeof records);
   std::set<int> words[3][32];
   size_t turns[3] = {};
   for (uint32_t thread = 0; thread < 32; ++thread) {
     offsets<3, int32_t> at{};
-    items.locate(thread, 0, at);
+    made.params.items.locate(records, thread, 0, at);
     for (int k = 0; k < 3; ++k) {
       std::set<int>& bank = words[k][at[k] / 4 % 32];
       bank.insert(at[k] / 4);
@@ -208,7 +211,7 @@ TEST_CASE("a few long rows fill the GPU") {
 
 TEST_CASE("a large transpose walks its tiles with few bank conflicts") {
   tuning unsearched;
-  unsearched.min_searched_elements = sw::detail::max_span;
+  unsearched.tile.min_searched_elements = sw::detail::max_span;
   const auto b = unallocated<__half>(0, {64, 1 << 21}).permute({1, 0});
   CHECK(turns_to_add(unsearched, b) > 16);  // y and a have rows of 128 bytes, and a warp takes 8 of them
   CHECK(turns_to_add(tuning{}, b) <= 6);
@@ -286,17 +289,17 @@ TEST_CASE("bands take each piece once, and the piece below it soon after") {
   dice roll(5);
   for (int i = 0; i < 300; ++i) {
     tuning tune;
-    tune.band_pieces = 1 + roll.below(9);
+    tune.map.band_pieces = 1 + roll.below(9);
     const int64_t row_length = 1 + roll.below(50);
     const int64_t rows = 2 + roll.below(5);
     const int64_t pieces = 1 + roll.below(3 * rows * row_length);
-    const auto order = sw::detail::in_bands(pieces, row_length, rows, tune).order<uint32_t>();
+    const auto order = sw::detail::in_bands(pieces, row_length, rows, tune.map).order<uint32_t>();
     std::vector<int64_t> turn_of(pieces, -1);
     for (uint32_t turn = 0; turn < order.turns; ++turn) {
       if (order.piece(turn) < pieces) REQUIRE(std::exchange(turn_of[order.piece(turn)], turn) == -1);
     }
     REQUIRE(std::count(turn_of.begin(), turn_of.end(), -1) == 0);
-    if (pieces > row_length) CHECK(turn_of[row_length] - turn_of[0] <= tune.band_pieces);
+    if (pieces > row_length) CHECK(turn_of[row_length] - turn_of[0] <= tune.map.band_pieces);
   }
 }
 

@@ -1,6 +1,6 @@
 // The precision of floating scalars where no view has a say.
+#include "../examples/functors.cuh"
 #include "support/array.cuh"
-#include "support/functors.cuh"
 
 using namespace test;
 

@@ -7,7 +7,7 @@
 #include <stridewise/gradients.cuh>
 #include <stridewise/ops/dropout.cuh>
 
-#include "support/functors.cuh"
+#include "../examples/functors.cuh"
 #include "support/reduction.cuh"
 
 using namespace test;

@@ -1,5 +1,5 @@
 // Reductions over random axes and layouts, against loops in long double.
-#include "support/functors.cuh"
+#include "../examples/functors.cuh"
 #include "support/reduction.cuh"
 
 using namespace test;
@@ -123,7 +123,7 @@ TEST_CASE_TEMPLATE("columns that start at any byte of a word, beside broadcast o
       const array<T> factor(strided(factor_shape, c_strides(factor_shape), 3 - shift), converted<T>(factors));
       const array<float> y(strided(r.out_shape, {1, 1, 2}));
       runner run;
-      run.tune.min_ragged_columns = run.tune.min_ragged_column_terms = 1;
+      run.tune.reduce.min_ragged_columns = run.tune.reduce.min_ragged_column_terms = 1;
       run.tune.max_thread_terms = shift < 2 ? 1 : 4096;  // with a merge and without
       run.reduce(sw::sum.of(ProductAndColumn{}), r.axes, y.view(), x.in(), factor.in(), sw::index(-1));
 

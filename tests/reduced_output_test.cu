@@ -1,5 +1,5 @@
 // Elementwise calls that also reduce.
-#include "support/functors.cuh"
+#include "../examples/functors.cuh"
 #include "support/reduction.cuh"
 
 using namespace test;
@@ -67,14 +67,14 @@ TEST_CASE("tiles that are padded against bank conflicts, aligned or not") {
     const auto outputs =
         sw::outputs(sw::reduced(sw::sum, sum.view()), x.view(), sw::reduced(sw::argmax, argmax.view()));
     runner run;
-    run.tune.sm_count = 1;  // so that tiles have their full size
+    run.tune.max_sms = 1;  // so that tiles have their full size
     const auto shared_bytes = [&] {
       return sw::detail::run_elementwise(sw::explain, run.tune, Gradients{}, outputs, x.in(), 2.0F)
           .launches[0]
           .shared_bytes;
     };
     const int64_t unpadded = shared_bytes();
-    run.tune.min_searched_elements = 0;
+    run.tune.tile.min_searched_elements = 0;
     CHECK(shared_bytes() != unpadded);
 
     run.elementwise(Gradients{}, outputs, x.in(), 2.0F);

@@ -1,7 +1,7 @@
 // What each reducer means: its edge cases, its accumulator, and how reducers compose.
+#include "../examples/functors.cuh"
 #include "../examples/top_two.cuh"
 #include "support/compact_runner.cuh"
-#include "support/functors.cuh"
 #include "support/reduction.cuh"
 
 using namespace test;

@@ -166,8 +166,8 @@ TEST_CASE("many short rows take one launch, though they are ragged or lie across
   for (const sw::dims& shape : {sw::dims{33001, 2, 1}, {7001, 10, 1}, {521, 129, 1}, {3, 21, 1050}}) {
     CAPTURE(shape);
     runner run;
-    run.tune.min_ragged_rows_per_term = 0;
-    run.tune.sm_count = 1;  // so that tiles have their full size
+    run.tune.tiled_rows.min_ragged_rows_per_term = 0;
+    run.tune.max_sms = 1;  // so that tiles have their full size
     check_below_the_top(roll, run, reduction(shape, 1), shape, shape, layout{shape[1], 1});
     CHECK(run.kernels == std::set<std::string>{"tiled rows"});
   }
@@ -180,9 +180,9 @@ TEST_CASE("short aligned rows are taken from their tiles in packs") {
     for (const layout& weight : {layout{length}, layout{301, 1}, layout(shape)}) {
       CAPTURE(length);
       runner run;
-      run.tune.min_tiled_elements = run.tune.min_ragged_rows_per_term = 0;
-      run.tune.free_bank_turns = 32;
-      run.tune.min_costly_pack = 1;
+      run.tune.tile.min_work = run.tune.tiled_rows.min_ragged_rows_per_term = 0;
+      run.tune.tiled_rows.free_bank_turns = 32;
+      run.tune.tiled_rows.min_costly_pack = 1;
       check_below_the_top(roll, run, reduction(shape, 1), shape, shape, weight);
       CHECK(run.kernels == std::set<std::string>{"tiled rows"});
     }
@@ -221,8 +221,8 @@ TEST_CASE("outputs that are reduced over the rows, and a per-row input") {
   for (const sw::dims& shape : {sw::dims{1, 8}, {700, 24}, {300, 768}, {9, 4096}, {3, 8200}, {2, 16384}, {2, 16392}}) {
     CAPTURE(shape);
     runner run;
-    run.tune.row_column_blocks = 2;
-    run.tune.min_row_column_blocks = 1;
+    run.tune.columns.blocks = 2;
+    run.tune.columns.min_blocks = 1;
     check_three_gradients(roll, run, reduction(shape, 1), shape);
     CHECK(run.kernels.count("rows and columns") == (shape[1] <= 16384 ? 1 : 0));
   }
@@ -234,9 +234,9 @@ TEST_CASE("where scratch has no room for each block's columns, clusters share it
     for (const sw::dims& shape : {sw::dims{1100, 24}, {130, 776}}) {
       CAPTURE(state_rows);
       runner run;
-      run.tune.row_column_blocks = 8;
-      run.tune.row_column_threads = 64;
-      run.tune.min_row_column_blocks = 1;
+      run.tune.columns.blocks = 8;
+      run.tune.columns.threads = 64;
+      run.tune.columns.min_blocks = 1;
       run.tune.min_scratch_limit = state_rows * shape[1] * 8 + 1;
       check_three_gradients(roll, run, reduction(shape, 1), shape);
       CHECK(run.kernels.count(state_rows < 8 ? "rows and columns in clusters" : "rows and columns") == 1);
@@ -250,9 +250,9 @@ TEST_CASE("without clusters, or with small ones, rows take other plans") {
   for (const unsigned largest : {1, 2}) {
     const unsigned usual = std::exchange(simulator::largest_cluster, largest);
     runner run;
-    run.tune.row_column_blocks = 8;
-    run.tune.row_column_threads = 64;
-    run.tune.min_row_column_blocks = 4;
+    run.tune.columns.blocks = 8;
+    run.tune.columns.threads = 64;
+    run.tune.columns.min_blocks = 4;
     run.tune.min_scratch_limit = 2 * 24 * 8 + 1;
     check_three_gradients(roll, run, reduction({300, 24}, 1), {300, 24});
     check_below_the_top(roll, run, reduction({1, 40000}, 1), {1, 40000}, {1, 40000}, {40000});

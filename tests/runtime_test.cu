@@ -1,8 +1,8 @@
 // What a call asks of the CUDA runtime, where that differs: memory without pools, and the meaning of stream 0.
 #include <stridewise/graph.hpp>
 
+#include "../examples/functors.cuh"
 #include "support/array.cuh"
-#include "support/functors.cuh"
 #include "support/streams.cuh"
 
 using namespace test;

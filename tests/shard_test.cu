@@ -105,7 +105,7 @@ TEST_CASE("states of shards merge into the results of the whole") {
     CHECK_REFUSED(merge(states.in().slice(1, 0, 1)), "output 0 (shape [5])", "[4, 1]");
     merge(states.in().slice(0, 0, 1));  // only the empty shard
     int64_t place = 0;
-    memory::copy(&place, cuda::std::get<2>(sw::detail::views_of(outputs)).data(), sizeof place);
+    memory::copy(&place, cuda::std::get<2>(sw::detail::each_output(outputs)).data(), sizeof place);
     CHECK(place == INT64_MAX);
     merge(states.in());
   });

@@ -4,8 +4,8 @@
 #include <cuda/stream_ref>
 #include <future>
 
+#include "../examples/functors.cuh"
 #include "support/allocations.hpp"
-#include "support/functors.cuh"
 #include "support/random.cuh"
 #include "support/streams.cuh"
 
@@ -211,7 +211,7 @@ TEST_CASE("memory of another GPU is named") {
 TEST_CASE("a CUDA failure carries its code, and the next call works") {
   const array<float> x(filled(3));
   tuning impossible;
-  impossible.map_threads = 2048;
+  impossible.map.threads = 2048;
   cudaError_t code = cudaSuccess;
   try {
     sw::detail::run_elementwise(sw::context(nullptr), impossible, Square{}, x.view(), x.in());

@@ -5,20 +5,10 @@
 #include <cub/device/device_transform.cuh>
 #include <stdexcept>
 
+#include "../../examples/functors.cuh"
 #include "call.cuh"
 
 namespace {
-
-struct Square {
-  __device__ float operator()(float x) const { return x * x; }
-};
-
-struct Add {
-  template <class T>
-  __device__ T operator()(T a, T b) const {
-    return static_cast<T>(a + b);
-  }
-};
 
 void check(cudaError_t code) {
   if (code != cudaSuccess) throw std::runtime_error(cudaGetErrorString(code));

@@ -1,44 +1,9 @@
 // The arithmetic of the benchmark's workloads.
 #pragma once
 
-#include <stridewise/stridewise.cuh>
+#include "../../examples/functors.cuh"
 
 namespace sw = stridewise;
-
-struct Identity {
-  template <class T>
-  STRIDEWISE_FN T operator()(T x) const {
-    return x;
-  }
-};
-
-struct Square {
-  template <class T>
-  STRIDEWISE_FN T operator()(T x) const {
-    return x * x;
-  }
-};
-
-struct Abs {
-  template <class T>
-  STRIDEWISE_FN T operator()(T x) const {
-    return sw::abs(x);
-  }
-};
-
-struct Add {
-  template <class T>
-  STRIDEWISE_FN T operator()(T a, T b) const {
-    return static_cast<T>(a + b);
-  }
-};
-
-struct Multiply {
-  template <class T>
-  STRIDEWISE_FN T operator()(T a, T b) const {
-    return a * b;
-  }
-};
 
 struct Affine {
   template <class T>

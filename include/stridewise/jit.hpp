@@ -4,55 +4,47 @@
 
 #include "jit/op.hpp"
 
-namespace stridewise {
-namespace detail {
+namespace stridewise::jit {
 
-template <class Where>
-explanation run_jit(const Where& where, verb kind, const jit::functor& f, const any_axes& along,
-                    const std::vector<jit::operand>& outputs, const std::vector<jit::operand>& inputs) {
-  return detail::run_untyped(where, {}, kind, text_of(f), along, untyped_list(outputs), untyped_list(inputs));
-}
-
-}  // namespace detail
-
-namespace jit {
-
-using operands = std::vector<operand>;
+/// In place of a stream: the call compiles what it would launch on a GPU of this architecture, such as 90 for sm_90,
+/// and returns an `explanation`. It needs no GPU, and follows no pointer.
+struct target {
+  int architecture;
+};
 
 inline void elementwise(const context& where, const functor& f, const operands& outputs, const operands& inputs) {
-  detail::run_jit(where, detail::verb::elementwise, f, axes{}, outputs, inputs);
+  detail::run_untyped(where, {detail::verb::elementwise, text_of(f), all_axes, outputs, inputs});
 }
 
 inline explanation elementwise(target where, const functor& f, const operands& outputs, const operands& inputs) {
-  return detail::run_jit(where, detail::verb::elementwise, f, axes{}, outputs, inputs);
+  return detail::compile_untyped(where.architecture,
+                                 {detail::verb::elementwise, text_of(f), all_axes, outputs, inputs});
 }
 
 /// `along` is `sw::axes` or `sw::all_axes`.
-inline void reduce(const context& where, const functor& reducer, const detail::any_axes& along, const operands& outputs,
+inline void reduce(const context& where, const functor& reducer, detail::any_axes along, const operands& outputs,
                    const operands& inputs) {
-  detail::run_jit(where, detail::verb::reduce, reducer, along, outputs, inputs);
+  detail::run_untyped(where, {detail::verb::reduce, text_of(reducer), along, outputs, inputs});
 }
 
-inline explanation reduce(target where, const functor& reducer, const detail::any_axes& along, const operands& outputs,
+inline explanation reduce(target where, const functor& reducer, detail::any_axes along, const operands& outputs,
                           const operands& inputs) {
-  return detail::run_jit(where, detail::verb::reduce, reducer, along, outputs, inputs);
+  return detail::compile_untyped(where.architecture, {detail::verb::reduce, text_of(reducer), along, outputs, inputs});
 }
 
-inline void rowwise(const context& where, const functor& f, const detail::any_axes& along, const operands& outputs,
+inline void rowwise(const context& where, const functor& f, detail::any_axes along, const operands& outputs,
                     const operands& inputs) {
-  detail::run_jit(where, detail::verb::rowwise, f, along, outputs, inputs);
+  detail::run_untyped(where, {detail::verb::rowwise, text_of(f), along, outputs, inputs});
 }
 
-inline explanation rowwise(target where, const functor& f, const detail::any_axes& along, const operands& outputs,
+inline explanation rowwise(target where, const functor& f, detail::any_axes along, const operands& outputs,
                            const operands& inputs) {
-  return detail::run_jit(where, detail::verb::rowwise, f, along, outputs, inputs);
+  return detail::compile_untyped(where.architecture, {detail::verb::rowwise, text_of(f), along, outputs, inputs});
 }
 
 /// The size of each row's `jit::state`, for a reducer or a row functor on inputs of these types.
 inline std::size_t state_bytes(const functor& f, const operands& inputs) {
-  const std::string type = detail::spell_state(text_of(f).expression, detail::untyped_list(inputs));
-  return static_cast<std::size_t>(detail::measure(text_of(f), type, detail::any_architecture).bytes);
+  return detail::state_bytes_of(text_of(f), inputs);
 }
 
-}  // namespace jit
-}  // namespace stridewise
+}  // namespace stridewise::jit

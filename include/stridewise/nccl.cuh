@@ -3,7 +3,7 @@
 
 #include <nccl.h>
 
-#include "exec/scratch.hpp"
+#include "runtime/scratch.hpp"
 #include "shards.cuh"
 
 namespace stridewise {
@@ -74,7 +74,7 @@ void reduce(const context& where, ncclComm_t comm, const Reducer& reducer, const
   using namespace detail;
   using Partial = partial_t<Reducer, seen_t<Inputs...>>;
   const communicator group(comm);
-  const dims shape = get<0>(detail::views_of(outputs)).shape();
+  const dims shape = get<0>(detail::each_output(outputs)).shape();
   dims all_shape{group.ranks()};
   for (const int64_t extent : shape) all_shape.push_back(extent);
 
@@ -94,10 +94,12 @@ void reduce(const context& where, ncclComm_t comm, const Reducer& reducer, const
   within.scratch = bytes + gathered_bytes;
   within.scratch_bytes = own_bytes;
 
-  if constexpr (shard_fold_t<Reducer, seen_t<Inputs...>>::needs_positions) {
+  if constexpr (bound_shard_t<Reducer, seen_t<Inputs...>>::needs_positions) {
     const view counts(static_cast<int64_t*>(memory.data()), {group.ranks()});
     const view start(counts.data() + group.ranks(), {});
-    const int64_t terms = detail::find_rows(along, inputs...).length();
+    call_operands operands;
+    detail::describe_call(operands, tuple<>{}, inputs...);
+    const int64_t terms = find_rows(operands, along).length();
     detail::run_elementwise(within, compact_tuning(), pass_through{}, group.own(counts), terms);
     group.gather(counts, stream_of(where));
     detail::run_elementwise(within, compact_tuning(), terms_before{counts.data(), group.rank()}, start);

@@ -2,8 +2,8 @@
 // register. A file that only makes operators needs no framework's headers.
 #pragma once
 
-#include "op/join.hpp"
-#include "op/passes.cuh"
+#include "operator/join.hpp"
+#include "operator/passes.cuh"
 
 namespace stridewise {
 namespace detail {
@@ -17,7 +17,7 @@ void run_form(const F& f, const std::tuple<Args...>& args, const op_call& call) 
     using compact = op_passes<pass_form<typename types::precision, op_variant::usual, true>, F, Args...>;
     if (call.pass == op_pass::backward) return passes(f, args, call).backward();
     if (call.pass == op_pass::tangent) return compact(f, args, call).tangent();
-    if constexpr (derivative_order<Args...> > 1) return compact(f, args, call).curvature();
+    if constexpr (derivative_order<Args...> > 1) return compact(f, args, call).double_backward();
   }
   fail("the operator was compiled without that derivative");
 }

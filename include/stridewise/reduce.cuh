@@ -1,70 +1,70 @@
 // sw::reduce: a reducer over some axes of the inputs' broadcast shape.
 #pragma once
 
-#include "exec/bind_results.hpp"
-#include "exec/list_executors.cuh"
-#include "functor/exponential_reducers.hpp"
-#include "functor/moments.hpp"
-#include "functor/norm_reducers.hpp"
-#include "functor/product.hpp"
+#include "bind/bind.hpp"
+#include "driver/reduce.hpp"
+#include "driver/typed_lists.cuh"
+#include "reducers/exponentials.hpp"
+#include "reducers/moments.hpp"
+#include "reducers/norms.hpp"
+#include "reducers/product.hpp"
 
 namespace stridewise {
 namespace detail {
 
-template <class... Views>
-const tuple<Views...>& views_of(const output_list<Views...>& list) {
-  return list.items;
+template <class Where, class Call>
+explanation run_bound_reduce(const Where& where, const tuning& tune, const Call& call, any_axes along,
+                             call_operands& operands) {
+  auto sink = detail::sink_for(where);
+  drive_reduce(operands, along, typed_source<Where, Call>(call), sink, tune);
+  return explanation_from(sink);
 }
 
-template <class View>
-tuple<View> views_of(const View& view) {
-  return tuple<View>(view);
-}
-
-template <class Reducer, class Axes, class Views, class... Inputs>
-constexpr bool check_reduce() {
-  constexpr bool has_axes = is_one_of<Axes, axes, all_axes_t>;
-  if constexpr (!is_reducer<Reducer> || !has_axes || length_of<Views> == 0 || sizeof...(Inputs) == 0) {
-    static_assert(never<Reducer>,
-                  "Stridewise: sw::reduce takes where to run, a reducer, sw::axes or sw::all_axes, the outputs, and "
-                  "one input or more");
-    return false;
-  } else if constexpr ((is_list<Inputs> || ...) && !cstd::is_same_v<Axes, all_axes_t>) {
-    static_assert(never<Reducer>, "Stridewise: lists are reduced over sw::all_axes");
-    return false;
-  } else {
-    return result_binding<Reducer, Views>::check() && (check_input(type_tag<member_t<Inputs>>{}) && ...);
-  }
-}
-
-template <class Where, class Tuning, class Reducer, class Axes, class Outputs, class... Inputs>
-auto reduce_checked(const Where& where, const Tuning& tune, const Reducer& reducer, const Axes& along,
-                    const Outputs& outputs, const Inputs&... inputs) {
-  const auto& views = detail::views_of(outputs);
-  if constexpr (!check_reduce<Reducer, Axes, cstd::decay_t<decltype(views)>, Inputs...>()) {
-    return explanation{};
-  } else if constexpr ((is_list<Inputs> || ...)) {
-    return detail::reduce_lists(where, tune, detail::bind_results(reducer, views, 0), inputs...);
-  } else {
-    using precision = call_precision<cstd::decay_t<decltype(views)>, Inputs...>;
-    const auto describe = [&](operand* next) { describe_operands(next, role::input, 0, whole_shape, inputs...); };
-    const auto line_up = [&](operand_list operands, const dims& shape, int /*group*/) {
-      const axis_set reduced = resolve_axes(along, shape, operands[sizeof...(Inputs) + counter_count]);
-      line_up_results(operands, shape, reduced);
-      return reduced;
-    };
-    const auto run = [&](const auto& job) { return detail::execute(where, job); };
-    return detail::with_reduce_job<precision>(tune, detail::make_mapping<precision, tuple<>>(pass_through{}, inputs...),
-                                              describe, line_up, run, detail::bind_results(reducer, views, 0));
-  }
+template <class Where, class Tuning, class Call, class Reducer, class Outputs, class... Inputs>
+explanation reduce_lists(const Where& where, const Tuning& tune, const Call& call, call_operands& results,
+                         const Reducer& reducer, const Outputs& outputs, const Inputs&... inputs) {
+  const auto bind = [&](size_t i) {
+    return detail::bind_reduce<Tuning::is_compact>(reducer, outputs, detail::member_of(inputs, i)...);
+  };
+  const auto describe = [&](size_t i, call_operands& operands) {
+    detail::describe_each(operands, role::input, 0, whole_shape, detail::member_of(detail::without_cast(inputs), i)...);
+  };
+  typed_members<Where, Call, decltype(bind), decltype(describe)> members(call, bind, describe);
+  members.add_lists("input ", inputs...);
+  auto sink = detail::sink_for(where);
+  drive_list_reduce(members, results, typed_source<Where, Call, true>(call), sink, tune);
+  return explanation_from(sink);
 }
 
 template <class Where, class Tuning, class Reducer, class Axes, class Outputs, class... Inputs>
-auto run_reduce(const Where& where, const Tuning& tune, const Reducer& reducer, const Axes& along,
-                const Outputs& outputs, const Inputs&... inputs) {
-  if constexpr (is_instance<Reducer, derived>)
-    return reduce_derived(where, tune, reducer, along, outputs, inputs...);  // in gradients.cuh
-  else return detail::reduce_checked(where, tune, reducer, along, outputs, inputs...);
+explanation run_reduce(const Where& where, const Tuning& tune, const Reducer& reducer, const Axes& along,
+                       const Outputs& given, const Inputs&... inputs) {
+  constexpr bool has_lists = (is_list<Inputs> || ...);
+  const auto outputs = detail::each_output(given);
+  if constexpr (!is_one_of<Axes, axes, all_axes_t>) {
+    static_assert(never<Axes>, "Stridewise: sw::reduce takes where to run, a reducer, then sw::axes or sw::all_axes");
+    return {};
+  } else if constexpr (has_lists && !cstd::is_same_v<Axes, all_axes_t>) {
+    static_assert(never<Axes>, "Stridewise: lists are reduced over sw::all_axes");
+    return {};
+  } else if constexpr (is_instance<Reducer, derived>) {
+    return run_derivative(cstd::false_type{}, where, tune, reducer, along, outputs, inputs...);  // in gradients.cuh
+  } else {
+    [[maybe_unused]] const auto call =
+        detail::bind_reduce<Tuning::is_compact>(reducer, outputs, detail::any_member(inputs)...);
+    if constexpr (is_refused<decltype(call)>) {
+      return {};
+    } else {
+      call_operands operands;
+      detail::describe_results(operands, 0, 0, reducer, outputs);
+      if constexpr (has_lists) {
+        return detail::reduce_lists(where, tune, call, operands, reducer, outputs, inputs...);
+      } else {
+        detail::describe_each(operands, role::input, 0, whole_shape, inputs...);
+        return detail::run_bound_reduce(where, tune, call, along, operands);
+      }
+    }
+  }
 }
 
 }  // namespace detail
@@ -74,18 +74,18 @@ auto run_reduce(const Where& where, const Tuning& tune, const Reducer& reducer, 
 template <class Reducer, class Axes, class Outputs, class... Inputs>
 void reduce(const context& where, const Reducer& reducer, const Axes& along, const Outputs& outputs,
             const Inputs&... inputs) {
-  detail::run_reduce(where, detail::tuning{}, reducer, along, outputs, inputs...);
+  detail::run_reduce(where, detail::usual_tuning, reducer, along, outputs, inputs...);
 }
 
 template <class Reducer, class Axes, class Outputs, class... Inputs>
 void reduce(host_t where, const Reducer& reducer, const Axes& along, const Outputs& outputs, const Inputs&... inputs) {
-  detail::run_reduce(where, detail::tuning{}, reducer, along, outputs, inputs...);
+  detail::run_reduce(where, detail::usual_tuning, reducer, along, outputs, inputs...);
 }
 
 template <class Reducer, class Axes, class Outputs, class... Inputs>
-[[nodiscard]] explanation reduce(explain_t where, const Reducer& reducer, const Axes& along, const Outputs& outputs,
-                                 const Inputs&... inputs) {
-  return detail::run_reduce(where, detail::tuning{}, reducer, along, outputs, inputs...);
+[[nodiscard]] explanation reduce(const explain_t& where, const Reducer& reducer, const Axes& along,
+                                 const Outputs& outputs, const Inputs&... inputs) {
+  return detail::run_reduce(where, detail::usual_tuning, reducer, along, outputs, inputs...);
 }
 
 }  // namespace stridewise

@@ -1,38 +1,38 @@
 // A reduction in two halves, for data that is spread over GPUs or does not fit one.
 #pragma once
 
-#include "functor/partial.hpp"
+#include "reducers/partial.hpp"
 #include "stridewise.cuh"
 
 namespace stridewise {
 namespace detail {
 
 template <class Reducer, class Arguments>
-using shard_fold_t = decltype(detail::shard_fold(cstd::declval<Reducer>(), type_tag<Arguments>{}));
+using bound_shard_t = decltype(detail::bind_shard(cstd::declval<Reducer>(), type_tag<Arguments>{}));
 
 template <class Reducer, class Arguments>
-using partial_t = partial_state<typename shard_fold_t<Reducer, Arguments>::state, Arguments>;
+using partial_t = partial_state<typename bound_shard_t<Reducer, Arguments>::state, Arguments>;
 
 template <class Where, class Reducer, class Outputs, class State, class... Args>
 auto merge_partials_into(const Where& where, const Reducer& reducer, const Outputs& outputs,
                          const view<const partial_state<State, tuple<Args...>>>& partials) {
-  using Fold = shard_fold_t<Reducer, tuple<Args...>>;
-  static_assert(cstd::is_same_v<State, typename Fold::state>, "Stridewise: the states were made by another reducer");
+  using Bound = bound_shard_t<Reducer, tuple<Args...>>;
+  static_assert(cstd::is_same_v<State, typename Bound::state>, "Stridewise: the states were made by another reducer");
   if (partials.rank() == 0 || partials.extent(0) == 0)
     fail("the states have shape ", partials.shape(), "; expected one shard or more along the first axis");
   dims shape;
   for (int axis = 1; axis < partials.rank(); ++axis) shape.push_back(partials.extent(axis));
-  const dims wanted = get<0>(detail::views_of(outputs)).shape();
+  const dims wanted = get<0>(detail::each_output(outputs)).shape();
   if (wanted != shape)
     fail("output 0 (shape ", wanted, ") must have shape ", shape, ", for states of shape ", partials.shape());
 
   const auto flat = partials.reshape({partials.extent(0), count_elements(shape)});
-  const shard_merger<Fold, partial_state<State, tuple<Args...>>> merger{
-      detail::shard_fold(reducer, type_tag<tuple<Args...>>{}), flat.data(), flat.extent(0), flat.stride(0),
+  const shard_merger<Bound, partial_state<State, tuple<Args...>>> merger{
+      detail::bind_shard(reducer, type_tag<tuple<Args...>>{}), flat.data(), flat.extent(0), flat.stride(0),
       flat.stride(1)};
   const auto in_precision = [](const auto& extra) {
-    using Port = decltype(detail::make_port<precision_of<Args...>>(extra));
-    return stridewise::cast<typename Port::seen>(detail::without_cast(extra));
+    using Operand = decltype(detail::bind_input<precision_of<Args...>>(extra));
+    return stridewise::cast<typename Operand::seen>(detail::without_cast(extra));
   };
   return cstd::apply(
       [&](const auto&... extras) {

@@ -1,8 +1,16 @@
-// All of Stridewise.
+// All of Stridewise. NVRTC reads only what a functor can use.
 #pragma once
 
+#include "autodiff/chain_rule.hpp"
+#include "reducers/exponentials.hpp"
+#include "reducers/extremes.hpp"
+#include "reducers/moments.hpp"
+#include "reducers/norms.hpp"
+#include "reducers/product.hpp"
+#include "scalar/fast.hpp"
+
+#ifndef __CUDACC_RTC__
 #include "elementwise.cuh"
-#include "functor/chain_rule.hpp"
 #include "reduce.cuh"
 #include "rowwise.cuh"
-#include "scalar/fast.hpp"
+#endif

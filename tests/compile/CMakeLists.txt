@@ -76,14 +76,14 @@ add_compile_test(instructions "${CMAKE_COMMAND}" "-DNVCC=${CMAKE_CUDA_COMPILER}"
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC reports a loop by its line, so find the one that precedes the functor's call.
-  set(host_map "${include}/stridewise/exec/host_map.hpp")
+  set(host_map "${include}/stridewise/host/map.hpp")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${host_map}")
   file(READ "${host_map}" source)
   string(REGEX REPLACE "f\\(inputs\\(j\\).*" "" source "${source}")
   string(REGEX MATCHALL "\n" newlines "${source}")
   list(LENGTH newlines line)
   add_compile_test(vectorised ${cxx} -O3 -fopt-info-vec-optimized -S "${CMAKE_CURRENT_SOURCE_DIR}/vectorised.cpp")
-  set_tests_properties(compile.vectorised PROPERTIES PASS_REGULAR_EXPRESSION "host_map.hpp:${line}:[^\n]*loop vectorized")
+  set_tests_properties(compile.vectorised PROPERTIES PASS_REGULAR_EXPRESSION "host/map.hpp:${line}:[^\n]*loop vectorized")
 endif()
 
 # Each page's C++ blocks make one file. nvcc builds the guide's with no flag but the include path, and the host

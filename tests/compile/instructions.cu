@@ -1,7 +1,7 @@
 // Kernels whose instructions instructions.cmake reads.
 #include <stridewise/ops/norms.cuh>
 
-#include "../support/functors.cuh"
+#include "../../examples/functors.cuh"
 
 namespace sw = stridewise;
 
@@ -12,9 +12,10 @@ struct Twice {
 
 void calls(sw::view<__nv_bfloat16> y, sw::view<float> total, sw::view<const __nv_bfloat16> x,
            sw::view<const float> weight) {
-  sw::elementwise(nullptr, test::Multiply{}, y, x, weight);
+  sw::elementwise(nullptr, Multiply{}, y, x, weight);
   sw::reduce(nullptr, sw::sum, sw::axes{0}, total, x);
   sw::rowwise(nullptr, sw::ops::rms_norm{}, sw::axes{-1}, y, x, weight);
   sw::rowwise(nullptr, Twice{}, sw::axes{-1}, sw::outputs(y, sw::reduced(sw::sum, total)), x);
-  sw::elementwise(nullptr, test::Square{}, sw::list{y}, sw::list{x});
+  sw::elementwise(nullptr, Square{}, sw::list{y}, sw::list{x});
+  sw::reduce(nullptr, sw::sum, sw::all_axes, total, sw::list{x});
 }

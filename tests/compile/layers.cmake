@@ -1,7 +1,7 @@
 # Each folder or header under LIBRARY includes only from its own layer and from those before it.
 cmake_minimum_required(VERSION 3.25)
-set(layers scalar functor kernel array plan exec elementwise reduce rowwise_passes rowwise stridewise ops gradients
-  shards op dlpack graph jit nccl python torch)
+set(layers scalar functor reducers autodiff kernel bind array plan runtime host driver elementwise reduce rowwise stridewise
+  ops gradients shards operator op dlpack graph jit nccl python torch)
 
 function(find_layer header result)
   string(REGEX MATCH "^[a-z_]+" layer "${header}")

@@ -44,13 +44,13 @@ struct Share {
 sw::any_op gather_op(const char* name, const char* parameter) {
   using namespace sw::detail;
   const auto gather = [](const op_call& call) {
-    const sw::any_view& from = call.inputs[0];
+    const sw::any_view& from = call[tensor_role::parameter][0];
     const auto size = static_cast<int64_t>(sw::size_of(from.dtype()));
     for (int64_t i = 0; i < from.size(); ++i) {
       int64_t offset = 0;
       for (int64_t axis = from.rank() - 1, rest = i; axis >= 0; rest /= from.extent(axis--))
         offset += rest % from.extent(axis) * from.stride(axis);
-      std::memcpy(static_cast<char*>(const_cast<void*>(call.outputs[0].data())) + i * size,
+      std::memcpy(static_cast<char*>(const_cast<void*>(call[tensor_role::result][0].data())) + i * size,
                   static_cast<const char*>(from.data()) + offset * size, size);
     }
   };

@@ -1,6 +1,6 @@
 // A shared library with one call, which the tests build for several architectures.
-#include "functors.cuh"
+#include "../../examples/functors.cuh"
 
 extern "C" void square(cudaStream_t stream, float* y, const float* x, int count) {
-  stridewise::elementwise(stream, test::Square{}, stridewise::view(y, {count}), stridewise::view(x, {count}));
+  stridewise::elementwise(stream, Square{}, stridewise::view(y, {count}), stridewise::view(x, {count}));
 }

@@ -1,15 +1,8 @@
 // Holds a call that is compiled at run time to the same call compiled ahead of time.
 #pragma once
 
-#ifndef __CUDACC__
-#include "../simulator/libraries.hpp"
-#endif
-
-#include <stridewise/jit.hpp>
-
+#include "compiled.cuh"
 #include "random.cuh"
-
-namespace jit = sw::jit;
 
 /// Defines functors for this compiler, and as `source` for NVRTC.
 #define SHARED_SOURCE(...) \
@@ -18,21 +11,8 @@ namespace jit = sw::jit;
 
 namespace test {
 
-inline jit::functor compiled(const char* source, const char* name) {
-  static const jit::compiler compiler([] {
-    jit::options options;
-    options.cache_folder.clear();
-#if !defined(__CUDACC__) && CUDART_VERSION >= 13000
-    options.flags = {"--Ofast-compile=max"};  // the simulator runs none of its code
-#endif
-    return options;
-  }());
-  return {source, name, compiler};
-}
-
 struct recording final : sw::detail::launch_recorder, sw::scratch_allocator {
   std::vector<std::string> launches;
-  std::vector<std::string> parameters;
 
   template <class Call>
   explicit recording(const Call& call) {
@@ -45,19 +25,13 @@ struct recording final : sw::detail::launch_recorder, sw::scratch_allocator {
     return scratch.as<void>();
   }
 
-  void check(sw::detail::operand_list) const override {}
+  void check(cuda::std::span<const sw::detail::operand>) const override {}
 
-  void record(const sw::detail::any_launch& work) override {
+  /// The first argument differs, since one call is bound on the host and the other on the GPU.
+  void record(const sw::detail::kernel_launch& work) override {
     const auto [grid, threads, shared_bytes, cluster] = work.shape;
     launches.push_back(text(grid, " x ", threads, ", ", shared_bytes, " shared, ", cluster, " a cluster, ",
-                            work.params_bytes, " bytes"));
-#ifndef __CUDACC__
-    launches.back() += text(" for ", work.kernel);
-    std::string bytes = simulator::parameter_masks.at(work.kernel);
-    for (size_t i = 0; i < std::min(bytes.size(), work.params_bytes); ++i)
-      bytes[i] &= static_cast<const char*>(work.params)[i];
-    parameters.push_back(bytes);
-#endif
+                            work.arguments[1].size, " and ", work.arguments[2].size, " bytes"));
   }
 };
 
@@ -67,19 +41,15 @@ class any_array {
   any_array(dice& roll, sw::dtype type, const layout& place) {
     sw::dispatch(sw::dtypes<bfloat16, float, double, int64_t, uint8_t>, type, [&](auto tag) {
       using T = typename decltype(tag)::type;
-      const auto values = converted<T>(roll.whole_numbers(place.shape, 1, 9));
-      const auto own = std::make_shared<array<T>>(place, values);
+      const auto own = std::make_shared<array<T>>(place, converted<T>(roll.whole_numbers(place.shape, 1, 9)));
       view_ = own->view();
-      bits = [own] {
-        const std::vector<T> now = own->values();
-        return std::string(reinterpret_cast<const char*>(now.data()), now.size() * sizeof(T));
-      };
+      values = [own] { return own->doubles(); };
     });
   }
 
   const sw::any_view& view() const { return view_; }
 
-  std::function<std::string()> bits;
+  std::function<std::vector<double>()> values;
 
  private:
   sw::any_view view_{static_cast<void*>(nullptr), sw::dtype::uint8, {0}};
@@ -87,32 +57,23 @@ class any_array {
 
 using output_list = std::vector<any_array>;
 
-/// Each call takes a context and the outputs. Both must make the same launches, and write the same bits.
+/// Each call takes a context and the outputs. Both must make the same launches, and write the same values, but
+/// for the roundings that a compiler spares where it knows a member.
 template <class MakeOutputs, class Ahead, class Late>
-output_list check_parity(const MakeOutputs& make_outputs, const Ahead& ahead, const Late& late,
-                         [[maybe_unused]] bool runs = true) {
+output_list check_parity(const MakeOutputs& make_outputs, const Ahead& ahead, const Late& late) {
   const output_list expected = make_outputs();
   const recording early([&](const sw::context& where) { ahead(where, expected); });
   const recording later([&](const sw::context& where) { late(where, expected); });
   REQUIRE(early.launches.size() == later.launches.size());
   for (size_t i = 0; i < early.launches.size(); ++i) REQUIRE(early.launches[i] == later.launches[i]);
-#ifndef __CUDACC__  // only the simulator can tell parameters from their padding; on a GPU every call is run instead
-  REQUIRE(early.parameters.size() == later.parameters.size());
-  for (size_t i = 0; i < early.parameters.size(); ++i) {
-    const std::string& bytes = early.parameters[i];
-    const size_t first_difference =
-        std::mismatch(bytes.begin(), bytes.end(), later.parameters[i].begin()).first - bytes.begin();
-    REQUIRE_MESSAGE(first_difference == bytes.size(), "in the parameters of launch ", i);
-  }
-  if (!runs) return expected;
-#endif
 
   const output_list actual = make_outputs();
   ahead(sw::context(cudaStream_t{}), expected);
   late(sw::context(cudaStream_t{}), actual);
   for (size_t o = 0; o < expected.size(); ++o) {
-    const bool has_same_bits = expected[o].bits() == actual[o].bits();
-    REQUIRE_MESSAGE(has_same_bits, "output ", o);
+    CAPTURE(o);
+    const double tolerance = expected[o].view().dtype() == sw::dtype::bfloat16 ? 0x1p-7 : 1e-5;
+    check_close(actual[o].values(), expected[o].values(), tolerance, tolerance);
   }
   return expected;
 }

@@ -52,9 +52,9 @@ struct runner {
   template <class Call>
   void run(const Call& call) {
     note_kernels(kernels, call(sw::explain));
-    if (!on_gpu) return call(sw::host);
-    call(sw::context(cudaStream_t{}));
-    REQUIRE(cudaDeviceSynchronize() == cudaSuccess);
+    if (on_gpu) call(sw::context(cudaStream_t{}));
+    else call(sw::host);
+    if (on_gpu) REQUIRE(cudaDeviceSynchronize() == cudaSuccess);
   }
 };
 

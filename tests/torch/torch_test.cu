@@ -6,6 +6,7 @@
 
 #include <stridewise/torch.cuh>
 
+#include "../../examples/functors.cuh"
 #include "../support/target.hpp"
 
 // PyTorch's logging has these names too.
@@ -31,13 +32,6 @@ struct Mixed {
   template <class T>
   STRIDEWISE_FN auto operator()(T a, T gain, T b, bool negates) const {
     return cuda::std::tuple{(negates ? -gain : gain) * a + offset, a > b, a + sw::sqrt(b), a * 2};
-  }
-};
-
-struct Multiply {
-  template <class T>
-  STRIDEWISE_FN T operator()(T a, T b) const {
-    return a * b;
   }
 };
 

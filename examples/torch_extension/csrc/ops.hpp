@@ -1,7 +1,7 @@
 // The operators. Their files include no PyTorch header, so each compiles in a fraction of the time, beside the others.
 #pragma once
 
-#include <stridewise/op/any_op.hpp>
+#include <stridewise/operator/any_op.hpp>
 #include <vector>
 
 namespace sw = stridewise;

@@ -4,6 +4,14 @@
 #include "view.hpp"
 
 namespace stridewise {
+namespace detail {
+
+inline dtype known_dtype(dtype type) {
+  if (type > dtype::complex128) fail("a view was given ", static_cast<int>(type), " as its dtype, which is none");
+  return type;
+}
+
+}  // namespace detail
 
 class any_view : public detail::strided<any_view> {
   using base = detail::strided<any_view>;
@@ -12,12 +20,13 @@ class any_view : public detail::strided<any_view> {
   /// An array in C order. A pointer to const makes the view read-only.
   template <class Pointer>
   any_view(Pointer data, stridewise::dtype type, const dims& shape)
-      : any_view(detail::layout(shape, size_of(known(type))), data, type, points_to_const<Pointer>) {}
+      : any_view(detail::layout(shape, size_of(detail::known_dtype(type))), data, type, points_to_const<Pointer>) {}
 
   /// Strides count elements.
   template <class Pointer>
   any_view(Pointer data, stridewise::dtype type, const dims& shape, const dims& strides)
-      : any_view(detail::layout(shape, strides, size_of(known(type))), data, type, points_to_const<Pointer>) {}
+      : any_view(detail::layout(shape, strides, size_of(detail::known_dtype(type))), data, type,
+                 points_to_const<Pointer>) {}
 
   template <class T>
   any_view(const view<T>& typed) : any_view(layout_of(typed), typed.data(), dtype_of<T>, points_to_const<T*>) {}
@@ -46,12 +55,6 @@ class any_view : public detail::strided<any_view> {
 
   any_view(const detail::layout& given, const void* data, stridewise::dtype type, bool read_only)
       : base(given), data_(data), dtype_(type), read_only_(read_only) {}
-
-  static stridewise::dtype known(stridewise::dtype type) {
-    if (type > dtype::complex128)
-      detail::fail("a view was given ", static_cast<int>(type), " as its dtype, which is none");
-    return type;
-  }
 
   any_view rebased(detail::int64_t elements, const detail::layout& given) const {
     const char* bytes = static_cast<const char*>(data_);

@@ -8,6 +8,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "ranges.hpp"
+
 namespace stridewise {
 
 /// A bad argument. Nothing was written.

@@ -42,12 +42,6 @@ inline constexpr bool is_list = is_instance<Argument, list>;
 template <class Seen, class Input>
 inline constexpr bool is_list<cast_input<Seen, Input>> = is_list<Input>;
 
-template <class Argument>
-const auto& without_cast(const Argument& argument) {
-  if constexpr (is_instance<Argument, cast_input>) return argument.input;
-  else return argument;
-}
-
 /// What an argument is at one position of the lists. One that is no list is the same at all of them.
 template <class Argument>
 decltype(auto) member_of(const Argument& argument, [[maybe_unused]] size_t position) {

@@ -1,16 +1,11 @@
 // sw::random_bits, as an argument.
 #pragma once
 
-#include "../functor/port.hpp"
+#include "../bind/arguments.hpp"
 #include "view.hpp"
 
 namespace stridewise {
 namespace detail {
-
-struct random_input {
-  random_key key;
-  dims shape = {};  // in which positions are counted, if the call takes only the start of it
-};
 
 /// A seed or an offset, which `name` says.
 template <class Given>

@@ -6,10 +6,9 @@
 
 namespace stridewise::detail {
 
-/// In the order of `dtype`.
-inline constexpr uint8_t dlpack_codes[] = {6, 0, 0, 0, 0, 1, 1, 1, 1, 10, 12, 2, 4, 2, 2, 5, 5};
-inline constexpr int dlpack_code_count = sizeof dlpack_codes;
-static_assert(dlpack_code_count == static_cast<int>(dtype::complex128) + 1);
+#define STRIDEWISE_DETAIL_COLUMN(enumerator, name, Type, dlpack, numpy, torch) dlpack,
+inline constexpr uint8_t dlpack_codes[] = {STRIDEWISE_DETAIL_DTYPES(STRIDEWISE_DETAIL_COLUMN)};
+#undef STRIDEWISE_DETAIL_COLUMN
 
 template <class DataType>
 DataType to_dlpack_dtype(dtype type) {
@@ -18,7 +17,7 @@ DataType to_dlpack_dtype(dtype type) {
 
 template <class DataType>
 dtype from_dlpack_dtype(const DataType& given) {
-  for (int i = 0; i < dlpack_code_count; ++i) {
+  for (size_t i = 0; i < sizeof dlpack_codes; ++i) {
     const auto type = static_cast<dtype>(i);
     if (given.code == dlpack_codes[i] && given.bits == 8 * size_of(type) && given.lanes == 1) return type;
   }

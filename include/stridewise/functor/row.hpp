@@ -82,8 +82,8 @@ struct save_row {
   }
 };
 
-/// The map of the second pass, whose last input is the saved row. It gives the results numbered `Kept`.
-template <class F, int... Kept>
+/// The map of the second pass, whose last input is the saved row.
+template <class F>
 struct resume_row {
   F f;
 
@@ -97,8 +97,7 @@ struct resume_row {
   template <class Results, class Inputs, int... I>
   STRIDEWISE_FN auto resume(const saved_row<Results>& saved, const Inputs& inputs, indices<I...>) const {
     const row_map<F, Results> map{f, detail::from_bytes<Results>(&saved)};
-    const auto outputs = detail::as_tuple(map(get<I>(inputs)...));
-    return cstd::make_tuple(get<Kept>(outputs)...);
+    return map(get<I>(inputs)...);
   }
 };
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "../elementwise.cuh"
-#include "../exec/launcher.hpp"
 #include "../reduce.cuh"
 #include "../rowwise.cuh"
+#include "../runtime/stream_sink.hpp"
 #include "work.hpp"
 
 namespace stridewise {
@@ -24,19 +24,19 @@ class step_recorder final : public launch_recorder {
 
   explicit step_recorder(const graph_definition& definition) : definition_(definition) {}
 
-  void check(operand_list operands) const override {
+  void check(cstd::span<const operand> operands) const override {
     for (const operand& each : operands) {
       each.for_each_address([&](const void* at) { definition_.check_reachable(at, [&] { return each.name(); }); });
     }
   }
 
-  void record(const any_launch& work) override {
-    steps.emplace_back(kernel_step{work.kernel,
-                                   static_cast<unsigned>(work.shape.grid),
+  void record(const kernel_launch& work) override {
+    std::vector<byte_string> arguments;
+    for (const argument_bytes& each : work.arguments) arguments.push_back(bytes_of(each.data, each.size));
+    steps.emplace_back(kernel_step{work.kernel, static_cast<unsigned>(work.shape.grid),
                                    static_cast<unsigned>(work.shape.threads),
                                    static_cast<unsigned>(work.shape.shared_bytes),
-                                   static_cast<unsigned>(work.shape.cluster),
-                                   {bytes_of(work.params, work.params_bytes)}});
+                                   static_cast<unsigned>(work.shape.cluster), std::move(arguments)});
   }
 
  private:
@@ -45,7 +45,7 @@ class step_recorder final : public launch_recorder {
 
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
 
-/// Holds a slot's place, since CUDA cannot turn an empty node into a kernel. A template, to be defined in a header.
+/// Holds a link's place, since CUDA cannot turn an empty node into a kernel. A template, to be defined in a header.
 template <class = void>
 __global__ void idle_kernel() {}
 
@@ -78,7 +78,7 @@ inline constexpr size_t most_launches_for<output_list<Outputs...>> =
     (is_list<Outputs> || ...) ? unbounded : std::max<size_t>(1, (0 + ... + (is_reduced<Outputs> ? 2 : 0)));
 
 // Each verb calls what a stream's caller does, so a graph compiles no kernel of its own.
-// `most_launches` only saves spare slots that could never be used.
+// `most_launches` only saves spare links that could never be used.
 
 struct elementwise_verb {
   template <class F, class Outputs, class...>
@@ -137,8 +137,8 @@ struct call_work {
     const bool has_clusters = device_attribute(cudaDevAttrComputeCapabilityMajor) >= 9;
     const void* const idle = has_clusters ? load_idle_kernel<90>() : load_idle_kernel<75>();
 #endif
-    const size_t slots = std::min(steps.size() + 1, Verb::template most_launches<Arguments...>);
-    return std::make_unique<chain>(graph, after, std::move(steps), slots, idle);
+    const size_t links = std::min(steps.size() + 1, Verb::template most_launches<Arguments...>);
+    return std::make_unique<chain>(graph, after, std::move(steps), links, idle);
   }
 };
 

@@ -1,8 +1,8 @@
-// The CUDA nodes behind one of ours: a row of slots, of which the current arguments use some.
+// The CUDA nodes behind one of ours: a row of links, of which the current arguments use some.
 //
 // An executable graph cannot gain nodes or change a cluster size, and one that allocates can never lose a node or an
-// edge. So a slot keeps its cluster size, a slot that is not needed idles, and a chain grows only at its front.
-// The last slot, on which other nodes depend, is thus the same for ever.
+// edge. So a link keeps its cluster size, a link that is not needed idles, and a chain grows only at its front.
+// The last link, on which other nodes depend, is thus the same for ever.
 #pragma once
 
 #include <utility>
@@ -19,17 +19,17 @@ class chain {
     steps_.push_back(std::move(only));
   }
 
-  /// For any number of kernels. The slots start out idle, so a failure leaves nothing that has an effect.
-  chain(cudaGraph_t graph, node_list after, step_list steps, size_t slots, const void* idle_kernel)
+  /// For any number of kernels. The links start out idle, so a failure leaves nothing that has an effect.
+  chain(cudaGraph_t graph, node_list after, step_list steps, size_t links, const void* idle_kernel)
       : graph_(graph), idle_kernel_(idle_kernel) {
     make_room(steps);
-    while (slots_.size() < slots) prepend(idle(1));
+    while (links_.size() < links) prepend(idle(1));
     after_ = std::move(after);  // only now, so that a line of chains is a line of nodes, which CUDA launches fastest
-    for (cudaGraphNode_t earlier : after_) add_edge(graph_, earlier, slots_.back().node);
+    for (cudaGraphNode_t earlier : after_) add_edge(graph_, earlier, links_.back().node);
     replace(std::move(steps));
   }
 
-  cudaGraphNode_t last() const { return slots_.front().node; }
+  cudaGraphNode_t last() const { return links_.front().node; }
 
   /// Changes the graph, or throws and leaves it doing what it did. Returns the steps that it had.
   step_list replace(step_list steps) {
@@ -46,40 +46,40 @@ class chain {
 
   /// Call this on each new executable of the graph.
   void instantiated_as(cudaGraphExec_t executable) {
-    instantiated_slots_ = slots_.size();
-    check_cuda(disable_idle_slots(executable), "disabling a spare node");
+    instantiated_links_ = links_.size();
+    check_cuda(disable_idle_links(executable), "disabling a spare node");
   }
 
   /// Brings the executable in line with the graph. If CUDA cannot, it is left half changed and must be replaced.
   bool try_update(cudaGraphExec_t executable) const {
-    return slots_.size() == instantiated_slots_ && succeeds(write(executable)) &&
-           succeeds(disable_idle_slots(executable));
+    return links_.size() == instantiated_links_ && succeeds(write(executable)) &&
+           succeeds(disable_idle_links(executable));
   }
 
  private:
-  struct slot {
+  struct link {
     cudaGraphNode_t node;
     unsigned cluster;
   };
 
-  struct seating {
-    std::vector<const step*> by_slot;  // null where it idles
-    size_t left_over;                  // the first steps, for which there is no slot
+  struct thread_layout {
+    std::vector<const step*> by_link;  // null where it idles
+    size_t left_over;                  // the first steps, for which there is no link
   };
 
-  /// From the last step backwards, each takes the next slot of its cluster size.
-  seating seat(const step_list& steps) const {
-    seating seats{{}, steps.size()};
-    for (const slot& each : slots_) {
-      const bool fits = seats.left_over > 0 && cluster_of(steps[seats.left_over - 1]) == each.cluster;
-      seats.by_slot.push_back(fits ? &steps[--seats.left_over] : nullptr);
+  /// From the last step backwards, each takes the next link of its cluster size.
+  thread_layout thread_coord(const step_list& steps) const {
+    thread_layout block_layout{{}, steps.size()};
+    for (const link& each : links_) {
+      const bool fits = block_layout.left_over > 0 && cluster_of(steps[block_layout.left_over - 1]) == each.cluster;
+      block_layout.by_link.push_back(fits ? &steps[--block_layout.left_over] : nullptr);
     }
-    return seats;
+    return block_layout;
   }
 
   void make_room(const step_list& steps) {
     constexpr unsigned largest_portable_cluster = 8;
-    for (size_t i = seat(steps).left_over; i-- > 0;) {
+    for (size_t i = thread_coord(steps).left_over; i-- > 0;) {
       const unsigned cluster = cluster_of(steps[i]);
       if (cluster > largest_portable_cluster) {
         check_cuda(cudaFuncSetAttribute(idle_kernel_, cudaFuncAttributeNonPortableClusterSizeAllowed, 1),
@@ -92,8 +92,8 @@ class chain {
   void prepend(const step& work) {
     cudaGraphNode_t node = nullptr;
     check_cuda(std::visit([&](const auto& each) { return each.add(&node, graph_, after_); }, work), "adding a node");
-    if (!slots_.empty()) add_edge(graph_, node, slots_.back().node);
-    slots_.push_back({node, cluster_of(work)});
+    if (!links_.empty()) add_edge(graph_, node, links_.back().node);
+    links_.push_back({node, cluster_of(work)});
   }
 
   step idle(unsigned cluster) const { return kernel_step{idle_kernel_, cluster, 32, 0, cluster, {}}; }
@@ -101,23 +101,24 @@ class chain {
   /// To the graph, or to an executable if one is given.
   template <class... Executable>
   cudaError_t write(Executable... executable) const {
-    const seating seats = seat(steps_);
+    const thread_layout block_layout = thread_coord(steps_);
     cudaError_t code = cudaSuccess;
-    for (size_t i = 0; i < slots_.size() && code == cudaSuccess; ++i) {
-      const auto write_slot = [&](const auto& work) { return work.write(slots_[i].node, executable...); };
-      code = seats.by_slot[i] ? std::visit(write_slot, *seats.by_slot[i])
-                              : std::visit(write_slot, idle(slots_[i].cluster));
+    for (size_t i = 0; i < links_.size() && code == cudaSuccess; ++i) {
+      const auto write_link = [&](const auto& work) { return work.write(links_[i].node, executable...); };
+      code = block_layout.by_link[i] ? std::visit(write_link, *block_layout.by_link[i])
+                                     : std::visit(write_link, idle(links_[i].cluster));
     }
     return code;
   }
 
   /// Never the last: a capture may hang a programmatic edge on it, which CUDA defines only between kernels.
   /// Nor one with clusters, for which the driver reports cudaErrorInvalidClusterSize.
-  cudaError_t disable_idle_slots(cudaGraphExec_t executable) const {
-    const seating seats = seat(steps_);
+  cudaError_t disable_idle_links(cudaGraphExec_t executable) const {
+    const thread_layout block_layout = thread_coord(steps_);
     cudaError_t code = cudaSuccess;
-    for (size_t i = 1; i < slots_.size() && code == cudaSuccess; ++i) {
-      if (slots_[i].cluster == 1) code = cudaGraphNodeSetEnabled(executable, slots_[i].node, seats.by_slot[i] ? 1 : 0);
+    for (size_t i = 1; i < links_.size() && code == cudaSuccess; ++i) {
+      if (links_[i].cluster == 1)
+        code = cudaGraphNodeSetEnabled(executable, links_[i].node, block_layout.by_link[i] ? 1 : 0);
     }
     return code;
   }
@@ -125,8 +126,8 @@ class chain {
   cudaGraph_t graph_;
   node_list after_;
   const void* idle_kernel_ = nullptr;
-  std::vector<slot> slots_;  // from the last to run to the first
-  size_t instantiated_slots_ = 0;
+  std::vector<link> links_;  // from the last to run to the first
+  size_t instantiated_links_ = 0;
   step_list steps_;
 };
 

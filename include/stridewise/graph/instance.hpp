@@ -31,9 +31,9 @@ inline bool is_updatable(cudaGraphNode_t node) {
 /// An updated executable still knows its nodes by the first graph's names, so a handle that sets one would miss.
 inline bool is_updatable(const graph_definition& definition) {
   const auto can_be_set = [](const graph_entry& entry) { return entry.work != nullptr; };
-  if (std::any_of(definition.entries.begin(), definition.entries.end(), can_be_set)) return false;
+  if (any_of(definition.entries, can_be_set)) return false;
   const node_list nodes = nodes_of(definition.graph());
-  return std::all_of(nodes.begin(), nodes.end(), [](cudaGraphNode_t node) { return is_updatable(node); });
+  return all_of(nodes, [](cudaGraphNode_t node) { return is_updatable(node); });
 }
 
 class graph_instance {

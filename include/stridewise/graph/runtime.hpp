@@ -6,7 +6,7 @@
 #include <set>
 #include <vector>
 
-#include "../exec/device.hpp"
+#include "../runtime/device.hpp"
 
 namespace stridewise::detail {
 

@@ -1,7 +1,7 @@
 // Scratch that lives as long as a graph, and as its launches.
 #pragma once
 
-#include "../exec/scratch.hpp"
+#include "../runtime/scratch.hpp"
 #include "runtime.hpp"
 
 namespace stridewise::detail {

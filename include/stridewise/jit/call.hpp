@@ -1,195 +1,220 @@
-// Splits a call's untyped operands as exec/bind.hpp does typed ones: into ports, which here are source text, and
-// operands for the planner.
+// What the typed verbs do at compile time, at run time: checks the arguments' kinds, spells the call for its binder,
+// and describes the operands to its driver.
 #pragma once
 
-#include "../op/any_op.hpp"
-#include "operand.hpp"
-#include "params.hpp"
+#include "../driver/list.hpp"
+#include "../driver/rowwise.hpp"
+#include "call_text.hpp"
+#include "source.hpp"
 
 namespace stridewise::detail {
 
-inline void describe_operand(operand& into, const untyped_operand& given, role kind, size_t number, int group) {
-  into.number = static_cast<int>(number);
-  into.group = group;
-  if (given.is_scalar()) return;
-  into.kind = given.is_array ? kind : role::index;
-  into.axis = given.axis;
-  into.counted = given.counted;
-  if (!given.is_array) return;
-  into.array = &given.array;
-  into.data = static_cast<char*>(const_cast<void*>(given.data));
-  into.size = given.array.element_size();
-  into.alignment = given.alignment;
-  into.is_uniform = given.is_uniform;
-}
-
-/// Its operands point into the given ones, which must outlive it.
-class untyped_call {
+class untyped_call final : list_members {
  public:
-  element_sizes sizes;
-  int mapped = 0;  // the operands before the counters
-  int groups = 0;  // of reduced outputs
-
-  untyped_call(verb kind, const functor_text& f, const untyped_operands& outputs, const untyped_operands& inputs)
-      : source_(*f.source), values_{object_bytes(f.row_length)} {
-    std::string whole_ports;
-    for (size_t o = 0; o < outputs.size() && kind != verb::reduce; ++o) {
-      if (!outputs[o].is_per_row && outputs[o].reducer.empty())
-        append(whole_ports, add_output(outputs[o], o, whole_shape));
+  untyped_call(verb kind, const functor_text& f, any_axes along, const jit::operands& outputs,
+               const jit::operands& inputs)
+      : kind_(kind), f_(f), along_(along), outputs_(outputs), inputs_(inputs) {
+    if (outputs.empty()) fail("a call needs an output");
+    if (inputs.empty() && kind != verb::elementwise) fail("jit::reduce and jit::rowwise need an input");
+    if (outputs.size() + inputs.size() > max_jit_operands)
+      fail("the call has ", outputs.size() + inputs.size(), " operands; the limit for a jit::functor is ",
+           max_jit_operands);
+    check_states();
+    for (size_t o = 0; o < outputs.size(); ++o) check_kind(outputs[o], role::output, o);
+    for (size_t i = 0; i < inputs.size(); ++i) check_kind(inputs[i], role::input, i);
+    if (!has_lists_) return;
+    if (kind == verb::rowwise || takes_state()) fail("lists are for jit::elementwise and jit::reduce");
+    if (kind == verb::reduce && along.given) fail("lists are reduced over sw::all_axes");
+    for (const jit::operand& each : outputs) {
+      if (each.is_list() != (kind == verb::elementwise))
+        fail("with lists, each output of jit::elementwise is a list, and each of jit::reduce is a view");
     }
-    const std::string input_ports = add_inputs(inputs);
-    mapped = count_;
-    count_ += counter_count;
-
-    std::string row_ports;
-    for (size_t o = 0; o < outputs.size(); ++o) {
-      if (outputs[o].is_per_row) append(row_ports, add_output(outputs[o], o, 0));
-    }
-    const int row_outputs = count_ - mapped - counter_count;
-    const std::string reductions =
-        kind == verb::reduce ? add_results(f, outputs) : add_reduced(outputs, kind == verb::rowwise ? 1 : 0);
-    if (kind == verb::elementwise && groups == 0) count_ = mapped;
-
-    const std::string types = precision_for(inputs) + ", " +
-                              std::to_string((kind == verb::reduce ? inputs : outputs).size()) + ", tuple<" +
-                              whole_ports + '>';
-    const std::string arguments = (kind == verb::reduce ? "pass_through{}" : f.expression) + ", cstd::make_tuple(" +
-                                  input_ports + ')' + reductions;
-    if (kind != verb::rowwise) {
-      expression_ = "bind_map<" + types + ">(" + arguments + ')';
-      return;
-    }
-    expression_ = "bind_rows<" + types + ", " + std::to_string(row_outputs) + ">(" + arguments + ')';
-    aliases_ = "using F = decltype(Map::f.f);\nusing Ports = mapping<F, tuple<" + whole_ports +
-               ">, decltype(Map::inputs)>;\n" + "using RowPorts = mapping<pass_through, tuple<" + row_ports +
-               ">, tuple<>, term_operands<Ports>>;\n";
   }
 
-  /// Beyond them lie enough blank ones for `widened`.
-  operand_list operands() { return {operands_.data(), static_cast<size_t>(count_)}; }
-  const std::vector<operand>& wide_operand_list() const { return operands_; }
+  void run(launch_sink& sink, int architecture, const tuning& tune, bool is_compact) {
+    generated_call call{
+        *f_.source, architecture, has_lists_, spell_state(), spell_binder(is_compact), std::string(text_.size(), 0)};
+    text_.write_values(0, call.values.data());
+    facts_ = &call.facts([&] { return find_facts(call, is_compact); });
+    const auto source = [&](call_part part = call_part::whole) { return compiling_source(call, *facts_, part); };
 
-  /// What a plan must know before there is a kernel.
-  call_facts facts(int architecture) const {
-    return source_.evaluate<call_facts>("facts_of_call(" + expression_ + ')', architecture);
-  }
-
-  /// `kernel` is spelled in terms of Map, Fold, Columns and K, and for rows of F, Ports and RowPorts.
-  program& compile(const std::string& kernel, int architecture) const {
-    std::string images;
-    for (size_t marked = 0; marked <= values_.size(); ++marked) append(images, "made(" + std::to_string(marked) + ')');
-    // A variable would put the kernel's address in device memory, as for a launch from the device.
-    const std::string definitions =
-        "using Parts = decltype(made(0));\nusing Map = Parts::map_type;\nusing Fold = Parts::fold_type;\n"
-        "using Columns = Parts::columns_type;\nconstexpr int K = " +
-        std::to_string(count_) + ";\n" + aliases_ + "constexpr auto stridewise_kernel() { return " + kernel + "; }\n" +
-        user_source::constant("stridewise_facts", "facts_of_call(made(0), stridewise_kernel())") +
-        user_source::constant("stridewise_images",
-                              "batch<Parts, " + std::to_string(values_.size() + 1) + ">{" + images + '}');
-    return source_.compile(expression_, definitions, architecture, true);
-  }
-
-  /// The parameters of a kernel from `compile`.
-  template <class Params>
-  std::string narrowed(const Params& wide, const binary& compiled) const {
-    const auto facts = user_source::facts_in<call_facts>(compiled);
-    const narrow_shape real = shape_of(facts, compiled.images);
-    narrower out(real);
-    out.bytes.reserve(static_cast<size_t>(facts.params_bytes));
-    out.write(wide);
-    if (static_cast<int64_t>(out.bytes.size()) != facts.params_bytes) user_source::refuse_other_headers();
-    return std::move(out.bytes);
+    call_operands operands;
+    if (has_results()) describe_results(operands, f_, outputs_, 0, 0);
+    if (has_lists_ && kind_ == verb::reduce) return drive_list_reduce(*this, operands, source(), sink, tune);
+    if (has_lists_) return drive_list_map(*this, source(), sink, tune);
+    describe(0, operands);
+    if (takes_state()) {
+      const int64_t row_length =
+          line_up_derivative(operands, along_, state_input(), is_backward(), kind_ == verb::rowwise);
+      std::memcpy(call.values.data(), &row_length, sizeof row_length);
+    }
+    if (kind_ == verb::rowwise) {
+      return drive_rowwise(operands, along_,
+                           {source(), source(call_part::row_reduction), source(call_part::first_elements),
+                            source(call_part::all_elements)},
+                           sink, tune);
+    }
+    if (!is_map()) drive_reduce(operands, along_, source(), sink, tune);
+    else if (operands.groups > 0) drive_reduce(operands, std::nullopt, source(), sink, tune);
+    else drive_map(operands, source(), sink, tune);
   }
 
  private:
-  static operand blank_operand() {
-    operand blank;
-    std::fill_n(blank.strides, max_rank, 0);
-    std::fill_n(blank.shared_strides, max_fast_rank, 0);
-    blank.runs = {};
-    blank.held = {};
-    return blank;
+  bool is_backward() const { return f_.step == derivation::backward; }
+  bool takes_state() const { return kind_ != verb::elementwise && (is_backward() || f_.step == derivation::tangent); }
+  bool is_map() const { return kind_ == verb::elementwise || (kind_ == verb::reduce && is_backward()); }
+  bool has_results() const { return kind_ == verb::reduce && !takes_state(); }
+  static bool is_state(const untyped_operand& each) { return each.as<state_array>() != nullptr; }
+
+  int state_input() const {
+    return static_cast<int>(std::find_if(inputs_.begin(), inputs_.end(), is_state) - inputs_.begin());
   }
 
-  static std::string value_port_for(const std::string& seen, size_t number) {
-    return "value_port<" + seen + ">{placeholder<" + seen + ">(marked == " + std::to_string(number) + ")}";
+  void check_states() const {
+    const bool saves = f_.step == derivation::saving;
+    if (saves && (kind_ == verb::elementwise || !is_state(outputs_.back())))
+      fail("jit::saving is for jit::reduce and jit::rowwise, with a jit::state as the last output");
+    if (takes_state() && (state_input() == 0 || state_input() + 2 > static_cast<int>(inputs_.size())))
+      fail(
+          "the derivative of a reduction or a row functor takes its inputs, the jit::state, then the gradients or "
+          "tangents");
+    const auto count = [](const jit::operands& some) { return std::count_if(some.begin(), some.end(), is_state); };
+    if (count(outputs_) != (saves ? 1 : 0) || count(inputs_) != (takes_state() ? 1 : 0))
+      fail(
+          "a jit::state is the last output of a jit::saving, or follows the inputs of a reducer's or a row functor's "
+          "derivative");
   }
 
-  /// Each `add_` returns the spelling of what it added.
-  std::string add_output(const untyped_operand& output, size_t number, int group) {
-    operand& added = operands_[count_++];
-    describe_operand(added, output, role::output, number, group);
-    if (group == whole_shape) sizes.add(added.size, true);
-    return "output_port<" + std::to_string(number) + ", " + output.spelling + '>';
+  void check_kind(const untyped_operand& each, role kind, size_t number) {
+    const bool is_output = kind == role::output;
+    const char* const noun = is_output ? "output " : "input ";
+    const auto refuse = [&](const char* why) { fail(noun, number, " is ", why); };
+    const auto* const view = each.as<any_view>();
+    if (is_output && !view && !is_state(each)) refuse("a scalar or an index; expected a view");
+    if (is_output && view && view->read_only()) refuse("read-only");
+    if (each.is_per_row && (kind_ != verb::rowwise || !view))
+      refuse("an sw::per_row, which takes a view and is for jit::rowwise");
+    const bool may_reduce = is_map() || kind_ == verb::rowwise;
+    if (each.reducer && (!is_output || each.is_per_row || !may_reduce))
+      refuse("a jit::reduced, which is an output of jit::elementwise or jit::rowwise");
+    if (each.reducer && each.reducer->source && each.reducer->source != f_.source)
+      refuse("reduced by a reducer from another source or compiler than the functor's");
+    if (!each.items) return;
+    for (const untyped_operand& item : *each.items) check_kind(item, kind, number);
+    if (each.is_list()) add_list(each.items->size(), noun, static_cast<int>(number));
+    has_lists_ |= each.is_list();
   }
 
-  std::string add_inputs(const untyped_operands& inputs) {
-    const std::string precision = precision_for(inputs);
-    std::string ports;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      const untyped_operand& input = inputs[i];
-      const std::string seen = seen_as(input, precision);
-      describe_operand(operands_[count_++], input, role::input, i, whole_shape);
-      if (input.is_array) {
-        if (!input.is_uniform) sizes.add(input.array.element_size(), false);
-        append(ports, (input.is_uniform ? "uniform_port<" : "array_port<") + input.spelling + ", " + seen + ">{}");
-      } else if (input.is_scalar()) {
-        values_.push_back(input.values[loads_doubles(inputs) ? 1 : 0]);
-        append(ports, value_port_for(seen, values_.size()));
-      } else {
-        append(ports, "index_port<int64_t>{}");
+  std::string spell_state() const {
+    if (!takes_state() && f_.step != derivation::saving) return "char";
+    return "saved_state_of<" + call_text::spell_type(f_, f_.before_step) + ", " +
+           call_text::spell_seen(inputs_.data(), inputs_.data() + state_input()) + '>';
+  }
+
+  std::string spell_binder(bool is_compact) {
+    constexpr const char* binders[] = {"bind_elementwise<", "bind_reduce<", "bind_rowwise<"};
+    const std::string row_length = takes_state() ? ", " + text_.reserve("int64_t", sizeof(int64_t)) : "";
+    std::string all = takes_state() ? "bind_derivative<" : binders[static_cast<int>(kind_)];
+    all += is_compact ? "true" : "false";
+    all += !takes_state() ? ">(" : kind_ == verb::rowwise ? ", true>(" : ", false>(";
+    all += text_.spell(f_);
+    std::string outputs;
+    for (const untyped_operand& each : outputs_)
+      append(outputs, is_row_state(each) ? "per_row_operand<" + each.type + ">{}" : text_.spell(each));
+    all += row_length + ", each_output(outputs(" + outputs + "))";
+    for (const untyped_operand& each : inputs_) append(all, text_.spell(each));
+    return all + ')';
+  }
+
+  bool is_row_state(const untyped_operand& output) const { return kind_ == verb::rowwise && is_state(output); }
+
+  /// A plain map's follow from its operands, which spares a new functor a compile.
+  program_facts find_facts(const generated_call& call, bool is_compact) const {
+    if (kind_ != verb::elementwise || !text_.reducer_types().empty()) {
+      std::string types = "given_call, given_state";
+      if (has_results()) append(types, call_text::spell_type(f_, f_.expression));
+      else if (!text_.reducer_types().empty()) append(types, text_.reducer_types());
+      return f_.source->evaluate<program_facts>(call.definitions(), "facts_of_program<" + types + ">()",
+                                                call.architecture);
+    }
+    program_facts found{};
+    call_facts& facts = found.parts[0];
+    facts.call = facts.member_values = {static_cast<int64_t>(text_.size()), chunk_bytes};
+    facts.is_compact = is_compact;
+    for (const jit::operands* some : {&outputs_, &inputs_}) {
+      for (const untyped_operand& each : *some) {
+        if (const auto* const view = each.as<any_view>())
+          facts.add_array(layout_of(*view).element_size(), facts.mapped < static_cast<int>(outputs_.size()));
+        facts.has_random_bits |= each.as<random_input>() != nullptr;
+        ++facts.mapped;
       }
     }
-    return ports;
+    return found;
   }
 
-  std::string add_results(const functor_text& reducer, const untyped_operands& outputs) {
-    std::string types;
-    for (size_t o = 0; o < outputs.size(); ++o) {
-      add_output(outputs[o], o, 0);
-      append(types, outputs[o].spelling);
+  void describe_one(call_operands& all, const untyped_operand& each, role kind, int number, int group) const {
+    operand& into = all.add_operand(number, group);
+    if (const auto* const view = each.as<any_view>()) {
+      describe_array(into, kind, layout_of(*view), view->data(), alignment_of(view->dtype()));
+    } else if (const auto* const state = each.as<state_array>()) {
+      const layout& states =
+          all.layouts.add(layout(state->shape, state->strides, static_cast<size_t>(facts_->state.bytes)));
+      describe_array(into, kind, states, state->data, facts_->state.alignment);
+    } else if (const auto* const index = each.as<index_input>()) {
+      describe_operand(into, *index, kind);
+    } else if (const auto* const bits = each.as<random_input>()) {
+      describe_operand(into, *bits, kind);
     }
-    groups = 1;
-    return ", reducing_into<" + types + ">(" + reducer.expression + ')';
+    if (kind == role::input) into.is_uniform = each.is_per_row;
+    else if (each.is_per_row || is_row_state(each)) into.group = 0;
   }
 
-  std::string add_reduced(const untyped_operands& outputs, int first_group) {
-    std::string reductions;
-    for (size_t o = 0; o < outputs.size(); ++o) {
-      if (outputs[o].reducer.empty()) continue;
-      add_output(outputs[o], o, first_group + groups++);
-      reductions += ", reducing_into<" + outputs[o].spelling + ">(" + outputs[o].reducer + ".of(pick<" +
-                    std::to_string(o) + ">{}))";
+  /// The inputs of a `.then` that is in the source are scalars, and come first.
+  template <class Views>
+  void describe_results(call_operands& all, const functor_text& reducer, const Views& views, int number,
+                        int group) const {
+    for (const untyped_operand& each : views) describe_one(all, each, role::output, number++, group);
+    const int count = facts_->extras[std::max(group - 1, 0)];
+    const auto first_given = count - static_cast<int>(reducer.values.size() - reducer.members.size());
+    for (int i = 0; i < count; ++i) {
+      if (i < first_given) all.add_operand(i, group);
+      else describe_one(all, reducer.values.end()[i - count], role::input, i, group);
     }
-    return reductions;
   }
 
-  /// The first image has the parts as the source initialises them. Each other one differs where a value goes.
-  narrow_shape shape_of(const call_facts& facts, const std::string& images) const {
-    const size_t size = images.size() / (values_.size() + 1);
-    std::string image = images.substr(0, size);
-    for (size_t v = 0; v < values_.size(); ++v) {
-      for (size_t at = 0; at < size; ++at) {
-        if (images[at] != images[(v + 1) * size + at]) at += values_[v].copy(&image[at], size - at) - 1;
-      }
+  void describe(size_t position, call_operands& all) const override {
+    for (int o = 0; o < static_cast<int>(outputs_.size()) && !has_results(); ++o) {
+      const untyped_operand& each = outputs_[o].member(position);
+      if (each.reducer) describe_results(all, *each.reducer, *each.items, o, ++all.groups);
+      else describe_one(all, each, role::output, o, whole_shape);
     }
-    narrow_shape real{{}, static_cast<size_t>(mapped), static_cast<size_t>(count_)};
-    int64_t end = 0;
-    for (size_t i = 0; i < std::size(facts.parts); ++i) {
-      const auto [bytes, alignment] = facts.parts[i];
-      const int64_t start = round_up(end, alignment);
-      real.parts[i] = {image.substr(static_cast<size_t>(start), static_cast<size_t>(bytes)), alignment};
-      end = start + bytes;
-    }
-    return real;
+    for (int i = 0; i < static_cast<int>(inputs_.size()); ++i)
+      describe_one(all, inputs_[i].member(position), role::input, i, whole_shape);
   }
 
-  const user_source& source_;
-  std::vector<std::string> values_;  // of the placeholders, which are numbered from 1
-  std::vector<operand> operands_ = std::vector<operand>(wide_operands, blank_operand());
-  int count_ = 0;
-  std::string expression_;
-  std::string aliases_;
+  void write_values(size_t position, void* to) const override { text_.write_values(position, static_cast<char*>(to)); }
+
+  verb kind_;
+  const functor_text& f_;
+  any_axes along_;
+  const jit::operands& outputs_;
+  const jit::operands& inputs_;
+  bool has_lists_ = false;
+  call_text text_;
+  const program_facts* facts_ = nullptr;
 };
+
+inline void run_untyped(const context& where, untyped_call&& call, const tuning& tune = usual_tuning,
+                        bool is_compact = false) {
+  deferring_sink sink(where);
+  call.run(sink, deferring_sink::architecture(), tune, is_compact);
+  sink.start_all();
+}
+
+inline explanation compile_untyped(int architecture, untyped_call&& call) {
+  target_sink sink(architecture);
+  call.run(sink, architecture, usual_tuning, false);
+  return std::move(*sink.explained());
+}
 
 }  // namespace stridewise::detail

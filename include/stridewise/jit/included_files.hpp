@@ -100,7 +100,7 @@ class included_files {
   bool follow(std::string_view operand, const fs::path& from) {
     if (operand.substr(0, 1) == "\"" || operand.substr(0, 1) == "<") {
       const std::string_view name = operand.substr(1, operand.find_first_of("\">\n", 1) - 1);
-      if (name == "stridewise/jit/prelude.hpp") return true;
+      if (name.substr(0, 11) == "stridewise/") return true;  // those are in every key
       read(from, name);
       for (const fs::path& folder : folders_) read(folder, name);
       return true;

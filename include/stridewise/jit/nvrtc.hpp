@@ -12,13 +12,12 @@
 
 namespace stridewise::detail {
 
-/// What is kept of a compiled program. It may name a kernel by `stridewise_kernel()`, and define the constants
-/// `stridewise_facts` and `stridewise_images`.
+/// What is kept of a compiled program. It may name a kernel by `stridewise_kernel()`, or define the constant
+/// `stridewise_facts`.
 struct binary {
   std::string code;  // a cubin, or PTX for the driver to compile
   std::string kernel_name;
   std::string facts;
-  std::string images;
 };
 
 inline void check_nvrtc(nvrtcResult code) {
@@ -139,10 +138,9 @@ class precompiled_folder {
 
 /// The bytes of a constant, which PTX spells `.b8 name[size] = {1, 2, 3};` and without the zeros at its end.
 inline std::string constant_in(const std::string& ptx, const std::string& name) {
-  if (ptx.find(' ' + name) == std::string::npos) return {};
   const std::string opening = ".b8 " + name + '[';
   const size_t start = ptx.find(opening);
-  if (start == std::string::npos) fail("a functor that is compiled at run time cannot hold an address");
+  if (start == std::string::npos) fail("NVRTC gave no PTX for the functor; check jit::options::flags");
   std::string line = ptx.substr(start + opening.size(), ptx.find(';', start) - start - opening.size());
   std::replace_if(line.begin(), line.end(), [](char c) { return c < '0' || c > '9'; }, ' ');
   std::istringstream numbers(line);
@@ -185,16 +183,12 @@ inline binary run_nvrtc(const std::string& source, std::vector<std::string> flag
          fetch(nvrtcGetProgramLogSize, nvrtcGetProgramLog).c_str());
   }
   const std::string ptx = fetch(nvrtcGetPTXSize, nvrtcGetPTX);
-  binary result{{}, {}, constant_in(ptx, "stridewise_facts"), constant_in(ptx, "stridewise_images")};
-  if (result.facts.empty()) fail("NVRTC gave no PTX for the functor; check jit::options::flags");
-  if (has_kernel) {
-    const char* name = nullptr;
-    check_nvrtc(nvrtcGetLoweredName(program, kernel, &name));
-    result.kernel_name = name;
-    result.code = fetch(nvrtcGetCUBINSize, nvrtcGetCUBIN);
-    if (result.code.empty()) result.code = ptx;
-  }
-  return result;
+  if (!has_kernel) return {{}, {}, constant_in(ptx, "stridewise_facts")};
+  const char* name = nullptr;
+  check_nvrtc(nvrtcGetLoweredName(program, kernel, &name));
+  const std::string cubin = fetch(nvrtcGetCUBINSize, nvrtcGetCUBIN);
+  if (cubin.empty() && ptx.find(name) == std::string::npos) fail("NVRTC gave no code; check jit::options::flags");
+  return {cubin.empty() ? ptx : cubin, name, {}};
 }
 
 }  // namespace stridewise::detail

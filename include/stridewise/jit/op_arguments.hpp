@@ -1,8 +1,8 @@
 // Reads the words of `sw::args` into values, for an operator that has no types.
 #pragma once
 
-#include "../op/bind_call.hpp"
-#include "operand.hpp"
+#include "../operator/signature.hpp"
+#include "functor.hpp"
 
 namespace stridewise {
 namespace detail {
@@ -15,28 +15,30 @@ dtype apply_rule(dtype call) {
   return dispatch(all_dtypes, call, [](auto tag) { return dtype_of<held_t<Rule, typename decltype(tag)::type>>; });
 }
 
-template <class Arg>
-inline constexpr bool is_constant_arg = false;
-template <class Rule, bool PerRow, bool Broadcast>
-inline constexpr bool is_constant_arg<constant_arg<Rule, PerRow, Broadcast>> = true;
-
 /// What `make_op`'s arguments say beyond the signature.
 struct op_arguments {
-  struct input {
-    dtype_rule held = nullptr;  // of a tensor
-    tensor_parameter tensor{};
-    std::function<untyped_operand(const op_scalar&)> from_scalar{};
-    untyped_operand example{};  // an index, or a scalar of the right type
+  struct tensor {
+    dtype_rule held;
+    tensor_parameter traits;
+    bool is_seed;
+    bool is_offset;
+  };
+  struct scalar {
+    std::string name;
+    dtype type;
+    std::optional<member_facts> member;
   };
   struct result {
     dtype_rule held;  // or the usual one
     bool is_per_row;
   };
 
-  op_signature signature;
-  std::vector<input> inputs;
-  std::vector<result> results;
+  functor_text f;
+  op_signature signature{};
+  std::vector<std::variant<tensor, scalar, index_input>> inputs{};
+  std::vector<result> results{};
   int order = 1;
+  int parts = 1;  // of each tensor
 
   template <class Arg>
   void read(const Arg& arg) {
@@ -45,21 +47,40 @@ struct op_arguments {
     if (order != 0 && order_asked<Arg> != 1) order = order_asked<Arg>;
   }
 
+  /// The host's pointer says nothing of the source's functor, so the member is the one of the parameter's name.
+  template <class Class, class T>
+  void read(const member_arg<Class, T>& arg) {
+    read(named_member_arg{arg.name});
+  }
+
+  void read(const named_member_arg& arg) {
+    const member_facts facts = f.facts_of_member(arg.name);
+    op_scalar value = facts.real;
+    if (facts.type == dtype::boolean) value = facts.integer != 0;
+    else if (facts.type != dtype::float32 && facts.type != dtype::float64) value = facts.integer;
+    for (const auto& [name, given] : f.members) {
+      if (name == arg.name)
+        std::visit([&, &given = given](auto& own) { own = scalar_from<std::decay_t<decltype(own)>>(given, arg.name); },
+                   value);
+    }
+    signature.parameters.push_back({arg.name, scalar_parameter{value, true}});
+    inputs.emplace_back(scalar{arg.name, facts.type, facts});
+  }
+
  private:
   template <class Rule, bool PerRow, bool Broadcast>
   void add(const tensor_arg<Rule, PerRow, Broadcast>&) {
-    inputs.push_back({apply_rule<Rule>, *signature.parameters.back().tensor()});
+    inputs.emplace_back(tensor{apply_rule<Rule>, *signature.parameters.back().tensor(), cstd::is_same_v<Rule, as_seed>,
+                               cstd::is_same_v<Rule, as_offset>});
   }
 
   template <class T>
   void add(const scalar_arg<T>& arg) {
-    const auto convert = [name = arg.name](const op_scalar& given) {
-      return untyped(jit::operand(scalar_from<T>(given, name)));
-    };
-    inputs.push_back({nullptr, {}, convert, untyped(jit::operand(T{}))});
+    inputs.emplace_back(scalar{arg.name, dtype_of<T>, std::nullopt});
   }
 
-  void add(const index_input& index) { inputs.push_back({nullptr, {}, {}, untyped(jit::operand(index))}); }
+  void add(const index_input& index) { inputs.emplace_back(index); }
+  void add(const halves_arg&) { parts = 2; }
 
   template <class... Rules, bool... PerRow>
   void add(const returns_arg<result_arg<Rules, PerRow>...>&) {
@@ -74,17 +95,14 @@ struct op_arguments {
 
 namespace jit {
 
-/// A tensor's name, or any of the words in `sw::args` but those that it refuses.
+/// A tensor's name, or any of the words in `sw::args`.
 class op_argument {
  public:
   template <class Arg>
   op_argument(const Arg& arg)
-      : read_([spelled = detail::spelled_out(arg)](detail::op_arguments& into) { into.read(spelled); }) {
-    static_assert(!detail::is_instance<Arg, detail::member_arg>,
-                  "Stridewise: jit::make_op sets no members; use sw::args::scalar");
-    static_assert(!detail::is_one_of<Arg, detail::random_args, detail::halves_arg> && !detail::is_constant_arg<Arg>,
-                  "Stridewise: random_bits, halves and .constant() are for operators that are compiled ahead of time");
-  }
+      : read_([words = detail::unpacked(arg)](detail::op_arguments& into) {
+          std::apply([&](const auto&... each) { (into.read(each), ...); }, words);
+        }) {}
 
   friend void read_into(detail::op_arguments& into, const op_argument& argument) { argument.read_(into); }
 

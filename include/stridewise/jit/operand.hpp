@@ -1,35 +1,22 @@
-// jit::operand: an input or an output whose type is a spelling, and no longer a C++ type.
+// jit::operand: a verb's argument whose type is a spelling, and no longer a C++ type.
 #pragma once
 
-#include <array>
+#include <variant>
 
-#include "../array/operands.hpp"
-#include "../scalar/convert.hpp"
-#include "functor.hpp"
+#include "../array/list.hpp"
 
 namespace stridewise {
 namespace detail {
 
 inline std::string spelling_of(dtype type) {
-  constexpr const char* spellings[] = {"bool",
-                                       "cstd::int8_t",
-                                       "cstd::int16_t",
-                                       "int32_t",
-                                       "int64_t",
-                                       "uint8_t",
-                                       "uint16_t",
-                                       "uint32_t",
-                                       "uint64_t",
-                                       "__nv_fp8_e4m3",
-                                       "__nv_fp8_e5m2",
-                                       "__half",
-                                       "__nv_bfloat16",
-                                       "float",
-                                       "double",
-                                       "cstd::complex<float>",
-                                       "cstd::complex<double>"};
-  static_assert(std::size(spellings) == static_cast<size_t>(dtype::complex128) + 1);
+#define STRIDEWISE_DETAIL_COLUMN(enumerator, name, Type, ...) #Type,
+  constexpr const char* spellings[] = {STRIDEWISE_DETAIL_DTYPES(STRIDEWISE_DETAIL_COLUMN)};
+#undef STRIDEWISE_DETAIL_COLUMN
   return spellings[static_cast<int>(type)];
+}
+
+inline int64_t alignment_of(dtype type) {
+  return dispatch(all_dtypes, type, [](auto tag) { return int64_t{alignof(typename decltype(tag)::type)}; });
 }
 
 template <class T>
@@ -37,132 +24,106 @@ std::string object_bytes(const T& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
-/// An array, a scalar or an index.
+/// An array of the states of `jit::saving`, whose size is known only with its call.
+struct state_array {
+  const void* data;
+  dims shape;
+  dims strides;
+};
+
+struct scalar_bytes {
+  std::string bytes;
+};
+
+struct functor_text;
+
 struct untyped_operand {
-  std::optional<dtype> type;  // nothing for a state,
-  std::string spelling{};     // which is spelled once its call is known
-
-  bool is_array = false;
-  layout array{{}, 1};
-  const void* data = nullptr;
-  int64_t alignment = 1;
-  bool is_read_only = false;
+  std::variant<scalar_bytes, any_view, state_array, index_input, random_input> value;
+  std::string type;  // as a typed call would have it, with `array_of` for `view`
   bool is_per_row = false;
-  bool is_uniform = false;
-  std::string reducer{};  // of a reduced output
+  std::shared_ptr<const functor_text> reducer{};                // of a reduced output
+  std::shared_ptr<const std::vector<untyped_operand>> items{};  // that output's views, or a list's members
 
-  std::array<std::string, 2> values{};  // of a scalar, as a functor sees it in single precision and in double
-  bool needs_double = false;            // of a floating scalar, for the sake of the outputs
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&value);
+  }
 
-  int64_t axis = 0;                   // of an index,
-  std::optional<uint32_t> counted{};  // unless it counts along all of these
+  bool is_list() const { return items && !reducer; }
+  const untyped_operand& member(size_t position) const { return is_list() ? (*items)[position] : *this; }
 
-  bool is_scalar() const { return !values[0].empty(); }
-
-  static untyped_operand of(dtype type) { return {type, spelling_of(type)}; }
-
-  static untyped_operand of(const any_view& view) {
-    untyped_operand result = of(view.dtype());
-    result.is_array = true;
-    result.array = layout_of(view);
-    result.data = view.data();
-    result.alignment =
-        dispatch(all_dtypes, view.dtype(), [](auto tag) { return alignof(typename decltype(tag)::type); });
-    result.is_read_only = view.read_only();
-    return result;
+  untyped_operand& make_per_row() {
+    type = "per_row_operand<" + type + '>';
+    is_per_row = true;
+    return *this;
   }
 };
 
 using untyped_operands = std::vector<untyped_operand>;
 
-inline bool holds_doubles(const untyped_operand& each) {
-  return each.type == dtype::float64 || each.type == dtype::complex128;
-}
-
-inline bool holds_floating(const untyped_operand& each) {
-  return each.type &&
-         dispatch(all_dtypes, *each.type, [](auto tag) { return is_floating<typename decltype(tag)::type>; });
-}
-
-/// The load rules, as `call_precision` and `make_port` have them.
-inline void settle_scalars(const untyped_operands& outputs, untyped_operands& inputs) {
-  const auto is_floating_view = [](const untyped_operand& each) { return each.is_array && holds_floating(each); };
-  const auto is_integral = [](const untyped_operand& each) { return each.type && !holds_floating(each); };
-  if (std::any_of(inputs.begin(), inputs.end(), is_floating_view)) return;
-  const bool stores_doubles = std::any_of(outputs.begin(), outputs.end(), holds_doubles);
-  const bool stores_integers = std::all_of(outputs.begin(), outputs.end(), is_integral);
-  for (untyped_operand& each : inputs)
-    each.needs_double = stores_doubles ? holds_floating(each) : stores_integers && holds_doubles(each);
-}
-
-inline bool loads_doubles(const untyped_operands& inputs) {
-  return std::any_of(inputs.begin(), inputs.end(), [](const untyped_operand& each) {
-    return each.needs_double || (each.is_array && holds_doubles(each));
-  });
-}
-
-inline std::string precision_for(const untyped_operands& inputs) {
-  return loads_doubles(inputs) ? "double" : "float";
-}
-
-inline std::string seen_as(const untyped_operand& input, const std::string& precision) {
-  return "with_precision<" + input.spelling + ", " + precision + '>';
-}
-
-/// The tuple that a functor sees.
-inline std::string seen_tuple(const untyped_operands& inputs) {
-  const std::string precision = precision_for(inputs);
-  std::string list;
-  for (const untyped_operand& each : inputs) append(list, seen_as(each, precision));
-  return "tuple<" + list + '>';
-}
-
 }  // namespace detail
 
 namespace jit {
 
-/// An `any_view` or a view, an `sw::per_row` of one, a scalar, an `sw::index`, a `jit::reduced` or a `jit::state`.
-class operand {
+/// Any input or output of the typed verbs whose elements have a dtype, an `any_view`, a `jit::reduced` or a
+/// `jit::state`.
+class operand : public detail::untyped_operand {
  public:
-  operand(const any_view& view) : untyped_(detail::untyped_operand::of(view)) {}
+  explicit operand(untyped_operand untyped) : untyped_operand(std::move(untyped)) {}
+
+  operand(const any_view& view) : untyped_operand{view, "array_of<" + detail::spelling_of(view.dtype()) + '>'} {}
+  operand(detail::index_input index) : untyped_operand{index, "index_input"} {}
+  operand(const detail::random_input& bits) : untyped_operand{bits, "random_input"} {}
 
   template <class T>
   operand(const view<T>& typed) : operand(any_view(typed)) {}
 
+  template <class T, class = std::enable_if_t<detail::is_number<T>>>
+  operand(T scalar)
+      : untyped_operand{detail::scalar_bytes{detail::object_bytes(scalar)}, detail::spelling_of(dtype_of<T>)} {}
+
   template <class View>
   operand(const detail::per_row_operand<View>& per_row) : operand(per_row.view) {
-    untyped_.is_per_row = true;
+    make_per_row();
   }
 
-  template <class T, class = std::enable_if_t<detail::is_number<T>>>
-  operand(T scalar) : untyped_(detail::untyped_operand::of(dtype_of<T>)) {
-    untyped_.values[0] = detail::object_bytes(convert<detail::with_precision<T, float>>(scalar));
-    untyped_.values[1] = detail::object_bytes(convert<detail::with_precision<T, double>>(scalar));
+  template <class Seen, class Input>
+  operand(const detail::cast_input<Seen, Input>& cast) : operand(cast.input) {
+    type = "cast_input<" + detail::spelling_of(dtype_of<Seen>) + ", " + type + '>';
   }
 
-  operand(detail::index_input index) : untyped_(detail::untyped_operand::of(dtype::int64)) {
-    untyped_.axis = index.axis;
+  template <class Item>
+  operand(const list<Item>& members) : operand(members.size() > 0 ? operand(members[0]) : any_item(type_tag<Item>{})) {
+    detail::untyped_operands all;
+    for (const Item& each : members) {
+      all.push_back(operand(each));
+      if (all.back().type != type || all.back().items)
+        detail::fail("position ", all.size() - 1, " of a list is no view or scalar of the first one's dtype");
+    }
+    items = std::make_shared<const detail::untyped_operands>(std::move(all));
   }
-
-  explicit operand(detail::untyped_operand untyped) : untyped_(std::move(untyped)) {}
-
-  friend const detail::untyped_operand& untyped(const operand& of) { return of.untyped_; }
 
  private:
-  detail::untyped_operand untyped_;
+  template <class Item>
+  static operand any_item(type_tag<Item>) {
+    using Element = std::conditional_t<detail::is_view<Item>, detail::stored_t<Item>, float>;
+    if constexpr (detail::is_number<Item>) return Item{};
+    else return view<Element>(nullptr, {0});
+  }
 };
 
-/// As `sw::reduced`. The reducer is named as in the functor's source, such as "sw::max", and has one result.
-inline operand reduced(const std::string& reducer, const any_view& view) {
-  detail::untyped_operand output = detail::untyped_operand::of(view);
-  output.reducer = detail::value_named(reducer);
-  return operand(std::move(output));
+using operands = std::vector<operand>;
+
+/// As `sw::cast`, to a dtype that is known only at run time.
+inline operand cast(dtype seen, operand input) {
+  input.type = "cast_input<" + detail::spelling_of(detail::known_dtype(seen)) + ", " + input.type + '>';
+  return input;
 }
 
 /// The last output of a `jit::saving`, which its derivatives take. It has an element of `jit::state_bytes` for
 /// each row, in C order.
 inline operand state(void* data, const dims& shape) {
-  return operand(detail::untyped_operand{std::nullopt, {}, true, detail::layout(shape, 1), data});
+  return operand({detail::state_array{data, shape, detail::layout(shape, 1).strides()}, "array_of<given_state>"});
 }
 
 }  // namespace jit

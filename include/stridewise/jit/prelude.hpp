@@ -1,19 +1,19 @@
-// What a generated program is written in. These functions settle a call's types from its ports, as the
-// verbs do from their typed operands.
+// What a generated program is written in: the binders and the kernels of typed calls, and the few words here.
 #pragma once
 
-#include "../functor/exponential_reducers.hpp"
-#include "../functor/moments.hpp"
-#include "../functor/norm_reducers.hpp"
-#include "../functor/product.hpp"
+#include "../bind/derivatives.hpp"
+#include "../bind/op_checks.hpp"
+#include "../bind/row_passes.hpp"
+#include "../kernel/kernels.cuh"
+#include "../kernel/random.hpp"
+#include "../ops/activations.cuh"
+#include "../ops/adamw.cuh"
+#include "../ops/cross_entropy.cuh"
+#include "../ops/dropout.cuh"
+#include "../ops/norms.cuh"
+#include "../ops/quantize.cuh"
+#include "../ops/rotary.cuh"
 #include "facts.hpp"
-
-#ifdef __CUDACC_RTC__
-#include "../kernel/map.cuh"
-#include "../kernel/reduce_tiled.cuh"
-#include "../kernel/rowwise.cuh"
-#include "../kernel/rowwise_tiled.cuh"
-#endif
 
 namespace stridewise::detail {
 
@@ -25,111 +25,98 @@ constexpr T named() {
 
 template <const auto& Value>
 constexpr auto named() {
-  return Value;
+  constexpr auto copy = Value;
+  return copy;
 }
 
-/// Stands for a value that comes with each call. Marked, it differs from zero in every byte, which shows where it goes.
-template <class T>
-constexpr T placeholder(bool is_marked) {
-  if constexpr (is_complex<T>) return is_marked ? T(1.1, 1.1) : T(0, 0);
-  else if constexpr (cstd::is_floating_point_v<T>) return static_cast<T>(is_marked ? 1.1 : 0);
-  else return static_cast<T>(is_marked ? -1 : 0);
+template <class F, class Member, class Value>
+constexpr F assigned(F f, Member member, const Value& value) {
+  f.*member = value;
+  return f;
 }
 
-/// A reducer, and the element types of its outputs.
-template <class Reducer, class... Stored>
-struct reducing_group {
-  static_assert(is_reducer<Reducer>, "Stridewise: jit::reduce and jit::reduced take a reducer");
-  static_assert(extra_count<Reducer> == 0, "Stridewise: a .then that is compiled at run time takes no inputs");
-  Reducer reducer;
+/// The scalars, random keys and members that come with each call.
+template <size_t Bytes>
+struct alignas(16) call_values {
+  char bytes[Bytes];
+
+  template <class T>
+  const T& at(size_t offset) const {
+    return *reinterpret_cast<const T*>(bytes + offset);
+  }
 };
 
-template <class... Stored, class Reducer>
-constexpr reducing_group<Reducer, Stored...> reducing_into(const Reducer& reducer) {
-  return {reducer};
-}
+/// Takes a bound call's place as a kernel's argument. The host cannot make one, so each thread binds it from the
+/// values, which the compiler reduces to reading them.
+template <class Binder, call_part Part>
+struct deferred_call {
+  using member_values = typename Binder::values;
+  member_values values;
 
-template <class Precision, class Arguments, int First, class Reducer, class... Stored, int... O>
-constexpr auto fold_into(const reducing_group<Reducer, Stored...>& group, indices<O...>) {
-  using usual = accumulation<precision_of<Precision, Stored...>, (is_floating<Stored> && ...)>;
-  auto inner = fold_maker<usual, Arguments>::make(group.reducer);
-  static_assert(length_of<decltype(inner.finish(inner.identity(), 0, tuple<>{}))> == sizeof...(O),
-                "Stridewise: a reducer needs one output for each of its results");
-  using ports = mapping<pass_through, tuple<output_port<O, Stored>...>, tuple<>, First>;
-  return output_fold<decltype(inner), ports>{inner, {}};
-}
-
-template <class Precision, class Arguments, int First>
-constexpr no_columns fold_groups() {
-  return {};
-}
-
-template <class Precision, class Arguments, int First, class Reducer, class... Stored, class... Rest>
-constexpr auto fold_groups(const reducing_group<Reducer, Stored...>& group, const Rest&... rest) {
-  auto first = detail::fold_into<Precision, Arguments, First>(group, make_indices<sizeof...(Stored)>{});
-  if constexpr (sizeof...(Rest) == 0) {
-    return first;
-  } else {
-    auto second = detail::fold_groups<Precision, Arguments, First + sizeof...(Stored)>(rest...);
-    return pair_fold<decltype(first), decltype(second)>{first, second};
+  auto bound() const {
+    if constexpr (Part == call_part::whole) return Binder::bind(values);
+    else if constexpr (Part == call_part::row_reduction) return detail::bind_row_reduction(Binder::bind(values));
+    else if constexpr (Part == call_part::first_elements) return detail::bind_first_elements(Binder::bind(values));
+    else return detail::bind_all_elements(Binder::bind(values));
   }
+
+  static auto inputs_of(const member_values& of_member) { return Binder::bind(of_member).map.inputs; }
+};
+
+template <class Binder, call_part Part>
+constexpr call_facts facts_of_part() {
+  using Whole = bound_t<deferred_call<Binder, call_part::whole>>;
+  if constexpr (is_refused<Whole>) return {};
+  else if constexpr (Whole::has_rows || Part == call_part::whole) return facts_of<deferred_call<Binder, Part>>;
+  else return {};
 }
 
-template <class Precision, int Results, class Outputs, class F, class Inputs, class... Groups>
-constexpr auto bind_map(const F& f, const Inputs& inputs, const Groups&... groups) {
-  using Map = mapping<F, Outputs, Inputs>;
-  if constexpr (check_functor<Map, Results, true>()) {
-    auto fold = detail::fold_groups<Precision, results_t<Map>, term_operands<Map>>(groups...);
-    return call_parts<Map, decltype(fold)>{{f, inputs}, fold, {}};
+template <class Binder, class State, class... Reducers>
+constexpr program_facts facts_of_program() {
+  return {{facts_of_part<Binder, call_part::whole>(), facts_of_part<Binder, call_part::row_reduction>(),
+           facts_of_part<Binder, call_part::first_elements>(), facts_of_part<Binder, call_part::all_elements>()},
+          facts_of_type<State>,
+          {extra_count<Reducers>...}};
+}
+
+template <class Binder, call_part Part, kernel_kind Kind, bool HasLists>
+constexpr auto kernel_of_part() {
+  if constexpr (is_refused<bound_t<deferred_call<Binder, call_part::whole>>>) return nullptr;
+  else return kernel_for<Kind, deferred_call<Binder, Part>, HasLists>();
+}
+
+template <class F, class T, class... Results>
+constexpr functor_facts facts_of_results(type_tag<tuple<Results...>>) {
+  return {is_reducer<F>,
+          compiles<reducer_t, F>,
+          sizeof...(Results),
+          {dtype_of<typename decltype(usual_result<Results, T>())::type>...},
+          {is_smooth<Results>...}};
+}
+
+/// For an operator's call of dtype `T`.
+template <class F, class T, class Inputs>
+constexpr functor_facts facts_of_functor() {
+  if constexpr (detail::check_op_functor<F>(type_tag<Inputs>{})) return facts_of_results<F, T>(op_results<F, Inputs>());
+  else return {};
+}
+
+template <class T>
+using bounds_t = decltype(T::greatest - T::least);
+
+template <class T>
+constexpr member_facts facts_of_member(const T& member) {
+  using Number = typename number_in<T>::type;
+  static_assert(cstd::is_arithmetic_v<Number>, "Stridewise: only a bool, an integer, a float or a double can be set");
+  const Number value = member;
+  constexpr double infinity = cstd::numeric_limits<double>::infinity();
+  member_facts facts{dtype_of<Number>, 0, static_cast<double>(value), -infinity, infinity};
+  if constexpr (cstd::is_integral_v<Number>) facts.integer = static_cast<int64_t>(value);
+  if constexpr (compiles<bounds_t, T>) {
+    facts.least = T::least;
+    facts.greatest = T::greatest;
   }
-}
-
-template <class Precision, class Inputs, class F>
-constexpr auto fold_of_rows(const F& f) {
-  static_assert(compiles<reducer_t, F>, "Stridewise: jit::rowwise takes a functor with a member `reducer`");
-  static_assert(extra_count<reducer_t<F>> == 0, "Stridewise: a row functor's .then takes no inputs");
-  return fold_maker<accumulation<Precision, false>, tuple_result_t<row_term<F>, Inputs>>::make(detail::reducer_of(f));
-}
-
-template <class Precision, class Inputs, class F,
-          class Fold = decltype(fold_of_rows<Precision, Inputs>(cstd::declval<F>()))>
-using row_results_t = decltype(cstd::declval<Fold>().finish(cstd::declval<typename Fold::state>(), 0, tuple<>{}));
-
-template <class Precision, int Results, class Outputs, int RowOutputs, class F, class Inputs, class... Groups>
-constexpr auto bind_rows(const F& f, const Inputs& inputs, const Groups&... groups) {
-  using Ports = mapping<F, Outputs, Inputs>;
-  using seen = typename Ports::arguments;
-  using arguments =
-      decltype(cstd::tuple_cat(cstd::declval<row_results_t<Precision, seen, F>>(), cstd::declval<seen>()));
-  static_assert(accepts<F, arguments>,
-                "Stridewise: a row functor's const operator() takes each result of its reducer, then each input");
-  if constexpr (check_result_count<F, arguments, Results>()) {
-    auto fold = detail::fold_of_rows<Precision, seen>(f);
-    auto columns =
-        detail::fold_groups<Precision, tuple_result_t<F, arguments>, term_operands<Ports> + RowOutputs>(groups...);
-    using Terms = mapping<row_term<F>, tuple<>, Inputs, Ports::first_input>;
-    return call_parts<Terms, decltype(fold), decltype(columns)>{{{f}, inputs}, fold, columns};
-  }
-}
-
-template <class F>
-constexpr auto saving_each_row(const F& f) {
-  return detail::reducer_of(f).of(row_term<F>{f}).then(save_row{});
-}
-
-/// `PerRow` has a flag for each gradient or tangent.
-template <class Mode, class Chosen, class Inputs, bool IsReduction, bool... PerRow, class F>
-constexpr auto derive(const F& f, int64_t row_length) {
-  static_assert(IsReduction ? is_reducer<F> : compiles<reducer_t, F>,
-                "Stridewise: jit::reduce differentiates a reducer, and jit::rowwise a row functor");
-  using By = by_t<Chosen, Inputs>;
-  constexpr int count = length_of<Inputs>;
-  if constexpr (check_rates<Mode, F, By, Inputs, sizeof...(PerRow)>()) {
-    if constexpr (is_reducer<F>) return derived_reduction<Mode, F, count, By>{f, row_length};
-    else if constexpr (cstd::is_same_v<Mode, forward_mode>)
-      return row_tangent<F, count, By>{{detail::reducer_over_inputs(f), row_length}};
-    else return row_backward<F, count, By, PerRow...>{{detail::reducer_over_inputs(f), row_length}};
-  }
+  return facts;
 }
 
 }  // namespace stridewise::detail

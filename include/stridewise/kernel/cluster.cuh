@@ -1,14 +1,14 @@
 // How the warps that share a row, in one block or in a cluster of them, tell one another their states.
 #pragma once
 
+#include "block_merge.cuh"
 #include "cluster_instructions.cuh"
-#include "seats.cuh"
 
 namespace stridewise::detail {
 
 /// A state padded to the words that travel between blocks.
 template <class State>
-struct alignas(alignof(State) < 4 ? 4 : alignof(State)) posted {
+struct alignas(alignof(State) < 4 ? 4 : alignof(State)) padded_state {
   State state;
 };
 
@@ -36,13 +36,13 @@ __device__ inline void sync_cluster([[maybe_unused]] uint32_t times) {
 /// for sm_90 or newer is launched with more than one block to a cluster.
 /// With `RowsDrift` the rows of a block do not wait for one another, which takes all of the block's 16 barriers.
 template <class State, bool RowsDrift = false>
-class notice_board {
+class cluster_exchange {
  public:
   /// Every thread of the cluster makes one, early.
-  __device__ explicit notice_board(uint32_t blocks) : blocks_(blocks) {
+  __device__ explicit cluster_exchange(uint32_t blocks) : blocks_(blocks) {
 #ifdef STRIDEWISE_DETAIL_HAS_CLUSTERS
     if (blocks == 1) return;
-    if (threadIdx.x == 0) mbarrier_expect(blocks * (blockDim.x / warp_threads) * sizeof(posted<State>));
+    if (threadIdx.x == 0) mbarrier_expect(blocks * (blockDim.x / warp_threads) * sizeof(padded_state<State>));
     __cluster_barrier_arrive_relaxed();
 #endif
   }
@@ -51,7 +51,7 @@ class notice_board {
 
   /// Posts the state that all of this warp's lanes hold, in every block, and waits for the other warps'.
   /// A barrier that counts bytes needs no fence, which a cluster's own barrier would.
-  __device__ void exchange(uint32_t warp, const State& state, [[maybe_unused]] uint32_t row_lanes) const {
+  __device__ void post(uint32_t warp, const State& state, [[maybe_unused]] uint32_t row_lanes) const {
     const uint32_t lane = threadIdx.x % warp_threads;
 #ifdef STRIDEWISE_DETAIL_HAS_CLUSTERS
     if (blocks_ > 1) {
@@ -66,11 +66,13 @@ class notice_board {
   }
 
  private:
-  __device__ static posted<State>* entries() { return reinterpret_cast<posted<State>*>(shared_memory() + chunk_bytes); }
+  __device__ static padded_state<State>* entries() {
+    return reinterpret_cast<padded_state<State>*>(shared_memory() + chunk_bytes);
+  }
 
 #ifdef STRIDEWISE_DETAIL_HAS_CLUSTERS
   __device__ static void send(uint32_t block, uint32_t warp, const State& state) {
-    uint32_t words[sizeof(posted<State>) / 4] = {};
+    uint32_t words[sizeof(padded_state<State>) / 4] = {};
     memcpy(words, &state, sizeof(State));
     const uint32_t remote = mbarrier_address(block);
     uint32_t to = remote + chunk_bytes + warp * sizeof(words);
@@ -86,22 +88,22 @@ class notice_board {
 };
 
 /// Merges the states of a row's `lanes`, of which this thread is `lane`, and gives them all the same bits.
-template <class Fold, class State, class Board>
-__device__ State merge_row(const Fold& fold, State state, const Board& board, uint32_t lane, uint32_t lanes,
+template <class Reducer, class State, class Exchange>
+__device__ State merge_row(const Reducer& reducer, State state, const Exchange& exchange, uint32_t lane, uint32_t lanes,
                            uint32_t first_warp) {
   const auto merge_and_share = [&](uint32_t width) {
-    detail::merge_in_warp(fold, state, width);
+    detail::merge_in_warp(reducer, state, width);
     state =
         detail::shuffle(state, [width](uint32_t bits) { return __shfl_sync(~0U, bits, 0, static_cast<int>(width)); });
   };
   merge_and_share(lanes < warp_threads ? lanes : warp_threads);
   const uint32_t warps = lanes / warp_threads;
   if (warps <= 1) return state;
-  board.exchange(first_warp + lane / warp_threads, state, lanes);
-  state = board[first_warp + (lane & ((warps - 1) % warp_threads))];
+  exchange.post(first_warp + lane / warp_threads, state, lanes);
+  state = exchange[first_warp + (lane & ((warps - 1) % warp_threads))];
   STRIDEWISE_DETAIL_ROLLED
   for (uint32_t next = warp_threads; next < warps; next += warp_threads)
-    state = fold.merge(state, board[next + lane % warp_threads]);
+    state = reducer.merge(state, exchange[next + lane % warp_threads]);
   merge_and_share(warps < warp_threads ? warps : warp_threads);
   return state;
 }

@@ -1,9 +1,8 @@
-// The two ends of a fold: taking terms from a mapping, and writing results.
+// The two ends of a reducer: taking terms from a mapping, and writing results.
 #pragma once
 
-#include "../functor/fold.hpp"
+#include "bound_call.hpp"
 #include "evaluate.hpp"
-#include "params.hpp"
 
 namespace stridewise::detail {
 
@@ -19,14 +18,14 @@ STRIDEWISE_FN auto tabulate(F f) {
 }
 
 /// A call that needs several passes gives each a null pointer for the outputs that it does not write.
-template <class Ports, class Memory>
+template <class Operands, class Memory>
 STRIDEWISE_FN bool writes(const Memory& memory) {
-  return Ports::output_count > 0 && memory.data[Ports::first_output] != nullptr;
+  return Operands::output_count > 0 && memory[Operands::first_output].data != nullptr;
 }
 
 /// The terms of a row before its first aligned pack.
-template <int N, class Map, int K>
-STRIDEWISE_FN uint32_t head_of_row(ragged_rows ragged, const global_memory<K>& memory, const offsets<K>& row) {
+template <int N, class Map, class Records, class Offsets>
+STRIDEWISE_FN uint32_t head_of_row(ragged_rows ragged, const Records& memory, const Offsets& row) {
   uint32_t address = 0;
   for (int k = 0; k < Map::end; ++k) {
     // A product, since the compiler would turn a choice into an index, and the offsets into local memory.
@@ -37,27 +36,29 @@ STRIDEWISE_FN uint32_t head_of_row(ragged_rows ragged, const global_memory<K>& m
 }
 
 /// Finishes the states of `N` neighbouring results, and stores them.
-template <class Inner, class Ports, size_t N, int K>
-STRIDEWISE_FN void emit(const output_fold<Inner, Ports>& fold, const cstd::array<typename Inner::state, N>& states,
-                        int64_t count, const global_memory<K>& memory, const offsets<K>& at) {
-  if (!detail::writes<Ports>(memory)) return;
-  const auto extras = fetched_inputs<Ports, N>(fold.ports, memory, at).evaluate(fold.ports);
-  detail::store<Ports>(memory, at,
-                       detail::tabulate<N>([&](int j) { return fold.finish(states[j], count, extras[j]); }));
+template <class Inner, class Operands, size_t N, class Records, class Offsets>
+STRIDEWISE_FN void emit(const bound_output<Inner, Operands>& reducer,
+                        const cstd::array<typename Inner::state, N>& states, int64_t count, const Records& memory,
+                        const Offsets& at) {
+  if (!detail::writes<Operands>(memory)) return;
+  const auto extras = fetched_inputs<Operands, N>(reducer.operands, memory, at).evaluate(reducer.operands);
+  detail::store<Operands>(memory, at,
+                          detail::tabulate<N>([&](int j) { return reducer.finish(states[j], count, extras[j]); }));
 }
 
-template <class First, class Second, class States, int K>
-STRIDEWISE_FN void emit(const pair_fold<First, Second>& fold, const States& states, int64_t count,
-                        const global_memory<K>& memory, const offsets<K>& at) {
-  detail::emit(fold.first, detail::tabulate<length_of<States>>([&](int j) { return states[j].first; }), count, memory,
-               at);
-  detail::emit(fold.second, detail::tabulate<length_of<States>>([&](int j) { return states[j].second; }), count, memory,
-               at);
+template <class First, class Second, class States, class Records, class Offsets>
+STRIDEWISE_FN void emit(const bound_pair<First, Second>& reducer, const States& states, int64_t count,
+                        const Records& memory, const Offsets& at) {
+  detail::emit(reducer.first, detail::tabulate<length_of<States>>([&](int j) { return states[j].first; }), count,
+               memory, at);
+  detail::emit(reducer.second, detail::tabulate<length_of<States>>([&](int j) { return states[j].second; }), count,
+               memory, at);
 }
 
-template <class Fold, int K, class States>
-STRIDEWISE_FN void emit(const destination<Fold, K>& to, uint64_t index, const States& states) {
-  detail::emit(to.fold, states, to.term_count, to.memory, to.results.locate(index));
+template <class Reducer, class Records, class States>
+STRIDEWISE_FN void emit(const Reducer& reducer, const destination& to, const Records& operands, uint64_t index,
+                        const States& states) {
+  detail::emit(reducer, states, to.term_count, operands, to.results.locate(operands, index));
 }
 
 }  // namespace stridewise::detail

@@ -2,24 +2,24 @@
 // Fetching only issues loads, so a thread that fetches several packs has them all in flight.
 #pragma once
 
-#include "../functor/port.hpp"
+#include "../functor/operand_types.hpp"
 #include "pack.hpp"
 
 namespace stridewise::detail {
 
 /// One input on its way from memory. After `settle`, `[j]` is what the functor sees.
-template <class Port, int N>
+template <class Operand, int N>
 struct fetched;
 
 template <class Stored, class Seen, int N>
-struct fetched<array_port<Stored, Seen>, N> {
+struct fetched<array_input<Stored, Seen>, N> {
   // Only one of these is loaded. Left undefined, the other would hold its registers for the whole kernel.
   pack<Stored, N> many{};
   pack<Stored, 1> one{};
   bool is_broadcast;
 
   template <class Memory, class Int>
-  STRIDEWISE_FN fetched(array_port<Stored, Seen>, const Memory& memory, int k, Int offset)
+  STRIDEWISE_FN fetched(array_input<Stored, Seen>, const Memory& memory, int k, Int offset)
       : is_broadcast(memory.step(k) == 0) {
     if (is_broadcast) one.load(memory.address(k, offset));
     else many.load(memory.address(k, offset));
@@ -33,11 +33,11 @@ struct fetched<array_port<Stored, Seen>, N> {
 };
 
 template <class Stored, class Seen>
-struct fetched<array_port<Stored, Seen>, 1> {
+struct fetched<array_input<Stored, Seen>, 1> {
   Stored value;
 
   template <class Memory, class Int>
-  STRIDEWISE_FN fetched(array_port<Stored, Seen>, const Memory& memory, int k, Int offset)
+  STRIDEWISE_FN fetched(array_input<Stored, Seen>, const Memory& memory, int k, Int offset)
       : value(*reinterpret_cast<const Stored*>(memory.address(k, offset))) {}
 
   STRIDEWISE_FN void settle() {}
@@ -45,28 +45,28 @@ struct fetched<array_port<Stored, Seen>, 1> {
 };
 
 template <class Stored, class Seen, int N>
-struct fetched<uniform_port<Stored, Seen>, N> : fetched<array_port<Stored, Seen>, 1> {
-  using fetched<array_port<Stored, Seen>, 1>::fetched;
+struct fetched<uniform_input<Stored, Seen>, N> : fetched<array_input<Stored, Seen>, 1> {
+  using fetched<array_input<Stored, Seen>, 1>::fetched;
 };
 
 template <class Seen, int N>
-struct fetched<value_port<Seen>, N> {
+struct fetched<scalar_input<Seen>, N> {
   Seen value;
 
   template <class Memory, class Int>
-  STRIDEWISE_FN fetched(const value_port<Seen>& port, const Memory&, int, Int) : value(port.value) {}
+  STRIDEWISE_FN fetched(const scalar_input<Seen>& input, const Memory&, int, Int) : value(input.value) {}
 
   STRIDEWISE_FN void settle() {}
   STRIDEWISE_FN Seen operator[](int) const { return value; }
 };
 
 template <class Seen, int N>
-struct fetched<index_port<Seen>, N> {
+struct fetched<counter_input<Seen>, N> {
   int64_t first;
   int64_t step;
 
   template <class Memory, class Int>
-  STRIDEWISE_FN fetched(index_port<Seen>, const Memory& memory, int k, Int offset)
+  STRIDEWISE_FN fetched(counter_input<Seen>, const Memory& memory, int k, Int offset)
       : first(memory.count(k, offset)), step(memory.step(k)) {}
 
   STRIDEWISE_FN void settle() {}
@@ -134,9 +134,9 @@ STRIDEWISE_FN void store(const Memory& memory, const Offsets& at, const Results&
     asm volatile("" ::: "memory");
 #endif
   if constexpr (O < Map::output_count) {
-    using port = element_t<O, typename Map::output_ports>;
+    using operand_type = element_t<O, typename Map::output_types>;
     constexpr int k = Map::first_output + O;
-    detail::store_pack<typename port::stored, port::result>(memory.address(k, at[k]), results);
+    detail::store_pack<typename operand_type::stored, operand_type::result>(memory.address(k, at[k]), results);
     detail::store<Map, O + 1>(memory, at, results);
   }
 }

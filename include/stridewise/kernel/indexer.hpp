@@ -44,44 +44,27 @@ STRIDEWISE_FN cstd::array<Int, K> plus(cstd::array<Int, K> a, const cstd::array<
 /// The most merged axes that the packed and tiled kernels take.
 inline constexpr int max_fast_rank = 6;
 
-/// Numbers the positions of some axes, the fastest first. With a 32-bit `Index`, an axis costs one
-/// multiply-add for each operand.
-template <class Index, int K>
-struct indexer {
-  static constexpr int most_axes = sizeof(Index) == 4 ? max_fast_rank : max_rank;
-  using carry = cstd::make_signed_t<Index>;
+/// How every kernel's record of an operand starts.
+struct global_operand {
+  char* data;
+  int64_t step;  // from one element of a pack to the next
+};
 
-  int rank;
-  divisor<Index> extents[most_axes - 1];
+/// A kernel's last argument: a record for each operand. Through it the kernel reaches global memory.
+template <class Record, int K>
+struct records {
+  static constexpr int size = K;
+  Record each[K];
 
-  // What an axis's stride adds to running on along the faster axes. With these an offset is a sum
-  // over quotients, and no remainder is needed.
-  carry carries[most_axes][K];
+  STRIDEWISE_FN const Record& operator[](int k) const { return each[k]; }
+  STRIDEWISE_FN char* address(int k, int64_t offset) const { return each[k].data + offset; }
+  STRIDEWISE_FN int64_t count(int /*k*/, int64_t offset) const { return offset; }
+  STRIDEWISE_FN int64_t step(int k) const { return each[k].step; }
 
-  /// The offsets of several positions, each added to `base`.
-  template <size_t U, class Base>
-  STRIDEWISE_FN cstd::array<offsets<K>, U> locate(cstd::array<Index, U> index, const Base& base) const {
-    cstd::array<offsets<K>, U> at;
-    for (size_t u = 0; u < U; ++u) {
-      for (int k = 0; k < K; ++k) at[u][k] = advance(base[k], index[u], carries[0][k]);
-    }
-    STRIDEWISE_DETAIL_ROLLED
-    for (int axis = 1; axis < rank; ++axis) {
-      for (size_t u = 0; u < U; ++u) {
-        index[u] = extents[axis - 1].divide(index[u]);
-        for (int k = 0; k < K; ++k) at[u][k] = advance(at[u][k], index[u], carries[axis][k]);
-      }
-    }
+  template <size_t Count>
+  STRIDEWISE_FN batch<int64_t, Count> step_from(cstd::array<int64_t, Count> at, int64_t elements) const {
+    for (size_t k = 0; k < Count; ++k) at[k] += elements * each[k].step;
     return at;
-  }
-
-  STRIDEWISE_FN offsets<K> locate(Index index) const { return locate(batch<Index, 1>{index}, offsets<K>{})[0]; }
-
- private:
-  /// Unsigned, since the sum may wrap on its way.
-  STRIDEWISE_FN static int64_t advance(int64_t from, Index count, carry stride) {
-    return static_cast<int64_t>(static_cast<uint64_t>(from) +
-                                static_cast<uint64_t>(static_cast<carry>(count)) * static_cast<uint64_t>(stride));
   }
 };
 
@@ -89,19 +72,51 @@ struct indexer {
 template <int N>
 using pack_index = cstd::conditional_t<(N > 1), uint32_t, uint64_t>;
 
-/// The operands in global memory.
-template <int K>
-struct global_memory {
-  char* data[K];
-  int64_t steps[K];  // from one element of a pack to the next
+template <class Index>
+inline constexpr int most_axes = sizeof(Index) == 4 ? max_fast_rank : max_rank;
 
-  STRIDEWISE_FN char* address(int k, int64_t offset) const { return data[k] + offset; }
-  STRIDEWISE_FN int64_t count(int /*k*/, int64_t offset) const { return offset; }
-  STRIDEWISE_FN int64_t step(int k) const { return steps[k]; }
+/// What an operand's stride along each axis adds to running on along the faster axes. With these an offset is a sum
+/// over quotients, and no remainder is needed.
+template <class Index>
+using carries = batch<cstd::make_signed_t<Index>, most_axes<Index>>;
 
-  STRIDEWISE_FN offsets<K> step_from(offsets<K> at, int64_t elements) const {
-    for (int k = 0; k < K; ++k) at[k] += elements * steps[k];
+/// Numbers the positions of some axes, the fastest first. `Carries` is its member in each operand's record.
+/// With a 32-bit `Index`, an axis costs one multiply-add for each operand.
+template <class Index, auto Carries>
+struct indexer {
+  int rank;
+  divisor<Index> extents[most_axes<Index> - 1];
+
+  /// The offsets of several positions in the first `K` operands, each added to `base`.
+  template <int K, class Records, size_t U, class Base>
+  STRIDEWISE_FN cstd::array<offsets<K>, U> locate(const Records& operands, cstd::array<Index, U> index,
+                                                  const Base& base) const {
+    cstd::array<offsets<K>, U> at;
+    for (size_t u = 0; u < U; ++u) {
+      for (int k = 0; k < K; ++k) at[u][k] = advance(base[k], index[u], (operands[k].*Carries)[0]);
+    }
+    STRIDEWISE_DETAIL_ROLLED
+    for (int axis = 1; axis < rank; ++axis) {
+      for (size_t u = 0; u < U; ++u) {
+        index[u] = extents[axis - 1].divide(index[u]);
+        for (int k = 0; k < K; ++k) at[u][k] = advance(at[u][k], index[u], (operands[k].*Carries)[axis]);
+      }
+    }
     return at;
+  }
+
+  template <class Record, int K>
+  STRIDEWISE_FN offsets<K> locate(const records<Record, K>& operands, Index index) const {
+    return locate<K>(operands, batch<Index, 1>{index}, offsets<K>{})[0];
+  }
+
+ private:
+  using carry = cstd::make_signed_t<Index>;
+
+  /// Unsigned, since the sum may wrap on its way.
+  STRIDEWISE_FN static int64_t advance(int64_t from, Index count, carry stride) {
+    return static_cast<int64_t>(static_cast<uint64_t>(from) +
+                                static_cast<uint64_t>(static_cast<carry>(count)) * static_cast<uint64_t>(stride));
   }
 };
 

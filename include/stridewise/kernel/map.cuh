@@ -1,18 +1,21 @@
 // The elementwise kernels.
 #pragma once
 
+#include "bound_call.hpp"
 #include "dependent_launch.cuh"
 #include "evaluate.hpp"
-#include "params.hpp"
 #include "staging.cuh"
 
 namespace stridewise::detail {
 
 /// Straight from global memory and back: `U` packs of `N` elements a thread. With `N` = 1 it takes any strides.
-template <int N, int U, class Map>
+template <int N, int U, class Call, class Params, class Records>
 __global__ void __launch_bounds__(max_threads)
-    map_direct(const __grid_constant__ direct_map_params<Map, pack_index<N>> p) {
+    map_direct(const __grid_constant__ Call call, const __grid_constant__ Params p,
+               const __grid_constant__ Records operands) {
+  using Map = map_of<Call>;
   using Index = pack_index<N>;
+  const auto& bound = call.bound();
   STRIDEWISE_DETAIL_ROLLED
   for (Index turn = blockIdx.x; turn < p.order.turns; turn += gridDim.x) {
     const Index first = p.order.piece(turn) * (U * blockDim.x) + threadIdx.x;
@@ -20,37 +23,41 @@ __global__ void __launch_bounds__(max_threads)
     // Past the end a thread fetches its first pack again, which keeps branches from between the loads.
     batch<Index, U> index;
     for (int u = 0; u < U; ++u) index[u] = first + u * blockDim.x < p.packs ? first + u * blockDim.x : first;
-    const auto at = p.places.locate(index, offsets<Map::end>{});
+    const auto at = p.places.template locate<Map::end>(operands, index, offsets<Map::end>{});
     await_predecessor();
-    auto inputs = detail::fetch<N>(p.map, p.memory, at);
+    auto inputs = detail::fetch<N>(bound.map, operands, at);
     STRIDEWISE_DETAIL_UNROLL
     for (int u = 0; u < U; ++u) {
-      if (u == 0 || index[u] != first) detail::store<Map>(p.memory, at[u], inputs[u].evaluate(p.map));
+      if (u == 0 || index[u] != first) detail::store<Map>(operands, at[u], inputs[u].evaluate(bound.map));
     }
   }
 
   if constexpr (N > 1) {
     if (blockIdx.x == 0 && threadIdx.x < p.tail) {
-      const auto at = p.memory.step_from({}, int64_t{p.packs} * N + threadIdx.x);
+      const auto at = operands.step_from(offsets<Map::end>{}, int64_t{p.packs} * N + threadIdx.x);
       await_predecessor();
-      detail::store<Map>(p.memory, at, fetched_inputs<Map, 1>(p.map, p.memory, at).evaluate(p.map));
+      detail::store<Map>(operands, at, fetched_inputs<Map, 1>(bound.map, operands, at).evaluate(bound.map));
     }
   }
 }
 
 /// Through shared memory, for operands that disagree on the fastest axis or on alignment.
-template <int U, class Map>
-__global__ void __launch_bounds__(max_threads) map_tiled(const __grid_constant__ tiled_map_params<Map> p) {
+template <int U, class Call, class Records>
+__global__ void __launch_bounds__(max_threads)
+    map_tiled(const __grid_constant__ Call call, const __grid_constant__ tiled_map_params p,
+              const __grid_constant__ Records operands) {
+  using Map = map_of<Call>;
+  const auto& bound = call.bound();
   await_predecessor();
   STRIDEWISE_DETAIL_ROLLED
   for (uint32_t turn = blockIdx.x; turn < p.order.turns; turn += gridDim.x) {
     const uint32_t index = p.order.piece(turn);
     if (index >= p.tiles.count) continue;
-    const tile<Map::end> where = p.tiles.locate(index);
-    const staged_tile<Map, Map::end> staged(p.runs, where);
+    const auto where = p.tiles.locate<Map::end>(operands, index);
+    const staged_tile<Map, Map::end, Records> staged(operands, where);
     staged.load();
-    p.items.template for_each<U>(threadIdx.x, blockDim.x, where.last_along, staged.origin(),
-                                 [&](const auto& at) { detail::map_elements(p.map, staged, at); });
+    p.items.for_each<U>(operands, threadIdx.x, blockDim.x, where.last_along, staged.origin(),
+                        [&](const auto& at) { detail::map_elements(bound.map, staged, at); });
     __syncthreads();
     staged.store();
   }

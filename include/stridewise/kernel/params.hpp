@@ -1,8 +1,7 @@
-// What each kernel is given. Shapes are run-time values here, so one binary serves them all.
+// What each kernel is given, besides its bound call: one of these structs, and its `record` for each operand.
+// They know no functor, so one driver fills them in. Shapes are run-time values, so one binary serves them all.
 #pragma once
 
-#include "../functor/port.hpp"
-#include "../functor/row.hpp"
 #include "band_order.hpp"
 #include "tile.hpp"
 
@@ -16,23 +15,29 @@ inline constexpr int max_row_threads = 512;
 /// The most blocks in a cluster that every GPU with clusters allows.
 inline constexpr uint32_t max_cluster = 8;
 
-template <class Map, class Index>
+template <class Params, int K>
+using records_of = records<typename Params::record, K>;
+
+template <class Index>
 struct direct_map_params {
-  Map map;
-  global_memory<Map::end> memory;
+  struct record : global_operand {
+    carries<Index> places;
+  };
   band_order<Index> order;
   Index packs;
   uint32_t tail;  // the elements after the last pack, when there is one axis
-  indexer<Index, Map::end> places;
+  indexer<Index, &record::places> places;
 };
 
-template <class Map>
 struct tiled_map_params {
-  Map map;
+  struct record : global_operand {
+    tile_runs runs;
+    grid_strides tiles;
+    item_strides items;
+  };
   band_order<uint32_t> order;
-  tile_grid<Map::end> tiles;
-  tile_items<Map::end> items;
-  tile_runs runs[Map::end];
+  tile_grid<&record::tiles> tiles;
+  tile_items<&record::items> items;
 };
 
 // A reduction has two counters after its mapping's operands: a term's position among the reduced
@@ -45,18 +50,8 @@ inline constexpr int result_counter = Map::end + 1;
 template <class Map>
 inline constexpr int term_operands = Map::end + counter_count;
 
-/// The largest state: a block keeps one for each thread in shared memory.
-inline constexpr size_t max_state_bytes = 128;
-
-template <class Fold>
-constexpr int64_t state_bytes_of() {
-  static_assert(sizeof(typename Fold::state) <= max_state_bytes && alignof(typename Fold::state) <= chunk_bytes,
-                "Stridewise: the reducers' states may take 128 bytes in all, aligned to 16 at most");
-  return sizeof(typename Fold::state);
-}
-
 /// How the threads of a block, or of a cluster, share results: `lanes` threads to each, and `width` results at a time.
-struct seating {
+struct thread_layout {
   uint32_t lanes;
   uint32_t width;
   bool lanes_are_adjacent;   // then they are a power of two
@@ -64,15 +59,15 @@ struct seating {
 };
 
 /// Where finished states go: to the outputs, or to scratch if several blocks share each result.
-template <class Fold, int K>
 struct destination {
-  Fold fold;
-  global_memory<K> memory;
-  indexer<uint64_t, K> results;
+  struct record : global_operand {
+    carries<uint64_t> results;
+  };
+  indexer<uint64_t, &record::results> results;
   uint64_t result_count;
   int64_t term_count;  // of each result
   uint32_t splits;
-  typename Fold::state* partials;  // [splits][result_count]
+  void* partials;  // [splits][result_count] states
 };
 
 /// If rows start or end within a pack, an operand in whose addresses that shows.
@@ -87,83 +82,78 @@ struct ragged_columns {
   divisor<uint32_t> packs;
 };
 
-template <class Map, class Fold, int K, class Index>
+template <class Index>
 struct direct_reduce_params {
-  Map map;
-  destination<Fold, K> to;
-  seating seats;
-  Index blocks;              // the splits times the groups, each of `seats.width` results or packs of them
+  struct record : destination::record {
+    carries<Index> terms;
+  };
+  destination to;
+  thread_layout block_layout;
+  Index blocks;              // the splits times the groups, each of `block_layout.width` results or packs of them
   bool splits_are_adjacent;  // in memory, and so in the grid; else the groups are
   divisor<Index> faster;     // whichever of the two is adjacent
   ragged_rows ragged;
   ragged_columns columns;
-  indexer<Index, term_operands<Map>> terms;
+  indexer<Index, &record::terms> terms;
 };
 
-template <class Map, class Fold, int K>
 struct tiled_reduce_params {
-  Map map;
-  destination<Fold, K> to;
-  seating seats;
-  tile_grid<term_operands<Map>> result_tiles;
-  tile_grid<term_operands<Map>> term_tiles;
-  tile_items<term_operands<Map>> results;
-  tile_items<term_operands<Map>> terms;
+  struct record : destination::record {
+    tile_runs runs;
+    grid_strides result_tiles;
+    grid_strides term_tiles;
+    item_strides result_items;
+    item_strides term_items;
+  };
+  destination to;
+  thread_layout block_layout;
+  tile_grid<&record::result_tiles> result_tiles;
+  tile_grid<&record::term_tiles> term_tiles;
+  tile_items<&record::result_items> results;
+  tile_items<&record::term_items> terms;
   bool has_packs;  // a fused row's terms are taken in aligned packs
-  tile_runs runs[Map::end];
 };
 
-template <class Fold, int K>
 struct merge_params {
-  destination<Fold, K> to;
-  seating seats;
+  using record = destination::record;
+  destination to;
+  thread_layout block_layout;
 };
 
 /// How an input of a row gets to the thread's slot in shared memory.
-enum class holding : uint32_t /* NOLINT(performance-enum-size): a whole register needs no masking */ {
+enum class staging_mode : uint32_t /* NOLINT(performance-enum-size): a whole register needs no masking */ {
   no,        // it is the same for every row, and L1 keeps it
   copied,    // by aligned packs
   gathered,  // by the element, at any stride
 };
 
-struct held_input {
-  holding how;
+struct input_staging {
+  staging_mode mode;
   uint32_t base;
   uint32_t bytes;    // of a slot
   uint32_t advance;  // from one of a thread's packs to the next, wherever they lie
 };
 
-template <class F, class Ports, class Fold, int K>
 struct row_params {
-  using term_mapping = mapping<row_term<F>, tuple<>, decltype(Ports::inputs), Ports::first_input>;
-
-  term_mapping terms;
-  Fold fold;
-  global_memory<K> memory;
-  indexer<uint32_t, K> rows;
-  indexer<uint32_t, K> packs;  // of a row, for the inputs that are gathered
+  struct record : global_operand {
+    carries<uint32_t> rows;
+    carries<uint32_t> packs;
+    int64_t advance;  // of a thread's offset, from pack to pack
+    input_staging staging;
+  };
+  indexer<uint32_t, &record::rows> rows;
+  indexer<uint32_t, &record::packs> packs;  // of a row, for the inputs that are gathered
   uint32_t row_count;
   uint32_t length;
   uint32_t lanes;  // the threads of a row
   uint32_t lanes_log2;
   uint32_t cluster;
   ragged_rows ragged;
-  int64_t advances[K];  // of a thread's offsets, from pack to pack
-  held_input held[Ports::end];
-};
 
-template <class F, class Ports, class Fold, int K>
-using tiled_row_params = tiled_reduce_params<typename row_params<F, Ports, Fold, K>::term_mapping, Fold, K>;
-
-/// Takes the place of the reduced outputs' fold, in a row call that has none.
-struct no_columns {};
-
-template <class F, class Ports, class Fold, class Columns, int K>
-struct row_column_params : row_params<F, Ports, Fold, K> {
-  Columns columns;
-  seating seats;                      // in which a block's rows are the lanes
-  uint32_t stage_bytes;               // from a slot to the same one of the next row
-  typename Columns::state* partials;  // [blocks][length]
+  // Where outputs are reduced over the rows:
+  thread_layout block_layout;  // in which a block's rows are the lanes
+  uint32_t stage_bytes;        // from a slot to the same one of the next row
+  void* partials;              // [blocks][length] states
 };
 
 }  // namespace stridewise::detail

@@ -43,12 +43,12 @@ STRIDEWISE_FN inline uint64_t value_of(const key_word& word) {
 }
 
 template <class Seen, int N>
-struct fetched<random_port<Seen>, N> {
+struct fetched<philox_input<Seen>, N> {
   template <class Memory, class Int>
-  STRIDEWISE_FN fetched(const random_port<Seen>& port, const Memory& memory, int k, Int offset)
-      : seed_(value_of(port.key.seed)),
-        subsequence_(value_of(port.key.offset)),
-        first_(port.key.first_position + static_cast<uint64_t>(memory.count(k, offset))),
+  STRIDEWISE_FN fetched(const philox_input<Seen>& input, const Memory& memory, int k, Int offset)
+      : seed_(value_of(input.key.seed)),
+        subsequence_(value_of(input.key.offset)),
+        first_(input.key.first_position + static_cast<uint64_t>(memory.count(k, offset))),
         step_(static_cast<uint64_t>(memory.step(k))) {}
 
   STRIDEWISE_FN void settle() {}
@@ -102,7 +102,7 @@ struct fetched<random_port<Seen>, N> {
 #else
 
 template <class Seen, int N>
-struct stridewise::detail::fetched<stridewise::detail::random_port<Seen>, N> {
+struct stridewise::detail::fetched<stridewise::detail::philox_input<Seen>, N> {
   static_assert(never<Seen>, "Stridewise: sw::random_bits needs cuRAND's headers, and this Toolkit has none");
 };
 

@@ -1,5 +1,5 @@
-// The fused row kernels in which threads share a row. Each holds its packs of it, folds them, learns the row's results,
-// and maps them.
+// The fused row kernels in which threads share a row. Each holds its packs of it, reduces them, learns the row's
+// results, and maps them.
 #pragma once
 
 #include "cluster.cuh"
@@ -9,55 +9,59 @@
 namespace stridewise::detail {
 
 /// Lane 0 comes to the row's first element before it can have replaced it.
-template <class RowPorts, class Map, int K>
-__device__ void store_per_row(const Map& map, const global_memory<K>& memory, const offsets<K>& start) {
-  detail::store<RowPorts>(memory, start, fetched_inputs<Map, 1>(map, memory, start).evaluate(map));
+template <class RowOutputs, class Map, class Records, class Offsets>
+__device__ void store_per_row(const Map& map, const Records& memory, const Offsets& start) {
+  detail::store<RowOutputs>(memory, start, fetched_inputs<Map, 1>(map, memory, start).evaluate(map));
 }
 
-template <int N, class F, class Ports, class RowPorts, class Fold, int K>
+template <int N, class Call, class Records>
 __global__ void __launch_bounds__(max_row_threads)
-    rowwise_on_chip(const __grid_constant__ row_params<F, Ports, Fold, K> p) {
-  constexpr int position = position_counter<Ports>;
-  const Fold& fold = p.fold;
-  const notice_board<typename Fold::state> board(p.cluster);
+    rowwise_on_chip(const __grid_constant__ Call call, const __grid_constant__ row_params p,
+                    const __grid_constant__ Records operands) {
+  using Operands = map_of<Call>;
+  using RowOutputs = typename bound_t<Call>::row_outputs;
+  constexpr int position = position_counter<Operands>;
+  const auto& bound = call.bound();
+  const auto& reducer = bound.reducer;
+  const cluster_exchange<state_in<Call>> exchange(p.cluster);
 
   // The grid's threads take the rows in order, whether a row has part of a warp or several blocks.
   const uint64_t thread = uint64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   const auto row = static_cast<uint32_t>(thread >> p.lanes_log2);
   const uint32_t lane = static_cast<uint32_t>(thread) & (p.lanes - 1);
-  const row_share<N, Ports, row_params<F, Ports, Fold, K>, K> share(p, row, lane);
+  const row_share<N, Operands, Records> share(p, operands, row, lane);
 
   await_predecessor();
-  auto state = fold.identity();
-  share.hold();
-  const auto& terms = share.terms();
+  auto state = reducer.identity();
+  share.stage_inputs();
+  const auto& terms = detail::terms_of_row(bound.terms, operands, share.start());
   using Terms = cstd::decay_t<decltype(terms)>;
   const auto add_element = [&](const auto& at) {
-    state = fold.add(state, fetched_inputs<Terms, 1>(terms, p.memory, at).evaluate(terms), {at[position], 1});
+    state = reducer.add(state, fetched_inputs<Terms, 1>(terms, operands, at).evaluate(terms), {at[position], 1});
   };
-  if constexpr (has_one_term<F>) {
+  if constexpr (has_one_term<decltype(Operands::f)>) {
     if (lane == 0 && row < p.row_count) add_element(share.start());
-    finish_own_copies();
+    cp_async_wait_all();
   } else {
     share.for_each_end(add_element);
-    finish_own_copies();
+    cp_async_wait_all();
     share.for_each_pack([&](const auto& packs, const auto& at) {
-      state = fold.add(state, fetched_inputs<Terms, N>(terms, packs, at).evaluate(terms),
-                       {at[position], p.memory.step(position)});
+      state = reducer.add(state, fetched_inputs<Terms, N>(terms, packs, at).evaluate(terms),
+                          {at[position], operands.step(position)});
     });
   }
 
-  state = detail::merge_row(fold, state, board, lane, p.lanes, (threadIdx.x & -p.lanes) / warp_threads);
-  auto map = detail::mapping_given<Ports>(terms, fold.finish(state, p.length, tuple<>{}));
+  state = detail::merge_row(reducer, state, exchange, lane, p.lanes, (threadIdx.x & -p.lanes) / warp_threads);
+  auto map = detail::mapping_given<Operands>(terms, reducer.finish(state, p.length, tuple<>{}));
   using Map = decltype(map);
-  if (RowPorts::output_count > 0 && lane == 0 && row < p.row_count)
-    detail::store_per_row<RowPorts>(map, p.memory, share.start());
+  if (RowOutputs::output_count > 0 && lane == 0 && row < p.row_count)
+    detail::store_per_row<RowOutputs>(map, operands, share.start());
   if constexpr (Map::output_count > 0) {
     share.for_each_pack([&](const auto& packs, const auto& at) {
-      detail::store<Map>(p.memory, at, fetched_inputs<Map, N>(map, packs, at).evaluate(map));
+      detail::store<Map>(operands, at, fetched_inputs<Map, N>(map, packs, at).evaluate(map));
     });
     share.for_each_end([&](const auto& at) {
-      detail::store<Map>(p.memory, at, fetched_inputs<Map, 1>(map, p.memory, at).evaluate(map));
+      detail::store<Map>(operands, at, fetched_inputs<Map, 1>(map, operands, at).evaluate(map));
     });
   }
 }
@@ -66,29 +70,34 @@ __global__ void __launch_bounds__(max_row_threads)
 /// the same `Packs` of row after row, and keeps a state for each of their elements in registers. Each block
 /// or cluster leaves a row of states in scratch, so blocks are few and large, and fetch one row while they work on
 /// another.
-template <int N, int Packs, class F, class Ports, class RowPorts, class Fold, class Columns, int K>
+template <int N, int Packs, class Call, class Records>
 __global__ void __launch_bounds__(max_row_threads, 1)
-    rowwise_with_columns(const __grid_constant__ row_column_params<F, Ports, Fold, Columns, K> p) {
-  using Share = row_share<N, Ports, row_params<F, Ports, Fold, K>, K>;
-  constexpr int position = position_counter<Ports>;
-  const Fold& fold = p.fold;
-  const notice_board<typename Fold::state, true> board(1);
+    rowwise_with_columns(const __grid_constant__ Call call, const __grid_constant__ row_params p,
+                         const __grid_constant__ Records operands) {
+  using Operands = map_of<Call>;
+  using RowOutputs = typename bound_t<Call>::row_outputs;
+  using Column = typename bound_t<Call>::columns_type::state;
+  using Share = row_share<N, Operands, Records>;
+  constexpr int position = position_counter<Operands>;
+  const auto& bound = call.bound();
+  const auto& reducer = bound.reducer;
+  const cluster_exchange<state_in<Call>, true> exchange(1);
   const uint32_t lane = threadIdx.x & (p.lanes - 1);
   const uint32_t own_row = threadIdx.x >> p.lanes_log2;
   const uint32_t block_rows = blockDim.x >> p.lanes_log2;
   await_predecessor(true);
   auto columns =
-      detail::tabulate<Packs>([&](int) { return detail::tabulate<N>([&](int) { return p.columns.identity(); }); });
+      detail::tabulate<Packs>([&](int) { return detail::tabulate<N>([&](int) { return bound.columns.identity(); }); });
 
   // The rows go from last to first, since L2 still has the end of what the kernel before went through.
   const auto share_of = [&](uint32_t row, uint32_t stage) {
-    return Share(p, p.row_count - 1 - row, lane, stage * p.stage_bytes);  // past the end, it wraps to no row
+    return Share(p, operands, p.row_count - 1 - row, lane, stage * p.stage_bytes);  // past the end, it wraps to no row
   };
   const auto start_fetching = [&](uint32_t row, uint32_t stage) {
     const Share share = share_of(row, stage);
-    share.template hold<Packs>();
-    end_group_of_copies();
-    return share.terms();
+    share.template stage_inputs<Packs>();
+    cp_async_commit();
+    return detail::terms_of_row(bound.terms, operands, share.start());
   };
   auto next_terms = start_fetching(blockIdx.x * block_rows + own_row, 0);
   using Terms = decltype(next_terms);
@@ -100,47 +109,47 @@ __global__ void __launch_bounds__(max_row_threads, 1)
     const Terms terms = next_terms;
     new (&next_terms)
         Terms(start_fetching(row + gridDim.x * block_rows, stage ^ 1));  // a functor may not be assignable
-    finish_earlier_groups();
+    cp_async_wait<1>();
 
     const Share share = share_of(row, stage);
-    auto state = fold.identity();
+    auto state = reducer.identity();
     share.template for_each_numbered_pack<Packs>([&](int, const auto& packs, const auto& at) {
-      state = fold.add(state, fetched_inputs<Terms, N>(terms, packs, at).evaluate(terms),
-                       {at[position], p.memory.step(position)});
+      state = reducer.add(state, fetched_inputs<Terms, N>(terms, packs, at).evaluate(terms),
+                          {at[position], operands.step(position)});
     });
 
-    // Each stage has its own half of the board, so that one barrier a row is enough.
+    // Each stage has its own half of the exchange, so that one barrier a row is enough.
     const uint32_t first_warp = (stage * blockDim.x + (threadIdx.x & -p.lanes)) / warp_threads;
-    state = detail::merge_row(fold, state, board, lane, p.lanes, first_warp);
-    auto map = detail::mapping_given<Ports>(terms, fold.finish(state, p.length, tuple<>{}));
+    state = detail::merge_row(reducer, state, exchange, lane, p.lanes, first_warp);
+    auto map = detail::mapping_given<Operands>(terms, reducer.finish(state, p.length, tuple<>{}));
     using Map = decltype(map);
-    if (RowPorts::output_count > 0 && lane == 0 && row < p.row_count)
-      detail::store_per_row<RowPorts>(map, p.memory, share.start());
+    if (RowOutputs::output_count > 0 && lane == 0 && row < p.row_count)
+      detail::store_per_row<RowOutputs>(map, operands, share.start());
     share.template for_each_numbered_pack<Packs>([&](int u, const auto& packs, const auto& at) {
       const auto results = fetched_inputs<Map, N>(map, packs, at).evaluate(map);
-      detail::store<Map>(p.memory, at, results);
+      detail::store<Map>(operands, at, results);
       STRIDEWISE_DETAIL_UNROLL
       for (int j = 0; j < N; ++j)
-        columns[u][j] = p.columns.add(columns[u][j], batch<results_t<Map>, 1>{results[j]}, {});
+        columns[u][j] = bound.columns.add(columns[u][j], batch<results_t<Map>, 1>{results[j]}, {});
     });
   }
 
   __syncthreads();  // the merges take the place of the slots
-  const seat me(p.seats);
+  const thread_coord me(p.block_layout);
   const uint32_t turn = blockIdx.x % p.cluster;  // a cluster's blocks merge into one row of scratch, in order
-  auto* const partials = p.partials + uint64_t{blockIdx.x / p.cluster} * p.length;
+  auto* const partials = static_cast<Column*>(p.partials) + uint64_t{blockIdx.x / p.cluster} * p.length;
   sync_cluster(turn);
   STRIDEWISE_DETAIL_UNROLL
   for (int u = 0; u < Packs; ++u) {
     if (u * p.lanes * N >= p.length) break;
-    me.merge(p.columns, columns[u]);
+    me.merge(bound.columns, columns[u]);
     const uint32_t column = (lane + u * p.lanes) * N;
     if (own_row > 0 || column >= p.length) continue;
     char* const place = reinterpret_cast<char*>(partials + column);
-    pack<typename Columns::state, N> states;  // one at a time, they would each write a part of a sector
+    pack<Column, N> states;  // one at a time, they would each write a part of a sector
     if (turn > 0) {
       states.load(place);
-      for (int j = 0; j < N; ++j) columns[u][j] = p.columns.merge(states[j], columns[u][j]);
+      for (int j = 0; j < N; ++j) columns[u][j] = bound.columns.merge(states[j], columns[u][j]);
     }
     for (int j = 0; j < N; ++j) states.set(j, columns[u][j]);
     states.store(place);

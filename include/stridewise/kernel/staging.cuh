@@ -1,7 +1,7 @@
 // Copies a tile's operands between global and shared memory.
 #pragma once
 
-#include "../functor/port.hpp"
+#include "../functor/operand_types.hpp"
 #include "tile.hpp"
 
 namespace stridewise::detail {
@@ -11,7 +11,7 @@ __device__ inline char* shared_memory() {
   return reinterpret_cast<char*>(stridewise_shared_chunks);
 }
 
-/// Starts a copy that needs no register while it is in flight; `finish_own_copies` waits for it.
+/// Starts a copy that needs no register while it is in flight; `cp_async_wait_all` waits for it.
 /// L2 fetches 256 bytes around it, which keeps DRAM efficient when the runs are shorter.
 __device__ inline void start_copy(uint4& shared, const uint4& global) {
 #if __CUDA_ARCH__ >= 800
@@ -42,22 +42,23 @@ __device__ void start_copies(char* shared, const char* global) {
   }
 }
 
-__device__ inline void finish_own_copies() {
+__device__ inline void cp_async_wait_all() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
 }
 
-__device__ inline void end_group_of_copies() {
+__device__ inline void cp_async_commit() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
 
-/// Waits for this thread's copies, except for the latest group.
-__device__ inline void finish_earlier_groups() {
+/// Waits for this thread's copies, except for so many of the latest groups.
+template <int Pending>
+__device__ void cp_async_wait() {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_group 1;" ::: "memory");
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 #endif
 }
 
@@ -99,10 +100,10 @@ struct run {
 };
 
 /// One tile of a mapping's operands, and any counters after them, in shared memory.
-template <class Map, int K>
+template <class Map, int K, class Records>
 class staged_tile {
  public:
-  __device__ staged_tile(const tile_runs (&runs)[Map::end], const tile<K>& where) : runs_(runs), tile_(where) {}
+  __device__ staged_tile(const Records& operands, const tile<K>& where) : operands_(operands), tile_(where) {}
 
   /// Where the tile's first position is, for `address` and `count`.
   __device__ offsets<K, int32_t> origin() const { return origin(make_indices<K>{}); }
@@ -114,7 +115,7 @@ class staged_tile {
   __device__ void load() const {
     start_loads<Map::first_input>();
     load_the_rest<Map::first_input>();
-    finish_own_copies();
+    cp_async_wait_all();
     __syncthreads();
   }
 
@@ -125,7 +126,7 @@ class staged_tile {
       for_each_run<O>([&](const run& r) {
         const auto copy = [](const auto& shared, auto& global) { global = shared; };
         r.for_each_chunk(0, copy);
-        if (runs_[O].is_ragged) r.for_each_edge<edge_word<O>>(copy);
+        if (operands_[O].runs.is_ragged) r.for_each_edge<edge_word<O>>(copy);
       });
       store<O + 1>();
     } else {
@@ -146,8 +147,8 @@ class staged_tile {
   template <int I>
   __device__ int32_t shared_origin() const {
     if constexpr (in_memory<I>()) {
-      return runs_[I].shared_base +
-             static_cast<int32_t>((runs_[I].phase + static_cast<uint32_t>(tile_.origin[I])) % sector_bytes);
+      return operands_[I].runs.shared_base +
+             static_cast<int32_t>((operands_[I].runs.phase + static_cast<uint32_t>(tile_.origin[I])) % sector_bytes);
     } else {
       return 0;
     }
@@ -159,13 +160,13 @@ class staged_tile {
   }
 
   __device__ bool widens(int k) const {
-    return tile_.origin[k] >= runs_[k].widens_from && tile_.origin[k] <= runs_[k].widens_to;
+    return tile_.origin[k] >= operands_[k].runs.widens_from && tile_.origin[k] <= operands_[k].runs.widens_to;
   }
 
   template <int I>
   __device__ void start_loads() const {
     if constexpr (in_memory<I>()) {
-      if (!runs_[I].is_small) {
+      if (!operands_[I].runs.is_small) {
         const int32_t slack = widens(I) ? chunk_bytes - 1 : 0;
         for_each_run<I>([slack](const run& r) {
           r.for_each_chunk(slack, [](uint4& shared, const uint4& global) { start_copy(shared, global); });
@@ -178,10 +179,10 @@ class staged_tile {
   template <int I>
   __device__ void load_the_rest() const {
     if constexpr (in_memory<I>()) {
-      if (runs_[I].is_small || (runs_[I].is_ragged && !widens(I))) {
+      if (operands_[I].runs.is_small || (operands_[I].runs.is_ragged && !widens(I))) {
         for_each_run<I>([&](const run& r) {
           const auto copy = [](auto& shared, const auto& global) { shared = global; };
-          if (runs_[I].is_small) r.for_each_chunk(0, copy);
+          if (operands_[I].runs.is_small) r.for_each_chunk(0, copy);
           r.for_each_edge<edge_word<I>>(copy);
         });
       }
@@ -191,7 +192,7 @@ class staged_tile {
 
   template <int I, class Visit>
   __device__ void for_each_run(Visit visit) const {
-    const tile_runs& runs = runs_[I];
+    const tile_runs& runs = operands_[I].runs;
     if (threadIdx.x >> runs.lanes_log2 >= runs.lines) return;
     const auto bytes = static_cast<int32_t>(runs.bytes.in(tile_.last_along));
     const int32_t start = runs.backward_end == 0 ? 0 : runs.backward_end - bytes;
@@ -199,12 +200,12 @@ class staged_tile {
     const int32_t lane = static_cast<int32_t>(threadIdx.x) & (lanes - 1);
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t line = threadIdx.x >> runs.lanes_log2; line < runs.lines; line += blockDim.x >> runs.lanes_log2) {
-      const tile_runs::axis& swept = runs.axes[0];
+      const tile_runs::axis& stepped = runs.axes[0];
       uint32_t rest = line;
-      uint32_t along = swept.radix.pop_digit(rest);
-      uint32_t extent = swept.extent.in(tile_.last_along);
-      char* global = runs.data + (tile_.origin[I] + start + along * swept.stride);
-      int32_t shared = shared_origin<I>() + start + static_cast<int32_t>(along) * swept.shared_stride;
+      uint32_t along = stepped.radix.pop_digit(rest);
+      uint32_t extent = stepped.extent.in(tile_.last_along);
+      char* global = runs.data + (tile_.origin[I] + start + along * stepped.stride);
+      int32_t shared = shared_origin<I>() + start + static_cast<int32_t>(along) * stepped.shared_stride;
       STRIDEWISE_DETAIL_ROLLED
       for (int d = 1; d < runs.rank; ++d) {
         const tile_runs::axis& axis = runs.axes[d];
@@ -214,7 +215,7 @@ class staged_tile {
         shared += static_cast<int32_t>(digit) * axis.shared_stride;
       }
       STRIDEWISE_DETAIL_ROLLED
-      for (; along < extent; along += swept.radix.value) {
+      for (; along < extent; along += stepped.radix.value) {
         visit(run{global, shared, bytes, lane, lanes});
         global += runs.step;
         shared += runs.shared_step;
@@ -222,7 +223,7 @@ class staged_tile {
     }
   }
 
-  const tile_runs (&runs_)[Map::end];
+  const Records& operands_;
   tile<K> tile_;
 };
 

@@ -30,24 +30,29 @@ struct tile {
   uint32_t last_along;  // a bit for each axis along which no tile follows
 };
 
-/// Numbers the tiles along some of the axes.
-template <int K>
-struct tile_grid {
+/// An operand's offset from a tile to the next, along each axis of a `tile_grid`.
+using grid_strides = batch<int64_t, max_fast_rank>;
+
+struct tile_axes {
   struct axis {
     divisor<uint32_t> tiles;
     uint32_t axis_bit;
-    int64_t strides[K];
   };
   uint32_t count;
   int rank;
   axis axes[max_fast_rank];
+};
 
-  STRIDEWISE_FN tile<K> locate(uint32_t index, tile<K> from = {}) const {
+/// Numbers the tiles along some of the axes. `Strides` is its member in each operand's record.
+template <auto Strides>
+struct tile_grid : tile_axes {
+  template <int K, class Records>
+  STRIDEWISE_FN tile<K> locate(const Records& operands, uint32_t index, tile<K> from = {}) const {
     STRIDEWISE_DETAIL_ROLLED
     for (int d = 0; d < rank; ++d) {
       const uint32_t digit = axes[d].tiles.pop_digit(index);
       if (digit + 1 == axes[d].tiles.value) from.last_along |= axes[d].axis_bit;
-      for (int k = 0; k < K; ++k) from.origin[k] += digit * axes[d].strides[k];
+      for (int k = 0; k < K; ++k) from.origin[k] += digit * (operands[k].*Strides)[d];
     }
     return from;
   }
@@ -84,92 +89,108 @@ struct tile_runs {
 };
 
 /// The most elements that a thread takes from a tile at once.
-inline constexpr int max_sweep_unroll = 8;
+inline constexpr int max_traversal_unroll = 8;
 
-/// Numbers items within a tile. A thread takes an item, and may sweep from there along one axis.
-template <int K>
-struct tile_items {
+/// An operand's offsets in shared memory, for a `tile_items`.
+struct item_strides {
+  int32_t digits[max_fast_rank];
+  int32_t after_steps[max_traversal_unroll + 1];  // tabulated, so that each is one operand of a load
+};
+
+struct item_digits {
   struct digit {
     divisor<uint32_t> radix;
     clipped extent;
-    int32_t strides[K];
   };
   uint32_t count;
   int rank;
   digit digits[max_fast_rank];
 
-  int swept;  // the digit that a sweep goes on from, in steps of its radix
-  uint32_t sweep_step;
-  clipped sweep_extent;
-  offsets<K, int32_t> after_steps[max_sweep_unroll + 1];  // tabulated, so that each is one operand of a load
+  int stepped;  // the digit that a thread goes on from, in steps of its radix
+  uint32_t step;
+  clipped line_extent;
+};
 
-  /// Moves `at` to an item. Returns the extent that its sweep has left: 0 if the tile has no such item.
-  STRIDEWISE_FN uint32_t locate(uint32_t item, uint32_t last_along, offsets<K, int32_t>& at) const {
-    uint32_t left = sweep_extent.in(last_along);
+/// Numbers items within a tile. A thread takes an item, and may step from there along one axis.
+/// `Strides` is its member in each operand's record, and `At` an array of the first few operands' offsets.
+template <auto Strides>
+struct tile_items : item_digits {
+  template <class Records>
+  STRIDEWISE_FN int32_t step_of(const Records& operands, int k) const {
+    return (operands[k].*Strides).after_steps[1];
+  }
+
+  /// Moves `at` to an item. Returns the extent that its line has left: 0 if the tile has no such item.
+  template <class Records, class At>
+  STRIDEWISE_FN uint32_t locate(const Records& operands, uint32_t item, uint32_t last_along, At& at) const {
+    uint32_t left = line_extent.in(last_along);
     STRIDEWISE_DETAIL_UNROLL
     for (int d = 0; d < max_fast_rank; ++d) {
       if (d == rank) break;
       const uint32_t value = digits[d].radix.pop_digit(item);
       if (value >= digits[d].extent.in(last_along)) return 0;
-      if (d == swept) left -= value;
-      for (int k = 0; k < K; ++k) at[k] += static_cast<int32_t>(value) * digits[d].strides[k];
+      if (d == stepped) left -= value;
+      for (int k = 0; k < length_of<At>; ++k) at[k] += static_cast<int32_t>(value) * (operands[k].*Strides).digits[d];
     }
     return left;
   }
 
-  /// Sweeps from every `every`th item from `first` on. `visit` gets the places `U` at a time, then the rest singly.
-  template <int U, class Visit>
-  STRIDEWISE_FN void for_each(uint32_t first, uint32_t every, uint32_t last_along, const offsets<K, int32_t>& origin,
-                              Visit visit) const {
-    const auto step = static_cast<int32_t>(sweep_step);
+  /// Steps from every `every`th item from `first` on. `visit` gets the places `U` at a time, then the rest singly.
+  template <int U, class Records, class At, class Visit>
+  STRIDEWISE_FN void for_each(const Records& operands, uint32_t first, uint32_t every, uint32_t last_along,
+                              const At& origin, Visit visit) const {
+    const auto stride = static_cast<int32_t>(step);
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t item = first; item < count; item += every) {
-      offsets<K, int32_t> at = origin;
-      auto left = static_cast<int32_t>(locate(item, last_along, at));
+      At at = origin;
+      auto left = static_cast<int32_t>(locate(operands, item, last_along, at));
       if constexpr (U > 1) {
         STRIDEWISE_DETAIL_ROLLED
-        for (; left > (U - 1) * step; left -= U * step) visit(take<U>(at));
+        for (; left > (U - 1) * stride; left -= U * stride) visit(take<U>(operands, at));
       }
       STRIDEWISE_DETAIL_ROLLED
-      for (; left > 0; left -= step) visit(take<1>(at));
+      for (; left > 0; left -= stride) visit(take<1>(operands, at));
     }
   }
 
-  /// The same where one thread takes every item, in steps of 1, along axes that the tile holds whole. The sweeps are
+  /// The same where one thread takes every item, in steps of 1, along axes that the tile holds whole. The lines are
   /// short, so the first is not located, and what is left after the batches of `U` takes no loop.
-  template <int U, class Visit>
-  STRIDEWISE_FN void for_each_alone(const offsets<K, int32_t>& origin, Visit visit) const {
-    offsets<K, int32_t> at = origin;
+  template <int U, class Records, class At, class Visit>
+  STRIDEWISE_FN void for_each_alone(const Records& operands, const At& origin, Visit visit) const {
+    At at = origin;
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t next = 1;; ++next) {
-      for_each_batch<U>(at, visit);
-      for_the_rest<U / 2>(at, visit);
+      for_each_batch<U>(operands, at, visit);
+      for_the_rest<U / 2>(operands, at, visit);
       if (next == count) return;
       at = origin;
-      locate(next, 0, at);
+      locate(operands, next, 0, at);
     }
   }
 
-  /// Visits the whole batches of one such sweep, and moves `at` past them.
-  template <int U, class Visit>
-  STRIDEWISE_FN void for_each_batch(offsets<K, int32_t>& at, Visit visit) const {
+  /// Visits the whole batches of one such line, and moves `at` past them.
+  template <int U, class Records, class At, class Visit>
+  STRIDEWISE_FN void for_each_batch(const Records& operands, At& at, Visit visit) const {
     STRIDEWISE_DETAIL_ROLLED
-    for (uint32_t left = sweep_extent.whole / U; left > 0; --left) visit(take<U>(at));
+    for (uint32_t left = line_extent.whole / U; left > 0; --left) visit(take<U>(operands, at));
   }
 
  private:
-  template <int U, class Visit>
-  STRIDEWISE_FN void for_the_rest(offsets<K, int32_t>& at, Visit visit) const {
-    if ((sweep_extent.whole & U) != 0) visit(take<U>(at));
-    if constexpr (U > 1) for_the_rest<U / 2>(at, visit);
+  template <int U, class Records, class At, class Visit>
+  STRIDEWISE_FN void for_the_rest(const Records& operands, At& at, Visit visit) const {
+    if ((line_extent.whole & U) != 0) visit(take<U>(operands, at));
+    if constexpr (U > 1) for_the_rest<U / 2>(operands, at, visit);
   }
 
-  template <int U>
-  STRIDEWISE_FN batch<offsets<K, int32_t>, U> take(offsets<K, int32_t>& at) const {
-    static_assert(U <= max_sweep_unroll);
-    batch<offsets<K, int32_t>, U> places;
-    for (int u = 0; u < U; ++u) places[u] = u == 0 ? at : plus(at, after_steps[u]);
-    at = plus(at, after_steps[U]);
+  template <int U, class Records, class At>
+  STRIDEWISE_FN batch<At, U> take(const Records& operands, At& at) const {
+    static_assert(U <= max_traversal_unroll);
+    batch<At, U> places;
+    for (int k = 0; k < length_of<At>; ++k) {
+      const int32_t* const after = (operands[k].*Strides).after_steps;
+      for (int u = 0; u < U; ++u) places[u][k] = u == 0 ? at[k] : at[k] + after[u];
+      at[k] += after[U];
+    }
     return places;
   }
 };

@@ -10,7 +10,7 @@ template <class Stored, class Seen, int N>
 class fetched_by_element {
  public:
   template <class Memory, class Int>
-  STRIDEWISE_FN fetched_by_element(array_port<Stored, Seen>, const Memory& memory, int k, Int offset) {
+  STRIDEWISE_FN fetched_by_element(array_input<Stored, Seen>, const Memory& memory, int k, Int offset) {
     STRIDEWISE_DETAIL_UNROLL
     for (int j = 0; j < N; ++j)
       values_.set(j, *reinterpret_cast<const whole<Stored>*>(memory.address(k, offset + j * memory.step(k))));
@@ -29,7 +29,7 @@ template <class Stored, class Seen, int N>
 class fetched_by_word {
  public:
   template <class Memory, class Int>
-  STRIDEWISE_FN fetched_by_word(array_port<Stored, Seen>, const Memory& memory, int k, Int offset)
+  STRIDEWISE_FN fetched_by_word(array_input<Stored, Seen>, const Memory& memory, int k, Int offset)
       : is_broadcast_(memory.step(k) == 0) {
     const char* const first = memory.address(k, offset);
     head_ = -static_cast<uint32_t>(reinterpret_cast<uintptr_t>(first)) % 4;
@@ -81,16 +81,16 @@ class fetched_by_word {
   pack<Stored, N> values_{};
 };
 
-template <class Port, int N>
-struct unaligned : type_tag<fetched<Port, N>> {};
+template <class Operand, int N>
+struct unaligned : type_tag<fetched<Operand, N>> {};
 
 template <class Stored, class Seen, int N>
-struct unaligned<array_port<Stored, Seen>, N>
+struct unaligned<array_input<Stored, Seen>, N>
     : cstd::conditional<sizeof(Stored) <= 2 && sizeof(Stored) == alignof(Stored) && N * sizeof(Stored) >= 8,
                         fetched_by_word<Stored, Seen, N>, fetched_by_element<Stored, Seen, N>> {};
 
 /// Takes the place of `fetched`.
-template <class Port, int N>
-using fetched_unaligned = typename unaligned<Port, N>::type;
+template <class Operand, int N>
+using fetched_unaligned = typename unaligned<Operand, N>::type;
 
 }  // namespace stridewise::detail

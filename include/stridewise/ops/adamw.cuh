@@ -20,7 +20,9 @@ class adamw {
  public:
   /// Steps count from 1.
   adamw(const adamw_settings& settings, ::cuda::std::int64_t step) : constants_{{settings, step}, {settings, step}} {
+#ifndef __CUDACC_RTC__
     if (step < 1) throw error("Stridewise: AdamW's steps count from 1, not from " + std::to_string(step));
+#endif
   }
 
   template <class T>

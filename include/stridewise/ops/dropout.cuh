@@ -9,8 +9,11 @@ namespace stridewise::ops {
 class probability {
  public:
   using value_type = double;
+  static constexpr double least = 0;
+  static constexpr double greatest = 1;
 
-  STRIDEWISE_FN constexpr probability(double value) : value_(value >= 0 && value <= 1 ? value : refuse(value)) {}
+  STRIDEWISE_FN constexpr probability(double value)
+      : value_(value >= least && value <= greatest ? value : refuse(value)) {}
   STRIDEWISE_FN constexpr operator double() const { return value_; }
 
  private:

@@ -26,6 +26,8 @@ struct quantize_fp8 {
   }
 };
 
+#ifndef __CUDACC_RTC__
+
 /// Quantises each `block` elements along the last axis. `scales` has that axis shortened to match.
 template <class Where, class Fp8, class Scale, class T,
           class = ::cuda::std::enable_if_t<::cuda::std::is_same_v<Where, context> || ::cuda::std::is_empty_v<Where>>>
@@ -51,5 +53,7 @@ void quantize_fp8_blocks(const context& where, const view<Fp8>& q, const view<Sc
                          int block = 32) {
   quantize_fp8_blocks<context, Fp8, Scale, T>(where, q, scales, x, block);
 }
+
+#endif
 
 }  // namespace stridewise::ops

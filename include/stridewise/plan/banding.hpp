@@ -31,13 +31,13 @@ struct banding {
   }
 };
 
-inline banding in_bands(int64_t pieces, int64_t row_length, int64_t rows, const tuning& tune) {
+inline banding in_bands(int64_t pieces, int64_t row_length, int64_t rows, const map_tuning& tune) {
   return {pieces, row_length, rows, ceil_div(row_length, ceil_div(row_length, tune.band_pieces))};
 }
 
 /// Whether each step along an axis reads much of some input again.
-inline bool rereads_along(const problem& p, const tuning& tune, int axis) {
-  return std::any_of(p.operands.begin(), p.operands.end(), [&](const operand& each) {
+inline bool rereads_along(const problem& p, const map_tuning& tune, int axis) {
+  return any_of(p.operands, [&](const operand& each) {
     if (!each.has_whole_shape() || each.strides[axis] != 0) return false;
     int64_t elements = 1;
     for (int faster = 0; faster < axis; ++faster) elements *= each.strides[faster] == 0 ? 1 : p.extents[faster];
@@ -47,7 +47,7 @@ inline bool rereads_along(const problem& p, const tuning& tune, int axis) {
 
 /// The fewest bytes from a tile to the next along an axis, in an operand that L2 would not keep. Where those are few,
 /// the two share what DRAM fetches together.
-inline int64_t tile_pitch(const problem& p, const tuning& tune, const box& tile, int axis) {
+inline int64_t tile_pitch(const problem& p, const map_tuning& tune, const box& tile, int axis) {
   int64_t least = rereads_along(p, tune, axis) ? 0 : max_span;
   for (const operand& each : p.operands) {
     if (!each.has_whole_shape() || each.strides[axis] == 0) continue;
@@ -58,7 +58,7 @@ inline int64_t tile_pitch(const problem& p, const tuning& tune, const box& tile,
 }
 
 /// For pieces that are so many neighbouring elements.
-inline banding order_blocks(const problem& p, const tuning& tune, int64_t block_elements) {
+inline banding order_blocks(const problem& p, const map_tuning& tune, int64_t block_elements) {
   const int64_t pieces = ceil_div(p.results, block_elements);
   int64_t faster = p.extents[0];
   for (int axis = 1; axis < p.rank; faster *= p.extents[axis++]) {
@@ -69,7 +69,7 @@ inline banding order_blocks(const problem& p, const tuning& tune, int64_t block_
 
 /// A band goes along the axes whose neighbours share data, the closest first, if some would come long after one
 /// another.
-inline banding order_tiles(const problem& p, const tuning& tune, const box& tile) {
+inline banding order_tiles(const problem& p, const map_tuning& tune, const box& tile) {
   const int64_t pieces = tile.tiles(p, p.kept());
   int64_t keys[max_fast_rank] = {};  // to sort by; 0 for the axes that bands cut across
   axis_order order = natural_order;

@@ -9,6 +9,7 @@ namespace stridewise::detail {
 struct box {
   int64_t extents[max_fast_rank] = {1, 1, 1, 1, 1, 1};
   axis_set padded = 0;  // where a run of whole sectors ends, though the operand goes on, so that padding can follow it
+  uint64_t overwritten = 0;  // a bit for each input whose place an output takes
 
   [[gnu::noinline]] int64_t volume(axis_set axes = first_axes(max_fast_rank)) const {
     int64_t product = 1;
@@ -31,6 +32,20 @@ struct box {
   }
 };
 
+/// Where one operand's part of a tile lies in shared memory.
+struct tile_layout {
+  tile_runs runs;
+  int32_t strides[max_fast_rank];
+};
+
+/// A box, with its operands laid out.
+struct tiling : box {
+  int64_t shared_bytes = 0;
+  per_operand<tile_layout> layouts;
+
+  tiling(const box& tile = {}) : box(tile) {}
+};
+
 /// One operand's part of a box. Its first `run_axes` axes make up a run, and the others count runs.
 struct footprint {
   int axes[max_fast_rank] = {};  // along which the operand moves within the box, the fastest first
@@ -41,7 +56,7 @@ struct footprint {
   int64_t runs = 1;
 
   // Inlined and unrolled at each use, this and its kin would add a tenth to a file's time to compile.
-  [[gnu::noinline]] footprint(const problem& p, const operand& each, const box& tile) : run_bytes(each.size) {
+  [[gnu::cold]] footprint(const problem& p, const operand& each, const box& tile) : run_bytes(each.size) {
     const auto pace = [&](int axis) { return std::abs(each.strides[axis]); };
     for (int axis = 0; axis < p.rank; ++axis) {
       if (pace(axis) == 0 || tile.extents[axis] == 1) continue;
@@ -52,7 +67,8 @@ struct footprint {
     const int64_t direction = each.strides[axes[0]] < 0 ? -1 : 1;
     while (run_axes < rank && each.strides[axes[run_axes]] == direction * run_bytes) {
       const int axis = axes[run_axes];
-      if (contains(tile.padded, axis) && run_bytes >= tuning::min_padded_run_bytes && run_bytes % sector_bytes == 0)
+      if (contains(tile.padded, axis) && run_bytes >= tile_tuning::min_padded_run_bytes &&
+          run_bytes % sector_bytes == 0)
         break;
       ++run_axes;
       run_set |= 1U << axis;
@@ -75,29 +91,27 @@ struct traffic {
       if (!each.has_whole_shape()) continue;
       const footprint part(p, each, tile);
       runs += part.runs;
-      if (is_stored(each)) stored_runs += part.runs * (part.run_bytes < tuning::short_run_bytes ? 2 : 1);
+      if (is_stored(each)) stored_runs += part.runs * (part.run_bytes < tile_tuning::short_run_bytes ? 2 : 1);
       bytes += part.runs * part.run_bytes;
-      if (!each.overwritten_by) shared_bytes += part.runs * (part.run_bytes + sector_bytes);
+      if ((tile.overwritten >> p.number_of(each) & 1) == 0) shared_bytes += part.runs * (part.run_bytes + sector_bytes);
     }
   }
 };
 
-/// Grows a box from the `whole_axes` to `room` bytes, an axis at a time, each time where that makes the copying
+/// Grows a box to `room` bytes, an axis at a time, each time where that makes the copying
 /// cheapest per position. More results than threads are allowed only in a box that holds all their terms.
-[[gnu::noinline]] inline box grow_box(const problem& p, const tuning& tune, int64_t room, axis_set whole_axes) {
+[[gnu::cold]] inline box grow_box(const problem& p, const tile_tuning& tune, int64_t sm_count, int64_t room, box tile) {
   const int64_t most_elements =
-      std::min(std::max(p.results * p.terms / tune.sm_count, tune.min_tile_elements), tune.max_tile_elements);
-  const auto cost = [&](const box& tile) -> std::optional<double> {
-    const traffic moved(p, tile);
-    const bool fits = moved.shared_bytes <= room && tile.volume() <= most_elements;
-    if (!fits || (tile.volume(p.kept()) > tune.tiled_threads && tile.volume(p.reduced) < p.terms)) return std::nullopt;
+      std::min(std::max(p.results * p.terms / sm_count, tune.min_elements), tune.max_elements);
+  const auto cost = [&](const box& tried) -> std::optional<double> {
+    const traffic moved(p, tried);
+    const bool fits = moved.shared_bytes <= room && tried.volume() <= most_elements;
+    if (!fits || (tried.volume(p.kept()) > tune.threads && tried.volume(p.reduced) < p.terms)) return std::nullopt;
     return static_cast<double>(moved.runs * tune.run_cost_bytes + moved.stored_runs * tune.stored_run_cost_bytes +
                                moved.bytes) /
-           static_cast<double>(tile.volume());
+           static_cast<double>(tried.volume());
   };
 
-  box tile;
-  for (int axis = 0; axis < p.rank; ++axis) tile.extents[axis] = contains(whole_axes, axis) ? p.extents[axis] : 1;
   for (;;) {
     box best = tile;
     std::optional<double> least;

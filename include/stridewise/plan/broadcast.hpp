@@ -90,11 +90,17 @@ inline void line_up_extras(operand_list operands, const operand& output, int ran
   }
 }
 
-inline axis_set resolve_axes(all_axes_t, const dims& shape, const operand& /*output*/) {
-  return first_axes(shape.size());
-}
+/// `sw::axes` or `sw::all_axes`. It borrows them.
+struct any_axes {
+  const axes* given = nullptr;
 
-inline axis_set resolve_axes(const axes& given, const dims& shape, const operand& output) {
+  any_axes(const axes& list) : given(&list) {}
+  any_axes(all_axes_t) {}
+};
+
+inline axis_set resolve_axes(any_axes along, const dims& shape, const operand& output) {
+  if (!along.given) return first_axes(shape.size());
+  const axes& given = *along.given;
   axis_set set = 0;
   for (const int64_t each : given.list()) {
     const int64_t axis = each < 0 ? each + shape.size() : each;

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "reduce_plan.hpp"
+#include "../array/dims.hpp"
 
 namespace stridewise {
 
@@ -40,39 +40,4 @@ inline std::ostream& operator<<(std::ostream& out, const explanation& plan) {
   return out;
 }
 
-namespace detail {
-
-inline void describe(const problem& p, const map_plan& plan, explanation& into) {
-  constexpr const char* names[] = {"packed",     "packed columns", "ragged columns",   "tiled",  "tiled short",
-                                   "tiled rows", "rows",           "rows and columns", "general"};
-  explained_launch launch{names[static_cast<int>(plan.kernel)],
-                          {},
-                          {},
-                          {},
-                          plan.pack,
-                          plan.shape.grid,
-                          plan.shape.threads,
-                          plan.shape.shared_bytes,
-                          plan.shape.cluster};
-  for (int axis = p.rank - 1; axis >= 0; --axis) {
-    if (contains(p.reduced, axis)) launch.reduced_axes.push_back(launch.shape.size());
-    if (plan.is_tiled()) launch.tile.push_back(plan.tile.extents[axis]);
-    launch.shape.push_back(p.extents[axis]);
-  }
-  into.launches.push_back(launch);
-}
-
-inline void describe(const merge_plan& plan, int64_t results, explanation& into) {
-  if (plan.scratch_bytes == 0) return;
-  const launch_shape& shape = plan.merge_shape;
-  into.launches.push_back({"merge", {plan.splits, results}, {0}, {}, 1, shape.grid, shape.threads, shape.shared_bytes});
-  into.scratch_bytes = std::max(into.scratch_bytes, static_cast<size_t>(plan.scratch_bytes));
-}
-
-inline void describe(const problem& p, const reduce_plan& plan, explanation& into) {
-  describe(p, static_cast<const map_plan&>(plan), into);
-  describe(plan, p.results, into);
-}
-
-}  // namespace detail
 }  // namespace stridewise

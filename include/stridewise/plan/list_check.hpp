@@ -5,13 +5,14 @@
 // no gap, the windows are folded: modulo the stride of a matrix's rows, each of its columns is one element wide.
 #pragma once
 
-#include <functional>
 #include <vector>
 
 #include "overlap.hpp"
 
 namespace stridewise::detail {
 
+/// A template, so that a file with no lists does not compile its sorting.
+template <class = void>
 class list_overlap_check {
  public:
   /// The position of a call's own results, which belong to no member.
@@ -22,7 +23,7 @@ class list_overlap_check {
     for (const operand& each : operands) {
       if (!each.is_array() || each.array->size() == 0) continue;
       const auto overwrites = [&](const operand& other) { return is_stored(other) && other.data == each.data; };
-      if (each.kind == role::input && std::any_of(operands.begin(), operands.end(), overwrites)) continue;
+      if (each.kind == role::input && any_of(operands, overwrites)) continue;
       arrays_.push_back({each.data, each.array, each.kind, each.number, position});
     }
   }
@@ -170,7 +171,8 @@ class list_overlap_check {
   /// Of two windows that meet, one begins within the other.
   static void compare_pairs(group sorted) {
     std::vector<window> outputs;
-    std::copy_if(sorted.begin(), sorted.end(), std::back_inserter(outputs), std::mem_fn(&window::is_output));
+    std::copy_if(sorted.begin(), sorted.end(), std::back_inserter(outputs),
+                 [](const window& each) { return each.is_output(); });
     auto next_output = outputs.begin();
     for (auto each = sorted.begin(); each != sorted.end(); ++each) {
       if (each->is_output()) {

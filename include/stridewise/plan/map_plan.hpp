@@ -6,18 +6,6 @@
 
 namespace stridewise::detail {
 
-enum class kernel_kind : uint8_t {
-  packed,            // aligned packs along the fastest axis
-  packed_columns,    // the same, where a reduction keeps that axis
-  ragged_columns,    // the same, with packs that are not aligned
-  tiled,             // through shared memory
-  tiled_short,       // the same, where a tile holds every term of many results
-  tiled_rows,        // the same, with a map after the reduction
-  rows,              // a fused reduction and map
-  rows_and_columns,  // the same, with outputs that are reduced over the rows
-  general,           // an element at a time
-};
-
 struct launch_shape {
   int64_t grid = 0;
   int64_t threads = 0;
@@ -28,13 +16,12 @@ struct launch_shape {
 struct map_plan {
   kernel_kind kernel = kernel_kind::general;
   int pack = 1;
-  box tile;
   launch_shape shape;
-  sweep_plan sweep = {};  // through a tile; in a reduction, through its terms
-  banding bands = {};
+  tiling tile;
+  tile_traversal traversal;  // through a tile; in a reduction, through its terms
+  banding bands;
 
-  bool has_whole_rows() const { return kernel == kernel_kind::tiled_short || kernel == kernel_kind::tiled_rows; }
-  bool is_tiled() const { return kernel == kernel_kind::tiled || has_whole_rows(); }
+  bool is_tiled() const { return tile.layouts.size() > 0; }
 };
 
 /// Whether an operand can be taken `width` elements at a time along axis 0: adjacent and aligned, or broadcast.
@@ -78,36 +65,42 @@ inline bool transposes_whole_lines(const problem& p) {
   const auto is_transposed = [](const operand& each) {
     return each.has_whole_shape() && each.strides[0] != 0 && each.strides[0] != each.size;
   };
-  return std::any_of(p.operands.begin(), p.operands.end(), is_transposed) && rows_are_whole_lines(p);
+  return any_of(p.operands, is_transposed) && rows_are_whole_lines(p);
 }
 
-inline std::optional<map_plan> plan_tiled_map(const problem& p, const tuning& usual_tune) {
-  const tuning tune = transposes_whole_lines(p) ? usual_tune.for_whole_lines() : usual_tune;
-  const auto tiles = plan_tiles(p, tune);
-  if (!tiles) return std::nullopt;
-  const box& tile = tiles->tile;
-  const banding bands = order_tiles(p, tune, tile);
-  const launch_shape shape{std::min(bands.turns(), tune.max_grid), tune.tiled_threads,
-                           std::max(tiles->shared_bytes, tune.min_map_shared_bytes)};
-  const tile_walk usual{p.kept(), make_seating(shape.threads, 1, true), plan_sweep(tile, p.kept(), shape.threads, 4)};
-  return map_plan{
-      kernel_kind::tiled, 1, tile, shape, avoid_conflicts(p, tune, tile, usual, {usual.seats}).sweep, bands};
+/// Returns false if tiles do not suit the problem.
+[[gnu::cold]] inline bool plan_tiled_map(const problem& p, const planning& given, map_plan& plan) {
+  tile_tuning tune = given.tune.tile;
+  if (transposes_whole_lines(p)) tune.suit_whole_lines();
+  const auto tile = plan_tiles(p, given, tune);
+  if (!tile) return false;
+  const tile_walk usual{p.kept(), make_thread_layout(tune.threads, 1, true),
+                        plan_traversal(*tile, p.kept(), tune.threads, 4)};
+  plan.kernel = kernel_kind::tiled;
+  plan.tile = *tile;
+  plan.traversal = avoid_conflicts(p, tune, *tile, usual, {usual.block_layout}).traversal;
+  plan.bands = order_tiles(p, given.tune.map, *tile);
+  plan.shape = {std::min(plan.bands.turns(), given.tune.max_grid), tune.threads,
+                std::max(tile->shared_bytes, tune.min_map_shared_bytes)};
+  return true;
 }
 
-/// `pack` and `unroll` are those that the packed kernel was compiled with.
-inline map_plan plan_map(const problem& p, const tuning& tune, int pack, int unroll) {
+inline map_plan plan_map(const problem& p, const planning& given) {
+  const map_tuning& tune = given.tune.map;
+  const int pack = given.facts.pack();
+  const int unroll = given.facts.unroll();
   map_plan plan;
   const auto packable = [&](const operand& each) { return is_packable(p, each, pack); };
-  if ((p.rank == 1 || p.extents[0] % pack == 0) && std::all_of(p.operands.begin(), p.operands.end(), packable) &&
+  if ((p.rank == 1 || p.extents[0] % pack == 0) && all_of(p.operands, packable) &&
       has_narrow_index(p, p.kept(), pack)) {
     plan.kernel = pack > 1 ? kernel_kind::packed : kernel_kind::general;
     plan.pack = pack;
-  } else if (const auto tiled = plan_tiled_map(p, tune)) {
-    return *tiled;
+  } else if (plan_tiled_map(p, given, plan)) {
+    return plan;
   }
-  const int64_t threads = plan.pack > 1 ? round_up(tune.map_threads / unroll, 32) : tune.map_threads;
-  plan.bands = order_blocks(p, tune, threads * (plan.pack > 1 ? pack * unroll : tuning::general_unroll));
-  plan.shape = {std::min(plan.bands.turns(), tune.max_grid), threads, 0};
+  const int64_t threads = plan.pack > 1 ? round_up(tune.threads / unroll, 32) : tune.threads;
+  plan.bands = order_blocks(p, tune, threads * (plan.pack > 1 ? pack * unroll : call_facts::general_unroll));
+  plan.shape = {std::min(plan.bands.turns(), given.tune.max_grid), threads, 0};
   return plan;
 }
 

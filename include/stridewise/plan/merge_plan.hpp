@@ -9,18 +9,18 @@ namespace stridewise::detail {
 struct merge_plan {
   int64_t splits = 1;  // those blocks
   int64_t scratch_bytes = 0;
-  seating merge_seats{};
+  thread_layout merge_layout{};
   launch_shape merge_shape;
 };
 
 /// The shared memory in which lanes meet, when each has `state_bytes` to merge.
-inline int64_t merge_bytes(const seating& seats, int64_t threads, int64_t state_bytes) {
-  if (seats.lanes_are_adjacent) return seats.lanes > 32 ? threads / 32 * state_bytes : 0;
-  return seats.lanes > 1 ? threads * state_bytes : 0;
+inline int64_t merge_bytes(const thread_layout& block_layout, int64_t threads, int64_t state_bytes) {
+  if (block_layout.lanes_are_adjacent) return block_layout.lanes > 32 ? threads / 32 * state_bytes : 0;
+  return block_layout.lanes > 1 ? threads * state_bytes : 0;
 }
 
-/// The shared memory of a `notice_board` with a state for each of `warps`.
-inline int64_t board_bytes(int64_t warps, int64_t state_bytes) {
+/// The shared memory of a `cluster_exchange` with a state for each of `warps`.
+inline int64_t exchange_bytes(int64_t warps, int64_t state_bytes) {
   return chunk_bytes + warps * round_up(state_bytes, 4);
 }
 
@@ -38,12 +38,12 @@ inline int64_t scratch_limit(const problem& p, const tuning& tune) {
 inline void plan_merge(const problem& p, const tuning& tune, int64_t state_bytes, merge_plan& plan) {
   const int64_t results = p.results;
   plan.scratch_bytes = plan.splits * results * state_bytes;
-  const int64_t threads = tune.column_threads;
+  const int64_t threads = tune.reduce.column_threads;
   const int64_t lanes =
-      floor_pow2(std::min(plan.splits / tune.merge_thread_splits, threads / std::min<int64_t>(results, 8)));
-  plan.merge_seats = make_seating(lanes, std::min(threads / lanes, results), results == 1);
-  plan.merge_shape = {ceil_div(results, plan.merge_seats.width), threads,
-                      merge_bytes(plan.merge_seats, threads, state_bytes)};
+      floor_pow2(std::min(plan.splits / tune.reduce.merge_thread_splits, threads / std::min<int64_t>(results, 8)));
+  plan.merge_layout = make_thread_layout(lanes, std::min(threads / lanes, results), results == 1);
+  plan.merge_shape = {ceil_div(results, plan.merge_layout.width), threads,
+                      merge_bytes(plan.merge_layout, threads, state_bytes)};
 }
 
 }  // namespace stridewise::detail

@@ -1,37 +1,54 @@
-// Fills in the structs with which kernels turn an index into offsets, for the first K operands.
+// Fills in the structs with which kernels turn an index into offsets, and each operand's part of those.
 #pragma once
 
 #include "banding.hpp"
-#include "sweep.hpp"
+#include "traversal.hpp"
 
 namespace stridewise::detail {
 
-template <int K>
-global_memory<K> memory_of(const problem& p) {
-  global_memory<K> memory{};
-  for (int k = 0; k < K; ++k) {
-    memory.data[k] = p.operands[k].data;
-    memory.steps[k] = p.operands[k].strides[0];
-  }
-  return memory;
-}
+/// A kernel's arguments after its bound call.
+template <class Params>
+struct kernel_params {
+  Params params{};
+  per_operand<typename Params::record> records;
 
-/// Numbers the positions along `axes`; along axis 0, those of packs. With `only_results` it serves the operands that
-/// are shaped like a reduction's results, for which more axes run on into the next.
-template <class Index, int K>
-indexer<Index, K> make_indexer(const problem& p, axis_set axes, int pack = 1, bool only_results = false) {
-  indexer<Index, K> places{};
-  uint64_t reached[K] = {};
+  explicit kernel_params(const problem& p) {
+    for (const operand& each : p.operands) static_cast<global_operand&>(records.add()) = {each.data, each.strides[0]};
+  }
+};
+
+/// One member of each operand's record. With it, what fills a member in is compiled once for all the kernels.
+template <class Member>
+class record_members {
+ public:
+  template <class Record, class Base>
+  record_members(per_operand<Record>& records, Member Base::* member)
+      : first_(reinterpret_cast<char*>(&(records[0].*member))), spacing_(sizeof(Record)) {}
+
+  Member& operator[](size_t k) const { return *reinterpret_cast<Member*>(first_ + k * spacing_); }
+
+ private:
+  char* first_;
+  size_t spacing_;
+};
+
+/// Returns the rank.
+template <class Index>
+[[gnu::noinline]] int find_carries(const problem& p, axis_set axes, int pack, bool only_results,
+                                   divisor<Index>* extents, record_members<carries<Index>> carried) {
+  uint64_t reached[max_operands];
+  std::fill_n(reached, p.operands.size(), 0);
   uint64_t previous_extent = 0;
+  int rank = 0;
   for (int axis = 0; axis < p.rank; ++axis) {
     if (!contains(axes, axis)) continue;
     const int unit = axis == 0 ? pack : 1;
     const auto extent = static_cast<uint64_t>(p.extents[axis] / unit);
-    bool runs_on = places.rank > 0;
-    for (int k = 0; k < K; ++k) {
+    bool runs_on = rank > 0;
+    for (size_t k = 0; k < p.operands.size(); ++k) {
       if (only_results && p.operands[k].group == whole_shape) continue;
       const uint64_t stride = static_cast<uint64_t>(p.operands[k].strides[axis]) * unit;
-      places.carries[places.rank][k] = static_cast<cstd::make_signed_t<Index>>(stride - reached[k]);
+      carried[k][rank] = static_cast<cstd::make_signed_t<Index>>(stride - reached[k]);
       runs_on &= stride == reached[k];
       reached[k] = stride * extent;
     }
@@ -39,49 +56,62 @@ indexer<Index, K> make_indexer(const problem& p, axis_set axes, int pack = 1, bo
       previous_extent *= extent;
       continue;
     }
-    if (places.rank > 0) places.extents[places.rank - 1] = divisor<Index>::of(static_cast<Index>(previous_extent));
+    if (rank > 0) extents[rank - 1] = divisor<Index>::of(static_cast<Index>(previous_extent));
     previous_extent = extent;
-    ++places.rank;
+    ++rank;
   }
-  return places;
+  return rank;
 }
 
-template <int K>
-tile_grid<K> make_tile_grid(const problem& p, const box& tile, axis_set axes, const axis_order& order = natural_order) {
-  tile_grid<K> grid{};
+/// Numbers the positions along `axes`; along axis 0, those of packs. With `only_results` it serves the operands that
+/// are shaped like a reduction's results, for which more axes run on into the next.
+template <class Index, auto Carries, class Records>
+void number(indexer<Index, Carries>& places, Records& records, const problem& p, axis_set axes, int pack = 1,
+            bool only_results = false) {
+  places.rank = detail::find_carries<Index>(p, axes, pack, only_results, places.extents, {records, Carries});
+}
+
+[[gnu::noinline]] inline void number_tiles(tile_axes& grid, record_members<grid_strides> strides, const problem& p,
+                                           const box& tile, axis_set axes, const axis_order& order) {
   grid.count = static_cast<uint32_t>(tile.tiles(p, axes));
   for (const int axis : order) {
     if (!contains(axes, axis) || tile.tiles_along(p, axis) == 1) continue;
-    auto& next = grid.axes[grid.rank++];
-    next.tiles = divisor<uint32_t>::of(static_cast<uint32_t>(tile.tiles_along(p, axis)));
-    next.axis_bit = 1U << axis;
-    for (int k = 0; k < K; ++k) next.strides[k] = p.operands[k].strides[axis] * tile.extents[axis];
+    for (size_t k = 0; k < p.operands.size(); ++k)
+      strides[k][grid.rank] = p.operands[k].strides[axis] * tile.extents[axis];
+    grid.axes[grid.rank++] = {divisor<uint32_t>::of(static_cast<uint32_t>(tile.tiles_along(p, axis))), 1U << axis};
   }
-  return grid;
 }
 
-template <int K>
-tile_items<K> make_tile_items(const problem& p, const box& tile, axis_set axes, sweep_plan sweep = {}) {
-  tile_items<K> items{};
+template <auto Strides, class Records>
+void number(tile_grid<Strides>& grid, Records& records, const problem& p, const box& tile, axis_set axes,
+            const axis_order& order = natural_order) {
+  number_tiles(grid, {records, Strides}, p, tile, axes, order);
+}
+
+[[gnu::noinline]] inline void number_items(item_digits& items, record_members<item_strides> strides, const problem& p,
+                                           const tiling& tile, axis_set axes, tile_traversal traversal) {
   items.count = 1;
-  items.swept = -1;
-  items.sweep_step = static_cast<uint32_t>(sweep.step);
-  items.sweep_extent = sweep.axis < 0 ? clipped{1, 1, 0} : tile.clip(p, sweep.axis);
-  for (int k = 0; k < K && sweep.axis >= 0; ++k) {
-    for (int u = 0; u <= max_sweep_unroll; ++u)
-      items.after_steps[u][k] = static_cast<int32_t>(u * sweep.step * p.operands[k].shared_strides[sweep.axis]);
+  items.stepped = -1;
+  items.step = static_cast<uint32_t>(traversal.step);
+  items.line_extent = traversal.axis < 0 ? clipped{1, 1, 0} : tile.clip(p, traversal.axis);
+  for (size_t k = 0; k < p.operands.size() && traversal.axis >= 0; ++k) {
+    for (int u = 0; u <= max_traversal_unroll; ++u)
+      strides[k].after_steps[u] = static_cast<int32_t>(u * traversal.step * tile.layouts[k].strides[traversal.axis]);
   }
   for (int axis = 0; axis < p.rank; ++axis) {
-    const auto radix = static_cast<uint32_t>(axis == sweep.axis ? sweep.step : tile.extents[axis]);
+    const auto radix = static_cast<uint32_t>(axis == traversal.axis ? traversal.step : tile.extents[axis]);
     if (!contains(axes, axis) || radix == 1) continue;
-    if (axis == sweep.axis) items.swept = items.rank;
-    auto& digit = items.digits[items.rank++];
-    digit.radix = divisor<uint32_t>::of(radix);
-    digit.extent = tile.clip(p, axis);
-    for (int k = 0; k < K; ++k) digit.strides[k] = p.operands[k].shared_strides[axis];
+    if (axis == traversal.axis) items.stepped = items.rank;
+    for (size_t k = 0; k < p.operands.size(); ++k) strides[k].digits[items.rank] = tile.layouts[k].strides[axis];
+    items.digits[items.rank++] = {divisor<uint32_t>::of(radix), tile.clip(p, axis)};
     items.count *= radix;
   }
-  return items;
+}
+
+template <auto Strides, class Records>
+void number(tile_items<Strides>& items, Records& records, const problem& p, const tiling& tile, axis_set axes,
+            tile_traversal traversal) {
+  number_items(items, {records, Strides}, p, tile, axes, traversal);
 }
 
 }  // namespace stridewise::detail

@@ -6,6 +6,7 @@
 
 #include "../array/layout.hpp"
 #include "../kernel/params.hpp"
+#include "per_operand.hpp"
 
 namespace stridewise::detail {
 
@@ -42,18 +43,14 @@ struct operand {
   char* data = nullptr;
   int64_t size = 0;
   int64_t alignment = 1;
-  bool is_uniform = false;               // a pack takes one element of it
+  bool is_uniform = false;               // an input with an element for each row, so a pack takes one
   int64_t axis = 0;                      // of an index,
   std::optional<axis_set> counted;       // unless it counts along all of these
   const dims* counted_shape = nullptr;   // if that is not the call's
   batch<const void*, 2> key_words = {};  // the seed and offset of random bits, where they are in memory
 
-  // The planner fills these in. Clearing them would take a good part of a small call's time.
-  int64_t strides[max_rank];  // in bytes, along the call's axes and later along the merged ones
-  int32_t shared_strides[max_fast_rank];
-  tile_runs runs;
-  operand* overwritten_by;  // the output that takes this input's place in a tile, or null
-  held_input held;
+  // In bytes, along the call's axes and later along the merged ones. Clearing them would show in a small call's time.
+  int64_t strides[max_rank];
 
   operand() {}  // NOLINT(modernize-use-equals-default): `= default` would let `operand{}` clear them
 
@@ -79,6 +76,10 @@ struct operand {
 /// Whether it is an output with an element at every position.
 inline bool is_stored(const operand& each) {
   return each.has_whole_shape() && each.kind == role::output;
+}
+
+inline bool is_ungrouped(const operand& each) {
+  return each.group == whole_shape;
 }
 
 using operand_list = cstd::span<operand>;

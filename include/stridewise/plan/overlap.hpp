@@ -52,7 +52,7 @@ class stride_sums {
  private:
   /// Tries each total that the next one or two terms could contribute. Two views that step through
   /// one axis differently give two terms, and only their total matters to the faster axes.
-  bool search(int first, int64_t target) {
+  [[gnu::cold]] bool search(int first, int64_t target) {
     if (target < 0 || target > reach_[first]) return false;
     if (first == count_) return true;
     const multiples a = terms_[first];

@@ -6,7 +6,7 @@
 namespace stridewise::detail {
 
 struct problem {
-  operand_list operands;
+  cstd::span<const operand> operands;
   int rank = 0;  // at least 1
   int64_t extents[max_rank] = {};
   axis_set reduced = 0;
@@ -14,10 +14,11 @@ struct problem {
   int64_t terms = 1;    // and along the reduced ones
 
   axis_set kept() const { return first_axes(rank) & ~reduced; }
+  size_t number_of(const operand& each) const { return static_cast<size_t>(&each - operands.data()); }
 };
 
 /// The output, or else the largest input: its order in memory becomes the order of the axes.
-inline const operand* find_lead(operand_list operands) {
+inline const operand* find_lead(cstd::span<const operand> operands) {
   const operand* lead = nullptr;
   int64_t most_bytes = -1;
   for (const operand& each : operands) {
@@ -34,7 +35,7 @@ inline const operand* find_lead(operand_list operands) {
 /// Goes the other way along an axis, unless a counter needs its direction.
 inline void reverse_axis(operand_list operands, int axis, int64_t extent) {
   const auto counts = [&](const operand& each) { return each.is_counter() && each.strides[axis] != 0; };
-  if (std::any_of(operands.begin(), operands.end(), counts)) return;
+  if (any_of(operands, counts)) return;
   for (operand& each : operands) {
     each.data += each.strides[axis] * (extent - 1);
     each.strides[axis] = -each.strides[axis];
@@ -69,8 +70,7 @@ inline problem simplify(operand_list operands, const dims& shape, axis_set reduc
     const auto runs_on = [&](const operand& each) {
       return each.strides[axis] == each.strides[order[last]] * p.extents[last];
     };
-    if (p.rank > 0 && contains(reduced, axis) == contains(p.reduced, last) &&
-        std::all_of(operands.begin(), operands.end(), runs_on)) {
+    if (p.rank > 0 && contains(reduced, axis) == contains(p.reduced, last) && all_of(operands, runs_on)) {
       p.extents[last] *= shape[axis];
       continue;
     }

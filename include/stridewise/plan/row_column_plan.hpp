@@ -5,16 +5,8 @@
 
 namespace stridewise::detail {
 
-/// What the kernel was compiled with.
-struct row_column_traits {
-  int pack;
-  int thread_packs;
-  int64_t row_state_bytes;
-  int64_t column_state_bytes;
-};
-
 struct row_column_plan : row_plan, merge_plan {
-  seating seats{};
+  thread_layout block_layout{};
   int64_t stage_bytes = 0;
 };
 
@@ -36,14 +28,13 @@ inline bool reduces_columns(const problem& p) {
 }
 
 /// The blocks that share a row of states, where scratch has room for `state_rows`.
-inline int choose_cluster(const tuning& tune, int64_t blocks, int64_t state_rows) {
+inline int choose_cluster(const row_column_tuning& tune, int64_t blocks, int64_t state_rows) {
   if (state_rows >= blocks) return 1;
   return blocks < 4 || 2 * state_rows >= std::min(blocks, tune.max_blocks_in_fours) ? 2 : 4;
 }
 
 /// The best number of blocks that is no more than `most`.
-inline int64_t round_blocks_down(const tuning& tune, int64_t most) {
-  const int64_t wave = tune.row_column_blocks;
+inline int64_t round_blocks_down(int64_t wave, int64_t most) {
   if (2 * most <= wave) return most;
   const int64_t unit = most > wave ? wave : ceil_div(wave, 8);
   return most / unit * unit;
@@ -51,54 +42,60 @@ inline int64_t round_blocks_down(const tuning& tune, int64_t most) {
 
 /// Shares the rows among blocks. Each leaves a row of states in scratch, or each cluster does, if there is no room for
 /// so many. Returns false if there would be too few blocks.
-inline bool share_rows(const problem& p, const tuning& tune, int64_t state_bytes, int largest_cluster,
-                       row_column_plan& plan) {
-  const int64_t in_waves = round_up(ceil_div(p.results, tune.max_thread_terms), tune.row_column_blocks);
-  const int64_t state_rows = std::min({p.results, in_waves, scratch_limit(p, tune) / (p.terms * state_bytes)});
-  const bool is_deep = in_waves == tune.row_column_blocks && plan.stage_bytes > tune.light_row_stage_bytes;
-  int64_t blocks = std::min(
-      {in_waves, is_deep ? tune.deep_stage_blocks : in_waves, ceil_div(p.results, plan.seats.lanes), tune.max_grid});
+inline bool share_rows(const problem& p, const planning& given, int largest_cluster, row_column_plan& plan) {
+  const row_column_tuning& tune = given.tune.columns;
+  const int64_t state_bytes = given.facts.columns.state_bytes;
+  const int64_t in_waves = round_up(ceil_div(p.results, given.tune.max_thread_terms), tune.blocks);
+  const int64_t state_rows = std::min({p.results, in_waves, scratch_limit(p, given.tune) / (p.terms * state_bytes)});
+  const bool is_deep = in_waves == tune.blocks && plan.stage_bytes > tune.light_stage_bytes;
+  int64_t blocks = std::min({in_waves, is_deep ? tune.deep_stage_blocks : in_waves,
+                             ceil_div(p.results, plan.block_layout.lanes), given.tune.max_grid});
+  if (in_waves == tune.blocks) blocks = std::min<int64_t>(blocks, given.device.sm_count);  // an SM holds one
 
   const int cluster = std::min(choose_cluster(tune, blocks, state_rows), largest_cluster);
-  if (state_rows * cluster < std::min(blocks, tune.min_row_column_blocks)) return false;
+  if (state_rows * cluster < std::min(blocks, tune.min_blocks)) return false;
   if (cluster == 4) blocks = std::min(blocks, tune.max_blocks_in_fours);
-  if (state_rows * cluster < blocks) blocks = round_blocks_down(tune, state_rows * cluster);
+  if (state_rows * cluster < blocks) blocks = round_blocks_down(tune.blocks, state_rows * cluster);
 
   plan.splits = blocks / cluster;
   plan.shape.cluster = cluster;
   plan.shape.grid = plan.splits * cluster;
-  plan_merge(by_columns(p), tune, state_bytes, plan);
+  plan_merge(by_columns(p), given.tune, state_bytes, plan);
   plan.scratch_bytes = state_rows * p.terms * state_bytes;  // which is the same on any GPU
   return true;
 }
 
-/// Nothing, if the rows must take two passes on a GPU where a block may ask for `shared_bytes`.
-inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, const tuning& tune,
-                                                            const row_column_traits& traits, int largest_cluster,
-                                                            int64_t shared_bytes) {
-  const auto held = plan_holding(p, tune.sparing(), traits.pack);
+/// Nothing, if the rows must take two passes.
+inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, const planning& given,
+                                                            int largest_cluster) {
+  const row_column_tuning& tune = given.tune.columns;
+  const call_facts& facts = given.facts;
+  const int64_t shared_bytes = given.device.shared_bytes;
+  if (facts.column_packs() == 0) return std::nullopt;
+  const auto staging = plan_staging(p, given.tune.rows.sparing(), facts.row_pack());
   // In ragged rows, a thread's packs would cover other columns from row to row.
-  if (!held || held->ragged.operand >= 0 || p.results > 1 << 30 || !reduces_columns(p)) return std::nullopt;
-  row_column_plan plan{*held, {}};
+  if (!staging || staging->ragged.operand >= 0 || p.results > 1 << 30 || !reduces_columns(p)) return std::nullopt;
+  row_column_plan plan{*staging, {}};
   plan.kernel = kernel_kind::rows_and_columns;
 
-  const int64_t packs = p.terms / traits.pack;
-  const int64_t threads = plan.shape.threads = tune.row_column_threads;
-  const int64_t slots = first_slot(2 * threads / 32, traits.row_state_bytes);
-  plan.lanes = floor_pow2(std::max(2 * ceil_div(packs, traits.thread_packs) - 1, std::min<int64_t>(packs, 4)));
+  const int64_t packs = p.terms / facts.row_pack();
+  const int64_t threads = plan.shape.threads = tune.threads;
+  const int64_t slots = first_slot(2 * threads / 32, facts.reducer.state_bytes);
+  plan.lanes = floor_pow2(std::max(2 * ceil_div(packs, facts.column_packs()) - 1, std::min<int64_t>(packs, 4)));
   if (plan.lanes > threads) return std::nullopt;
   for (;; plan.lanes *= 2) {
     plan.stage_bytes = round_up(lay_out_slots(p, plan, slots) - slots, 128);
-    const bool is_light = traits.column_state_bytes <= tune.light_state_bytes;
-    const int64_t most = is_light ? tune.light_row_stage_bytes : tune.row_stage_bytes;
+    const bool is_light = facts.columns.state_bytes <= given.tune.light_state_bytes;
+    const int64_t most = is_light ? tune.light_stage_bytes : tune.stage_bytes;
     const bool is_small = plan.stage_bytes <= std::min(most, (shared_bytes - slots) / 2);
     if (is_small || plan.lanes >= std::min(threads, packs)) break;
   }
-  plan.seats = make_seating(threads / plan.lanes, plan.lanes, false);
+  plan.block_layout = make_thread_layout(threads / plan.lanes, plan.lanes, false);
   plan.shape.shared_bytes =
-      std::max(slots + 2 * plan.stage_bytes, merge_bytes(plan.seats, threads, traits.pack * traits.column_state_bytes));
+      std::max(slots + 2 * plan.stage_bytes,
+               merge_bytes(plan.block_layout, threads, facts.row_pack() * facts.columns.state_bytes));
   if (plan.shape.shared_bytes > shared_bytes) return std::nullopt;
-  if (!share_rows(p, tune, traits.column_state_bytes, largest_cluster, plan)) return std::nullopt;
+  if (!share_rows(p, given, largest_cluster, plan)) return std::nullopt;
   return plan;
 }
 

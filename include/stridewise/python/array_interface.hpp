@@ -8,10 +8,9 @@
 
 namespace stridewise::detail::py {
 
-/// NumPy's kind and size, in the order of `dtype`. It has none for fp8 and bfloat16.
-inline constexpr std::string_view numpy_codes[] = {"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8",
-                                                   "",   "",   "f2", "",   "f4", "f8", "c8", "c16"};
-static_assert(std::size(numpy_codes) == static_cast<size_t>(dtype::complex128) + 1);
+#define STRIDEWISE_DETAIL_COLUMN(enumerator, name, Type, dlpack, numpy, torch) numpy,
+inline constexpr std::string_view numpy_codes[] = {STRIDEWISE_DETAIL_DTYPES(STRIDEWISE_DETAIL_COLUMN)};
+#undef STRIDEWISE_DETAIL_COLUMN
 
 struct array_interface {
   std::string typestr;

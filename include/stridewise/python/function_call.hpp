@@ -3,9 +3,9 @@
 
 #include <nanobind/stl/unique_ptr.h>
 
-#include "../exec/scratch.hpp"
 #include "../plan/broadcast.hpp"
 #include "../plan/overlap.hpp"
+#include "../runtime/scratch.hpp"
 #include "parameters.hpp"
 #include "placement.hpp"
 
@@ -110,7 +110,7 @@ class function_call {
 
   void find_shapes() {
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      call_.inputs.push_back(arrays_[i].view());
+      call_[tensor_role::parameter].push_back(arrays_[i].view());
       if (!inputs_[i].is_per_row) broadcast_with(arrays_[i]);
     }
     for (size_t i = 0; i < signature_.parameters.size(); ++i) {
@@ -157,22 +157,22 @@ class function_call {
 
   nb::object add_output(size_t o, const op_instance& instance, int device, cudaStream_t stream) {
     if (const auto position = outs_[o]) {
-      call_.outputs.push_back(arrays_[*position].view());
+      call_[tensor_role::result].push_back(arrays_[*position].view());
       return arrays_[*position].owner().object;
     }
     const auto make = [&] { return std::make_unique<result_array>(instance.results[o], shape_of(o), device, stream); };
     auto result = blaming(make, out_name(o));
-    call_.outputs.push_back(result->view());
+    call_[tensor_role::result].push_back(result->view());
     return nb::cast(std::move(result));
   }
 
   void launch(const op_instance& instance, const context& where, int device) {
     const auto is_empty = [](const any_view& each) { return each.size() == 0; };
-    if (std::all_of(call_.outputs.begin(), call_.outputs.end(), is_empty)) return;
+    if (std::all_of(call_[tensor_role::result].begin(), call_[tensor_role::result].end(), is_empty)) return;
     const nb::gil_scoped_release unlocked;
     // An operator that was made with derivatives saves each row's state, which nothing here reads.
     const scratch states(where, device, count_elements(rows_) * static_cast<int64_t>(instance.state_bytes));
-    if (instance.state_bytes > 0) call_.outputs.emplace_back(states.data(), dtype::uint8, rows_);
+    if (instance.state_bytes > 0) call_[tensor_role::state].emplace_back(states.data(), dtype::uint8, rows_);
     call_.pass = op_pass::forward;
     call_.stream = &where;
     instance.run(call_);

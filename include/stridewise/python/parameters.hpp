@@ -3,7 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "../op/any_op.hpp"
+#include "../operator/any_op.hpp"
 #include "../plan/operand.hpp"
 #include "values.hpp"
 

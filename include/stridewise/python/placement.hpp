@@ -33,7 +33,7 @@ class stream_order {
       if (each.must_be_kept()) kept_.push_back(each.owner());
     }
     // A capture runs nothing now, so only the streams within it have a place in its order.
-    is_captured_ = py::is_captured(stream) || std::any_of(producers_.begin(), producers_.end(), py::is_captured);
+    is_captured_ = py::is_captured(stream) || any_of(producers_, py::is_captured);
     const auto is_outside = [&](cudaStream_t each) { return is_captured_ && !py::is_captured(each); };
     producers_.erase(std::remove_if(producers_.begin(), producers_.end(), is_outside), producers_.end());
     followers_ = producers_;

@@ -6,7 +6,7 @@
 #include <atomic>
 
 #include "../dlpack/dtype_codes.hpp"
-#include "../exec/memory_pool.hpp"
+#include "../runtime/memory_pool.hpp"
 #include "array_interface.hpp"
 #include "streams.hpp"
 

@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "../exec/device.hpp"
+#include "../runtime/device.hpp"
 #include "values.hpp"
 
 namespace stridewise::detail::py {

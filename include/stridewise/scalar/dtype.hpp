@@ -21,28 +21,34 @@ struct cuda::std::__make_tuple_types_flat<cuda::std::complex<T>, cuda::std::__tu
 // NOLINTEND(bugprone-reserved-identifier)
 #endif
 
+// Every dtype: its enumerator, its name, its type, DLPack's code, NumPy's where it has one, and PyTorch's.
+// clang-format off
+#define STRIDEWISE_DETAIL_DTYPES(X) \
+  X(boolean,     "bool",        bool,                         6,  "b1",  Bool) \
+  X(int8,        "int8",        ::cuda::std::int8_t,          0,  "i1",  Char) \
+  X(int16,       "int16",       ::cuda::std::int16_t,         0,  "i2",  Short) \
+  X(int32,       "int32",       ::cuda::std::int32_t,         0,  "i4",  Int) \
+  X(int64,       "int64",       ::cuda::std::int64_t,         0,  "i8",  Long) \
+  X(uint8,       "uint8",       ::cuda::std::uint8_t,         1,  "u1",  Byte) \
+  X(uint16,      "uint16",      ::cuda::std::uint16_t,        1,  "u2",  UInt16) \
+  X(uint32,      "uint32",      ::cuda::std::uint32_t,        1,  "u4",  UInt32) \
+  X(uint64,      "uint64",      ::cuda::std::uint64_t,        1,  "u8",  UInt64) \
+  X(float8_e4m3, "float8_e4m3", __nv_fp8_e4m3,                10, "",    Float8_e4m3fn) \
+  X(float8_e5m2, "float8_e5m2", __nv_fp8_e5m2,                12, "",    Float8_e5m2) \
+  X(float16,     "float16",     __half,                       2,  "f2",  Half) \
+  X(bfloat16,    "bfloat16",    __nv_bfloat16,                4,  "",    BFloat16) \
+  X(float32,     "float32",     float,                        2,  "f4",  Float) \
+  X(float64,     "float64",     double,                       2,  "f8",  Double) \
+  X(complex64,   "complex64",   ::cuda::std::complex<float>,  5,  "c8",  ComplexFloat) \
+  X(complex128,  "complex128",  ::cuda::std::complex<double>, 5,  "c16", ComplexDouble)
+// clang-format on
+
 namespace stridewise {
 
 /// An element type known at run time, in the order of `all_dtypes`.
-enum class dtype : detail::uint8_t {
-  boolean,
-  int8,
-  int16,
-  int32,
-  int64,
-  uint8,
-  uint16,
-  uint32,
-  uint64,
-  float8_e4m3,
-  float8_e5m2,
-  float16,
-  bfloat16,
-  float32,
-  float64,
-  complex64,
-  complex128,
-};
+#define STRIDEWISE_DETAIL_COLUMN(enumerator, ...) enumerator,
+enum class dtype : detail::uint8_t { STRIDEWISE_DETAIL_DTYPES(STRIDEWISE_DETAIL_COLUMN) };
+#undef STRIDEWISE_DETAIL_COLUMN
 
 /// The types that `dispatch` chooses among. Lists join with `+`.
 template <class... Ts>
@@ -62,7 +68,10 @@ inline constexpr auto integers =
 inline constexpr auto float8s = dtypes<__nv_fp8_e4m3, __nv_fp8_e5m2>;
 inline constexpr auto floats = dtypes<__half, __nv_bfloat16, float, double>;
 inline constexpr auto complexes = dtypes<::cuda::std::complex<float>, ::cuda::std::complex<double>>;
-inline constexpr auto all_dtypes = dtypes<bool> + integers + float8s + floats + complexes;
+
+#define STRIDEWISE_DETAIL_COLUMN(enumerator, name, Type, ...) +dtypes<Type>  // NOLINT(bugprone-macro-parentheses)
+inline constexpr auto all_dtypes = dtypes<> STRIDEWISE_DETAIL_DTYPES(STRIDEWISE_DETAIL_COLUMN);
+#undef STRIDEWISE_DETAIL_COLUMN
 
 namespace detail {
 
@@ -151,9 +160,9 @@ STRIDEWISE_FN constexpr detail::size_t size_of(dtype type) {
 }
 
 STRIDEWISE_FN constexpr const char* name_of(dtype type) {
-  const char* const names[] = {"bool",     "int8",    "int16",   "int32",       "int64",       "uint8",
-                               "uint16",   "uint32",  "uint64",  "float8_e4m3", "float8_e5m2", "float16",
-                               "bfloat16", "float32", "float64", "complex64",   "complex128"};
+#define STRIDEWISE_DETAIL_COLUMN(enumerator, name, ...) name,
+  const char* const names[] = {STRIDEWISE_DETAIL_DTYPES(STRIDEWISE_DETAIL_COLUMN)};
+#undef STRIDEWISE_DETAIL_COLUMN
   return names[static_cast<int>(type)];
 }
 

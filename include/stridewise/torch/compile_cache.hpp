@@ -6,7 +6,7 @@
 #include <c10/util/hash.h>
 #include <dlfcn.h>
 
-#include "../op/join.hpp"
+#include "../operator/join.hpp"
 
 namespace stridewise::detail {
 

@@ -95,10 +95,10 @@ class op_registrar {
   void define_pass(op_pass pass, const std::string& name) const {
     if (!op_->has(pass)) return;
     std::vector<c10::Argument> arguments = parameters(name == signature_.name);
-    for (const tensor_slot& slot : op_->slots(pass)) {
-      if (slot.is != tensor_slot::kind::parameter) arguments.emplace_back(slot.name, c10::TensorType::get());
+    for (const pass_tensor& entry : op_->inputs(pass)) {
+      if (entry.is != tensor_role::parameter) arguments.emplace_back(entry.name, c10::TensorType::get());
     }
-    define_schema(name, arguments, returns(op_->output_count(pass)));
+    define_schema(name, arguments, returns(op_->outputs(pass).size()));
     op_->add_handle(c10::Dispatcher::singleton().findSchemaOrThrow(library_._resolve(name.c_str()).name.c_str(), ""));
     add_kernel(name, c10::DispatchKey::CompositeExplicitAutograd, pass, run_backend);
     add_kernel(name, c10::DispatchKey::Autograd, pass, run_autograd);
@@ -109,13 +109,13 @@ class op_registrar {
     define_pass(op_pass::forward, forward + suffix);
     define_pass(op_pass::backward, text('_', signature_.name, "_backward", suffix));
     define_pass(op_pass::tangent, text('_', signature_.name, "_tangent", suffix));
-    define_pass(op_pass::curvature, text('_', signature_.name, "_curvature", suffix));
+    // Exported programs hold these names.
+    define_pass(op_pass::double_backward, text('_', signature_.name, "_curvature", suffix));
   }
 
   bool rounds_rows() const {
     const auto& results = signature_.results;
-    return std::any_of(results.begin(), results.end(),
-                       [](const op_result& each) { return each.is_per_row && each.follows_call; });
+    return any_of(results, [](const op_result& each) { return each.is_per_row && each.follows_call; });
   }
 
   /// Under autocast a sum or a loss is float, or it and its scaled gradient would overflow. The passes that give it

@@ -19,8 +19,8 @@ class pass_node : public ::torch::autograd::Node {
  public:
   pass_node(shared_op op, op_pass pass, c10::Stack arguments, const at::Tensor& state)
       : op_(std::move(op)), pass_(pass), arguments_(std::move(arguments)), state_(state, false) {
-    for (const tensor_slot& slot : op_->slots(pass)) {
-      const at::Tensor tensor = std::exchange(arguments_[slot.position], {}).toTensor();
+    for (const pass_tensor& entry : op_->inputs(pass)) {
+      const at::Tensor tensor = std::exchange(arguments_[entry.position], {}).toTensor();
       add_next_edge(::torch::autograd::impl::gradient_edge(tensor));
       saved_.emplace_back(tensor, false);
     }
@@ -40,11 +40,11 @@ class pass_node : public ::torch::autograd::Node {
     c10::Stack arguments = arguments_;
     std::vector<bool> is_needed;
     for (size_t i = 0; i < saved_.size(); ++i) {
-      arguments[op_->slots(pass_)[i].position] = saved_[i].unpack();
+      arguments[op_->inputs(pass_)[i].position] = saved_[i].unpack();
       is_needed.push_back(task_should_compute_output(i));
     }
     const pass_derivatives derivatives(*op_, pass_, arguments, state_.unpack());
-    if (std::none_of(gradients.begin(), gradients.end(), is_defined)) return tensors(saved_.size());
+    if (!any_of(gradients, is_defined)) return tensors(saved_.size());
     return derivatives.reverse(gradients, is_needed);
   }
 
@@ -68,13 +68,13 @@ inline void run_autograd(const shared_op& op, op_pass pass, const c10::OperatorH
   const auto given = ::torch::jit::last(stack, op->argument_count(pass));
   bool requires_grad = false;
   bool has_tangents = false;
-  for (const tensor_slot& slot : op->slots(pass)) {
-    const at::Tensor& tensor = given[slot.position].toTensor();
-    check_strided(tensor, op->name_of(slot));
+  for (const pass_tensor& entry : op->inputs(pass)) {
+    const at::Tensor& tensor = given[entry.position].toTensor();
+    check_strided(tensor, op->name_of(entry));
     const bool needs_gradient = ::torch::autograd::compute_requires_grad(tensor);
     const bool has_tangent = tensor._fw_grad(0).defined();
-    TORCH_CHECK_NOT_IMPLEMENTED(slot.traits.is_differentiable || !(needs_gradient || has_tangent),
-                                "Stridewise: ", op->name_of(slot),
+    TORCH_CHECK_NOT_IMPLEMENTED(entry.traits.is_differentiable || !(needs_gradient || has_tangent),
+                                "Stridewise: ", op->name_of(entry),
                                 " is a constant of the operator, but has a derivative; detach it");
     requires_grad |= needs_gradient;
     has_tangents |= has_tangent;
@@ -87,7 +87,7 @@ inline void run_autograd(const shared_op& op, op_pass pass, const c10::OperatorH
   if (arguments.empty()) return;
 
   const op_signature& signature = op->signature();
-  const auto outputs = ::torch::jit::last(stack, op->output_count(pass));
+  const auto outputs = ::torch::jit::last(stack, op->outputs(pass).size());
   const at::Tensor state =
       pass == op_pass::forward && signature.saves_state() ? outputs.back().toTensor() : at::Tensor();
   // Without derivatives, every floating result gets a node all the same, which says so if it is reached.
@@ -98,17 +98,17 @@ inline void run_autograd(const shared_op& op, op_pass pass, const c10::OperatorH
     if (!::torch::autograd::isDifferentiableType(output.scalar_type())) continue;
     if (!is_derived || signature.results[o].is_differentiable) tracked[o] = output;
   }
-  if (std::none_of(tracked.begin(), tracked.end(), is_defined)) return;
+  if (!any_of(tracked, is_defined)) return;
 
   if (requires_grad) ::torch::autograd::set_history(tracked, make_node<pass_node>(op, pass, arguments, state));
   if (has_tangents) {
-    tensors of_slots;
-    for (const tensor_slot& slot : op->slots(pass)) {
-      const at::Tensor tensor = arguments[slot.position].toTensor();
-      of_slots.push_back(tensor._fw_grad(0));
-      if (of_slots.back().defined()) arguments[slot.position] = tensor._fw_primal(0);
+    tensors of_inputs;
+    for (const pass_tensor& entry : op->inputs(pass)) {
+      const at::Tensor tensor = arguments[entry.position].toTensor();
+      of_inputs.push_back(tensor._fw_grad(0));
+      if (of_inputs.back().defined()) arguments[entry.position] = tensor._fw_primal(0);
     }
-    const tensors tangents = pass_derivatives(*op, pass, arguments, state).forward(of_slots);
+    const tensors tangents = pass_derivatives(*op, pass, arguments, state).forward(of_inputs);
     for (size_t o = 0; o < outputs.size(); ++o) {
       if (tracked[o].defined()) tracked[o]._set_fw_grad(tangents[o], 0, false);
     }

@@ -1,5 +1,5 @@
 // The derivatives of an operator's passes, each of which is made of the others. With x the parameters, v their
-// tangents and g the results' gradients, the passes are f(x), backward g f'(x), tangent f'(x) v, and curvature
+// tangents and g the results' gradients, the passes are f(x), backward g f'(x), tangent f'(x) v, and double backward
 // g f''(x) v.
 #pragma once
 
@@ -11,7 +11,7 @@ namespace stridewise::detail {
 
 using tensors = std::vector<at::Tensor>;
 
-/// One pass at its arguments. A list of tensors here has one for each of the pass's slots, or for each output.
+/// One pass at its arguments. A list of tensors here has one for each of the pass's inputs, or for each output.
 class pass_derivatives {
  public:
   /// `state` is what a forward pass gave; the others have it among their arguments.
@@ -21,81 +21,82 @@ class pass_derivatives {
     require(op.has(op_pass::backward), "was defined with no derivatives");
     require(choice.instance.has_derivatives, "has no derivatives for the dtype ", stridewise::name_of(choice.type),
             "; they are derived for real floating ones");
-    for (const tensor_slot& slot : op.slots(pass)) {
-      own_.push_back(arguments[slot.position].toTensor());
-      if (slot.is == kind::state) state_ = own_.back();
+    for (const pass_tensor& entry : op.inputs(pass)) {
+      own_.push_back(arguments[entry.position].toTensor());
+      if (entry.is == kind::state) state_ = own_.back();
     }
   }
 
-  /// The gradient of each slot that `is_needed`, given each output's.
+  /// The gradient of each input that `is_needed`, given each output's.
   tensors reverse(const tensors& of_outputs, const std::vector<bool>& is_needed) const {
-    const auto& slots = op_.slots(pass_);
-    tensors of_slots(slots.size());
+    const auto& inputs = op_.inputs(pass_);
+    tensors of_inputs(inputs.size());
     for (const kind group : {kind::parameter, kind::tangent, kind::gradient}) {
       const std::vector<size_t> members = numbers_of(group);
-      if (std::none_of(members.begin(), members.end(), [&](size_t i) { return is_needed[i]; })) continue;
+      if (!any_of(members, [&](size_t i) { return is_needed[i]; })) continue;
       const tensors gradients = reverse(group, of_outputs);
       for (size_t i = 0; i < members.size(); ++i) {
-        if (is_needed[members[i]]) of_slots[members[i]] = gradients[i];
+        if (is_needed[members[i]]) of_inputs[members[i]] = gradients[i];
       }
     }
-    return of_slots;
+    return of_inputs;
   }
 
-  /// The tangent of each output, given each slot's.
-  tensors forward(const tensors& of_slots) const {
-    require(pass_ != op_pass::curvature, "has no third derivatives");
+  /// The tangent of each output, given each input's.
+  tensors forward(const tensors& of_inputs) const {
+    require(pass_ != op_pass::double_backward, "has no third derivatives");
     require(pass_ != op_pass::tangent,
             "has no forward-mode derivative of its forward-mode derivative; take one of the two in reverse mode");
-    const tensors tangents = pick(kind::parameter, of_slots);
+    const tensors tangents = pick(kind::parameter, of_inputs);
     if (pass_ == op_pass::forward) {
       const tensors of_results = call(op_pass::tangent, tangents);
-      tensors of_outputs(op_.output_count(pass_));
+      tensors of_outputs(op_.outputs(pass_).size());
       auto next = of_results.begin();
-      for (const size_t o : op_.differentiable_results()) of_outputs[o] = *next++;
+      for (const pass_tensor& each : op_.outputs(op_pass::tangent)) of_outputs[each.of] = *next++;
       return of_outputs;
     }
-    tensors of_outputs = call(op_pass::curvature, tangents, pick(kind::gradient, own_));
-    const tensors through_gradients = call(op_pass::backward, pick(kind::gradient, of_slots));
+    tensors of_outputs = call(op_pass::double_backward, tangents, pick(kind::gradient, own_));
+    const tensors through_gradients = call(op_pass::backward, pick(kind::gradient, of_inputs));
     for (size_t i = 0; i < of_outputs.size(); ++i) of_outputs[i] = of_outputs[i].add(through_gradients[i]);
     return of_outputs;
   }
 
  private:
-  using kind = tensor_slot::kind;
+  using kind = tensor_role;
 
   template <class... Parts>
   void require(bool holds, const Parts&... otherwise) const {
     TORCH_CHECK_NOT_IMPLEMENTED(holds, "Stridewise: ", op_.signature().name, "() ", otherwise...);
   }
 
-  /// The differentiable slots of a kind.
+  /// The differentiable inputs of a kind.
   std::vector<size_t> numbers_of(kind group) const {
     std::vector<size_t> numbers;
-    const auto& slots = op_.slots(pass_);
-    for (size_t i = 0; i < slots.size(); ++i) {
-      if (slots[i].is == group && slots[i].traits.is_differentiable) numbers.push_back(i);
+    const auto& inputs = op_.inputs(pass_);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i].is == group && inputs[i].traits.is_differentiable) numbers.push_back(i);
     }
     return numbers;
   }
 
-  tensors pick(kind group, const tensors& of_slots) const {
-    return c10::fmap(numbers_of(group), [&](size_t i) { return of_slots[i]; });
+  tensors pick(kind group, const tensors& of_inputs) const {
+    return c10::fmap(numbers_of(group), [&](size_t i) { return of_inputs[i]; });
   }
 
-  /// The gradients of one kind of slot, given the outputs' `u`.
+  /// The gradients of one kind of input, given the outputs' `u`.
   tensors reverse(kind group, const tensors& u) const {
     const bool is_by_x = group == kind::parameter;
     switch (pass_) {
       case op_pass::forward:
-        return call(op_pass::backward, c10::fmap(op_.differentiable_results(), [&](size_t o) { return u[o]; }));
+        return call(op_pass::backward,
+                    c10::fmap(op_.outputs(op_pass::tangent), [&](const pass_tensor& each) { return u[each.of]; }));
       case op_pass::backward:
-        return is_by_x ? call(op_pass::curvature, u, pick(kind::gradient, own_)) : call(op_pass::tangent, u);
+        return is_by_x ? call(op_pass::double_backward, u, pick(kind::gradient, own_)) : call(op_pass::tangent, u);
       case op_pass::tangent:
-        return is_by_x ? call(op_pass::curvature, pick(kind::tangent, own_), u) : call(op_pass::backward, u);
+        return is_by_x ? call(op_pass::double_backward, pick(kind::tangent, own_), u) : call(op_pass::backward, u);
       default:
         require(group == kind::tangent, "has no third derivatives");
-        return call(op_pass::curvature, u, pick(kind::gradient, own_));
+        return call(op_pass::double_backward, u, pick(kind::gradient, own_));
     }
   }
 

@@ -32,16 +32,16 @@ inline std::vector<int64_t> resolve_dims(const c10::IValue& given, int64_t rank,
 /// It is `randint`, which torch.compile knows not to merge with another.
 inline void draw_keys(const registered_op& op, c10::Stack& arguments) {
   device_vote vote;
-  for (const tensor_slot& slot : op.slots(op_pass::forward)) {
-    if (!slot.traits.is_drawn) vote.add(arguments[slot.position].toTensor(), op.name_of(slot));
+  for (const pass_tensor& entry : op.inputs(op_pass::forward)) {
+    if (!entry.traits.is_drawn) vote.add(arguments[entry.position].toTensor(), op.name_of(entry));
   }
   at::Tensor seed;
-  for (const tensor_slot& slot : op.slots(op_pass::forward)) {
-    if (!slot.traits.is_drawn) continue;
+  for (const pass_tensor& entry : op.inputs(op_pass::forward)) {
+    if (!entry.traits.is_drawn) continue;
     // Each seed serves as its own offset, which saves a launch.
     const bool is_seed = !seed.defined();
     if (is_seed) seed = at::randint(int64_t{1} << 62, {}, at::dtype(at::kLong).device(vote.device()));
-    arguments[slot.position] = is_seed ? seed : std::exchange(seed, {});
+    arguments[entry.position] = is_seed ? seed : std::exchange(seed, {});
   }
 }
 
@@ -64,8 +64,8 @@ inline c10::Stack pop_forward_arguments(const registered_op& op, const c10::Oper
     if (fixed) arguments[position] = std::vector<int64_t>(fixed->begin(), fixed->end());
     if (fixed && fixed->size() == 0) return arguments;
   }
-  for (const tensor_slot& slot : op.slots(op_pass::forward))
-    check_strided(arguments[slot.position].toTensor(), op.name_of(slot));
+  for (const pass_tensor& entry : op.inputs(op_pass::forward))
+    check_strided(arguments[entry.position].toTensor(), op.name_of(entry));
   const tensor_name name{op.signature().name, is_fixed ? std::string_view("the axis") : parameter.name};
   arguments[position] = resolve_dims(arguments[position], op.rank_of(arguments), name);
   return arguments;
@@ -74,9 +74,8 @@ inline c10::Stack pop_forward_arguments(const registered_op& op, const c10::Oper
 /// Autocast is set for each type of device.
 inline bool is_under_autocast(const c10::Stack& arguments) {
   const auto is_cuda = [](const c10::IValue& each) { return each.isTensor() && each.toTensor().is_cuda(); };
-  return !c10::impl::tls_is_dispatch_key_excluded(std::any_of(arguments.begin(), arguments.end(), is_cuda)
-                                                      ? c10::DispatchKey::AutocastCUDA
-                                                      : c10::DispatchKey::AutocastCPU);
+  return !c10::impl::tls_is_dispatch_key_excluded(any_of(arguments, is_cuda) ? c10::DispatchKey::AutocastCUDA
+                                                                             : c10::DispatchKey::AutocastCPU);
 }
 
 /// The results of the forward pass, without its state.
@@ -97,9 +96,9 @@ inline void run_in_place(const shared_op& op, op_pass, const c10::OperatorHandle
   const at::Tensor target = arguments[0].toTensor();
   bool is_saved = false;
   bool is_watched = false;
-  for (const tensor_slot& slot : op->slots(op_pass::forward)) {
-    const at::Tensor& tensor = arguments[slot.position].toTensor();
-    check_strided(tensor, op->name_of(slot));
+  for (const pass_tensor& entry : op->inputs(op_pass::forward)) {
+    const at::Tensor& tensor = arguments[entry.position].toTensor();
+    check_strided(tensor, op->name_of(entry));
     is_saved |= ::torch::autograd::compute_requires_grad(tensor) || tensor._fw_grad(0).defined();
     is_watched |= at::isTensorSubclassLike(tensor) || tensor.key_set().has(c10::DispatchKey::Functionalize) ||
                   tensor.is_conj() || tensor.is_neg() || tensor._is_zerotensor();
@@ -116,11 +115,11 @@ inline void run_in_place(const shared_op& op, op_pass, const c10::OperatorHandle
 
   // Under torch.func, a level further out may save the arguments though this one does not.
   const at::Tensor before = is_saved || is_watched ? target.clone() : target;
-  for (const tensor_slot& slot : op->slots(op_pass::forward)) {
-    if (arguments[slot.position].toTensor().is_same(target)) arguments[slot.position] = before;
+  for (const pass_tensor& entry : op->inputs(op_pass::forward)) {
+    if (arguments[entry.position].toTensor().is_same(target)) arguments[entry.position] = before;
   }
   const at::Tensor result = op->call(op_pass::forward, std::move(arguments))[0];
-  const tensor_name name = op->name_of(op->slots(op_pass::forward)[0]);
+  const tensor_name name = op->name_of(op->inputs(op_pass::forward)[0]);
   TORCH_CHECK(result.sym_sizes() == target.sym_sizes(), "Stridewise: ", name, " has shape ", target.sym_sizes(),
               ", and cannot hold a result of shape ", result.sym_sizes());
   TORCH_CHECK(c10::canCast(result.scalar_type(), target.scalar_type()), "Stridewise: ", name, " has dtype ",

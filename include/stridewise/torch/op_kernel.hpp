@@ -16,16 +16,16 @@ class pass_runner {
       : op_(op), arguments_(arguments), device_(find_device(op, pass, arguments)), choice_(op.choose(arguments)) {
     call_.pass = pass;
     call_.variant = choice_.variant;
-    for (const tensor_slot& slot : op.slots(pass)) {
-      if (device_.is_meta() && tensor(slot).key_set().has(c10::DispatchKey::Python)) is_traced_ = true;
-      if (slot.is != tensor_slot::kind::parameter || slot.traits.is_per_row) continue;
-      broadcast_with(shape_, tensor(slot), op.name_of(slot));
-      models_.push_back(tensor(slot));
+    for (const pass_tensor& entry : op.inputs(pass)) {
+      if (device_.is_meta() && tensor(entry).key_set().has(c10::DispatchKey::Python)) is_traced_ = true;
+      if (entry.is != tensor_role::parameter || entry.traits.is_per_row) continue;
+      broadcast_with(shape_, tensor(entry), op.name_of(entry));
+      models_.push_back(tensor(entry));
     }
     TORCH_CHECK_NOT_IMPLEMENTED(pass == op_pass::forward || choice_.instance.has_derivatives,
                                 "Stridewise: ", op.signature().name, "() has no derivative for this dtype");
     if (op.signature().kind != verb::elementwise) find_rows();
-    for (const tensor_slot& slot : op.slots(pass)) check(slot);
+    for (const pass_tensor& entry : op.inputs(pass)) check(entry);
   }
 
   /// Whether the one result has the dtype, shape and device of this tensor.
@@ -38,17 +38,18 @@ class pass_runner {
   c10::SmallVector<at::Tensor, 4> run(const at::Tensor& first_result = {}) {
     const op_signature& signature = op_.signature();
     if (is_traced_) add_to_compile_cache_key(op_.definition(), choice_);
-    if (call_.pass == op_pass::forward) {
-      for (size_t o = 0; o < signature.results.size(); ++o) {
-        const bool is_given = o == 0 && first_result.defined();
-        add_output(is_given ? first_result : empty_result(o, op_.result_dtype(choice_, o)), written_dtype(o));
+    for (const pass_tensor& entry : op_.outputs(call_.pass)) {
+      if (entry.is == tensor_role::state) {
+        add_state();
+      } else if (entry.is == tensor_role::parameter_gradient) {
+        add_gradient(entry);
+      } else if (entry.is == tensor_role::result_tangent) {
+        add_output(entry.is, empty_result(entry.of, rate_dtype(op_.result_dtype(choice_, entry.of))), precision());
+      } else {
+        const bool is_given = entry.of == 0 && first_result.defined();
+        add_output(entry.is, is_given ? first_result : empty_result(entry.of, op_.result_dtype(choice_, entry.of)),
+                   written_dtype(entry.of));
       }
-      if (signature.saves_state()) add_state();
-    } else if (call_.pass == op_pass::tangent) {
-      for (const size_t o : op_.differentiable_results())
-        add_output(empty_result(o, rate_dtype(op_.result_dtype(choice_, o))), precision());
-    } else {
-      for (const tensor_slot& slot : op_.differentiable_tensors()) add_gradient(slot);
     }
     // Empty rows have no state, and need none if there is no result for them.
     const auto has_elements = [](const at::Tensor& each) { return each.numel() > 0; };
@@ -61,11 +62,11 @@ class pass_runner {
  private:
   static at::Device find_device(const registered_op& op, op_pass pass, c10::ArrayRef<c10::IValue> arguments) {
     device_vote vote;
-    for (const tensor_slot& slot : op.slots(pass)) vote.add(arguments[slot.position].toTensor(), op.name_of(slot));
+    for (const pass_tensor& entry : op.inputs(pass)) vote.add(arguments[entry.position].toTensor(), op.name_of(entry));
     return vote.device();
   }
 
-  const at::Tensor& tensor(const tensor_slot& slot) const { return arguments_[slot.position].toTensor(); }
+  const at::Tensor& tensor(const pass_tensor& entry) const { return arguments_[entry.position].toTensor(); }
   at::TensorOptions options(at::ScalarType type) const { return at::dtype(type).device(device_); }
   at::ScalarType precision() const { return to_torch(choice_.instance.precision); }
   int64_t state_bytes() const { return static_cast<int64_t>(choice_.instance.state_bytes); }
@@ -78,9 +79,9 @@ class pass_runner {
   at::ScalarType rate_dtype(at::ScalarType result) const { return at::isFloatingType(result) ? result : precision(); }
 
   /// What the kernel reads a tensor as.
-  at::ScalarType held_dtype(const tensor_slot& slot) const {
-    const at::ScalarType own = slot.is == tensor_slot::kind::gradient ? rate_dtype(written_dtype(slot.of))
-                                                                      : to_torch(choice_.tensor(slot.of, slot.traits));
+  at::ScalarType held_dtype(const pass_tensor& entry) const {
+    const at::ScalarType own = entry.is == tensor_role::gradient ? rate_dtype(written_dtype(entry.of))
+                                                                 : to_torch(choice_.tensor(entry.of, entry.traits));
     return is_compact(call_.pass) && at::isFloatingType(own) ? precision() : own;
   }
 
@@ -94,23 +95,23 @@ class pass_runner {
     }
   }
 
-  void check(const tensor_slot& slot) const {
-    const at::Tensor& given = tensor(slot);
+  void check(const pass_tensor& entry) const {
+    const at::Tensor& given = tensor(entry);
     c10::SymIntArrayRef own = given.sym_sizes();
-    if (slot.is == tensor_slot::kind::state) {
+    if (entry.is == tensor_role::state) {
       TORCH_CHECK_VALUE(given.scalar_type() == at::kByte && !own.empty() && own.back() == state_bytes(),
-                        "Stridewise: ", op_.name_of(slot), " is not what the forward pass saved");
+                        "Stridewise: ", op_.name_of(entry), " is not what the forward pass saved");
       own = own.slice(0, own.size() - 1);
     } else {
-      check_castable(given, held_dtype(slot), op_.name_of(slot));
+      check_castable(given, held_dtype(entry), op_.name_of(entry));
     }
-    if (slot.is == tensor_slot::kind::parameter && !slot.traits.is_per_row) return;
-    const c10::SymIntArrayRef whole = slot.traits.is_per_row ? rows_ : shape_;
-    const bool is_exact = slot.is == tensor_slot::kind::parameter && slot.traits.is_exact;
+    if (entry.is == tensor_role::parameter && !entry.traits.is_per_row) return;
+    const c10::SymIntArrayRef whole = entry.traits.is_per_row ? rows_ : shape_;
+    const bool is_exact = entry.is == tensor_role::parameter && entry.traits.is_exact;
     TORCH_CHECK(
         is_exact ? std::equal(own.begin(), own.end(), whole.begin(), whole.end(), may_be) : expands_to(own, whole),
-        "Stridewise: ", op_.name_of(slot), " has shape ", own, "; expected ", whole,
-        slot.traits.is_per_row ? ", an element for each row" : "");
+        "Stridewise: ", op_.name_of(entry), " has shape ", own, "; expected ", whole,
+        entry.traits.is_per_row ? ", an element for each row" : "");
   }
 
   at::Tensor empty_result(size_t o, at::ScalarType type) const {
@@ -119,7 +120,7 @@ class pass_runner {
   }
 
   /// Where the kernel cannot write the output itself, it writes `staged`, which is then summed and converted.
-  void add_output(const at::Tensor& output, at::ScalarType written, bool is_whole = false) {
+  void add_output(tensor_role is, const at::Tensor& output, at::ScalarType written, bool is_whole = false) {
     outputs_.push_back(output);
     if (device_.is_meta()) return;
     const at::DimVector shape(is_whole ? C10_AS_INTARRAYREF_SLOW(shape_) : output.sizes());
@@ -128,7 +129,7 @@ class pass_runner {
                                 : empty_after(is_whole ? c10::ArrayRef<at::Tensor>(models_) : output,
                                               c10::fromIntArrayRefSlow(shape), options(written)));
     const any_view view = view_of(is_direct ? output : staged_.back(), true, {op_.signature().name, "the result"});
-    call_.outputs.push_back(view.shape() == dims(shape) ? view : view.broadcast_to(shape));
+    call_[is].push_back(view.shape() == dims(shape) ? view : view.broadcast_to(shape));
   }
 
   void add_state() {
@@ -136,19 +137,19 @@ class pass_runner {
     shape.push_back(state_bytes());
     outputs_.push_back(empty_after({}, shape, options(at::kByte)));
     if (!device_.is_meta() && state_bytes() > 0)
-      call_.outputs.push_back(states_in(outputs_.back(), outputs_.back().mutable_data_ptr()));
+      call_[tensor_role::state].push_back(states_in(outputs_.back(), outputs_.back().mutable_data_ptr()));
   }
 
   /// A gradient has its tensor's dtype, shape and order, or autograd would copy it.
-  void add_gradient(const tensor_slot& slot) {
-    const at::Tensor& own = tensor(slot);
+  void add_gradient(const pass_tensor& entry) {
+    const at::Tensor& own = tensor(entry);
     c10::SmallVector<at::Tensor, 4> models{own};
     const c10::SymIntArrayRef shape = own.sym_sizes();
     if (std::equal(shape.begin(), shape.end(), shape_.begin(), shape_.end(), is_surely)) models.append(models_);
-    const at::ScalarType type = at::isFloatingType(own.scalar_type()) ? own.scalar_type() : held_dtype(slot);
-    add_output(empty_after(models, shape, options(type)), held_dtype(slot),
-               !slot.traits.is_broadcast || is_compact(call_.pass));
-    if (slot.traits.is_per_row && !device_.is_meta()) call_.outputs.back() = with_row_axes(call_.outputs.back());
+    const at::ScalarType type = at::isFloatingType(own.scalar_type()) ? own.scalar_type() : held_dtype(entry);
+    add_output(entry.is, empty_after(models, shape, options(type)), held_dtype(entry),
+               !entry.traits.is_broadcast || is_compact(call_.pass));
+    if (entry.traits.is_per_row && !device_.is_meta()) call_[entry.is].back() = with_row_axes(call_[entry.is].back());
   }
 
   any_view with_row_axes(const any_view& per_row) const {
@@ -171,12 +172,12 @@ class pass_runner {
 
   void launch() {
     c10::SmallVector<at::Tensor, 6> held;
-    call_.inputs.reserve(op_.slots(call_.pass).size());
-    for (const tensor_slot& slot : op_.slots(call_.pass)) {
-      const bool is_state = slot.is == tensor_slot::kind::state;
-      held.push_back(is_state ? tensor(slot) : held_as(tensor(slot), held_dtype(slot), device_));
-      call_.inputs.push_back(is_state ? states_in(held.back(), held.back().const_data_ptr())
-                                      : view_of(held.back(), false, op_.name_of(slot)));
+    call_[tensor_role::parameter].reserve(op_.inputs(op_pass::forward).size());
+    for (const pass_tensor& entry : op_.inputs(call_.pass)) {
+      const bool is_state = entry.is == tensor_role::state;
+      held.push_back(is_state ? tensor(entry) : held_as(tensor(entry), held_dtype(entry), device_));
+      call_[entry.is].push_back(is_state ? states_in(held.back(), held.back().const_data_ptr())
+                                         : view_of(held.back(), false, op_.name_of(entry)));
     }
     const auto& parameters = op_.signature().parameters;
     for (size_t i = 0; i < parameters.size(); ++i) {

@@ -17,14 +17,10 @@ inline c10::List<int64_t> output_likes(const registered_op& op, op_pass pass) {
   constexpr int64_t whole = -1;
   constexpr int64_t per_row = -2;
   c10::List<int64_t> likes;
-  if (pass == op_pass::backward || pass == op_pass::curvature) {
-    for (const tensor_slot& slot : op.differentiable_tensors()) likes.push_back(static_cast<int64_t>(slot.position));
-    return likes;
+  for (const pass_tensor& each : op.outputs(pass)) {
+    if (each.is == tensor_role::parameter_gradient) likes.push_back(static_cast<int64_t>(each.position));
+    else likes.push_back(each.traits.is_per_row ? per_row : whole);
   }
-  for (const op_result& result : op.signature().results) {
-    if (pass == op_pass::forward || result.is_differentiable) likes.push_back(result.is_per_row ? per_row : whole);
-  }
-  if (pass == op_pass::forward && op.signature().saves_state()) likes.push_back(per_row);
   return likes;
 }
 
@@ -39,8 +35,8 @@ inline void describe_layout(const shared_op& op, op_pass, const c10::OperatorHan
       const std::string& qualified = each->handle(pass).operator_name().name;
       names.push_back(qualified.substr(qualified.rfind(':') + 1));
       c10::List<int64_t> positions;
-      for (const tensor_slot& slot : op->slots(pass)) {
-        if (slot.traits.is_per_row) positions.push_back(static_cast<int64_t>(slot.position));
+      for (const pass_tensor& entry : op->inputs(pass)) {
+        if (entry.traits.is_per_row) positions.push_back(static_cast<int64_t>(entry.position));
       }
       per_row.push_back(positions);
       outputs.push_back(output_likes(*op, pass));

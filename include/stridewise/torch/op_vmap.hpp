@@ -62,37 +62,36 @@ inline void run_vmap(const shared_op& op, op_pass pass, const c10::OperatorHandl
   ::torch::jit::drop(stack, given.size());
 
   device_vote vote;
-  for (const tensor_slot& slot : op->slots(pass)) vote.add(given[slot.position].toTensor(), op->name_of(slot));
+  for (const pass_tensor& entry : op->inputs(pass)) vote.add(given[entry.position].toTensor(), op->name_of(entry));
   const op_choice choice = op->choose(given);
   const int64_t rank = op->rank_of(given);
   const bool has_axes = op->signature().kind != verb::elementwise;
   const int64_t rows_rank =
       has_axes ? rank - static_cast<int64_t>(given[op->axes_position()].toListRef().size()) : rank;
-  const bool gives_gradients = pass == op_pass::backward || pass == op_pass::curvature;
+  const bool gives_gradients = pass == op_pass::backward || pass == op_pass::double_backward;
 
   c10::Stack batched = given;
-  for (const tensor_slot& slot : op->slots(pass)) {
-    const at::Tensor& own = given[slot.position].toTensor();
-    const bool is_parameter = slot.is == tensor_slot::kind::parameter;
+  for (const pass_tensor& entry : op->inputs(pass)) {
+    const at::Tensor& own = given[entry.position].toTensor();
+    const bool is_parameter = entry.is == tensor_role::parameter;
     // Each member of the batch has gradients of its own, so for those even a shared tensor gets the axis.
-    const bool needs_axis = level->batches(own) || own.dim() > 0 || slot.traits.is_exact ||
+    const bool needs_axis = level->batches(own) || own.dim() > 0 || entry.traits.is_exact ||
                             (is_parameter && (gives_gradients || rank == 0));
     if (!needs_axis) continue;
-    const int64_t own_rank =
-        (slot.traits.is_per_row ? rows_rank : rank) + (slot.is == tensor_slot::kind::state ? 1 : 0);
+    const int64_t own_rank = (entry.traits.is_per_row ? rows_rank : rank) + (entry.is == tensor_role::state ? 1 : 0);
     // With an axis, a tensor of rank 0 would have more say in the dtype, and could not stay on the CPU. One that
     // must not be rounded makes it a call in float, whose results round to the same.
     const at::ScalarType held =
-        slot.traits.is_promoted && is_parameter ? to_torch(choice.tensor(slot.of, slot.traits)) : own.scalar_type();
-    batched[slot.position] = level->in_front(own, own_rank);
-    if (own.dim() == 0) batched[slot.position] = batched[slot.position].toTensor().to(vote.device(), held);
+        entry.traits.is_promoted && is_parameter ? to_torch(choice.tensor(entry.of, entry.traits)) : own.scalar_type();
+    batched[entry.position] = level->in_front(own, own_rank);
+    if (own.dim() == 0) batched[entry.position] = batched[entry.position].toTensor().to(vote.device(), held);
   }
 
   std::vector<at::Tensor> outputs = op->call(pass, std::move(batched));
   if (gives_gradients) {
     auto gradient = outputs.begin();
-    for (const tensor_slot& slot : op->differentiable_tensors()) {
-      const at::Tensor& own = given[slot.position].toTensor();
+    for (const pass_tensor& entry : op->outputs(op_pass::backward)) {
+      const at::Tensor& own = given[entry.position].toTensor();
       while (gradient->dim() > own.dim() + 1) *gradient = gradient->squeeze(1);
       if (own.is_floating_point()) *gradient = gradient->to(own.scalar_type());
       ++gradient;

@@ -9,16 +9,14 @@
 #include <c10/cuda/CUDAStream.h>
 
 #include "../array/any_view.hpp"
-#include "../exec/where.hpp"
+#include "../runtime/context.hpp"
 
 namespace stridewise {
 namespace detail {
 
-/// In the order of `sw::dtype`.
-inline constexpr at::ScalarType torch_dtypes[] = {
-    at::kBool,     at::kChar,   at::kShort,  at::kInt,           at::kLong,         at::kByte,
-    at::kUInt16,   at::kUInt32, at::kUInt64, at::kFloat8_e4m3fn, at::kFloat8_e5m2,  at::kHalf,
-    at::kBFloat16, at::kFloat,  at::kDouble, at::kComplexFloat,  at::kComplexDouble};
+#define STRIDEWISE_DETAIL_COLUMN(enumerator, name, Type, dlpack, numpy, torch) at::k##torch,
+inline constexpr at::ScalarType torch_dtypes[] = {STRIDEWISE_DETAIL_DTYPES(STRIDEWISE_DETAIL_COLUMN)};
+#undef STRIDEWISE_DETAIL_COLUMN
 
 inline at::ScalarType to_torch(dtype type) {
   return torch_dtypes[static_cast<int>(type)];

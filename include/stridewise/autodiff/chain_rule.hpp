@@ -1,0 +1,181 @@
+// Derivatives of a plain functor at one point, by calling it on dual numbers.
+#pragma once
+
+#include "../functor/call.hpp"
+#include "../scalar/math.hpp"
+
+namespace stridewise {
+namespace detail {
+
+/// Whether derivatives are taken of, and by, values of this type.
+template <class T>
+inline constexpr bool is_smooth = cstd::is_floating_point_v<T> || is_dual<T>;
+
+template <class Tuple>
+struct smooth_in;
+template <class... Ts>
+struct smooth_in<tuple<Ts...>> : numbers_where<is_smooth<Ts>...> {};
+
+/// The positions of a tuple's smooth values.
+template <class Tuple>
+using smooth_indices = typename smooth_in<Tuple>::type;
+
+/// A smooth value as a dual with that slope. Any other stays as it is.
+template <class T, class Rate>
+STRIDEWISE_FN auto with_slope(const T& x, [[maybe_unused]] const Rate& slope) {
+  if constexpr (is_smooth<T>) return dual<T>(x, {static_cast<T>(slope.amount), slope.exists});
+  else return x;
+}
+
+template <class T>
+STRIDEWISE_FN auto value_of(const T& x) {
+  if constexpr (is_dual<T>) return x.value;
+  else return x;
+}
+
+/// A functor may return a constant that is no dual.
+template <class Real, class T>
+STRIDEWISE_FN rate<Real> slope_of([[maybe_unused]] const T& x) {
+  if constexpr (is_dual<T>) return {static_cast<Real>(x.slope.amount), x.slope.exists};
+  else return {};
+}
+
+/// The type in which a functor sees its smooth arguments.
+template <class Tuple, class = smooth_indices<Tuple>>
+struct real_in : type_tag<float> {};
+template <class Tuple, int First, int... Rest>
+struct real_in<Tuple, indices<First, Rest...>> : type_tag<element_t<First, Tuple>> {};
+template <class Tuple>
+using real_t = typename real_in<Tuple>::type;
+
+STRIDEWISE_DETAIL_NAMES_MEMBER(derivative)
+
+template <class F, class... Args>
+using derivative_t = decltype(cstd::declval<const F&>().derivative(cstd::declval<const Args&>()...));
+
+/// The slope of a result with these partial derivatives by each argument.
+template <class Real, class Partials, class Duals, int... I>
+STRIDEWISE_FN rate<Real> chain_rates(const Partials& partials, const Duals& arguments, indices<I...>) {
+  static_assert(length_of<Partials> == length_of<Duals>,
+                "Stridewise: a functor's derivative must return a partial derivative for each of its parameters");
+  rate<Real> total{};
+  if constexpr (length_of<Partials> == length_of<Duals>)
+    ((total = total + detail::slope_of<Real>(get<I>(arguments)) * static_cast<Real>(get<I>(partials))), ...);
+  return total;
+}
+
+template <class Real, class Results, class Partials, class Duals, int... O>
+STRIDEWISE_FN auto chain_each(const Results& results, const Partials& partials, const Duals& arguments, indices<O...>) {
+  const auto slope = [&](const auto& of_one) {
+    return detail::chain_rates<Real>(detail::as_tuple(of_one), arguments, make_indices<length_of<Duals>>{});
+  };
+  if constexpr (sizeof...(O) == 1) return cstd::make_tuple(detail::with_slope(get<0>(results), slope(partials)));
+  else return cstd::make_tuple(detail::with_slope(get<O>(results), slope(get<O>(partials)))...);
+}
+
+STRIDEWISE_DETAIL_BEGIN_USER_CALLS
+
+/// `f(duals...)` as a tuple, through the functor's own derivative if it has one.
+template <class F, class... Duals>
+STRIDEWISE_FN auto call_on_duals(const F& f, const tuple<Duals...>& duals) {
+  constexpr bool has_duals = (is_dual<Duals> || ...);
+  if constexpr (has_duals && compiles<derivative_t, F, decltype(detail::value_of(cstd::declval<Duals>()))...>) {
+    const auto values = cstd::apply([](const auto&... x) { return cstd::make_tuple(detail::value_of(x)...); }, duals);
+    const auto results = detail::call_on_duals(f, values);
+    const auto partials = cstd::apply([&f](const auto&... x) { return f.derivative(x...); }, values);
+    using Real = decltype(get<0>(detail::select(duals, typename numbers_where<is_dual<Duals>...>::type{})).value);
+    return detail::chain_each<Real>(results, partials, duals, make_indices<length_of<decltype(results)>>{});
+  } else if constexpr (accepts<F, tuple<Duals...>>) {
+    static_assert(!has_duals || cstd::is_final_v<F> || !names_derivative<F>(),
+                  "Stridewise: a functor's derivative must be const, and take what its operator() takes; for second "
+                  "derivatives it must be a template");
+    return detail::as_tuple(detail::call_with(f, duals));
+  } else {
+    static_assert(never<F>,
+                  "Stridewise: to be differentiated, a functor must be a template over the type of its floating "
+                  "parameters, or have a member `derivative`");
+    return tuple<>{};
+  }
+}
+
+STRIDEWISE_DETAIL_END_USER_CALLS
+
+/// The slopes of `f`'s results numbered `Of`, when its arguments numbered `By` have `slopes`.
+template <class Real, class F, class Arguments, int... I, int... By, int... Of>
+STRIDEWISE_FN batch<rate<Real>, sizeof...(Of)> slopes_at(const F& f, const Arguments& at, indices<I...>, indices<By...>,
+                                                         const batch<rate<Real>, sizeof...(By)>& slopes,
+                                                         indices<Of...>) {
+  batch<rate<Real>, sizeof...(I)> all{};
+  [[maybe_unused]] size_t next = 0;
+  ((all[By] = slopes[next++]), ...);
+  const auto results = detail::call_on_duals(f, cstd::make_tuple(detail::with_slope(get<I>(at), all[I])...));
+  if constexpr (length_of<decltype(results)> == 0) return {};  // it has been said why
+  else return {detail::slope_of<Real>(get<Of>(results))...};
+}
+
+/// Forward mode: the slopes of `f`'s smooth results, given those of its arguments numbered `By`.
+template <class Real, size_t N, class F, class Arguments, class By>
+STRIDEWISE_FN auto push_forward(const F& f, const Arguments& at, By by, const cstd::array<rate<Real>, N>& slopes) {
+  return detail::slopes_at<Real>(f, at, make_indices<length_of<Arguments>>{}, by, slopes,
+                                 smooth_indices<tuple_result_t<F, Arguments>>{});
+}
+
+/// The slope, by argument `By`, of the sum of the smooth results times `weights`.
+template <int By, class Real, size_t N, class F, class Arguments>
+STRIDEWISE_FN rate<Real> weighted_slope(const F& f, const Arguments& at, const cstd::array<rate<Real>, N>& weights) {
+  const auto slopes = detail::push_forward(f, at, indices<By>{}, batch<rate<Real>, 1>{rate<Real>{1, true}});
+  rate<Real> total{};
+  STRIDEWISE_DETAIL_UNROLL
+  for (int o = 0; o < int{N}; ++o) total = total + (weights[o].exists ? slopes[o] * weights[o].amount : rate<Real>{});
+  return total;
+}
+
+/// Reverse mode: the gradients of the arguments numbered `By`, given those of the smooth results. It
+/// calls `f` once for each, and the compiler keeps one copy of what the calls have in common.
+template <class Real, size_t N, class F, class Arguments, int... By>
+STRIDEWISE_FN batch<rate<Real>, sizeof...(By)> pull_back([[maybe_unused]] const F& f,
+                                                         [[maybe_unused]] const Arguments& at, indices<By...>,
+                                                         [[maybe_unused]] const cstd::array<rate<Real>, N>& gradients) {
+  return {detail::weighted_slope<By>(f, at, gradients)...};
+}
+
+/// A gradient or tangent as it was given. One of several counts as absent where it is 0, which is
+/// how callers leave it out, so that it does not turn another's infinite slope into NaN.
+template <class Real, bool IsOneOfSeveral, class T>
+STRIDEWISE_FN rate<Real> given(const T& amount) {
+  return {static_cast<Real>(amount), !IsOneOfSeveral || is_dual<T> || amount != 0};
+}
+
+template <class Real, class... Ts>
+STRIDEWISE_FN batch<rate<Real>, sizeof...(Ts)> given_rates(const tuple<Ts...>& amounts) {
+  return cstd::apply(
+      [](const auto&... each) {
+        return batch<rate<Real>, sizeof...(Ts)>{detail::given<Real, (sizeof...(Ts) > 1)>(each)...};
+      },
+      amounts);
+}
+
+template <class Rates>
+STRIDEWISE_FN auto amounts_of(const Rates& rates) {
+  return cstd::apply([](const auto&... each) { return cstd::make_tuple(each.amount...); }, rates);
+}
+
+}  // namespace detail
+
+/// `f(arguments...)`, for one functor to call another. While they are differentiated, it uses `f`'s own
+/// `derivative` if there is one, which a plain call would pass by.
+template <class F, class... Args>
+STRIDEWISE_FN auto call(const F& f, const Args&... arguments) {
+  using namespace detail;
+  const tuple<Args...> all(arguments...);
+  if constexpr ((is_dual<Args> || ...)) {
+    auto results = detail::call_on_duals(f, all);
+    if constexpr (is_tuple<result_t<F, plain_t<Args>...>>) return results;
+    else if constexpr (length_of<decltype(results)> == 0) return real_t<tuple<Args...>>{};  // it has been said why
+    else return get<0>(results);
+  } else {
+    return detail::call_with(f, all);
+  }
+}
+
+}  // namespace stridewise

@@ -1,0 +1,127 @@
+// A verb's arguments, other than plain views and scalars.
+#pragma once
+
+#include "../functor/operand_types.hpp"
+#include "../reducers/reducer.hpp"
+
+namespace stridewise {
+
+template <class T>
+class view;
+
+namespace detail {
+
+/// Stands for a view where only its type counts.
+template <class T>
+struct array_of {};
+
+template <class T>
+inline constexpr bool is_view = is_instance<T, view> || is_instance<T, array_of>;
+
+template <class T>
+struct element_in : type_tag<void> {};
+template <class T>
+struct element_in<view<T>> : type_tag<T> {};
+template <class T>
+struct element_in<array_of<T>> : type_tag<T> {};
+
+/// A view's element type without `const`, and void for any other argument.
+template <class T>
+using stored_t = cstd::remove_const_t<typename element_in<T>::type>;
+
+struct random_input {
+  random_key key;
+};
+
+struct index_input {
+  int64_t axis;
+};
+
+/// An element's position in C order along some axes, a bit for each.
+struct position_input {
+  uint32_t axes;
+};
+
+template <class Seen, class Input>
+struct cast_input {
+  Input input;
+};
+
+template <class... Outputs>
+struct output_list {
+  tuple<Outputs...> items;
+};
+
+template <class Reducer, class... Views>
+struct reduced_output {
+  Reducer reducer;
+  tuple<Views...> views;
+};
+
+template <class View>
+struct per_row_operand {
+  View view;
+};
+
+template <class Argument>
+inline constexpr bool is_reduced = is_instance<Argument, reduced_output>;
+
+template <class Argument>
+inline constexpr bool is_per_row = is_instance<Argument, per_row_operand>;
+
+template <class Argument>
+const auto& without_per_row(const Argument& argument) {
+  if constexpr (is_per_row<Argument>) return argument.view;
+  else return argument;
+}
+
+template <class Argument>
+using without_per_row_t = cstd::decay_t<decltype(detail::without_per_row(cstd::declval<Argument>()))>;
+
+template <class Argument>
+const auto& without_cast(const Argument& argument) {
+  if constexpr (is_instance<Argument, cast_input>) return argument.input;
+  else return argument;
+}
+
+template <class... Outputs>
+tuple<const Outputs&...> each_output(const output_list<Outputs...>& list) {
+  return list.items;
+}
+
+template <class Output>
+tuple<const Output&> each_output(const Output& output) {
+  return cstd::tie(output);
+}
+
+}  // namespace detail
+
+/// An input that reaches the functor as `Seen`, whatever the load rules say.
+template <class Seen, class Input>
+detail::cast_input<Seen, Input> cast(const Input& input) {
+  return {input};
+}
+
+/// Several outputs, for a functor or reducer with several results.
+template <class... Outputs>
+detail::output_list<Outputs...> outputs(const Outputs&... items) {
+  return {detail::tuple<Outputs...>(items...)};
+}
+
+/// An operand of `rowwise` with one element for each row. As an output, it takes the functor's result at the
+/// row's first element.
+template <class View>
+detail::per_row_operand<View> per_row(const View& view) {
+  return {view};
+}
+
+/// An output of `elementwise` or `rowwise` that is reduced over the axes along which its view would broadcast.
+/// A reducer with several results takes a view for each.
+template <class Reducer, class... Views>
+detail::reduced_output<Reducer, Views...> reduced(const Reducer& reducer, const Views&... views) {
+  static_assert(detail::is_reducer<Reducer> && sizeof...(Views) > 0,
+                "Stridewise: sw::reduced takes a reducer, then its views");
+  return {reducer, detail::tuple<Views...>(views...)};
+}
+
+}  // namespace stridewise

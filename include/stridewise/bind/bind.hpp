@@ -1,0 +1,167 @@
+// Binds a verb's arguments: settles each operand's types by the load rules, and each reducer's. What comes out is the
+// kernels' first argument. nvcc runs this on the host, and NVRTC reads it too.
+#pragma once
+
+#include "checks.hpp"
+#include "precision.hpp"
+
+namespace stridewise::detail {
+
+template <class Input>
+inline constexpr bool is_counter = is_one_of<Input, index_input, position_input>;
+
+template <class Seen, class Input>
+auto bind_input_as(const Input& input) {
+  if constexpr (is_per_row<Input>) return uniform_input<stored_t<without_per_row_t<Input>>, Seen>{};
+  else if constexpr (is_view<Input>) return array_input<stored_t<Input>, Seen>{};
+  else if constexpr (is_counter<Input>) return counter_input<Seen>{};
+  else if constexpr (cstd::is_same_v<Input, random_input>) return philox_input<Seen>{input.key};
+  else return scalar_input<Seen>{stridewise::convert<Seen>(input)};
+}
+
+template <class Precision, class Input>
+auto bind_input(const Input& input) {
+  using Stored = stored_t<without_per_row_t<Input>>;
+  if constexpr (!cstd::is_void_v<Stored>) return detail::bind_input_as<with_precision<Stored, Precision>>(input);
+  else if constexpr (is_counter<Input>) return detail::bind_input_as<int64_t>(input);
+  else if constexpr (cstd::is_same_v<Input, random_input>) return detail::bind_input_as<uint32_t>(input);
+  else return detail::bind_input_as<with_precision<Input, Precision>>(input);
+}
+
+template <class Precision, class Seen, class Input>
+auto bind_input(const cast_input<Seen, Input>& cast) {
+  return detail::bind_input_as<Seen>(cast.input);
+}
+
+/// What a functor sees of these inputs.
+template <class... Inputs>
+using seen_t =
+    tuple<typename decltype(detail::bind_input<load_precision<Inputs...>>(cstd::declval<Inputs>()))::seen...>;
+
+template <class Precision, class Outputs, int First = 0, class F, class... Inputs>
+auto bind_mapping(const F& f, const Inputs&... inputs) {
+  using Bound = tuple<decltype(detail::bind_input<Precision>(inputs))...>;
+  return mapping<cstd::decay_t<F>, Outputs, Bound, First>{f, Bound(detail::bind_input<Precision>(inputs)...)};
+}
+
+/// The operand types of the outputs numbered `O`.
+template <class... Outputs, int... O>
+tuple<array_output<O, stored_t<without_per_row_t<element_t<O, tuple<Outputs...>>>>>...> outputs_at(indices<O...>);
+
+template <class... Outputs>
+using stored_outputs = decltype(detail::outputs_at<Outputs...>(typename numbers_where<is_view<Outputs>...>::type{}));
+template <class... Outputs>
+using row_outputs = decltype(detail::outputs_at<Outputs...>(typename numbers_where<is_per_row<Outputs>...>::type{}));
+
+/// A reducer of `Terms`, with its `Views` and the inputs of its `.then` as the operands from number `First` on.
+template <class LoadPrecision, class Terms, int First, class... Views, class Reducer, class... Extras, int... E>
+auto bind_reducer(const Reducer& reducer, [[maybe_unused]] const tuple<Extras...>& extras, indices<E...>) {
+  using Precision = precision_of<LoadPrecision, stored_t<Views>..., stored_t<Extras>...>;
+  auto inner = reducer_binder<accumulation<Precision, (is_floating<stored_t<Views>> && ...)>, Terms>::make(reducer);
+  auto operands = detail::bind_mapping<Precision, stored_outputs<Views...>, First>(pass_through{}, get<E>(extras)...);
+  using Results = decltype(inner.finish(inner.identity(), 0, cstd::declval<typename decltype(operands)::arguments>()));
+  static_assert(length_of<Results> == sizeof...(Views),
+                "Stridewise: a reducer needs one output for each of its results");
+  return bound_output<decltype(inner), decltype(operands)>{inner, operands};
+}
+
+template <class Precision, class Terms, int First, class... Views, class Reducer>
+auto bind_reducer(const Reducer& reducer) {
+  return detail::bind_reducer<Precision, Terms, First, Views...>(reducer, detail::extras_of(reducer),
+                                                                 make_indices<extra_count<Reducer>>{});
+}
+
+template <class Precision, class Results, int First, int O, class Reducer, class... Views>
+auto bind_reduced(const reduced_output<Reducer, Views...>& output) {
+  return detail::bind_reducer<Precision, Results, First, Views...>(output.reducer.of(pick<O>{}));
+}
+
+/// One reducer for all the reduced outputs from number `O` on, each of which takes its own member of `Results`.
+template <class Precision, class Results, int First, int O = 0, class... Outputs>
+auto bind_reduced([[maybe_unused]] const tuple<const Outputs&...>& outputs) {
+  if constexpr (O == sizeof...(Outputs)) {
+    return no_reducer{};
+  } else if constexpr (!is_reduced<element_t<O, tuple<Outputs...>>>) {
+    return detail::bind_reduced<Precision, Results, First, O + 1>(outputs);
+  } else {
+    auto first = detail::bind_reduced<Precision, Results, First, O>(get<O>(outputs));
+    auto rest = detail::bind_reduced<Precision, Results, operands_through<decltype(first), 0>, O + 1>(outputs);
+    if constexpr (cstd::is_same_v<decltype(rest), no_reducer>) return first;
+    else return bound_pair<decltype(first), decltype(rest)>{first, rest};
+  }
+}
+
+template <bool IsCompact, class Map, class Reducer>
+auto bound_if_it_fits([[maybe_unused]] const Map& map, [[maybe_unused]] const Reducer& reducer) {
+  if constexpr (check_state<Reducer>()) return bound_call<Map, Reducer, IsCompact>{map, reducer};
+  else return refused{};
+}
+
+/// Only a derivative has `PerRowInputs` in an elementwise call.
+template <bool IsCompact, bool PerRowInputs = false, class F, class... Outputs, class... Inputs>
+auto bind_elementwise(const F& f, const tuple<const Outputs&...>& outputs, const Inputs&... inputs) {
+  if constexpr (!check_outputs<Outputs...>() ||
+                !check_inputs<cstd::conditional_t<PerRowInputs, without_per_row_t<Inputs>, Inputs>...>()) {
+    return refused{};
+  } else {
+    using Precision = decltype(detail::call_precision<Inputs...>(outputs));
+    auto map = detail::bind_mapping<Precision, stored_outputs<Outputs...>>(f, inputs...);
+    using Map = decltype(map);
+    constexpr bool reduces = (is_reduced<Outputs> || ...);
+    if constexpr (!check_functor<decltype(Map::f), typename Map::arguments, sizeof...(Outputs), reduces>())
+      return refused{};
+    else if constexpr (!reduces) return bound_call<Map, no_reducer, IsCompact>{map, {}};
+    else
+      return detail::bound_if_it_fits<IsCompact>(
+          map, detail::bind_reduced<Precision, results_t<Map>, term_operands<Map>>(outputs));
+  }
+}
+
+template <bool IsCompact, bool PerRowInputs = false, class Reducer, class... Views, class... Inputs>
+auto bind_reduce(const Reducer& reducer, const tuple<const Views&...>& outputs, const Inputs&... inputs) {
+  if constexpr (!is_reducer<Reducer> || sizeof...(Views) == 0 || sizeof...(Inputs) == 0) {
+    static_assert(never<Reducer>,
+                  "Stridewise: sw::reduce takes where to run, a reducer, sw::axes or sw::all_axes, the outputs, and "
+                  "one input or more");
+    return refused{};
+  } else if constexpr (!check_outputs<reduced_output<Reducer, Views...>>() ||
+                       !check_inputs<cstd::conditional_t<PerRowInputs, without_per_row_t<Inputs>, Inputs>...>()) {
+    return refused{};
+  } else {
+    using Precision = decltype(detail::call_precision<Inputs...>(outputs));
+    auto map = detail::bind_mapping<Precision, tuple<>>(pass_through{}, inputs...);
+    using Map = decltype(map);
+    return detail::bound_if_it_fits<IsCompact>(
+        map, detail::bind_reducer<Precision, results_t<Map>, term_operands<Map>, Views...>(reducer));
+  }
+}
+
+template <bool IsCompact, class F, class... Outputs, class... Inputs>
+auto bind_rowwise(const F& f, const tuple<const Outputs&...>& outputs, const Inputs&... inputs) {
+  if constexpr (!check_row_functor<F, Inputs...>() || !check_outputs<without_per_row_t<Outputs>...>()) {
+    return refused{};
+  } else {
+    using Precision = decltype(detail::call_precision<Inputs...>(outputs));
+    using Map = decltype(detail::bind_mapping<Precision, stored_outputs<Outputs...>>(f, inputs...));
+    using RowOutputs = mapping<pass_through, row_outputs<Outputs...>, tuple<>, term_operands<Map>>;
+    auto terms = detail::bind_mapping<Precision, tuple<>, Map::first_input>(row_term<F>{f}, inputs...);
+    auto reducer =
+        reducer_binder<accumulation<Precision, false>, results_t<decltype(terms)>>::make(detail::reducer_of(f));
+    using Reducer = decltype(reducer);
+    using Arguments =
+        decltype(cstd::tuple_cat(cstd::declval<row_results_t<Reducer>>(), cstd::declval<typename Map::arguments>()));
+    if constexpr (!accepts<F, Arguments>) {
+      static_assert(never<F>,
+                    "Stridewise: a row functor's const operator() takes each result of its reducer, then each input");
+      return refused{};
+    } else if constexpr (!check_result_count<F, Arguments, sizeof...(Outputs)>()) {
+      return refused{};
+    } else {
+      auto columns = detail::bind_reduced<Precision, tuple_result_t<F, Arguments>, RowOutputs::end>(outputs);
+      if constexpr (!check_state<Reducer>() || !check_state<decltype(columns)>()) return refused{};
+      else return bound_rows<Map, RowOutputs, Reducer, decltype(columns), IsCompact>{terms, reducer, columns};
+    }
+  }
+}
+
+}  // namespace stridewise::detail

@@ -1,0 +1,130 @@
+// The mistakes in a call that a compiler can see. Each check gives one message, and returns false so that binding
+// stops.
+#pragma once
+
+#include "../kernel/call_facts.hpp"
+#include "../reducers/binder.hpp"
+#include "arguments.hpp"
+
+namespace stridewise {
+
+class any_view;
+
+namespace detail {
+
+/// What binding gives in place of a bound call, after such a message.
+struct refused {};
+
+template <class Call>
+inline constexpr bool is_refused = cstd::is_same_v<cstd::decay_t<Call>, refused>;
+
+template <class Input>
+constexpr bool check_input(type_tag<Input>) {
+  constexpr bool is_erased = cstd::is_same_v<Input, any_view>;
+  constexpr bool is_value = is_number<Input> || (cstd::is_trivially_copyable_v<Input> && !cstd::is_array_v<Input>);
+  static_assert(!is_erased, "Stridewise: give an any_view its type first, with sw::dispatch and .as<T>()");
+  static_assert(is_value, "Stridewise: an input must be an sw::view, an sw::index or a trivially copyable value");
+  return !is_erased && is_value;
+}
+
+template <class View>
+constexpr bool check_input(type_tag<per_row_operand<View>>) {
+  static_assert(never<View>, "Stridewise: sw::per_row takes a view, is for sw::rowwise, and goes in no sw::cast");
+  return false;
+}
+
+template <class Seen, class Input>
+constexpr bool check_input(type_tag<cast_input<Seen, Input>>) {
+  constexpr bool is_nested = is_instance<Input, cast_input>;
+  static_assert(!is_nested, "Stridewise: an input takes one sw::cast");
+  return !is_nested && detail::check_input(type_tag<Input>{});
+}
+
+template <class... Inputs>
+constexpr bool check_inputs(type_tag<tuple<Inputs...>> = {}) {
+  return (detail::check_input(type_tag<Inputs>{}) && ...);
+}
+
+/// Where an input may be an `sw::per_row` of a view.
+template <class... Inputs>
+constexpr bool check_row_inputs() {
+  return check_inputs<cstd::conditional_t<is_view<without_per_row_t<Inputs>>, without_per_row_t<Inputs>, Inputs>...>();
+}
+
+template <class Output>
+constexpr bool check_view() {
+  constexpr bool is_const = cstd::is_const_v<typename element_in<Output>::type>;
+  static_assert(is_view<Output>, "Stridewise: an output must be an sw::view; several go in sw::outputs");
+  static_assert(!is_const, "Stridewise: an output cannot be a view of const elements");
+  return is_view<Output> && !is_const;
+}
+
+template <class Output>
+constexpr bool check_output(type_tag<Output>) {
+  return check_view<Output>();
+}
+
+template <class Reducer, class... Views>
+constexpr bool check_output(type_tag<reduced_output<Reducer, Views...>>) {
+  using Extras = decltype(detail::extras_of(cstd::declval<Reducer>()));
+  return (check_view<Views>() && ...) && detail::check_inputs(type_tag<Extras>{});
+}
+
+template <class... Outputs>
+constexpr bool check_outputs() {
+  static_assert(sizeof...(Outputs) > 0, "Stridewise: a call needs an output");
+  return sizeof...(Outputs) > 0 && (detail::check_output(type_tag<Outputs>{}) && ...);
+}
+
+template <class F, class Arguments, int Outputs>
+constexpr bool check_result_count() {
+  constexpr bool matches = result_count<F, Arguments> == Outputs;
+  static_assert(matches,
+                "Stridewise: the functor must return one value for each output; several go in a cuda::std::tuple");
+  return matches;
+}
+
+/// The host cannot see a `__device__` lambda's results, so it can make no reducer for them.
+template <class F, class Arguments, int Outputs, bool Reduces>
+constexpr bool check_functor() {
+  if constexpr (is_device_lambda<F>) {
+    if constexpr (Reduces) refuse_device_lambda<F>();
+    return !Reduces;
+  } else if constexpr (!accepts<F, Arguments>) {
+    static_assert(never<F>,
+                  "Stridewise: the functor needs a const operator() with one parameter for each input, of a type that "
+                  "the input converts to");
+    return false;
+  } else {
+    return check_result_count<F, Arguments, Outputs>();
+  }
+}
+
+template <class F, class... Inputs>
+constexpr bool check_row_functor() {
+  if constexpr (!compiles<reducer_t, F> || sizeof...(Inputs) == 0) {
+    static_assert(never<F>,
+                  "Stridewise: sw::rowwise takes where to run, a functor with a member `reducer`, the axes, the "
+                  "outputs, and one input or more");
+    return false;
+  } else {
+    static_assert(extra_count<reducer_t<F>> == 0,
+                  "Stridewise: a row functor's .then takes no inputs; give them to the call");
+    return extra_count<reducer_t<F>> == 0 && check_row_inputs<Inputs...>();
+  }
+}
+
+/// A block keeps a state for each thread in shared memory.
+template <class Reducer>
+constexpr bool check_state() {
+  if constexpr (!cstd::is_same_v<Reducer, no_reducer>) {
+    constexpr bool fits = sizeof(typename Reducer::state) <= 128 && alignof(typename Reducer::state) <= chunk_bytes;
+    static_assert(fits, "Stridewise: the reducers' states may take 128 bytes in all, aligned to 16 at most");
+    return fits;
+  } else {
+    return true;
+  }
+}
+
+}  // namespace detail
+}  // namespace stridewise

@@ -1,0 +1,100 @@
+// Describes a verb's arguments to its driver, as operands that have no types.
+#pragma once
+
+#include "../array/operands.hpp"
+#include "../plan/operand.hpp"
+#include "../reducers/binder.hpp"
+
+namespace stridewise::detail {
+
+/// The outputs in order, then the inputs. They point into views, which must outlive them.
+/// The results of `sw::reduce` and the per-row outputs are group 0, and each reduced output is a group from 1 on.
+struct call_operands : per_operand<operand> {
+  int groups = 0;               // of reduced outputs
+  per_operand<layout> layouts;  // which no view holds
+
+  operator operand_list() { return {data(), size()}; }
+
+  /// One with no role, as a scalar is.
+  operand& add_operand(int number, int group = whole_shape) {
+    operand& added = add();
+    added.number = number;
+    added.group = group;
+    return added;
+  }
+
+  /// Puts the operands in a reducing kernel's order: the mapping's, the two counters, then group by group.
+  [[gnu::noinline]] void add_counters() {
+    for (int i = 0; i < counter_count; ++i) add();
+    for (size_t next = 1; next < size(); ++next) {
+      for (operand* each = data() + next; each > data() && each[-1].group > each->group; --each)
+        std::swap(each[-1], *each);
+    }
+  }
+};
+
+inline void describe_array(operand& into, role kind, const layout& array, const void* data, int64_t alignment) {
+  into.kind = kind;
+  into.array = &array;
+  into.data = static_cast<char*>(const_cast<void*>(data));
+  into.size = array.element_size();
+  into.alignment = alignment;
+}
+
+template <class Argument>
+void describe_operand([[maybe_unused]] operand& into, [[maybe_unused]] const Argument& argument,
+                      [[maybe_unused]] role kind) {
+  if constexpr (is_instance<Argument, cast_input>) {
+    detail::describe_operand(into, argument.input, kind);
+  } else if constexpr (is_per_row<Argument>) {
+    detail::describe_operand(into, argument.view, kind);
+    if (kind == role::input) into.is_uniform = true;
+    else into.group = 0;
+  } else if constexpr (is_view<Argument>) {
+    describe_array(into, kind, layout_of(argument), argument.data(), alignof(stored_t<Argument>));
+  } else if constexpr (cstd::is_same_v<Argument, index_input>) {
+    into.kind = role::index;
+    into.axis = argument.axis;
+  } else if constexpr (cstd::is_same_v<Argument, position_input>) {
+    into.kind = role::index;
+    into.counted = argument.axes;
+  } else if constexpr (cstd::is_same_v<Argument, random_input>) {
+    into.kind = role::index;
+    into.counted = first_axes(max_rank);
+    into.key_words = {argument.key.seed.address, argument.key.offset.address};
+  }
+}
+
+template <class... Arguments>
+void describe_each([[maybe_unused]] call_operands& all, [[maybe_unused]] role kind, [[maybe_unused]] int number,
+                   [[maybe_unused]] int group, const Arguments&... arguments) {
+  (detail::describe_operand(all.add_operand(number++, group), arguments, kind), ...);
+}
+
+/// A reducer's outputs from `number` on, and the inputs of its `.then`.
+template <class Reducer, class Views>
+void describe_results(call_operands& all, int number, int group, const Reducer& reducer, const Views& views) {
+  cstd::apply([&](const auto&... each) { detail::describe_each(all, role::output, number, group, each...); }, views);
+  if constexpr (extra_count<Reducer> > 0) {
+    const auto extras = detail::extras_of(reducer);
+    cstd::apply([&](const auto&... each) { detail::describe_each(all, role::input, 0, group, each...); }, extras);
+    for (operand* each = all.end() - extra_count<Reducer>; each != all.end(); ++each) {
+      if (each->array) each->array = &all.layouts.add(*each->array);  // since `extras` is a copy
+    }
+  }
+}
+
+template <class Output>
+void describe_output(call_operands& all, int number, const Output& output) {
+  if constexpr (is_reduced<Output>) detail::describe_results(all, number, ++all.groups, output.reducer, output.views);
+  else detail::describe_each(all, role::output, number, whole_shape, output);
+}
+
+template <class... Outputs, class... Inputs>
+void describe_call(call_operands& all, const tuple<const Outputs&...>& outputs, const Inputs&... inputs) {
+  int number = 0;
+  cstd::apply([&](const auto&... each) { (detail::describe_output(all, number++, each), ...); }, outputs);
+  detail::describe_each(all, role::input, 0, whole_shape, inputs...);
+}
+
+}  // namespace stridewise::detail

@@ -1,0 +1,83 @@
+// The source and the sink of a call whose types the compiler knows.
+#pragma once
+
+#include "../bind/checks.hpp"
+#include "../host/reduce.hpp"
+#include "../runtime/context.hpp"
+#include "../runtime/sink.hpp"
+
+#ifdef STRIDEWISE_DETAIL_HAS_KERNELS
+#include "../kernel/kernels.cuh"
+#include "../runtime/stream_sink.hpp"
+#endif
+
+namespace stridewise::detail {
+
+inline host_sink sink_for(host_t) {
+  return {};
+}
+
+inline explain_sink sink_for(const explain_t& where) {
+  return explain_sink(where.device);
+}
+
+#ifdef STRIDEWISE_DETAIL_HAS_KERNELS
+
+inline stream_sink sink_for(const context& where) {
+  return stream_sink(where);
+}
+
+inline const void* kernel_address(cstd::nullptr_t) {
+  return nullptr;
+}
+
+template <class Call, bool HasLists, int... Kind>
+const void* const* kernel_table(indices<Kind...>) {
+  static const void* const table[] = {
+      detail::kernel_address(kernel_for<static_cast<kernel_kind>(Kind), Call, HasLists>())...};
+  return table;
+}
+
+#else
+
+template <class Context>
+host_sink sink_for(const Context&) {
+  static_assert(never<Context>,
+                "Stridewise: a call on a stream must be compiled by nvcc; other compilers can use sw::host");
+  return {};
+}
+
+#endif
+
+inline explanation explanation_from(launch_sink& sink) {
+  return sink.explained() ? std::move(*sink.explained()) : explanation{};
+}
+
+/// It compiles the kernels for a stream, the loops for the host, and neither for an explanation.
+template <class Where, class Call, bool HasLists = false>
+class typed_source final : public kernel_source {
+  static constexpr bool is_for_host = cstd::is_same_v<Where, host_t>;
+  static constexpr bool is_device_only = is_device_lambda<decltype(map_of<Call>::f)>;
+
+ public:
+  explicit typed_source(const Call& call) : call_(call) {
+    if constexpr (is_for_host && is_device_only) refuse_device_lambda<Call>();
+#ifdef STRIDEWISE_DETAIL_HAS_KERNELS
+    if constexpr (cstd::is_same_v<Where, context>) table_ = kernel_table<Call, HasLists>(make_indices<kernel_kinds>{});
+#endif
+  }
+
+  const call_facts& facts() const override { return facts_of<Call>; }
+  const void* call() const override { return &call_; }
+  const void* kernel(kernel_kind kind) const override { return table_[static_cast<int>(kind)]; }
+
+  void run_on_host([[maybe_unused]] const problem& work) const override {
+    if constexpr (is_for_host && !is_device_only && !Call::has_rows && !HasLists) detail::run_on_host(call_, work);
+  }
+
+ private:
+  Call call_;
+  const void* const* table_ = nullptr;
+};
+
+}  // namespace stridewise::detail

@@ -1,0 +1,108 @@
+// An operand as a kernel knows it at compile time: what is stored, and what the functor sees.
+#pragma once
+
+#include "../scalar/convert.hpp"
+#include "call.hpp"
+
+namespace stridewise::detail {
+
+/// An input in memory.
+template <class Stored, class Seen>
+struct array_input {
+  using stored = Stored;
+  using seen = Seen;
+};
+
+/// An input in memory that is the same along a row, and so along a pack. What a functor works out
+/// from it alone is worked out once for them.
+template <class Stored, class Seen>
+struct uniform_input : array_input<Stored, Seen> {};
+
+/// A scalar, which travels in the kernel's parameters.
+template <class Seen>
+struct scalar_input {
+  using stored = void;
+  using seen = Seen;
+  Seen value;
+};
+
+/// `sw::index`. It has strides like any operand, and its offset is its value.
+template <class Seen>
+struct counter_input {
+  using stored = void;
+  using seen = Seen;
+};
+
+/// A number in the kernel's parameters, or in memory.
+struct key_word {
+  uint64_t value;
+  const uint64_t* address;
+};
+
+struct random_key {
+  key_word seed;
+  key_word offset;
+  uint64_t first_position;
+};
+
+/// `sw::random_bits`. Like an index it has strides, and its offset is the element's position in C order.
+template <class Seen>
+struct philox_input {
+  using stored = void;
+  using seen = Seen;
+  random_key key;
+};
+
+/// An output, which takes element `Result` of a tuple of results.
+template <int Result, class Stored>
+struct array_output {
+  using stored = Stored;
+  static constexpr int result = Result;
+};
+
+/// What a kernel does at each position. Its outputs, then its inputs, are the operands from number `First` on.
+template <class F, class Outputs, class Inputs, int First = 0>
+struct mapping;
+
+template <class F, class... Outputs, class... Inputs, int First>
+struct mapping<F, tuple<Outputs...>, tuple<Inputs...>, First> {
+  using output_types = tuple<Outputs...>;
+  using arguments = tuple<typename Inputs::seen...>;
+  static constexpr int output_count = sizeof...(Outputs);
+  static constexpr int input_count = sizeof...(Inputs);
+  static constexpr int first_output = First;
+  static constexpr int first_input = First + output_count;
+  static constexpr int end = first_input + input_count;
+
+  template <int K>
+  using operand_type = element_t<K - First, tuple<Outputs..., Inputs...>>;
+
+  /// The type that operand `K` has in memory, or void.
+  template <int K>
+  using stored = typename operand_type<K>::stored;
+
+  F f;
+  tuple<Inputs...> inputs;
+};
+
+/// The function of a plain reduction, whose reducer sees the inputs themselves.
+struct pass_through {
+  template <class... Ts>
+  STRIDEWISE_FN tuple<Ts...> operator()(const Ts&... values) const {
+    return tuple<Ts...>(values...);
+  }
+};
+
+/// The tuple that a mapping gives at each position.
+template <class Map>
+using results_t = tuple_result_t<decltype(Map::f), typename Map::arguments>;
+
+template <int I>
+struct pick {
+  template <class... Ts>
+  STRIDEWISE_FN auto operator()(const Ts&... results) const {
+    return get<I>(cstd::tie(results...));
+  }
+};
+
+}  // namespace stridewise::detail

@@ -1,0 +1,80 @@
+// Spells a call's arguments as a typed call would pass them to its binder. What varies from call to call stays out of
+// the text, and goes into the kernels' first argument.
+#pragma once
+
+#include "functor.hpp"
+
+namespace stridewise::detail {
+
+/// It points to the operands that it has spelled.
+class call_text {
+ public:
+  /// Room for a value that the caller writes.
+  std::string reserve(const std::string& type, size_t bytes) {
+    const std::string spelled = "given.at<" + type + ">(" + std::to_string(size_) + ')';
+    size_ += static_cast<size_t>(round_up(static_cast<int64_t>(bytes), chunk_bytes));
+    return spelled;
+  }
+
+  std::string spell(const untyped_operand& each) {
+    if (each.reducer) {
+      std::string arguments = spell(*each.reducer);
+      append(reducer_types_, spell_type(*each.reducer, each.reducer->expression));
+      for (const untyped_operand& view : *each.items) append(arguments, spell(view));
+      return "stridewise::reduced(" + arguments + ')';
+    }
+    const auto* const scalar = each.as<scalar_bytes>();
+    if (!scalar && !each.as<random_input>()) return each.type + "{}";
+    values_.emplace_back(size_, &each);
+    return reserve(each.type, scalar ? scalar->bytes.size() : sizeof(random_input));
+  }
+
+  std::string spell(const functor_text& f) {
+    std::string spelled = f.expression;
+    for (const untyped_operand& each : f.values) spelled.replace(spelled.find('$'), 1, spell(each));
+    return spelled;
+  }
+
+  /// The type of `expression`, which is `f`'s own or the one before its last step.
+  static std::string spell_type(const functor_text& f, std::string expression) {
+    for (const untyped_operand& each : f.values)
+      expression.replace(expression.find('$'), 1, "cstd::declval<" + each.type + ">()");
+    return "decltype(" + expression + ')';
+  }
+
+  static std::string spell_seen(const jit::operand* first, const jit::operand* last) {
+    std::string types;
+    for (; first != last; ++first) append(types, first->type);
+    return "seen_t<" + types + '>';
+  }
+
+  /// Those of the reduced outputs.
+  const std::string& reducer_types() const { return reducer_types_; }
+
+  /// Of the values. The kernels' argument cannot be empty.
+  size_t size() const { return std::max<size_t>(size_, chunk_bytes); }
+
+  /// As they are at one position of the lists, if there is such a position.
+  void write_values(size_t position, char* to) const {
+    for (const auto& [offset, each] : values_) {
+      if (each->is_list() && position >= each->items->size()) continue;
+      const auto* const bits = each->as<random_input>();
+      const std::string bytes =
+          bits ? object_bytes(member_of(*bits, position)) : each->member(position).as<scalar_bytes>()->bytes;
+      bytes.copy(to + offset, bytes.size());
+    }
+  }
+
+ private:
+  std::vector<std::pair<size_t, const untyped_operand*>> values_;
+  std::string reducer_types_;
+  size_t size_ = 0;
+};
+
+inline size_t state_bytes_of(const functor_text& f, const jit::operands& inputs) {
+  const std::string type = "saved_state_of<" + call_text::spell_type(f, f.expression) + ", " +
+                           call_text::spell_seen(inputs.data(), inputs.data() + inputs.size()) + '>';
+  return static_cast<size_t>(f.source->evaluate<type_facts>("", "facts_of_type<" + type + '>').bytes);
+}
+
+}  // namespace stridewise::detail

@@ -1,0 +1,117 @@
+// The threads that share a result, and how they merge their states in a fixed order.
+#pragma once
+
+#include "emit.hpp"
+#include "staging.cuh"
+
+namespace stridewise::detail {
+
+inline constexpr uint32_t warp_threads = 32;
+
+/// Passes a state between lanes, with `exchange` on each of its words.
+template <class State, class Exchange>
+__device__ State shuffle(const State& state, Exchange exchange) {
+  uint32_t words[(sizeof(State) + 3) / 4] = {};
+  memcpy(words, &state, sizeof(State));
+  STRIDEWISE_DETAIL_UNROLL
+  for (uint32_t& bits : words) bits = exchange(bits);
+  return detail::from_bytes<State>(words);
+}
+
+/// Merges each aligned group of `lanes` states, a power of two, into its first. The other lanes merge too, which
+/// spares a branch, but in another order, and so perhaps to other bits.
+template <class Reducer, class State>
+__device__ void merge_in_warp(const Reducer& reducer, State& state, uint32_t lanes) {
+  const auto merge_across = [&](int half) {
+    const State other = detail::shuffle(state, [half](uint32_t bits) { return __shfl_xor_sync(~0U, bits, half); });
+    state = reducer.merge(state, other);
+  };
+  if (sizeof(State) <= 8 && lanes == warp_threads) {  // the loop would take as long as such short merges
+    STRIDEWISE_DETAIL_UNROLL
+    for (int half = warp_threads / 2; half > 0; half /= 2) merge_across(half);
+  } else {
+    STRIDEWISE_DETAIL_ROLLED
+    for (auto half = static_cast<int>(lanes / 2); half > 0; half /= 2) merge_across(half);
+  }
+}
+
+/// One lane's share of `count` states in global memory, `spacing` apart, with `U` in flight.
+template <int U, class Reducer, class State>
+__device__ batch<State, 1> merge_states(const Reducer& reducer, const State* states, uint64_t spacing, uint32_t lane,
+                                        uint32_t lanes, uint32_t count) {
+  State merged = reducer.identity();
+  STRIDEWISE_DETAIL_ROLLED
+  for (uint32_t first = lane; first < count; first += U * lanes) {
+    const auto some = detail::tabulate<U>(
+        [&](int u) { return first + u * lanes < count ? states[(first + u * lanes) * spacing] : reducer.identity(); });
+    STRIDEWISE_DETAIL_UNROLL
+    for (const State& state : some) merged = reducer.merge(merged, state);
+  }
+  return {merged};
+}
+
+/// One thread's place in a `thread_layout`.
+class thread_coord {
+ public:
+  __device__ explicit thread_coord(const thread_layout& block_layout, uint32_t thread = threadIdx.x)
+      : layout_(block_layout) {
+    uint32_t slower = thread;
+    const uint32_t faster = block_layout.faster.pop_digit(slower);
+    lane_ = block_layout.lanes_are_adjacent ? faster : slower;
+    result_ = block_layout.lanes_are_adjacent ? slower : faster;
+  }
+
+  __device__ uint32_t lane() const { return lane_; }
+  __device__ uint32_t result() const { return result_; }
+
+  /// The block may have a few threads more than it uses.
+  __device__ bool is_taken() const { return lane_ < layout_.lanes && result_ < layout_.width; }
+
+  /// Merges the lanes' states into lane 0. The whole block calls it, and may use the start of shared memory.
+  template <class Reducer, class State, size_t N>
+  __device__ void merge(const Reducer& reducer, cstd::array<State, N>& states) const {
+    if (layout_.lanes == 1) return;
+    if constexpr (N == 1) {
+      if (layout_.lanes_are_adjacent) return merge_adjacent(reducer, states[0]);
+    }
+    merge_apart(reducer, states);
+  }
+
+ private:
+  /// Within each warp, then across the warps.
+  template <class Reducer, class State>
+  __device__ void merge_adjacent(const Reducer& reducer, State& state) const {
+    const uint32_t warps = layout_.lanes / warp_threads;
+    merge_in_warp(reducer, state, warps == 0 ? layout_.lanes : warp_threads);
+    if (warps <= 1) return;
+    State* const shared = reinterpret_cast<State*>(shared_memory()) + result_ * warps;
+    if (lane_ % warp_threads == 0 && is_taken()) shared[lane_ / warp_threads] = state;
+    __syncthreads();
+    if (lane_ < warps && is_taken()) state = shared[lane_];
+    __syncthreads();
+    if (lane_ < warp_threads) merge_in_warp(reducer, state, warps);
+  }
+
+  /// Halves the lanes at each step.
+  template <class Reducer, class States>
+  __device__ void merge_apart(const Reducer& reducer, States& states) const {
+    auto* const shared = reinterpret_cast<States*>(shared_memory());
+    STRIDEWISE_DETAIL_ROLLED
+    for (uint32_t lanes = layout_.lanes; lanes > 1; lanes = (lanes + 1) / 2) {
+      const uint32_t half = (lanes + 1) / 2;
+      if (lane_ >= half && lane_ < lanes) shared[threadIdx.x] = states;
+      __syncthreads();
+      if (lane_ + half >= lanes) continue;
+      STRIDEWISE_DETAIL_UNROLL
+      for (size_t j = 0; j < states.size(); ++j)
+        states[j] = reducer.merge(states[j], shared[threadIdx.x + half * layout_.width][j]);
+    }
+    __syncthreads();
+  }
+
+  const thread_layout& layout_;
+  uint32_t lane_;
+  uint32_t result_;
+};
+
+}  // namespace stridewise::detail

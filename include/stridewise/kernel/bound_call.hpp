@@ -1,0 +1,70 @@
+// A kernel's first argument: all of a call that has a type. bind/bind.hpp makes it.
+#pragma once
+
+#include "../functor/operand_types.hpp"
+#include "../functor/row.hpp"
+#include "../reducers/bound.hpp"
+#include "params.hpp"
+
+namespace stridewise::detail {
+
+/// Takes the place of a reducer, in a call that has none.
+struct no_reducer {};
+
+/// The number after a reducer's last operand, or `Otherwise` if it has none.
+template <class Reducer, int Otherwise>
+inline constexpr int operands_through = Otherwise;
+template <class Inner, class Operands, int Otherwise>
+inline constexpr int operands_through<bound_output<Inner, Operands>, Otherwise> = Operands::end;
+template <class First, class Second, int Otherwise>
+inline constexpr int operands_through<bound_pair<First, Second>, Otherwise> = operands_through<Second, Otherwise>;
+
+/// An elementwise call or a reduction. A compact one has only the kernels that take single elements.
+template <class Map, class Reducer, bool IsCompact>
+struct bound_call {
+  using map_type = Map;
+  using reducer_type = Reducer;
+  using columns_type = no_reducer;
+  static constexpr bool is_compact = IsCompact;
+  static constexpr bool has_rows = false;
+  static constexpr int operand_count = operands_through<Reducer, Map::end>;
+
+  Map map;
+  Reducer reducer;
+
+  // A call that is compiled at run time has these too, and makes its bound call on the GPU.
+  STRIDEWISE_FN const bound_call& bound() const { return *this; }
+  using member_values = decltype(Map::inputs);
+  STRIDEWISE_FN static member_values inputs_of(const member_values& values) { return values; }
+};
+
+/// A row call. `Map` has the functor, its inputs and the whole-shaped outputs, and `RowOutputs` those for each row.
+/// `Columns` reduces the reduced outputs.
+template <class Map, class RowOutputs, class Reducer, class Columns, bool IsCompact>
+struct bound_rows {
+  using map_type = Map;
+  using row_outputs = RowOutputs;
+  using reducer_type = Reducer;
+  using columns_type = Columns;
+  static constexpr bool is_compact = IsCompact;
+  static constexpr bool has_rows = true;
+  static constexpr int operand_count = operands_through<Columns, RowOutputs::end>;
+
+  mapping<row_term<decltype(Map::f)>, tuple<>, decltype(Map::inputs), Map::first_input> terms;
+  Reducer reducer;
+  Columns columns;
+
+  STRIDEWISE_FN const bound_rows& bound() const { return *this; }
+  using member_values = tuple<>;
+};
+
+template <class Call>
+using bound_t = cstd::decay_t<decltype(cstd::declval<const Call&>().bound())>;
+
+template <class Call>
+using map_of = typename bound_t<Call>::map_type;
+
+template <class Call>
+using state_in = typename bound_t<Call>::reducer_type::state;
+
+}  // namespace stridewise::detail

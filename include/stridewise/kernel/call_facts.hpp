@@ -1,0 +1,176 @@
+// All that a driver knows of a call's types, and the widths that its kernels are compiled with.
+#pragma once
+
+#include "bound_call.hpp"
+
+namespace stridewise::detail {
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) {
+  return (a + b - 1) / b;
+}
+
+constexpr int64_t round_up(int64_t a, int64_t multiple) {
+  return ceil_div(a, multiple) * multiple;
+}
+
+/// 0 at least.
+constexpr uint32_t floor_log2(int64_t n) {
+  uint32_t log = 0;
+  while (n >> log > 1) ++log;
+  return log;
+}
+
+constexpr int64_t floor_pow2(int64_t n) {
+  return int64_t{1} << floor_log2(n);
+}
+
+// NVRTC has no <algorithm>.
+constexpr int64_t smaller(int64_t a, int64_t b) {
+  return a < b ? a : b;
+}
+
+constexpr int64_t larger(int64_t a, int64_t b) {
+  return a < b ? b : a;
+}
+
+enum class kernel_kind : uint8_t {
+  general,           // an element at a time
+  packed,            // aligned packs along the fastest axis
+  packed_columns,    // the same, where a reduction keeps that axis
+  ragged_columns,    // the same, with packs that are not aligned
+  tiled,             // through shared memory
+  tiled_short,       // the same, where a tile holds every term of many results
+  tiled_rows,        // the same, with a map after the reduction
+  rows,              // a fused reduction and map
+  rows_and_columns,  // the same, with outputs that are reduced over the rows
+  merge,             // of the states that several blocks left
+  list,
+  strided_list,
+  merge_list,
+};
+
+inline constexpr int kernel_kinds = static_cast<int>(kernel_kind::merge_list) + 1;
+
+struct type_facts {
+  int64_t bytes = 0;
+  int64_t alignment = 1;
+};
+
+struct reducer_facts {
+  int64_t state_bytes = 0;  // 0 if there is no reducer
+  bool needs_positions = false;
+  uint64_t allows_empty = 0;  // a bit for each group of outputs
+};
+
+struct call_facts {
+  type_facts call;
+  type_facts member_values;  // the scalars of one member of the lists
+  type_facts saved_row;      // a row's results, between two passes
+  reducer_facts reducer;
+  reducer_facts columns;
+  int mapped = 0;  // the operands before the counters
+  bool is_compact = false;
+  bool has_random_bits = false;
+
+  // The element sizes of the mapping's operands in memory; 0 where it has none.
+  int64_t widest_output = 0;
+  int64_t widest_input = 0;
+  int64_t narrowest_input = 0;
+  int64_t all_inputs = 0;
+
+  constexpr void add_array(int64_t size, bool is_output) {
+    int64_t& widest = is_output ? widest_output : widest_input;
+    widest = larger(widest, size);
+    if (is_output) return;
+    narrowest_input = all_inputs == 0 ? size : smaller(narrowest_input, size);
+    all_inputs += size;
+  }
+
+  /// Elements in a pack. Stores get one chunk a thread, since half-written sectors are slow;
+  /// an input may take two, which the L1 cache joins.
+  constexpr int pack() const {
+    const int64_t pace = widest_output > 0 ? widest_output : narrowest_input;
+    if (is_compact) return 1;
+    return pace == 0 ? 4 : static_cast<int>(floor_pow2(chunk_bytes / larger(pace, ceil_div(widest_input, 2))));
+  }
+
+  /// A pack across results needs a state for each element, in registers.
+  constexpr int column_pack() const { return static_cast<int>(smaller(pack(), floor_pow2(128 / reducer.state_bytes))); }
+
+  /// A row is copied a chunk of its narrowest input at a time, at most.
+  constexpr int row_pack() const {
+    return static_cast<int>(smaller(pack(), floor_pow2(chunk_bytes / larger(narrowest_input, 1))));
+  }
+
+  /// In a tile, narrower packs suit more row lengths.
+  constexpr int tiled_row_pack() const { return static_cast<int>(smaller(row_pack(), 4)); }
+
+  /// A thread's packs of a row, for whose columns it keeps states in 64 registers at most; 0 if it cannot.
+  constexpr int column_packs() const {
+    if (is_compact || columns.state_bytes == 0 || columns.needs_positions) return 0;
+    return static_cast<int>(
+        smaller(256 / (row_pack() * round_up(columns.state_bytes, 4)), smaller(32 / row_pack(), 8)));
+  }
+
+  /// Packs that a thread keeps in flight. A map wants few: DRAM does best when the blocks stay in order.
+  /// Random bits are the exception, since two packs share the work of setting up.
+  constexpr int unroll() const {
+    if (reducer.state_bytes > 0) return pack() * all_inputs <= 2 * chunk_bytes ? 4 : 2;
+    return has_random_bits || pack() * all_inputs < chunk_bytes ? 2 : 1;
+  }
+
+  /// Single elements, or states, that a thread keeps in flight.
+  static constexpr int general_unroll = 4;
+  static constexpr int tiled_map_unroll = 4;
+  static constexpr int tiled_reduce_unroll = 8;
+  constexpr int merge_unroll() const {
+    return static_cast<int>(larger(2, smaller(128 / (columns.state_bytes > 0 ? columns : reducer).state_bytes, 16)));
+  }
+};
+
+template <class T>
+inline constexpr type_facts facts_of_type{sizeof(T), alignof(T)};
+
+template <class Reducer>
+inline constexpr uint64_t groups_allowing_empty = Reducer::allows_empty;
+template <class First, class Rest>
+inline constexpr uint64_t groups_allowing_empty<bound_pair<First, Rest>> =
+    groups_allowing_empty<First> | groups_allowing_empty<Rest> << 1U;
+
+template <class Reducer>
+constexpr reducer_facts facts_of_reducer() {
+  if constexpr (cstd::is_same_v<Reducer, no_reducer>) return {};
+  else return {sizeof(typename Reducer::state), Reducer::needs_positions, groups_allowing_empty<Reducer>};
+}
+
+template <class Operand>
+constexpr void add_operand(call_facts& facts, bool is_output) {
+  facts.has_random_bits |= is_instance<Operand, philox_input>;
+  if constexpr (!cstd::is_void_v<typename Operand::stored> && !is_instance<Operand, uniform_input>)
+    facts.add_array(sizeof(typename Operand::stored), is_output);
+}
+
+template <class Reducer>
+using row_results_t = decltype(cstd::declval<Reducer>().finish(cstd::declval<typename Reducer::state>(), 0, tuple<>{}));
+
+template <class Call, int... K>
+constexpr call_facts find_facts(indices<K...>) {
+  using Bound = bound_t<Call>;
+  using Map = map_of<Call>;
+  call_facts facts;
+  facts.call = facts_of_type<Call>;
+  facts.member_values = facts_of_type<typename Call::member_values>;
+  if constexpr (Bound::has_rows)
+    facts.saved_row = facts_of_type<saved_row<row_results_t<typename Bound::reducer_type>>>;
+  facts.reducer = detail::facts_of_reducer<typename Bound::reducer_type>();
+  facts.columns = detail::facts_of_reducer<typename Bound::columns_type>();
+  facts.mapped = Map::end;
+  facts.is_compact = Bound::is_compact;
+  (detail::add_operand<typename Map::template operand_type<K>>(facts, K < Map::first_input), ...);
+  return facts;
+}
+
+template <class Call>
+inline constexpr call_facts facts_of = detail::find_facts<Call>(make_indices<map_of<Call>::end>{});
+
+}  // namespace stridewise::detail

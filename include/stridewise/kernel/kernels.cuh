@@ -1,0 +1,89 @@
+// Which kernel a bound call has for each kind of plan. Naming one compiles it.
+#pragma once
+
+#include "list.cuh"
+#include "map.cuh"
+#include "reduce_tiled.cuh"
+#include "rowwise.cuh"
+#include "rowwise_tiled.cuh"
+
+namespace stridewise::detail {
+
+template <class Call, class Params>
+using records_for = records_of<Params, bound_t<Call>::operand_count>;
+
+// Each of these gives a kernel's address, or `nullptr` if no plan for the call can be of that kind.
+
+template <kernel_kind Kind, class Call>
+constexpr auto map_kernel() {
+  constexpr call_facts facts = facts_of<Call>;
+  constexpr int N = Kind == kernel_kind::packed ? facts.pack() : 1;
+  using Params = direct_map_params<pack_index<N>>;
+  if constexpr (Kind == kernel_kind::general || N > 1)
+    return map_direct<N, (N > 1 ? facts.unroll() : facts.general_unroll), Call, Params, records_for<Call, Params>>;
+  else if constexpr (Kind == kernel_kind::tiled && !facts.is_compact)
+    return map_tiled<facts.tiled_map_unroll, Call, records_for<Call, tiled_map_params>>;
+  else return nullptr;
+}
+
+template <kernel_kind Kind, class Call>
+constexpr auto reduce_kernel() {
+  constexpr call_facts facts = facts_of<Call>;
+  constexpr int width = facts.column_pack();
+  using Params = direct_reduce_params<cstd::conditional_t<Kind == kernel_kind::general, uint64_t, uint32_t>>;
+  using Records = records_for<Call, Params>;
+  using TiledRecords = records_for<Call, tiled_reduce_params>;
+  if constexpr (Kind == kernel_kind::general) return reduce_direct<1, 1, facts.general_unroll, Call, Params, Records>;
+  else if constexpr (Kind == kernel_kind::packed && facts.pack() > 1)
+    return reduce_direct<facts.pack(), 1, facts.unroll(), Call, Params, Records>;
+  else if constexpr (Kind == kernel_kind::packed_columns && width > 1)
+    return reduce_direct<width, width, facts.unroll(), Call, Params, Records>;
+  else if constexpr (Kind == kernel_kind::ragged_columns && width > 1 && facts.widest_output == 0)
+    return reduce_ragged_columns<width, facts.unroll(), Call, Params, Records>;
+  else if constexpr (Kind == kernel_kind::tiled && !facts.is_compact)
+    return reduce_tiled<facts.tiled_reduce_unroll, (facts.reducer.state_bytes <= chunk_bytes ? 2 : 1), Call,
+                        TiledRecords>;
+  else if constexpr (Kind == kernel_kind::tiled_short && !facts.is_compact)
+    return reduce_tiled_short<facts.tiled_map_unroll, Call, TiledRecords>;
+  else if constexpr (Kind == kernel_kind::merge)
+    return merge_partials<facts.merge_unroll(), Call, records_for<Call, merge_params>>;
+  else return nullptr;
+}
+
+template <kernel_kind Kind, class Call>
+constexpr auto row_kernel() {
+  constexpr call_facts facts = facts_of<Call>;
+  constexpr bool has_columns = facts.columns.state_bytes > 0;
+  if constexpr (Kind == kernel_kind::rows && !has_columns)
+    return rowwise_on_chip<facts.row_pack(), Call, records_for<Call, row_params>>;
+  else if constexpr (Kind == kernel_kind::tiled_rows && !has_columns && !facts.is_compact)
+    return rowwise_tiled<facts.tiled_row_pack(), facts.tiled_map_unroll, Call, records_for<Call, tiled_reduce_params>>;
+  else if constexpr (Kind == kernel_kind::rows_and_columns && facts.column_packs() > 0)
+    return rowwise_with_columns<facts.row_pack(), facts.column_packs(), Call, records_for<Call, row_params>>;
+  else if constexpr (Kind == kernel_kind::merge && facts.column_packs() > 0)
+    return merge_partials<facts.merge_unroll(), Call, records_for<Call, merge_params>>;
+  else return nullptr;
+}
+
+template <kernel_kind Kind, class Call>
+constexpr auto list_kernel() {
+  constexpr call_facts facts = facts_of<Call>;
+  constexpr bool reduces = facts.reducer.state_bytes > 0;
+  constexpr int N = Kind == kernel_kind::list ? facts.pack() : 1;
+  using Member = cstd::conditional_t<Kind == kernel_kind::list, flat_member, strided_member>;
+  if constexpr (Kind == kernel_kind::merge_list && reduces)
+    return merge_list<facts.merge_unroll(), Call, records_for<Call, merge_params>>;
+  else if constexpr (Kind != kernel_kind::list && Kind != kernel_kind::strided_list) return nullptr;
+  else if constexpr (reduces) return reduce_list<N, facts.unroll(), Call, Member>;
+  else return map_list<N, facts.unroll(), Call, Member>;
+}
+
+template <kernel_kind Kind, class Call, bool HasLists>
+constexpr auto kernel_for() {
+  if constexpr (HasLists) return detail::list_kernel<Kind, Call>();
+  else if constexpr (bound_t<Call>::has_rows) return detail::row_kernel<Kind, Call>();
+  else if constexpr (facts_of<Call>.reducer.state_bytes > 0) return detail::reduce_kernel<Kind, Call>();
+  else return detail::map_kernel<Kind, Call>();
+}
+
+}  // namespace stridewise::detail

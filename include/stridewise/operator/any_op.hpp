@@ -1,0 +1,186 @@
+// An operator with its types erased: a functor over a dtype list, as the adapters see it.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "../array/any_view.hpp"
+#include "../runtime/context.hpp"
+
+namespace stridewise {
+namespace detail {
+
+enum class verb : uint8_t { elementwise, reduce, rowwise };
+
+using op_scalar = std::variant<bool, int64_t, double>;
+
+struct tensor_parameter {
+  bool is_promoted;  // its dtype follows the call's, in which it has a say
+  bool is_per_row;
+  bool is_broadcast;  // its gradient is a reduced output
+  bool is_differentiable;
+  bool is_precise = false;  // it has no say in the dtype of a narrow call
+  bool is_exact = false;    // it has the shape of the rows, and does not broadcast to it
+  bool is_drawn = false;    // the adapter takes it from a generator, and the caller never sees it
+};
+
+struct scalar_parameter {
+  op_scalar value;  // its type, and its default if it has one
+  bool has_default;
+};
+
+struct axes_parameter {
+  std::optional<dims> value;  // the default; nothing means all of them
+  bool is_fixed;              // the caller cannot choose
+};
+
+struct op_parameter {
+  std::string name;
+  std::variant<tensor_parameter, scalar_parameter, axes_parameter> kind;
+
+  const tensor_parameter* tensor() const { return std::get_if<tensor_parameter>(&kind); }
+  const scalar_parameter* scalar() const { return std::get_if<scalar_parameter>(&kind); }
+  const axes_parameter* axes() const { return std::get_if<axes_parameter>(&kind); }
+
+  /// Whether a caller passes it.
+  bool is_visible() const { return !(axes() && axes()->is_fixed) && !(tensor() && tensor()->is_drawn); }
+};
+
+struct op_result {
+  bool is_per_row;
+  bool is_differentiable;
+  bool follows_call = false;  // it is rounded to the call's dtype
+};
+
+/// What is the same for every dtype.
+struct op_signature {
+  std::string name;
+  verb kind = verb::elementwise;
+  std::vector<op_parameter> parameters;
+  std::vector<op_result> results;
+  bool has_in_place_form = false;
+  int derivatives = 0;  // the highest order
+  std::vector<int64_t> indexed_axes = {};
+  bool is_random = false;  // so its results depend on each element's position in the whole shape
+
+  bool saves_state() const { return kind != verb::elementwise && derivatives > 0; }
+
+  bool draws_key() const {
+    return any_of(parameters, [](const op_parameter& each) { return each.tensor() && each.tensor()->is_drawn; });
+  }
+};
+
+/// What a call computes. operator/pass_table.hpp lists the tensors of each.
+enum class op_pass : uint8_t {
+  forward,
+  backward,
+  tangent,
+  double_backward,  // the backward of `tangent`
+};
+
+constexpr bool takes_tangents(op_pass pass) {
+  return pass == op_pass::tangent || pass == op_pass::double_backward;
+}
+
+constexpr bool takes_gradients(op_pass pass) {
+  return pass == op_pass::backward || pass == op_pass::double_backward;
+}
+
+/// What a tensor is to a pass. Only differentiable parameters and results have tangents and gradients.
+enum class tensor_role : uint8_t {
+  parameter,
+  state,     // bytes, with strides that count states
+  tangent,   // of a parameter
+  gradient,  // of a result
+  result,
+  result_tangent,
+  parameter_gradient,
+};
+
+inline constexpr int tensor_roles = 7;
+
+/// The last two passes are rare. They are compiled for the load precision alone, which every floating view of
+/// theirs must have, and give gradients in the call's whole shape.
+constexpr bool is_compact(op_pass pass) {
+  return pass >= op_pass::tangent;
+}
+
+inline bool is_narrow(dtype type) {
+  return dispatch(all_dtypes, type, [](auto tag) { return is_narrow_float<typename decltype(tag)::type>; });
+}
+
+/// Which operands of a narrow call, one whose dtype is floating and shorter than float, are float.
+/// Each variant has kernels of its own, in an operator that can tell it from the usual one.
+enum class op_variant : uint8_t {
+  usual,      // the precise tensors
+  narrow,     // none of the tensors
+  wide_rows,  // the precise tensors, and the per-row results
+  wide,       // all that follow the call
+};
+
+struct op_call {
+  op_pass pass;
+  const context* stream = nullptr;  // or the host
+  std::vector<op_scalar> scalars;
+  stridewise::axes along;
+  op_variant variant = op_variant::usual;
+  std::vector<any_view> tensors[tensor_roles] = {};
+
+  std::vector<any_view>& operator[](tensor_role role) { return tensors[static_cast<int>(role)]; }
+  const std::vector<any_view>& operator[](tensor_role role) const { return tensors[static_cast<int>(role)]; }
+};
+
+/// An operator for one dtype.
+struct op_instance {
+  std::vector<dtype> tensors;
+  std::vector<dtype> results;
+  dtype precision = dtype::float32;
+  size_t state_bytes = 0;
+  bool has_derivatives = false;
+  std::function<void(const op_call&)> run;
+};
+
+/// The instance and the variant that a call runs.
+struct op_choice {
+  dtype type;
+  const op_instance& instance;
+  op_variant variant = op_variant::usual;
+
+  dtype tensor(size_t number, const tensor_parameter& traits) const {
+    if (variant == op_variant::narrow && traits.is_precise) return type;
+    return variant == op_variant::wide && traits.is_promoted ? dtype::float32 : instance.tensors[number];
+  }
+
+  dtype result(size_t number, const op_result& traits) const {
+    const bool is_wide = variant == op_variant::wide || (variant == op_variant::wide_rows && traits.is_per_row);
+    return is_wide && traits.follows_call ? dtype::float32 : instance.results[number];
+  }
+};
+
+struct op_definition {
+  op_signature signature;
+  std::vector<dtype> dtypes;
+  std::function<const op_instance&(size_t position)> instance;  // for each of those
+};
+
+}  // namespace detail
+
+/// What `make_op` gives, and an adapter takes. Its copies share it.
+class any_op {
+ public:
+  explicit any_op(detail::op_definition definition)
+      : definition_(std::make_shared<const detail::op_definition>(std::move(definition))) {}
+
+  const std::string& name() const { return definition_->signature.name; }
+
+  friend const detail::op_definition& definition_of(const any_op& op) { return *op.definition_; }
+
+ private:
+  std::shared_ptr<const detail::op_definition> definition_;
+};
+
+}  // namespace stridewise

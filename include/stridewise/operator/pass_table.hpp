@@ -1,0 +1,53 @@
+// The tensors that each pass of an operator takes and gives, in order.
+#pragma once
+
+#include "any_op.hpp"
+
+namespace stridewise::detail {
+
+inline constexpr op_pass op_passes_in_order[] = {op_pass::forward, op_pass::backward, op_pass::tangent,
+                                                 op_pass::double_backward};
+
+struct pass_tensor {
+  tensor_role is;
+  std::string name;
+  size_t of;        // its number among the parameters' tensors, or among the results
+  size_t position;  // among the pass's arguments; for a parameter's gradient, the parameter's
+  tensor_parameter traits;
+};
+
+/// A pass's arguments are all of the operator's parameters, then the rest of these inputs.
+struct pass_table {
+  std::vector<pass_tensor> inputs;
+  std::vector<pass_tensor> outputs;
+
+  pass_table(const op_signature& signature, op_pass pass) {
+    size_t position = 0;
+    for (const op_parameter& each : signature.parameters) {
+      if (each.tensor()) inputs.push_back({tensor_role::parameter, each.name, inputs.size(), position, *each.tensor()});
+      ++position;
+    }
+    const std::vector<pass_tensor> parameters = inputs;
+
+    // No parameter's name starts with an underscore.
+    const pass_tensor state{tensor_role::state, "_state", 0, position, {false, true, false, false}};
+    if (signature.saves_state() && pass != op_pass::forward) inputs.emplace_back(state).position = position++;
+    for (const pass_tensor& each : parameters) {
+      if (!each.traits.is_differentiable) continue;
+      if (takes_tangents(pass))
+        inputs.push_back({tensor_role::tangent, "_tangent_" + each.name, each.of, position++, each.traits});
+      if (takes_gradients(pass)) outputs.emplace_back(each).is = tensor_role::parameter_gradient;
+    }
+    for (size_t o = 0; o < signature.results.size(); ++o) {
+      const tensor_parameter traits{false, signature.results[o].is_per_row, false,
+                                    signature.results[o].is_differentiable};
+      if (pass == op_pass::forward) outputs.push_back({tensor_role::result, {}, o, 0, traits});
+      if (!traits.is_differentiable) continue;
+      if (pass == op_pass::tangent) outputs.push_back({tensor_role::result_tangent, {}, o, 0, traits});
+      if (takes_gradients(pass)) inputs.push_back({tensor_role::gradient, text("_gradient", o), o, position++, traits});
+    }
+    if (signature.saves_state() && pass == op_pass::forward) outputs.push_back(state);
+  }
+};
+
+}  // namespace stridewise::detail

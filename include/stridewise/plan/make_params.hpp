@@ -1,0 +1,103 @@
+// Turns a plan into its kernel's parameters.
+#pragma once
+
+#include "numbering.hpp"
+#include "row_column_plan.hpp"
+
+namespace stridewise::detail {
+
+template <class Index>
+kernel_params<direct_map_params<Index>> make_direct_map_params(const problem& p, const map_plan& plan) {
+  kernel_params<direct_map_params<Index>> made(p);
+  made.params.order = plan.bands.order<Index>();
+  made.params.packs = static_cast<Index>(p.results / plan.pack);
+  made.params.tail = static_cast<uint32_t>(p.results % plan.pack);
+  detail::number(made.params.places, made.records, p, p.kept(), plan.pack);
+  return made;
+}
+
+inline kernel_params<tiled_map_params> make_tiled_map_params(const problem& p, const map_plan& plan) {
+  kernel_params<tiled_map_params> made(p);
+  made.params.order = plan.bands.order<uint32_t>();
+  number(made.params.tiles, made.records, p, plan.tile, p.kept(), plan.bands.axes);
+  number(made.params.items, made.records, p, plan.tile, p.kept(), plan.traversal);
+  for (size_t k = 0; k < p.operands.size(); ++k) made.records[k].runs = plan.tile.layouts[k].runs;
+  return made;
+}
+
+/// `pack` and `only_results` are as `number` takes them.
+template <class Params>
+void set_destination(kernel_params<Params>& made, const problem& p, int64_t splits, void* partials, int pack,
+                     bool only_results) {
+  destination& to = made.params.to;
+  to = {{}, static_cast<uint64_t>(p.results), p.terms, static_cast<uint32_t>(splits), partials};
+  detail::number(to.results, made.records, p, p.kept(), pack, only_results);
+}
+
+template <class Index>
+kernel_params<direct_reduce_params<Index>> make_direct_reduce_params(const problem& p, const reduce_plan& plan,
+                                                                     void* partials) {
+  kernel_params<direct_reduce_params<Index>> made(p);
+  auto& params = made.params;
+  // This kernel also finds its terms from the results.
+  detail::set_destination(made, p, plan.splits, partials, plan.kernel == kernel_kind::packed_columns ? plan.pack : 1,
+                          false);
+  params.block_layout = plan.block_layout;
+  params.blocks = static_cast<Index>(plan.groups * plan.splits);
+  params.splits_are_adjacent = p.reduced == 1;
+  params.faster = divisor<Index>::of(static_cast<Index>(params.splits_are_adjacent ? plan.splits : plan.groups));
+  params.ragged = plan.ragged;
+  params.columns = plan.columns;
+  detail::number(params.terms, made.records, p, p.reduced, plan.pack);
+  return made;
+}
+
+inline kernel_params<tiled_reduce_params> make_tiled_reduce_params(const problem& p, const reduce_plan& plan,
+                                                                   void* partials) {
+  kernel_params<tiled_reduce_params> made(p);
+  tiled_reduce_params& params = made.params;
+  set_destination(made, p, plan.splits, partials, 1, true);
+  params.block_layout = plan.block_layout;
+  params.has_packs = plan.pack > 1;
+  number(params.result_tiles, made.records, p, plan.tile, p.kept());
+  number(params.term_tiles, made.records, p, plan.tile, p.reduced);
+  number(params.results, made.records, p, plan.tile, p.kept(), plan.along_results);
+  number(params.terms, made.records, p, plan.tile, p.reduced, plan.traversal);
+  for (size_t k = 0; k < p.operands.size(); ++k) made.records[k].runs = plan.tile.layouts[k].runs;
+  return made;
+}
+
+inline kernel_params<merge_params> make_merge_params(const problem& p, const merge_plan& plan, void* partials) {
+  kernel_params<merge_params> made(p);
+  set_destination(made, p, plan.splits, partials, 1, true);
+  made.params.block_layout = plan.merge_layout;
+  return made;
+}
+
+inline kernel_params<row_params> make_row_params(const problem& p, const row_plan& plan) {
+  kernel_params<row_params> made(p);
+  row_params& params = made.params;
+  number(params.rows, made.records, p, p.kept());
+  number(params.packs, made.records, p, p.reduced, plan.pack);
+  params.row_count = static_cast<uint32_t>(p.results);
+  params.length = static_cast<uint32_t>(p.terms);
+  params.lanes = static_cast<uint32_t>(plan.lanes);
+  params.lanes_log2 = floor_log2(plan.lanes);
+  params.cluster = static_cast<uint32_t>(plan.shape.cluster);
+  params.ragged = plan.ragged;
+  for (size_t k = 0; k < p.operands.size(); ++k) {
+    made.records[k].advance = p.operands[k].strides[0] * plan.pack * plan.lanes;
+    made.records[k].staging = plan.staging[k];
+  }
+  return made;
+}
+
+inline kernel_params<row_params> make_row_column_params(const problem& p, const row_column_plan& plan, void* partials) {
+  kernel_params<row_params> made = make_row_params(p, plan);
+  made.params.block_layout = plan.block_layout;
+  made.params.stage_bytes = static_cast<uint32_t>(plan.stage_bytes);
+  made.params.partials = partials;
+  return made;
+}
+
+}  // namespace stridewise::detail

@@ -1,0 +1,163 @@
+// Settles a reducer's types, which binds it.
+#pragma once
+
+#include "bound.hpp"
+
+namespace stridewise::detail {
+
+/// What a call's operands say of the type to accumulate in.
+template <class Precision, bool FloatingOutputs, bool Differentiable = false>
+struct accumulation {
+  static constexpr bool is_differentiable = Differentiable;
+
+  template <class Term>
+  using integer = cstd::conditional_t<
+      FloatingOutputs, double,
+      cstd::conditional_t<cstd::is_unsigned_v<Term> && !cstd::is_same_v<Term, bool>, uint64_t, int64_t>>;
+  template <class Term>
+  using usual = cstd::conditional_t<cstd::is_integral_v<Term>, integer<Term>,
+                                    with_precision<Term, precision_of<Precision, Term>>>;
+};
+
+/// A saved state must have one type in the forward pass and in its derivatives, whose outputs differ.
+template <class... Arguments>
+using saved_accumulation = accumulation<precision_of<Arguments...>, false, true>;
+
+/// The inputs of every `.then` in a reducer, in the order that they were written.
+template <class Reducer>
+auto extras_of(const Reducer& reducer) {
+  if constexpr (is_instance<Reducer, mapped> || is_instance<Reducer, saving_reducer>) {
+    return detail::extras_of(reducer.inner);
+  } else if constexpr (is_instance<Reducer, finished>) {
+    return cstd::tuple_cat(detail::extras_of(reducer.inner), reducer.inputs);
+  } else if constexpr (is_instance<Reducer, fused>) {
+    return cstd::apply([](const auto&... parts) { return cstd::tuple_cat(detail::extras_of(parts)...); },
+                       reducer.parts);
+  } else {
+    return tuple<>{};
+  }
+}
+
+template <class Reducer>
+inline constexpr int extra_count = 0;
+template <class Reducer, class F>
+inline constexpr int extra_count<mapped<Reducer, F>> = extra_count<Reducer>;
+template <class Reducer>
+inline constexpr int extra_count<saving_reducer<Reducer>> = extra_count<Reducer>;
+template <class Reducer, class G, class... Inputs>
+inline constexpr int extra_count<finished<Reducer, G, Inputs...>> = extra_count<Reducer> + sizeof...(Inputs);
+template <class... Reducers>
+inline constexpr int extra_count<fused<Reducers...>> = (extra_count<Reducers> + ...);
+
+/// Takes the place of a function that cannot be called, so that no second error follows.
+struct stand_in {
+  template <class... Ts>
+  STRIDEWISE_FN float operator()(const Ts&...) const {
+    return 0;
+  }
+};
+
+/// The same for a reducer.
+struct refused_reducer : reducer<refused_reducer> {
+  STRIDEWISE_FN float identity() const { return 0; }
+  template <class Term>
+  STRIDEWISE_FN float add(float state, const Term&) const {
+    return state;
+  }
+  STRIDEWISE_FN float merge(float state, float) const { return state; }
+  STRIDEWISE_FN float finish(float state) const { return state; }
+};
+
+template <class Reducer>
+using differentiable_t = decltype(cstd::declval<const Reducer&>().differentiable());
+
+/// A reducer that wraps another may bind itself.
+template <class Reducer, class Arguments>
+using bind_to_t = decltype(cstd::declval<const Reducer&>().bind_to(type_tag<Arguments>{}));
+
+/// Binds a reducer that is given `Arguments`, and whose extras start at `FirstExtra`.
+template <class Accumulation, class Arguments, int FirstExtra = 0>
+struct reducer_binder;
+
+template <class Accumulation, class... Args, int FirstExtra>
+struct reducer_binder<Accumulation, tuple<Args...>, FirstExtra> {
+  using arguments = tuple<Args...>;
+
+  template <class Reducer>
+  STRIDEWISE_FN static constexpr auto make(const Reducer& reducer) {
+    if constexpr (compiles<bind_to_t, Reducer, arguments>) return reducer.bind_to(type_tag<arguments>{});
+    else return make_leaf(reducer);
+  }
+
+  template <class Reducer>
+  STRIDEWISE_FN static constexpr auto make_leaf(const Reducer& reducer) {
+    using term = cstd::conditional_t<sizeof...(Args) == 1, element_t<0, arguments>, arguments>;
+    using T = typename Reducer::template accumulator<term, typename Accumulation::template usual<term>>;
+    if constexpr (Reducer::takes_one_input && sizeof...(Args) > 1) {
+      static_assert(never<Reducer>, "Stridewise: this reducer takes one input; combine several with .of(f)");
+      return make(mapped<Reducer, stand_in>{{}, reducer, {}});
+    } else if constexpr (Accumulation::is_differentiable && cstd::is_floating_point_v<term> &&
+                         compiles<differentiable_t, Reducer>) {
+      return make(reducer.differentiable());
+    } else if constexpr (!adds<Reducer, state_for<Reducer, T>, T>) {
+      static_assert(never<Reducer>,
+                    "Stridewise: a reducer's add must be const, and take the state that its identity gives and a "
+                    "term, which for several inputs is a tuple");
+      return bound_leaf<refused_reducer, term>{};
+    } else {
+      return bound_leaf<Reducer, T>{reducer};
+    }
+  }
+
+  template <class Reducer, class F>
+  STRIDEWISE_FN static constexpr auto make(const mapped<Reducer, F>& reducer) {
+    if constexpr (is_device_lambda<F>) refuse_device_lambda<F>();
+    else static_assert(accepts<F, arguments>, "Stridewise: the function of .of must take one argument for each input");
+    if constexpr (!is_device_lambda<F> && accepts<F, arguments>) {
+      auto inner = reducer_binder<Accumulation, tuple_result_t<F, arguments>, FirstExtra>::make(reducer.inner);
+      return bound_of<decltype(inner), F>{inner, reducer.f};
+    } else {
+      return make(mapped<Reducer, stand_in>{{}, reducer.inner, {}});
+    }
+  }
+
+  template <class Reducer, class G, class... Inputs>
+  STRIDEWISE_FN static constexpr auto make(const finished<Reducer, G, Inputs...>& reducer) {
+    if constexpr (is_device_lambda<G>) {
+      refuse_device_lambda<G>();
+      return make(reducer.inner);
+    } else {
+      return then<FirstExtra + extra_count<Reducer>>(make(reducer.inner), reducer.g, make_indices<sizeof...(Inputs)>{});
+    }
+  }
+
+  template <class... Reducers>
+  STRIDEWISE_FN static constexpr auto make(const fused<Reducers...>& reducer) {
+    return pair_up<0>(reducer.parts);
+  }
+
+  template <class Reducer>
+  STRIDEWISE_FN static constexpr auto make(const saving_reducer<Reducer>& reducer) {
+    auto inner = reducer_binder<saved_accumulation<Args...>, arguments, FirstExtra>::make(reducer.inner);
+    return bound_saving<decltype(inner)>{inner};
+  }
+
+  template <int I, class Parts>
+  STRIDEWISE_FN static constexpr auto pair_up(const Parts& parts) {
+    auto first = make(get<I>(parts));
+    if constexpr (I + 1 == length_of<Parts>) {
+      return first;
+    } else {
+      using rest = reducer_binder<Accumulation, arguments, FirstExtra + extra_count<element_t<I, Parts>>>;
+      auto second = rest::template pair_up<I + 1>(parts);
+      return bound_pair<decltype(first), decltype(second)>{first, second};
+    }
+  }
+
+  template <int First, class Inner, class G, int... I>
+  STRIDEWISE_FN static constexpr auto then(const Inner& inner, const G& g, indices<I...>) {
+    return bound_then<Inner, G, (First + I)...>{inner, g};
+  }
+};
+
+}  // namespace stridewise::detail

@@ -1,0 +1,112 @@
+// logsumexp, and the two halves of it that softmax needs.
+#pragma once
+
+#include "../scalar/fast.hpp"
+#include "extremes.hpp"
+
+namespace stridewise {
+namespace detail {
+
+template <class T>
+struct scaled_sum {
+  T greatest;
+  T sum;  // of exp(term - greatest)
+};
+
+// The fast exponential costs no accuracy here: its error grows with a term's distance below the
+// greatest one, while that term's share of the sum falls exponentially.
+template <class Self>
+struct exponential : reducer<Self> {
+  template <class Term, class Usual>
+  using accumulator = fractional<Usual>;
+  static constexpr bool takes_one_input = true;
+
+  template <class T>
+  STRIDEWISE_FN scaled_sum<T> identity() const {
+    static_assert(cstd::is_floating_point_v<T>, "Stridewise: a sum of exponentials takes one real input");
+    return {-cstd::numeric_limits<T>::infinity(), 0};
+  }
+
+  template <class T>
+  STRIDEWISE_FN scaled_sum<T> add(scaled_sum<T> state, T term) const {
+    return merge(state, scaled_sum<T>{term, 1});
+  }
+
+  template <class T, size_t N>
+  STRIDEWISE_FN scaled_sum<T> add_pack(scaled_sum<T> state, const cstd::array<T, N>& terms) const {
+    const T greatest = extremum_reducer<true>{}.add_pack(state.greatest, terms);
+    const T base = base_for(greatest);
+    T of_pack = 0;
+    for (const T& term : terms) of_pack += fast::exp(term - base);
+    return {greatest, state.sum * fast::exp(state.greatest - base) + of_pack};
+  }
+
+  template <class T>
+  STRIDEWISE_FN scaled_sum<T> merge(scaled_sum<T> a, scaled_sum<T> b) const {
+    const T greatest = stridewise::maximum(a.greatest, b.greatest);
+    const T base = base_for(greatest);
+    return {greatest, a.sum * fast::exp(a.greatest - base) + b.sum * fast::exp(b.greatest - base)};
+  }
+
+ protected:
+  /// Infinity less itself would be NaN.
+  template <class T>
+  STRIDEWISE_FN static T base_for(T greatest) {
+    return stridewise::isinf(greatest) ? T{0} : greatest;
+  }
+};
+
+struct logsumexp_reducer : exponential<logsumexp_reducer> {
+  template <class T>
+  STRIDEWISE_FN T finish(scaled_sum<T> state) const {
+    return state.greatest + stridewise::log(state.sum);
+  }
+
+  template <class T>
+  STRIDEWISE_FN T derivative(scaled_sum<T> state, T term) const {
+    return fast::exp(term - state.greatest) * (1 / state.sum);  // beside +inf, a finite term has no share
+  }
+};
+
+template <class Self>
+struct in_halves : exponential<Self> {
+  template <class T>
+  STRIDEWISE_FN tuple<T, T> finish(scaled_sum<T> state) const {
+    return {state.greatest, state.sum};
+  }
+};
+
+struct detached_max_and_sum_exp_reducer : in_halves<detached_max_and_sum_exp_reducer> {
+  template <class T>
+  STRIDEWISE_FN tuple<T, T> derivative(scaled_sum<T> state, T term) const {
+    return {0, fast::exp(term - base_for(state.greatest))};
+  }
+};
+
+struct max_and_sum_exp_reducer : in_halves<max_and_sum_exp_reducer> {
+  /// The same results, but derivatives take the greatest term for a constant, and need not count its ties. That is
+  /// right where any other shift would do as well, as in softmax.
+  STRIDEWISE_FN constexpr detached_max_and_sum_exp_reducer with_detached_max() const { return {}; }
+
+  STRIDEWISE_FN constexpr counting_ties<max_and_sum_exp_reducer, true> differentiable() const { return {}; }
+
+  template <class T>
+  STRIDEWISE_FN static T extreme(scaled_sum<T> state) {
+    return state.greatest;
+  }
+
+  /// The greatest term scales the whole sum. In softmax that cancels, but not in 1 / sum.
+  template <class T>
+  STRIDEWISE_FN static tuple<T, T> derivative_given(scaled_sum<T> state, T term, T share) {
+    return {share, fast::exp(term - base_for(state.greatest)) - share * state.sum};
+  }
+};
+
+}  // namespace detail
+
+inline constexpr detail::logsumexp_reducer logsumexp{};
+
+/// Gives two results: the greatest term m, and the sum of exp(term - m).
+inline constexpr detail::max_and_sum_exp_reducer max_and_sum_exp{};
+
+}  // namespace stridewise

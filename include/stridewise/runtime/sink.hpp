@@ -1,0 +1,133 @@
+// A driver's two ends: where its kernels come from, and where its launches go.
+#pragma once
+
+#include <memory>
+
+#include "../plan/explanation.hpp"
+#include "../plan/map_plan.hpp"
+#include "../plan/numbering.hpp"
+
+namespace stridewise::detail {
+
+/// One bound call. A typed call's has a table of kernels, and the run-time compiler's compiles them on demand.
+class kernel_source {
+ public:
+  virtual const call_facts& facts() const = 0;
+  virtual const void* call() const = 0;                    // the kernels' first argument
+  virtual const void* kernel(kernel_kind kind) const = 0;  // a __global__ function or a cudaKernel_t
+  virtual void compile(kernel_kind /*kind*/) const {}      // without loading it
+  virtual void run_on_host(const problem& /*work*/) const {}
+
+ protected:
+  ~kernel_source() = default;
+};
+
+struct argument_bytes {
+  const void* data;
+  size_t size;
+};
+
+/// It borrows all that it points to.
+struct launch {
+  kernel_kind kernel;
+  launch_shape shape;
+  argument_bytes params;
+  argument_bytes records;
+
+  // Only to explain it:
+  const problem& work;
+  int pack = 1;
+  const box* tile = nullptr;
+};
+
+/// A stream, a graph's node, an explanation, or the host.
+class launch_sink {
+ public:
+  virtual bool is_host() const { return false; }
+  virtual explanation* explained() { return nullptr; }
+  virtual gpu device() { return {}; }
+
+  /// Refuses operands that a kernel could not reach.
+  virtual void check(cstd::span<const operand> /*operands*/) {}
+
+  virtual bool fits_clusters(const kernel_source&, kernel_kind, const launch_shape&) { return true; }
+
+  /// A call asks once at most, and has the memory until the sink is gone.
+  virtual void* take_scratch(int64_t bytes) = 0;
+
+  virtual void send(const kernel_source& source, const launch& work) = 0;
+
+  template <class Params>
+  void run(const kernel_source& source, const problem& work, const map_plan& plan, const kernel_params<Params>& made) {
+    send(source, {plan.kernel,
+                  plan.shape,
+                  {&made.params, sizeof made.params},
+                  {made.records.data(), made.records.size() * sizeof made.records[0]},
+                  work,
+                  plan.pack,
+                  plan.is_tiled() ? &plan.tile : nullptr});
+  }
+
+ protected:
+  ~launch_sink() = default;
+};
+
+/// Drivers run the host's loops in place of launches, so it has only scratch to give.
+class host_sink final : public launch_sink {
+ public:
+  bool is_host() const override { return true; }
+
+  void* take_scratch(int64_t bytes) override {
+    scratch_.reset(new char[static_cast<size_t>(bytes)]);
+    return scratch_.get();
+  }
+
+  void send(const kernel_source&, const launch&) override {}
+
+ private:
+  std::unique_ptr<char[]> scratch_;
+};
+
+/// Stands for scratch while a call is planned. No operand lies there, and it is never followed.
+template <class T>
+T* unused_address() {
+  return reinterpret_cast<T*>(uintptr_t{1} << 62);  // NOLINT(performance-no-int-to-ptr)
+}
+
+class explain_sink : public launch_sink {
+ public:
+  explicit explain_sink(const gpu& device) : device_(device) {
+    if (device.sm_count < 1 || device.shared_bytes < max_shared_bytes || device.largest_cluster < 1)
+      fail("an sw::gpu needs an SM, ", max_shared_bytes,
+           " bytes of shared memory, and a largest cluster of 1 at least");
+    device_.largest_cluster = static_cast<int>(floor_pow2(std::min<int>(device.largest_cluster, max_cluster)));
+  }
+
+  explanation* explained() override { return &explained_; }
+  gpu device() override { return device_; }
+
+  void* take_scratch(int64_t bytes) override {
+    explained_.scratch_bytes = std::max(explained_.scratch_bytes, static_cast<size_t>(bytes));
+    return unused_address<void>();
+  }
+
+  void send(const kernel_source&, const launch& work) override {
+    constexpr const char* names[kernel_kinds] = {
+        "general", "packed",           "packed columns", "ragged columns", "tiled",        "tiled short", "tiled rows",
+        "rows",    "rows and columns", "merge",          "list",           "strided list", "merge"};
+    const auto& [grid, threads, shared_bytes, cluster] = work.shape;
+    explained_launch& added = explained_.launches.emplace_back(explained_launch{
+        names[static_cast<int>(work.kernel)], {}, {}, {}, work.pack, grid, threads, shared_bytes, cluster});
+    for (int axis = work.work.rank - 1; axis >= 0; --axis) {
+      if (contains(work.work.reduced, axis)) added.reduced_axes.push_back(added.shape.size());
+      if (work.tile) added.tile.push_back(work.tile->extents[axis]);
+      added.shape.push_back(work.work.extents[axis]);
+    }
+  }
+
+ private:
+  gpu device_;
+  explanation explained_;
+};
+
+}  // namespace stridewise::detail

@@ -1,0 +1,132 @@
+// Each kind of argument that the run-time compiler takes, against values worked out here.
+#include "support/array.cuh"
+#include "support/compiled.cuh"
+
+using namespace test;
+
+namespace {
+
+constexpr const char* source = R"(
+  struct Times { template <class T> T operator()(T x, T y) const { return x * y; } };
+  struct Same { template <class T> T operator()(T x) const { return x; } };
+  struct Twice { template <class T> auto operator()(T x) const { return cuda::std::tuple{x, x}; } };
+  struct Halve { template <class T> T operator()(T x) const { return x / 2; } };
+  struct Shift {
+    float by = 1;
+    signed char times = 1;
+    template <class T> T operator()(T x) const { return x + by * times; }
+  };
+  constexpr auto tripled_sum = sw::sum.then(Times{}, 3.0f);
+)";
+
+struct Same {
+  STRIDEWISE_FN uint32_t operator()(uint32_t bits) const { return bits; }
+};
+
+constexpr cudaStream_t stream = nullptr;  // NOLINT(misc-misplaced-const)
+
+}  // namespace
+
+TEST_CASE("lists of views and of scalars") {
+  const array<float> a({1.0F, 2.0F, 3.0F});
+  const array<float> b({2, 2}, {4.0F, 5.0F, 6.0F, 7.0F});
+  const array<float> y(a.shape());
+  const array<float> z(b.shape());
+  const sw::list<sw::any_view> inputs{a.in(), b.in().permute({1, 0})};
+  jit::elementwise(stream, compiled(source, "Times"), {sw::list{y.view(), z.view()}}, {inputs, sw::list{2.0, 10.0}});
+  check_equal(y.doubles(), {2, 4, 6});
+  check_equal(z.doubles(), {40, 60, 50, 70});
+
+  const array<float> each(layout{2});
+  const array<float> all(scalar());
+  jit::reduce(stream, compiled(source, "sw::sum"), sw::all_axes, {each.view()}, {inputs});
+  jit::reduce(stream, compiled(source, "sw::sum"), sw::all_axes, {all.view()}, {inputs});
+  check_equal(each.doubles(), {6, 22});
+  check_equal(all.doubles(), {28});
+  jit::reduce(stream, compiled(source, "sw::sum"), sw::all_axes, {all.view()}, {sw::list<sw::any_view>{}});
+  check_equal(all.doubles(), {0});
+
+  CHECK_REFUSED(jit::elementwise(stream, compiled(source, "Same"), {sw::list{y.view()}}, {inputs}), "a list of 2");
+  CHECK_REFUSED(jit::elementwise(stream, compiled(source, "Same"), {y.view()}, {inputs}), "each output");
+  const array<double> other(layout{3});
+  CHECK_REFUSED(jit::operand(sw::list<sw::any_view>{a.in(), other.in()}), "position 1", "dtype");
+}
+
+TEST_CASE("casts") {
+  const array<int32_t> x(std::vector<int32_t>{1, 7});
+  const array<double> y(x.shape());
+  jit::elementwise(stream, compiled(source, "Halve"), {y.view()}, {sw::cast<double>(x.in())});
+  check_equal(y.doubles(), {0.5, 3.5});
+  jit::elementwise(stream, compiled(source, "Halve"), {y.view()}, {jit::cast(sw::dtype::int8, 7.9)});
+  check_equal(y.doubles(), {3, 3});
+}
+
+TEST_CASE("a scalar takes the outputs' precision where no view has one") {
+  const array<double> y(layout{2});
+  jit::elementwise(stream, compiled(source, "Same"), {y.view()}, {0.1});
+  check_equal(y.doubles(), {0.1, 0.1});
+}
+
+TEST_CASE("random bits are those of a typed call, with a key by value or in memory") {
+  std::vector<uint32_t> expected(37);
+  sw::elementwise(sw::host, Same{}, sw::view(expected), sw::random_bits(5, 9));
+  const array<int64_t> offset(scalar(), {9});
+  for (const auto& bits : {sw::random_bits(5, 9), sw::random_bits(5, offset.in())}) {
+    const array<uint32_t> y(layout{37});
+    jit::elementwise(stream, compiled(source, "Same"), {y.view()}, {bits});
+    CHECK(y.values() == expected);
+  }
+}
+
+TEST_CASE("members are set for each call, and another value compiles nothing") {
+  const array<float> x({1.0F, 2.0F});
+  const array<float> y(x.shape());
+  const jit::functor shift = compiled(source, "Shift").with("times", -2);
+  jit::elementwise(stream, shift.with("by", 3), {y.view()}, {x.in()});
+  check_equal(y.doubles(), {-5, -4});
+  const size_t count = compiler().statistics().compiled;
+  jit::elementwise(stream, shift.with("by", 0.25), {y.view()}, {x.in()});
+  check_equal(y.doubles(), {0.5, 1.5});
+  CHECK(compiler().statistics().compiled == count);
+
+  CHECK_REFUSED(shift.with("times", 300), "times is 300", "int8");
+  CHECK_REFUSED(shift.with("times", 0.5), "expected an integer");
+  CHECK_REFUSED(shift.with("missing", 1), "has no member \"missing\"");
+  CHECK_REFUSED(shift.with("by = 2", 1), "cannot name a member");
+  CHECK_REFUSED(jit::backward(shift).with("by", 1), "before");
+  CHECK_REFUSED(compiled(source, "sw::ops::dropout").with("p", 1.5), "p is 1.5", "from 0 to 1");
+}
+
+TEST_CASE("the inputs of .then follow those that the source gives") {
+  const array<float> x({2, 2}, {1.0F, 2.0F, 3.0F, 4.0F});
+  const array<float> weights({10.0F, 100.0F});
+  const array<float> y(layout{2});
+  const jit::functor weighted = jit::then(compiled(source, "tripled_sum"), "Times", {weights.in()});
+  jit::reduce(stream, weighted, sw::axes{1}, {y.view()}, {x.in()});
+  check_equal(y.doubles(), {90, 2100});
+
+  const array<float> mean(layout{2});
+  const array<float> variance(layout{2});
+  jit::elementwise(stream, compiled(source, "Twice"),
+                   {jit::reduced(weighted, {y.view()}), jit::reduced("sw::moments", mean.view(), variance.view())},
+                   {x.in()});
+  check_equal(y.doubles(), {120, 1800});
+  check_equal(mean.doubles(), {2, 3});
+  check_equal(variance.doubles(), {1, 1});
+  CHECK_REFUSED(jit::elementwise(stream, compiled("struct F {};", "F"), {jit::reduced(weighted, {y.view()})}, {x.in()}),
+                "another source");
+}
+
+TEST_CASE("a ready functor, with a member, forward and backward") {
+  const array<float> x({1, 2}, {3.0F, -3.0F});
+  const array<float> dy({1, 2}, {1.0F, 0.0F});
+  const array<float> y(x.shape());
+  const array<float> memory(layout{4});
+  const jit::functor norm = compiled("#include <stridewise/ops/norms.cuh>", "sw::ops::rms_norm").with("eps", 16);
+  REQUIRE(jit::state_bytes(norm, {x.in(), 2.0}) == sizeof(float));
+  const jit::operand state = jit::state(memory.view().data(), {1});
+  jit::rowwise(stream, jit::saving(norm), sw::axes{1}, {y.view(), state}, {x.in(), 2.0});
+  check_close(y.doubles(), {1.2, -1.2}, 1e-6);
+  jit::rowwise(stream, jit::backward(norm, {0}), sw::axes{1}, {y.view()}, {x.in(), 2.0, state, dy.in()});
+  check_close(y.doubles(), {0.4 - 9.0 / 125, 9.0 / 125}, 1e-6);
+}

@@ -74,48 +74,63 @@ struct Pair {
   }
 #define CHECK_NAMED_RULE(name, ...) CHECK_RULE(sw::name(x), std::name(x), __VA_ARGS__)
 
-TEST_CASE("functions of one number"){
-    CHECK_NAMED_RULE(exp, -2, 0.3) CHECK_NAMED_RULE(exp2, -2, 0.3) CHECK_NAMED_RULE(expm1, -2, 0.3)
-        CHECK_NAMED_RULE(log, 0.3, 9) CHECK_NAMED_RULE(log2, 0.3, 9) CHECK_NAMED_RULE(log10, 0.3, 9)
-            CHECK_NAMED_RULE(log1p, -0.3, 9) CHECK_NAMED_RULE(sqrt, 0.3, 9) CHECK_NAMED_RULE(cbrt, -0.3, 9)
-                CHECK_NAMED_RULE(sin, -2, 0.3) CHECK_NAMED_RULE(cos, -2, 0.3) CHECK_NAMED_RULE(tan, -2, 0.3)
-                    CHECK_NAMED_RULE(asin, -0.7, 0.3) CHECK_NAMED_RULE(acos, -0.7, 0.3) CHECK_NAMED_RULE(atan, -2, 0.3)
-                        CHECK_NAMED_RULE(sinh, -2, 0.3) CHECK_NAMED_RULE(cosh, -2, 0.3) CHECK_NAMED_RULE(tanh, -2, 0.3)
-                            CHECK_NAMED_RULE(erf, -2, 0.3) CHECK_NAMED_RULE(erfc, -2, 0.3)
-                                CHECK_NAMED_RULE(abs, -2, 0.3) CHECK_NAMED_RULE(floor, -2.2,
-                                                                                0.7) CHECK_NAMED_RULE(ceil, -2.2, 0.7)
-                                    CHECK_NAMED_RULE(trunc, -2.2, 0.7) CHECK_NAMED_RULE(rint, -2.2, 0.7)
-                                        CHECK_RULE(sw::sign(x), x < 0 ? -1.0L : 1.0L, -2,
-                                                   0.3) CHECK_RULE(sw::rsqrt(x), 1 / std::sqrt(x), 0.3, 9)
-                                            CHECK_RULE(sw::sigmoid(x), logistic(x), -2, 0,
-                                                       0.3) CHECK_RULE(sw::normal_cdf(x), normal_cdf(x), -2, 0.3)
-                                                CHECK_RULE(sw::fast::exp(x), std::exp(x), -2,
-                                                           0.3) CHECK_RULE(sw::fast::log(x), std::log(x), 0.3, 9)
-                                                    CHECK_RULE(sw::fast::sin(x), std::sin(x), -2, 0.3)
-                                                        CHECK_RULE(sw::fast::cos(x), std::cos(x), -2, 0.3)
-                                                            CHECK_RULE(sw::fast::tanh(x), std::tanh(x), -2, 0.3)
-                                                                CHECK_RULE(sw::fast::sigmoid(x), logistic(x), -2, 0.3)
-                                                                    CHECK_RULE(sw::fast::normal_cdf(x), normal_cdf(x),
-                                                                               -2, 0.3)
-                                                                        CHECK_RULE(sw::ops::softplus{}(x),
-                                                                                   std::log1p(std::exp(x)), -2, 0, 0.3)}
+TEST_CASE("functions of one number") {
+  CHECK_NAMED_RULE(exp, -2, 0.3)
+  CHECK_NAMED_RULE(exp2, -2, 0.3)
+  CHECK_NAMED_RULE(expm1, -2, 0.3)
+  CHECK_NAMED_RULE(log, 0.3, 9)
+  CHECK_NAMED_RULE(log2, 0.3, 9)
+  CHECK_NAMED_RULE(log10, 0.3, 9)
+  CHECK_NAMED_RULE(log1p, -0.3, 9)
+  CHECK_NAMED_RULE(sqrt, 0.3, 9)
+  CHECK_NAMED_RULE(cbrt, -0.3, 9)
+  CHECK_NAMED_RULE(sin, -2, 0.3)
+  CHECK_NAMED_RULE(cos, -2, 0.3)
+  CHECK_NAMED_RULE(tan, -2, 0.3)
+  CHECK_NAMED_RULE(asin, -0.7, 0.3)
+  CHECK_NAMED_RULE(acos, -0.7, 0.3)
+  CHECK_NAMED_RULE(atan, -2, 0.3)
+  CHECK_NAMED_RULE(sinh, -2, 0.3)
+  CHECK_NAMED_RULE(cosh, -2, 0.3)
+  CHECK_NAMED_RULE(tanh, -2, 0.3)
+  CHECK_NAMED_RULE(erf, -2, 0.3)
+  CHECK_NAMED_RULE(erfc, -2, 0.3)
+  CHECK_NAMED_RULE(abs, -2, 0.3)
+  CHECK_NAMED_RULE(floor, -2.2, 0.7)
+  CHECK_NAMED_RULE(ceil, -2.2, 0.7)
+  CHECK_NAMED_RULE(trunc, -2.2, 0.7)
+  CHECK_NAMED_RULE(rint, -2.2, 0.7)
+  CHECK_RULE(sw::sign(x), x < 0 ? -1.0L : 1.0L, -2, 0.3)
+  CHECK_RULE(sw::rsqrt(x), 1 / std::sqrt(x), 0.3, 9)
+  CHECK_RULE(sw::sigmoid(x), logistic(x), -2, 0, 0.3)
+  CHECK_RULE(sw::normal_cdf(x), normal_cdf(x), -2, 0.3)
+  CHECK_RULE(sw::fast::exp(x), std::exp(x), -2, 0.3)
+  CHECK_RULE(sw::fast::log(x), std::log(x), 0.3, 9)
+  CHECK_RULE(sw::fast::sin(x), std::sin(x), -2, 0.3)
+  CHECK_RULE(sw::fast::cos(x), std::cos(x), -2, 0.3)
+  CHECK_RULE(sw::fast::tanh(x), std::tanh(x), -2, 0.3)
+  CHECK_RULE(sw::fast::sigmoid(x), logistic(x), -2, 0.3)
+  CHECK_RULE(sw::fast::normal_cdf(x), normal_cdf(x), -2, 0.3)
+  CHECK_RULE(sw::ops::softplus{}(x), std::log1p(std::exp(x)), -2, 0, 0.3)
+}
 
-TEST_CASE("functions of several, by all of them at once"){
-    CHECK_RULE((x - 3) * -x / (x * x + 2), (x - 3) * -x / (x * x + 2), -2, 0, 0.3)
-        CHECK_RULE(sw::fast::divide(x, x* x + 2), x / (x * x + 2), -2, 0.3)
-            CHECK_RULE(sw::pow(x + 1, x * 3), std::pow(x + 1, x * 3), -0.4, 0, 0.3)
-                CHECK_RULE(sw::pow(x, 2), x* x, -2, 0, 0.3) CHECK_RULE(sw::pow(3, x), std::pow(3, x), -2, 0.3)
-                    CHECK_RULE(sw::atan2(x, x* x - 1), std::atan2(x, x* x - 1), -2, 0.3)
-                        CHECK_RULE(sw::hypot(x, x* x - 1), std::hypot(x, x* x - 1), -2, 0.3)
-                            CHECK_RULE(sw::copysign(x, x - 1), std::copysign(x, x - 1), -2, 0.3, 4)
-                                CHECK_RULE(sw::fmod(7 * x, x* x), std::fmod(7 * x, x* x), -2, 0.3)
-                                    CHECK_RULE(sw::floor_mod(7 * x, x* x), 7 * x - std::floor(7 / x) * x * x, -2, 0.3)
-                                        CHECK_RULE(sw::floor_divide(7 * x, x* x), std::floor(7 / x), -2, 0.3)
-                                            CHECK_RULE(sw::maximum(x, x* x), std::fmax(x, x* x), -2, 0.3)
-                                                CHECK_RULE(sw::minimum(x, x* x), std::fmin(x, x* x), -2, 0.3)
-                                                    CHECK_RULE(sw::clamp(x * x, x, 3), std::fmin(std::fmax(x* x, x), 3),
-                                                               -2, -1, 0.3)
-                                                        CHECK_RULE(sw::fma(x, x* x, -x), x * x * x - x, -2, 0.3)}
+TEST_CASE("functions of several, by all of them at once") {
+  CHECK_RULE((x - 3) * -x / (x * x + 2), (x - 3) * -x / (x * x + 2), -2, 0, 0.3)
+  CHECK_RULE(sw::fast::divide(x, x * x + 2), x / (x * x + 2), -2, 0.3)
+  CHECK_RULE(sw::pow(x + 1, x * 3), std::pow(x + 1, x * 3), -0.4, 0, 0.3)
+  CHECK_RULE(sw::pow(x, 2), x * x, -2, 0, 0.3)
+  CHECK_RULE(sw::pow(3, x), std::pow(3, x), -2, 0.3)
+  CHECK_RULE(sw::atan2(x, x * x - 1), std::atan2(x, x * x - 1), -2, 0.3)
+  CHECK_RULE(sw::hypot(x, x * x - 1), std::hypot(x, x * x - 1), -2, 0.3)
+  CHECK_RULE(sw::copysign(x, x - 1), std::copysign(x, x - 1), -2, 0.3, 4)
+  CHECK_RULE(sw::fmod(7 * x, x * x), std::fmod(7 * x, x * x), -2, 0.3)
+  CHECK_RULE(sw::floor_mod(7 * x, x * x), 7 * x - std::floor(7 / x) * x * x, -2, 0.3)
+  CHECK_RULE(sw::floor_divide(7 * x, x * x), std::floor(7 / x), -2, 0.3)
+  CHECK_RULE(sw::maximum(x, x * x), std::fmax(x, x * x), -2, 0.3)
+  CHECK_RULE(sw::minimum(x, x * x), std::fmin(x, x * x), -2, 0.3)
+  CHECK_RULE(sw::clamp(x * x, x, 3), std::fmin(std::fmax(x * x, x), 3), -2, -1, 0.3)
+  CHECK_RULE(sw::fma(x, x * x, -x), x * x * x - x, -2, 0.3)
+}
 
 TEST_CASE("where a slope is a matter of convention, it is PyTorch's") {
   CHECK(sw::abs(variable(0)).slope.amount == 0);

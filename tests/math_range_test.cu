@@ -94,7 +94,6 @@ struct leeway {
   bool rounds_arguments = false;  // it may be the result for arguments that are a few roundings off
   exact factor = 1;               // what multiplies a part of it that may be subnormal
   bool is_fast = false;
-  exact more_roundings = 0;  // of a slope
 };
 
 constexpr leeway none;
@@ -143,7 +142,7 @@ leeway inexact(exact factor = 1) {
   X(a * b, none, {a * b, b, a}) \
   X(a / b, inexact(), {a / b, 1 / b, -a / b / b}) \
   X(sw::fma(a, b, T(1)), none, {fma(a, b, 1.0L), b, a}) \
-  X(sw::pow(a, b), (leeway{true, 1, false, fmin(abs(log(abs(a))), 750.0L)}), formula::pow(a, b)) \
+  X(sw::pow(a, b), (leeway{true}), formula::pow(a, b)) \
   X(sw::atan2(a, b), inexact(), {atan2(a, b), b / (a * a + b * b), -a / (a * a + b * b)}) \
   X(sw::hypot(a, b), none, {hypot(a, b), a / hypot(a, b), b / hypot(a, b)}) \
   X(sw::copysign(a, b), none, {copysign(a, b), formula::sign(a) * copysign(1.0L, b)}) \
@@ -228,10 +227,9 @@ bool is_near(double actual, size_t k, exact a, exact b, truth (*formula)(exact, 
   if (std::isnan(expected[0]) || std::isnan(expected[k])) return k > 0 || std::isnan(actual);
 
   const bool is_approximate = allowed.is_fast && on_gpu && std::is_same_v<Real, float>;
-  exact error = is_approximate
-                    ? 4e-3 * std::abs(expected[k]) + 2 * limits::min()
-                    : (k == 0 ? 8 : 24 + allowed.more_roundings) * limits::epsilon() * std::abs(expected[k]) +
-                          8 * allowed.factor * limits::denorm_min();
+  exact error = is_approximate ? 4e-3 * std::abs(expected[k]) + 2 * limits::min()
+                               : (k == 0 ? 8 : 24) * limits::epsilon() * std::abs(expected[k]) +
+                                     8 * allowed.factor * limits::denorm_min();
   if (allowed.rounds_arguments) {
     const auto moved = [](exact x) {
       return x == 0 ? x

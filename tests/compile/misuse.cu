@@ -45,6 +45,12 @@ struct UnmarkedMerge : sw::reducer<UnmarkedMerge> {
   STRIDEWISE_FN float finish(float total) const { return total; }
 };
 
+struct NoMerge : sw::reducer<NoMerge> {
+  STRIDEWISE_FN float identity() const { return 0; }
+  STRIDEWISE_FN float add(float total, float term) const { return total + term; }
+  STRIDEWISE_FN float finish(float total) const { return total; }
+};
+
 template <size_t Count>
 struct Bins : sw::reducer<Bins<Count>> {
   using state = cuda::std::array<float, Count>;
@@ -199,6 +205,8 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::reduce(sw::host, Bins<2>{}, sw::all_axes, y, x, x);
 #elif MISUSE == 53  // g++ expect combine several with .of
   sw::reduce(sw::host, sw::moments, sw::all_axes, sw::outputs(y, y), x, x);
+#elif MISUSE == 55  // g++ expect needs a const merge
+  sw::reduce(sw::host, NoMerge{}, sw::all_axes, y, x);
 #elif MISUSE == 54  // g++ expect combine several with .of
   sw::reduce(sw::host, sw::norm, sw::all_axes, y, x, x);
 #else

@@ -104,6 +104,9 @@ struct reducer_binder<Accumulation, tuple<Args...>, FirstExtra> {
                     "Stridewise: a reducer's add must be const, and take the state that its identity gives and a "
                     "term, which for several inputs is a tuple");
       return bound_leaf<refused_reducer, term>{};
+    } else if constexpr (!compiles<merge_t, Reducer, state_for<Reducer, T>>) {
+      static_assert(never<Reducer>, "Stridewise: a reducer needs a const merge, which takes two states");
+      return bound_leaf<refused_reducer, term>{};
     } else {
       return bound_leaf<Reducer, T>{reducer};
     }

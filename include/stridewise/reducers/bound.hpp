@@ -30,6 +30,8 @@ using add_pack_t = decltype(cstd::declval<const R&>().add_pack(cstd::declval<Arg
 template <class R, class... Args>
 using finish_t = decltype(cstd::declval<const R&>().finish(cstd::declval<Args>()...));
 template <class R, class State>
+using merge_t = decltype(cstd::declval<const R&>().merge(cstd::declval<State>(), cstd::declval<State>()));
+template <class R, class State>
 using condense_t = decltype(cstd::declval<const R&>().condense(cstd::declval<State>(), int64_t{}));
 
 template <class R, class State, class T>

@@ -58,11 +58,14 @@ STRIDEWISE_FN rate<T> times_power(const rate<T>& slope, T factor, T base, T expo
 }
 
 template <class T>
-STRIDEWISE_FN rate<T> slope_by_base(const rate<T>& slope, T base, T exponent) {
+STRIDEWISE_FN rate<T> slope_by_base(const rate<T>& slope, T base, T exponent, T power) {
   if (exponent == 0 && !(abs(base) > 0)) return slope * T(0);  // x^0 is constant, at 0 and NaN too
   const T lower = exponent - 1;
   const bool is_rounded_to_even = base < 0 && lower - exponent != -1;
-  return detail::times_power(slope, is_rounded_to_even ? -exponent : exponent, base, lower, pow(base, lower));
+  // A power magnifies the rounding of `lower` by log(base), which a quotient does not.
+  const bool divides = lower + 1 != exponent && isfinite(power) && abs(power) >= cstd::numeric_limits<T>::min();
+  return detail::times_power(slope, is_rounded_to_even ? -exponent : exponent, base, lower,
+                             divides && !is_rounded_to_even ? power / base : pow(base, lower));
 }
 
 /// A point as `size` × (`a`, `b`), where the greater of those two is 1 in size, so that their squares fit.
@@ -145,7 +148,7 @@ STRIDEWISE_DETAIL_PREDICATE(isnan)
 STRIDEWISE_DETAIL_PREDICATE(isinf)
 STRIDEWISE_DETAIL_PREDICATE(isfinite)
 
-STRIDEWISE_DETAIL_BINARY_RULE(pow, detail::slope_by_base(da, a, b) +
+STRIDEWISE_DETAIL_BINARY_RULE(pow, detail::slope_by_base(da, a, b, y) +
                                    detail::times_power(db, a == 0 && b == 0 ? T(0) : log(a), a, b, y))
 STRIDEWISE_DETAIL_BINARY_RULE(atan2, detail::scaled_point<T>(a, b).slope_of_angle(da, db))
 STRIDEWISE_DETAIL_BINARY_RULE(hypot, detail::scaled_point<T>(a, b).slope_of_length(da, db))

@@ -6,24 +6,11 @@
 #include <random>
 #include <string_view>
 
+#include "functors.cuh"
 #include "machine.cuh"
 
 namespace sw = stridewise;
 using bfloat16 = __nv_bfloat16;
-
-struct Square {
-  template <class T>
-  STRIDEWISE_FN T operator()(T x) const {
-    return x * x;
-  }
-};
-
-struct Sqrt {
-  template <class T>
-  STRIDEWISE_FN T operator()(T x) const {
-    return sw::sqrt(x);
-  }
-};
 
 struct Swiglu {
   template <class T>

@@ -308,13 +308,19 @@ TEST_CASE_TEMPLATE("values and slopes over the whole range", T, __half, bfloat16
 }
 
 TEST_CASE("a factor brings a slope back into range") {
-  const array<float> x({3, 1}, {0, 1e-16F, 1e18F});
-  const array<float> v({3, 1}, {1e-30F, 1e-30F, 1e36F});
-  const array<float> dv(layout{3, 3});
-  run_compactly([&](const auto&... how) {
-    sw::detail::run_elementwise(how..., sw::backward<2>(OverRoot{}), dv.view(), sw::index(1), x.in(), v.in(), 1.0F);
-  });
-  check_close(dv.doubles(), {0, 0, 0, -5e28, -5e28, -5e28, -5e-37, -5e-37, -5e-37}, 2e-6);
+  const auto slopes = [](const std::vector<int64_t>& ways, float x, float v) {
+    const array<int64_t> way(ways);
+    const array<float> dv(way.shape());
+    run_compactly([&](const auto&... how) {
+      sw::detail::run_elementwise(how..., sw::backward<2>(OverRoot{}), dv.view(), way.in(), x, v, 1.0F);
+    });
+    return dv.doubles();
+  };
+  check_equal(slopes({0, 1, 2}, 0, 1e-30F), {0, 0, 0});
+  check_close(slopes({0, 1, 2}, 1e-16F, 1e-30F), {-5e28, -5e28, -5e28}, 2e-6);
+  check_close(slopes({0, 1, 2}, 1e18F, 1e36F), {-5e-37, -5e-37, -5e-37}, 2e-6);
+  check_close(slopes({0, 2}, 0x1p-100F, 0x1p-140F), {-0x1p109, -0x1p109}, 2e-6);
+  check_close(slopes({0, 2}, 0x1p100F, 0x1.8p127F), std::vector<double>(2, -0x1p99 * std::pow(0x1.8p127, -1.5)), 1e-6);
 }
 
 TEST_CASE("layer norm's gradient at zeros, with a tiny eps") {

@@ -88,6 +88,8 @@ TEST_CASE_FIXTURE(matrix, "softmax and its kin") {
 
   rowwise(ops::causal_softmax{500}, sw::axes{-1}, y.view(), x.in(), sw::index(-2), sw::index(-1));
   check_softmax([](int64_t row, int64_t column) { return column <= row + 500; });
+  rowwise(ops::causal_softmax{INT64_MAX}, sw::axes{-1}, y.view(), x.in(), sw::index(-2), sw::index(-1));
+  check_softmax([](int64_t, int64_t) { return true; });
 
   const auto counts = [](int64_t row, int64_t column) { return row != 2 && column % 3 != row; };
   const array<bool> mask(
@@ -138,6 +140,11 @@ TEST_CASE_FIXTURE(matrix, "cross-entropy") {
   expected[2] = 0;
   expected[4] = expected[5] = not_a_number;
   check_close(loss.doubles(), expected, 1e-6);
+
+  const auto square = x.in().slice(1, 0, rows);  // along whose classes a target for each row would broadcast
+  CHECK_REFUSED(rowwise(ops::cross_entropy{}, sw::axes{-1}, sw::per_row(loss.view()), square,
+                        targets.in().reshape({rows}), sw::index(-1)),
+                "input 1", "the same along a row");
 }
 
 TEST_CASE("fp8 quantisation by blocks of 32, and by rows") {
@@ -165,6 +172,15 @@ TEST_CASE("fp8 quantisation by blocks of 32, and by rows") {
   }
 }
 
+TEST_CASE("a scale that its array can hold") {
+  const array<float> x({1, 2}, {0x1p-17F, -0x1p-18F});
+  const array<__nv_fp8_e4m3> q(x.shape());
+  const array<__half> scale(layout{1, 1});
+  if (on_gpu) ops::quantize_fp8_blocks(nullptr, q.view(), scale.view(), x.in(), 2);
+  else ops::quantize_fp8_blocks(sw::host, q.view(), scale.view(), x.in(), 2);
+  check_equal({q.doubles()[0] * scale.doubles()[0], q.doubles()[1] * scale.doubles()[0]}, x.doubles());
+}
+
 TEST_CASE("AdamW") {
   const ops::adamw_settings settings{0.1, 0.8, 0.95, 1e-3, 0.2};
   const array<float> parameter(scalar(), {1});
@@ -183,6 +199,8 @@ TEST_CASE("AdamW") {
   }
   check_close({parameter.doubles()[0], first.doubles()[0], second.doubles()[0]}, {p, m, v}, 1e-6);
   CHECK_REFUSED(ops::adamw<>(settings, 0), "from 1");
+  CHECK_REFUSED(ops::adamw<>({1e-3, 1}, 1), "less than 1");
+  CHECK_REFUSED(ops::adamw<>({-1e-3}, 1), "negative");
 }
 
 TEST_CASE("AdamW at the ends of the range") {
@@ -201,6 +219,8 @@ TEST_CASE("AdamW at the ends of the range") {
   // The first step is the rate, whatever the gradient's size. After it the second moment is infinite.
   check_close(after(__half{}, {1e4F, 1, 1}, {}), {0.99902}, 1e-5);
   check_close(after(__half{}, {1e7F, 1, 1}, {}), {0.99902}, 1e-5);
+  check_close(after(__half{}, {1e-3F, 0}, {}), {0.99831}, 5e-4);  // its square is below the least half
+  check_close(after(0.0F, {0}, {1e-3, 0.9, 0.999, 1e-50}), {1 - 1e-5}, 1e-7);
   check_close(after(0.0F, {3e38F, -3e38F}, {}), {(1 - 1e-5 - 1e-3) * (1 - 1e-5)}, 3e-7);
   check_close(after(0.0F, {1e-30F}, {0.5, 0.9, 0.999, 1e-30, 0}), {0.75}, 1e-6);
   check_close(after(0.0F, {1e30F, not_a_number}, {}), {not_a_number}, 0);

@@ -205,7 +205,7 @@ normalized<T> layer_norm(double eps, const array<T>& x, const array<T>& dy) {
   return {ops::layer_norm{eps}, x, dy, T{1}, T{0}};
 }
 
-/// The mean and the divisor are rounded to `T`, which is all that an error may come from.
+/// Only a row that is constant, with no `eps` to divide by, has nothing to compare.
 template <class T>
 void check_norm(const normalized<T>& actual, const array<T>& x, const array<T>& dy, double eps, bool is_centered) {
   const values terms = x.doubles();
@@ -214,24 +214,19 @@ void check_norm(const normalized<T>& actual, const array<T>& x, const array<T>& 
   for (int64_t r = 0; r < x.shape()[0]; ++r) {
     const statistics row(terms, r, length);
     const statistics given(gradients, r, length);
-    const wide origin = is_centered ? row.mean : 0;
     const wide divisor = std::sqrt((is_centered ? row.variance : row.norm * row.norm / row.n) + eps);
-    const wide offset_error = ((is_centered ? roundings<T>() * row.size : 0) + 2 * least<T>()) / divisor;
-    if (offset_error > 1) {  // only a constant row then has digits to compare
-      const wide greatest_ratio = 1 / std::pow(widened(limits<T>::min()), wide{1.5});
-      const bool is_zero = row.variance == 0 && is_centered && row.size < greatest_ratio * divisor;
-      if (is_zero) check_near<T>(actual.y[r * length], 0, 0, "y");
-      continue;
-    }
+    const auto exact = [&](int64_t i) { return (is_centered ? row.distance(i) : row.x[i]) / divisor; };
+    const wide spread = is_centered ? std::sqrt(row.variance) / divisor : 0;
+    const wide underflow = eps == 0 ? 0 : least<T>() / divisor;
     wide along = 0;
-    for (int64_t i = 0; i < length; ++i) along += given.x[i] * (row.x[i] - origin) / divisor / row.n;
-    for (int64_t i = 0; i < length; ++i) {
-      const wide y = (row.x[i] - origin) / divisor;
-      check_near<T>(actual.y[r * length + i], y, offset_error * (1 + std::abs(y)), "y");
-      const wide sizes = (std::abs(given.x[i]) + 2 * (1 + std::abs(y))) / divisor;
-      if (sizes * row.n > limits<T>::max()) continue;  // the gradient's own sums overflow
+    for (int64_t i = 0; i < length; ++i) along += given.x[i] * exact(i) / row.n;
+    for (int64_t i = 0; i < length && divisor > 0; ++i) {
+      const wide y = exact(i);
+      check_near<T>(actual.y[r * length + i], y, roundings<T>() * (spread + std::abs(y)) + underflow, "y");
+      const wide sizes = (std::abs(given.x[i]) + 2 * given.size * (1 + std::abs(y))) / divisor;
+      if (sizes > limits<T>::max()) continue;  // the gradient's own parts overflow
       check_near<T>(actual.dx[r * length + i], (given.x[i] - (is_centered ? given.mean : 0) - y * along) / divisor,
-                    (roundings<T>() + offset_error) * sizes + row.n * least<T>(), "dx");
+                    roundings<T>() * sizes + row.n * least<T>(), "dx");
     }
   }
 }
@@ -327,9 +322,11 @@ TEST_CASE("a long product comes back from far outside the range") {
 TEST_CASE_TEMPLATE("the norms' values and slopes over the whole range", T, float, double) {
   for_each_shape([](dice& roll, const sw::dims& shape) {
     const matrix<T> x(roll, shape);
-    const array<T> dy(shape, converted<T>(roll.normal(shape)));
     for (const double eps : {0.0, 1e-50, 1e-5}) {
       CAPTURE(eps);
+      values gradients = roll.normal(shape);
+      for (double& each : gradients) each *= eps == 0 ? 0x1p-60 : 1;  // so that those of subnormal rows fit
+      const array<T> dy(shape, converted<T>(gradients));
       check_norm(rms_norm(eps, x, dy), x, dy, eps, false);
       check_norm(layer_norm(eps, x, dy), x, dy, eps, true);
     }
@@ -343,6 +340,19 @@ TEST_CASE("the norms of zeros with a tiny eps") {
   check_equal(rms_norm(1e-300, four, four).y, {0, 0, 0, 0});
   check_close(layer_norm<float>(1e-30, four, one_row<float>({1, 0, 0, 0})).dx, {7.5e14, -2.5e14, -2.5e14, -2.5e14},
               1e-6);
+}
+
+TEST_CASE("a layer norm whose mean has too few digits") {
+  const normalized<float> row =
+      layer_norm<float>(0, one_row<float>({1e7, 1e7 + 1, 1e7 + 1}), one_row<float>({0, 1, 0}));
+  check_close(row.y, {-std::sqrt(2), std::sqrt(0.5), std::sqrt(0.5)}, 1e-6);
+  check_close(row.dx, {0, std::sqrt(1.125), -std::sqrt(1.125)}, 1e-6, 1e-6);
+}
+
+TEST_CASE("an RMS norm of the least subnormal numbers") {
+  const auto row = rms_norm<float>(0, one_row<float>({0x3p-149, 0x4p-149}), one_row<float>({0x1p-149 * 1e15, 0}));
+  check_close(row.y, {0.6 * std::sqrt(2), 0.8 * std::sqrt(2)}, 1e-6);
+  check_close(row.dx, {0.128e15 * std::sqrt(2), -0.096e15 * std::sqrt(2)}, 1e-6);
 }
 
 TEST_CASE("the norms with several outputs, of huge rows") {

@@ -122,6 +122,16 @@ TEST_CASE("integers are exact in 64 bits, and wrap past them") {
         std::vector<int64_t>{5, std::numeric_limits<int64_t>::min() + (large - 1) + 2, large + 1, 1, large - 1});
 }
 
+TEST_CASE("each part of a fusion accumulates as its own outputs ask") {
+  const array<int64_t> x(std::vector<int64_t>{INT64_MAX, INT64_MAX - 1});
+  const array<int64_t> position(scalar());
+  const array<double> total(scalar());
+  const array<int64_t> wrapped(scalar());
+  reduce(sw::fuse(sw::argmin, sw::sum, sw::sum), sw::all_axes,
+         sw::outputs(position.view(), total.view(), wrapped.view()), x.in());
+  check_equal({position.doubles()[0], total.doubles()[0], wrapped.doubles()[0]}, {1, 0x1p64, -3});
+}
+
 TEST_CASE("narrow terms accumulate in float, or in double for a double output") {
   const array<bfloat16> ones(converted<bfloat16>(std::vector<double>(70000, 1)));
   const auto results = results_of<bfloat16, 2>(sw::fuse(sw::sum, sw::mean), ones.in());

@@ -64,6 +64,9 @@ def check_layouts() -> None:
         check_layout(library, "reversed", np.s_[::-1, ::-3])
     gate, up = on_gpu("PyTorch", GATE).T, on_gpu("JAX", UP[:, 0])
     read_everywhere("PyTorch transposed, with JAX broadcast", lambda: swiglu(gate, up), expected(GATE.T, UP[:, 0]))
+    row = np.broadcast_to(UP[0], UP.shape)
+    gate, up = on_gpu("Numba", GATE), cuda.to_device(row)
+    read_everywhere("Numba, with a stride of 0", lambda: swiglu(gate, up), expected(GATE, row))
 
 
 def stall(stream: Any) -> None:

@@ -6,6 +6,9 @@
 #include <stridewise/graph.hpp>
 #elif MISUSE >= 70 && MISUSE <= 73
 #include <stridewise/op.cuh>
+#elif MISUSE >= 56 && MISUSE <= 58
+#include <stridewise/ops/dropout.cuh>
+#include <stridewise/ops/softmax.cuh>
 #elif MISUSE >= 28
 #include <stridewise/gradients.cuh>
 #endif
@@ -209,6 +212,12 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::reduce(sw::host, NoMerge{}, sw::all_axes, y, x);
 #elif MISUSE == 54  // g++ expect combine several with .of
   sw::reduce(sw::host, sw::norm, sw::all_axes, y, x, x);
+#elif MISUSE == 56  // g++ expect is not added to x
+  sw::rowwise(sw::host, sw::ops::masked_softmax{}, sw::all_axes, y, x, x);
+#elif MISUSE == 57  // g++ expect dropout takes sw::random_bits
+  sw::elementwise(sw::host, sw::ops::dropout{}, y, x, x);
+#elif MISUSE == 58  // g++ expect is for sw::rowwise
+  sw::elementwise(sw::host, sw::ops::softmax{}, y, x);
 #else
   sw::elementwise(nullptr, Second{}, sw::list{y}, Fixed(2), x);
   sw::elementwise(sw::host, plain, y, x);

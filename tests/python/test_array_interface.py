@@ -55,6 +55,13 @@ def test_it_reads_what_numpy_reads(seed):
             )
 
 
+def test_numba_strides_come_from_the_array():
+    row = on_gpu([1, 2, 3, 4, 5, 6])
+    entries = {"version": 3, "shape": (2, 3), "typestr": "<f4", "data": (row.ctypes.data, False), "strides": None}
+    array = types.SimpleNamespace(__cuda_array_interface__=entries, __cuda_ndarray__=True, strides=(0, 4))
+    assert read(sim.gather(array)).tolist() == [[1, 2, 3], [1, 2, 3]]
+
+
 JUNK = ["", "text", b"<f4", 1.5, object(), {}, -1, 2**70, True, (None,), ((1,),), (1.0,), (2**70,), (True,)]
 FAULTS = {
     "version": lambda e: [*JUNK, None, 0, 1, 4],

@@ -23,7 +23,7 @@ using smooth_indices = typename smooth_in<Tuple>::type;
 /// A smooth value as a dual with that slope. Any other stays as it is.
 template <class T, class Rate>
 STRIDEWISE_FN auto with_slope(const T& x, [[maybe_unused]] const Rate& slope) {
-  if constexpr (is_smooth<T>) return dual<T>(x, {static_cast<T>(slope.amount), slope.exists});
+  if constexpr (is_smooth<T>) return dual<T>(x, slope.template as<T>());
   else return x;
 }
 
@@ -36,7 +36,7 @@ STRIDEWISE_FN auto value_of(const T& x) {
 /// A functor may return a constant that is no dual.
 template <class Real, class T>
 STRIDEWISE_FN rate<Real> slope_of([[maybe_unused]] const T& x) {
-  if constexpr (is_dual<T>) return {static_cast<Real>(x.slope.amount), x.slope.exists};
+  if constexpr (is_dual<T>) return x.slope.template as<Real>();
   else return {};
 }
 

@@ -26,6 +26,7 @@ STRIDEWISE_FN constexpr auto whole_reducer(const F& f, const reducer_t<F>& reduc
 /// `F`, with its row's state as one more result.
 template <class F>
 struct saving_row {
+  static constexpr uint64_t per_row_inputs = per_row_inputs_of<F>;
   F f;
   saving_reducer<mapped<reducer_t<F>, row_term<F>>> reducer;
 

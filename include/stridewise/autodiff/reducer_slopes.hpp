@@ -16,6 +16,13 @@ STRIDEWISE_FN auto partials_by_term(const Reducer& reducer, const State& state, 
 
 STRIDEWISE_DETAIL_END_USER_CALLS
 
+/// A built-in reducer may give a partial derivative as a `rate`, whose factors are applied in their order.
+template <class Real, class Partial>
+STRIDEWISE_FN rate<Real> chained(const rate<Real>& slope, const Partial& partial) {
+  if constexpr (is_instance<Partial, rate>) return (slope * partial.early).times_held(partial.late);
+  else return slope * static_cast<Real>(partial);
+}
+
 template <class Results, class Rate, int... O>
 STRIDEWISE_FN auto with_slopes(const Results& results, const batch<Rate, sizeof...(O)>& slopes, indices<O...>) {
   return cstd::make_tuple(detail::with_slope(get<O>(results), slopes[O])...);
@@ -38,7 +45,7 @@ STRIDEWISE_FN auto local_results(const bound_leaf<Reducer, T>& bound, const Stat
       const auto& term = get<0>(duals);
       slopes = cstd::apply(
           [&](const auto&... partials) {
-            return batch<rate<Real>, n>{detail::slope_of<Real>(term) * static_cast<Real>(partials)...};
+            return batch<rate<Real>, n>{detail::chained(detail::slope_of<Real>(term), partials)...};
           },
           detail::as_tuple(detail::partials_by_term(bound.reducer, state, static_cast<T>(term.value), count)));
     }

@@ -57,7 +57,8 @@ using row_outputs = decltype(detail::outputs_at<Outputs...>(typename numbers_whe
 template <class LoadPrecision, class Terms, int First, class... Views, class Reducer, class... Extras, int... E>
 auto bind_reducer(const Reducer& reducer, [[maybe_unused]] const tuple<Extras...>& extras, indices<E...>) {
   using Precision = precision_of<LoadPrecision, stored_t<Views>..., stored_t<Extras>...>;
-  auto inner = reducer_binder<accumulation<Precision, (is_floating<stored_t<Views>> && ...)>, Terms>::make(reducer);
+  auto inner =
+      reducer_binder<accumulation<Precision, bits_where<!is_floating<stored_t<Views>>...>()>, Terms>::make(reducer);
   auto operands = detail::bind_mapping<Precision, stored_outputs<Views...>, First>(pass_through{}, get<E>(extras)...);
   using Results = decltype(inner.finish(inner.identity(), 0, cstd::declval<typename decltype(operands)::arguments>()));
   static_assert(length_of<Results> == sizeof...(Views),
@@ -145,11 +146,10 @@ auto bind_rowwise(const F& f, const tuple<const Outputs&...>& outputs, const Inp
     using Map = decltype(detail::bind_mapping<Precision, stored_outputs<Outputs...>>(f, inputs...));
     using RowOutputs = mapping<pass_through, row_outputs<Outputs...>, tuple<>, term_operands<Map>>;
     auto terms = detail::bind_mapping<Precision, tuple<>, Map::first_input>(row_term<F>{f}, inputs...);
-    auto reducer =
-        reducer_binder<accumulation<Precision, false>, results_t<decltype(terms)>>::make(detail::reducer_of(f));
+    auto reducer = reducer_binder<accumulation<Precision>, results_t<decltype(terms)>>::make(detail::reducer_of(f));
     using Reducer = decltype(reducer);
     using Arguments =
-        decltype(cstd::tuple_cat(cstd::declval<row_results_t<Reducer>>(), cstd::declval<typename Map::arguments>()));
+        decltype(cstd::tuple_cat(cstd::declval<finished_t<Reducer>>(), cstd::declval<typename Map::arguments>()));
     if constexpr (!accepts<F, Arguments>) {
       static_assert(never<F>,
                     "Stridewise: a row functor's const operator() takes each result of its reducer, then each input");

@@ -91,7 +91,8 @@ constexpr bool check_functor() {
     if constexpr (Reduces) refuse_device_lambda<F>();
     return !Reduces;
   } else if constexpr (!accepts<F, Arguments>) {
-    static_assert(never<F>,
+    static_assert(!compiles<reducer_t, F>, "Stridewise: a functor with a reducer is for sw::rowwise");
+    static_assert(compiles<reducer_t, F>,
                   "Stridewise: the functor needs a const operator() with one parameter for each input, of a type that "
                   "the input converts to");
     return false;

@@ -6,7 +6,7 @@
 namespace stridewise::detail {
 
 template <class Rows>
-using saved_row_of = saved_row<row_results_t<typename Rows::reducer_type>>;
+using saved_row_of = saved_row<finished_t<typename Rows::reducer_type>>;
 
 /// Reduces each row, and saves its results.
 template <class Rows>

@@ -7,7 +7,7 @@
 namespace stridewise::detail {
 
 /// Checks the operands, which have their counters, and lines them up.
-inline row_shape check_rows(call_operands& operands, any_axes along) {
+inline row_shape check_rows(call_operands& operands, any_axes along, uint64_t per_row_inputs) {
   const auto is_output = [](const operand& each) { return each.kind == role::output; };
   row_shape rows{broadcast(operands, false)};
   rows.axes = resolve_axes(along, rows.shape, *std::find_if(operands.begin(), operands.end(), is_output));
@@ -18,6 +18,12 @@ inline row_shape check_rows(call_operands& operands, any_axes along) {
     // A row with no elements has no first one, at which a per-row output could be worked out.
     if (is_row_output(each) && rows.length() == 0 && each.array->size() > 0)
       fail(each.name(), " is written for each row, but the rows of the shape ", rows.shape, " are empty");
+    if (each.kind != role::input || !is_ungrouped(each) || (per_row_inputs >> each.number & 1) == 0) continue;
+    for (int axis = 0; axis < rows.shape.size(); ++axis) {
+      if (contains(rows.axes, axis) && each.strides[axis] != 0)
+        fail(each.name(), " must be the same along a row; give it the shape ", rows.kept(),
+             ", or pass sw::per_row of it");
+    }
   }
   return rows;
 }
@@ -45,13 +51,13 @@ inline void drive_rowwise(call_operands& described, any_axes along, const row_so
     line_up_per_row_inputs(described, find_rows(described, along));
   call_operands operands = described;
   operands.add_counters();
-  const row_shape rows = check_rows(operands, along);
+  const kernel_source& source = sources.on_chip;
+  const call_facts& facts = source.facts();
+  const row_shape rows = check_rows(operands, along, facts.per_row_inputs);
   const two_passes passes{described, along, rows, sources, tune};
   if (sink.is_host()) return passes.run(sink);
 
   // Positions also keep the rows from being reversed, so that each one's first element stays first.
-  const kernel_source& source = sources.on_chip;
-  const call_facts& facts = source.facts();
   const bool has_row_outputs = any_of(operands, is_row_output);
   if (facts.reducer.needs_positions || has_row_outputs) operands[facts.mapped].kind = role::position;
   if (has_row_outputs) operands[facts.mapped + 1].kind = role::result_number;

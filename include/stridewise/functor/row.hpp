@@ -26,6 +26,12 @@ inline constexpr bool has_one_term = false;
 template <class F>
 inline constexpr bool has_one_term<F, typename F::has_one_term> = true;
 
+/// A bit for each input that the functor needs to be the same along a row.
+template <class F, class = void>
+inline constexpr uint64_t per_row_inputs_of = 0;
+template <class F>
+inline constexpr uint64_t per_row_inputs_of<F, cstd::void_t<decltype(F::per_row_inputs)>> = F::per_row_inputs;
+
 STRIDEWISE_DETAIL_NAMES_MEMBER(term)
 
 STRIDEWISE_DETAIL_BEGIN_USER_CALLS

@@ -69,6 +69,7 @@ struct call_facts {
   reducer_facts reducer;
   reducer_facts columns;
   int mapped = 0;  // the operands before the counters
+  uint64_t per_row_inputs = 0;
   bool is_compact = false;
   bool has_random_bits = false;
 
@@ -150,9 +151,6 @@ constexpr void add_operand(call_facts& facts, bool is_output) {
     facts.add_array(sizeof(typename Operand::stored), is_output);
 }
 
-template <class Reducer>
-using row_results_t = decltype(cstd::declval<Reducer>().finish(cstd::declval<typename Reducer::state>(), 0, tuple<>{}));
-
 template <class Call, int... K>
 constexpr call_facts find_facts(indices<K...>) {
   using Bound = bound_t<Call>;
@@ -160,11 +158,11 @@ constexpr call_facts find_facts(indices<K...>) {
   call_facts facts;
   facts.call = facts_of_type<Call>;
   facts.member_values = facts_of_type<typename Call::member_values>;
-  if constexpr (Bound::has_rows)
-    facts.saved_row = facts_of_type<saved_row<row_results_t<typename Bound::reducer_type>>>;
+  if constexpr (Bound::has_rows) facts.saved_row = facts_of_type<saved_row<finished_t<typename Bound::reducer_type>>>;
   facts.reducer = detail::facts_of_reducer<typename Bound::reducer_type>();
   facts.columns = detail::facts_of_reducer<typename Bound::columns_type>();
   facts.mapped = Map::end;
+  facts.per_row_inputs = per_row_inputs_of<decltype(Map::f)>;
   facts.is_compact = Bound::is_compact;
   (detail::add_operand<typename Map::template operand_type<K>>(facts, K < Map::first_input), ...);
   return facts;

@@ -22,6 +22,9 @@ class adamw {
   adamw(const adamw_settings& settings, ::cuda::std::int64_t step) : constants_{{settings, step}, {settings, step}} {
 #ifndef __CUDACC_RTC__
     if (step < 1) throw error("Stridewise: AdamW's steps count from 1, not from " + std::to_string(step));
+    const auto [rate, beta1, beta2, eps, decay] = settings;
+    if (!(rate >= 0 && eps >= 0 && decay >= 0 && beta1 >= 0 && beta1 < 1 && beta2 >= 0 && beta2 < 1))
+      throw error("Stridewise: AdamW's settings cannot be negative or NaN, and its betas are less than 1");
 #endif
   }
 
@@ -30,7 +33,8 @@ class adamw {
     using Wide = ::cuda::std::common_type_t<Real, plain_t<T>>;
     const constants<Wide>& c = constants_;
     gradient *= factor;
-    const auto old_second = decayed(second, c.gain2);
+    // A second moment that has underflowed its array was at least what the first implies. Else the step would be huge.
+    const auto old_second = decayed(second == 0 ? T(first * c.least_second * first) : second, c.gain2);
     const auto new_first = decayed(first, c.gain1) + c.gain1 * gradient;
     const auto new_second = old_second + c.gain2 * gradient * gradient;
 
@@ -50,16 +54,26 @@ class adamw {
  private:
   template <class T>
   struct constants {
-    T kept, gain1, gain2, eps, step_size, correction2;
+    T kept, gain1, gain2, eps, step_size, correction2, least_second;
 
     constants(const adamw_settings& settings, ::cuda::std::int64_t step)
         : kept(static_cast<T>(1 - settings.rate * settings.weight_decay)),
           gain1(static_cast<T>(1 - settings.beta1)),
           gain2(static_cast<T>(1 - settings.beta2)),
-          eps(static_cast<T>(settings.eps)),
+          eps(static_cast<T>(
+              settings.eps > 0 ? stridewise::maximum(settings.eps, ::cuda::std::numeric_limits<T>::denorm_min()) : 0)),
           step_size(static_cast<T>(settings.rate / (1 - stridewise::pow(settings.beta1, step)))),
-          correction2(static_cast<T>(stridewise::rsqrt(1 - stridewise::pow(settings.beta2, step)))) {}
+          correction2(static_cast<T>(stridewise::rsqrt(1 - stridewise::pow(settings.beta2, step)))),
+          least_second(static_cast<T>(second_over_square(settings, step - 1))) {}
   };
+
+  /// The least ratio of the second moment to the first one's square after so many steps, by Cauchy and Schwarz.
+  static double second_over_square(const adamw_settings& settings, ::cuda::std::int64_t steps) {
+    const double ratio = settings.beta1 * settings.beta1 / settings.beta2;
+    if (steps < 1 || !(ratio < 1)) return 0;
+    const double gain1 = 1 - settings.beta1;
+    return (1 - settings.beta2) * (1 - ratio) / (gain1 * gain1 * (1 - stridewise::pow(ratio, steps)));
+  }
 
   /// Both are kept, so that a kernel in float has no double to convert.
   struct in_each_precision : constants<float>, constants<double> {};

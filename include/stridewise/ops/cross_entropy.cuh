@@ -56,6 +56,7 @@ struct cross_entropy {
 
   static constexpr auto reducer =
       fuse(max_and_sum_exp.with_detached_max().of(logit{}), sum_and_count{}.of(target_logit{}));
+  static constexpr unsigned per_row_inputs = 1U << 1U;  // the target
   label ignored = -100;
 
   template <class T>

@@ -1,4 +1,4 @@
-// RMS norm and layer norm, for sw::rowwise. Each reduces to its divisor, which is in range wherever the row is.
+// RMS norm and layer norm, for sw::rowwise.
 #pragma once
 
 #include "../stridewise.cuh"
@@ -9,16 +9,16 @@ namespace stridewise::ops {
 struct rms_norm {
   double eps = 1e-6;
 
-  STRIDEWISE_FN constexpr auto reducer() const { return decltype(root_mean_square){}.with_eps(eps); }
+  STRIDEWISE_FN constexpr auto reducer() const { return decltype(root_mean_square){}.with_eps(eps).scaled(); }
 
   template <class T>
   STRIDEWISE_FN T term(T x, T /*weight*/) const {
     return x;
   }
 
-  template <class T>
-  STRIDEWISE_FN T operator()(T root, T x, T weight) const {
-    return stridewise::standardize(x, T{0}, root) * weight;
+  template <class T, class Scale>
+  STRIDEWISE_FN T operator()(T root, Scale scale, T x, T weight) const {
+    return stridewise::standardize(x, T{0}, root, scale) * weight;
   }
 };
 
@@ -33,9 +33,9 @@ struct add_rms_norm {
     return x + residual;
   }
 
-  template <class T>
-  STRIDEWISE_FN auto operator()(T root, T x, T residual, T weight) const {
-    return ::cuda::std::tuple<T, T>{rms_norm{}(root, x + residual, weight), x + residual};
+  template <class T, class Scale>
+  STRIDEWISE_FN auto operator()(T root, Scale scale, T x, T residual, T weight) const {
+    return ::cuda::std::tuple<T, T>{rms_norm{}(root, scale, x + residual, weight), x + residual};
   }
 };
 
@@ -43,25 +43,25 @@ struct add_rms_norm {
 struct layer_norm {
   double eps = 1e-5;
 
-  STRIDEWISE_FN constexpr auto reducer() const { return decltype(moments){}.with_deviation(eps); }
+  STRIDEWISE_FN constexpr auto reducer() const { return decltype(moments){}.with_deviation(eps).scaled(); }
 
   template <class T>
   STRIDEWISE_FN T term(T x, T /*weight*/, T /*bias*/) const {
     return x;
   }
 
-  template <class T>
-  STRIDEWISE_FN T operator()(T average, T deviation, T x, T weight, T bias) const {
-    return stridewise::standardize(x, average, deviation) * weight + bias;
+  template <class T, class Scale>
+  STRIDEWISE_FN T operator()(T average, T deviation, Scale scale, T x, T weight, T bias) const {
+    return stridewise::standardize(x, average, deviation, scale) * weight + bias;
   }
 };
 
 /// The same, with two more outputs for each row: the mean, and 1 / sqrt(variance + eps).
 struct layer_norm_with_stats : layer_norm {
-  template <class T>
-  STRIDEWISE_FN auto operator()(T average, T deviation, T x, T weight, T bias) const {
-    return ::cuda::std::tuple<T, T, T>{layer_norm::operator()(average, deviation, x, weight, bias), average,
-                                       1 / deviation};
+  template <class T, class Scale>
+  STRIDEWISE_FN auto operator()(T average, T deviation, Scale scale, T x, T weight, T bias) const {
+    return ::cuda::std::tuple<T, T, T>{layer_norm::operator()(average, deviation, scale, x, weight, bias),
+                                       average / scale.factor, scale.factor / deviation};
   }
 };
 

@@ -6,8 +6,8 @@
 namespace stridewise::ops {
 
 /// For sw::rowwise. Outputs: x / scale, and for each row the scale that brings its largest size to
-/// the format's largest. A row of zeros gets a tiny scale, not 0.
-template <class Fp8 = __nv_fp8_e4m3>
+/// the format's largest. A row of zeros gets a tiny scale, not 0. Given the scales' type, it keeps them to that.
+template <class Fp8 = __nv_fp8_e4m3, class Scale = void>
 struct quantize_fp8 {
   static_assert(dtype_of<Fp8> == dtype::float8_e4m3 || dtype_of<Fp8> == dtype::float8_e5m2,
                 "Stridewise: quantize_fp8 takes an fp8 type");
@@ -21,7 +21,9 @@ struct quantize_fp8 {
   template <class T>
   STRIDEWISE_FN auto operator()(T amax, T x) const {
     constexpr T largest = ::cuda::std::is_same_v<Fp8, __nv_fp8_e4m3> ? 448 : 57344;
-    const T scale = stridewise::maximum(amax / largest, static_cast<T>(0x1p-126));
+    using Held = ::cuda::std::conditional_t<::cuda::std::is_void_v<Scale>, plain_t<T>, Scale>;
+    constexpr float least = dtype_of<Held> == dtype::float16 ? 0x1p-14F : 0x1p-126F;
+    const T scale = stridewise::round_to<Held>(stridewise::maximum(amax / largest, static_cast<T>(least)));
     return ::cuda::std::tuple<T, T>{x * (1 / scale), scale};
   }
 };
@@ -43,7 +45,7 @@ auto quantize_fp8_blocks(const Where& where, const view<Fp8>& q, const view<Scal
     shape.push_back(block);
     return whole.reshape(shape);
   };
-  return stridewise::rowwise(where, quantize_fp8<Fp8>{}, axes{-1},
+  return stridewise::rowwise(where, quantize_fp8<Fp8, Scale>{}, axes{-1},
                              stridewise::outputs(in_blocks(q), stridewise::per_row(scales)), in_blocks(x));
 }
 

@@ -34,8 +34,9 @@ struct log_softmax {
 struct masked_softmax {
   static constexpr auto reducer = max_and_sum_exp.with_detached_max();
 
-  template <class T>
-  STRIDEWISE_FN T term(T x, bool counts) const {
+  template <class T, class Mask>
+  STRIDEWISE_FN T term(T x, Mask counts) const {
+    static_assert(::cuda::std::is_integral_v<Mask>, "Stridewise: a mask is true where x counts, and is not added to x");
     return counts ? x : -::cuda::std::numeric_limits<T>::infinity();
   }
 
@@ -54,12 +55,12 @@ struct causal_softmax {
 
   template <class T>
   STRIDEWISE_FN T term(T x, position query, position key) const {
-    return masked_softmax{}.term(x, key <= query + offset);
+    return masked_softmax{}.term(x, key - query <= offset);
   }
 
   template <class T>
   STRIDEWISE_FN T operator()(T greatest, T total, T x, position query, position key) const {
-    return masked_softmax{}(greatest, total, x, key <= query + offset);
+    return masked_softmax{}(greatest, total, x, key - query <= offset);
   }
 };
 

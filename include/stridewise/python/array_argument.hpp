@@ -77,7 +77,7 @@ class array_argument {
     };
     const nb::object entries = ask_producer(ask, name_);
     if (!entries.is_valid()) return std::nullopt;
-    return interface_reader(entries, name_).read();
+    return interface_reader(owner_.object, entries, name_).read();
   }
 
   void use(const array_interface& interface) {

@@ -21,7 +21,8 @@ struct array_interface {
 
 class interface_reader {
  public:
-  interface_reader(nb::handle entries, const argument_name& name) : entries_(entries), name_(name) {}
+  interface_reader(nb::handle array, nb::handle entries, const argument_name& name)
+      : array_(array), entries_(entries), name_(name) {}
 
   array_interface read() const {
     if (!nb::hasattr(entries_, "get"))
@@ -74,7 +75,9 @@ class interface_reader {
   /// In elements. A stride that is never taken may be anything.
   dims strides(const dims& shape, dtype type) const {
     const layout dense(shape, size_of(type));
-    const nb::object given = entry("strides");
+    // Numba's interface calls an array with a stride of 0 dense.
+    const nb::object given =
+        nb::hasattr(array_, "__cuda_ndarray__") ? nb::object(array_.attr("strides")) : entry("strides");
     if (given.is_none()) return dense.strides();
     auto list = dims_from(given);
     if (!list || list->size() != shape.size()) refuse("strides", "None, or an integer for each axis");
@@ -96,6 +99,7 @@ class interface_reader {
     return pointer_from<cudaStream_t>(handle);
   }
 
+  nb::handle array_;
   nb::handle entries_;
   argument_name name_;
 };

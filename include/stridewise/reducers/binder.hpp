@@ -5,14 +5,19 @@
 
 namespace stridewise::detail {
 
-/// What a call's operands say of the type to accumulate in.
-template <class Precision, bool FloatingOutputs, bool Differentiable = false>
+/// What a call's operands say of the type to accumulate in. `Others` has a bit for each of the reducer's outputs that
+/// is not floating.
+template <class Precision, uint64_t Others = ~uint64_t{0}, bool Differentiable = false>
 struct accumulation {
   static constexpr bool is_differentiable = Differentiable;
+  static constexpr uint64_t others = Others;
+
+  template <uint64_t Some>
+  using with_others = accumulation<Precision, Some, Differentiable>;
 
   template <class Term>
   using integer = cstd::conditional_t<
-      FloatingOutputs, double,
+      Others == 0, double,
       cstd::conditional_t<cstd::is_unsigned_v<Term> && !cstd::is_same_v<Term, bool>, uint64_t, int64_t>>;
   template <class Term>
   using usual = cstd::conditional_t<cstd::is_integral_v<Term>, integer<Term>,
@@ -21,7 +26,7 @@ struct accumulation {
 
 /// A saved state must have one type in the forward pass and in its derivatives, whose outputs differ.
 template <class... Arguments>
-using saved_accumulation = accumulation<precision_of<Arguments...>, false, true>;
+using saved_accumulation = accumulation<precision_of<Arguments...>, ~uint64_t{0}, true>;
 
 /// The inputs of every `.then` in a reducer, in the order that they were written.
 template <class Reducer>
@@ -39,15 +44,7 @@ auto extras_of(const Reducer& reducer) {
 }
 
 template <class Reducer>
-inline constexpr int extra_count = 0;
-template <class Reducer, class F>
-inline constexpr int extra_count<mapped<Reducer, F>> = extra_count<Reducer>;
-template <class Reducer>
-inline constexpr int extra_count<saving_reducer<Reducer>> = extra_count<Reducer>;
-template <class Reducer, class G, class... Inputs>
-inline constexpr int extra_count<finished<Reducer, G, Inputs...>> = extra_count<Reducer> + sizeof...(Inputs);
-template <class... Reducers>
-inline constexpr int extra_count<fused<Reducers...>> = (extra_count<Reducers> + ...);
+inline constexpr int extra_count = length_of<decltype(detail::extras_of(cstd::declval<Reducer>()))>;
 
 /// Takes the place of a function that cannot be called, so that no second error follows.
 struct stand_in {
@@ -68,6 +65,11 @@ struct refused_reducer : reducer<refused_reducer> {
   STRIDEWISE_FN float finish(float state) const { return state; }
 };
 
+struct no_results {
+  using state = int;
+  tuple<> finish(state, int64_t, tuple<>) const;
+};
+
 template <class Reducer>
 using differentiable_t = decltype(cstd::declval<const Reducer&>().differentiable());
 
@@ -82,6 +84,9 @@ struct reducer_binder;
 template <class Accumulation, class... Args, int FirstExtra>
 struct reducer_binder<Accumulation, tuple<Args...>, FirstExtra> {
   using arguments = tuple<Args...>;
+
+  template <uint64_t Others, int Extra = FirstExtra>
+  using binder_for = reducer_binder<typename Accumulation::template with_others<Others>, arguments, Extra>;
 
   template <class Reducer>
   STRIDEWISE_FN static constexpr auto make(const Reducer& reducer) {
@@ -130,7 +135,10 @@ struct reducer_binder<Accumulation, tuple<Args...>, FirstExtra> {
       refuse_device_lambda<G>();
       return make(reducer.inner);
     } else {
-      return then<FirstExtra + extra_count<Reducer>>(make(reducer.inner), reducer.g, make_indices<sizeof...(Inputs)>{});
+      // Any of the inner results may go into any output.
+      using inner = binder_for<(Accumulation::others == 0 ? 0 : ~uint64_t{0})>;
+      return then<FirstExtra + extra_count<Reducer>>(inner::make(reducer.inner), reducer.g,
+                                                     make_indices<sizeof...(Inputs)>{});
     }
   }
 
@@ -145,14 +153,18 @@ struct reducer_binder<Accumulation, tuple<Args...>, FirstExtra> {
     return bound_saving<decltype(inner)>{inner};
   }
 
+  /// A part accumulates as its own outputs ask. With inputs to a `.then`, those cannot be counted yet.
   template <int I, class Parts>
   STRIDEWISE_FN static constexpr auto pair_up(const Parts& parts) {
-    auto first = make(get<I>(parts));
+    constexpr int extras = extra_count<element_t<I, Parts>>;
     if constexpr (I + 1 == length_of<Parts>) {
-      return first;
+      return make(get<I>(parts));
     } else {
-      using rest = reducer_binder<Accumulation, arguments, FirstExtra + extra_count<element_t<I, Parts>>>;
-      auto second = rest::template pair_up<I + 1>(parts);
+      constexpr int own =
+          length_of<finished_t<cstd::conditional_t<extras == 0, decltype(make(get<I>(parts))), no_results>>>;
+      constexpr uint64_t others = own == 0 && Accumulation::others != 0 ? ~uint64_t{0} : Accumulation::others;
+      auto first = binder_for < own == 0 ? others : others % (uint64_t{1} << own) > ::make(get<I>(parts));
+      auto second = binder_for<(others >> own), FirstExtra + extras>::template pair_up<I + 1>(parts);
       return bound_pair<decltype(first), decltype(second)>{first, second};
     }
   }

@@ -230,6 +230,10 @@ struct bound_pair {
   }
 };
 
+/// The results of a bound reducer that takes no extras.
+template <class Bound>
+using finished_t = decltype(cstd::declval<Bound>().finish(cstd::declval<typename Bound::state>(), 0, tuple<>{}));
+
 /// What a forward pass leaves for its derivatives.
 template <class State>
 struct saved_state {

@@ -1,7 +1,6 @@
 // logsumexp, and the two halves of it that softmax needs.
 #pragma once
 
-#include "../scalar/fast.hpp"
 #include "extremes.hpp"
 
 namespace stridewise {
@@ -16,20 +15,11 @@ struct scaled_sum {
 // The fast exponential costs no accuracy here: its error grows with a term's distance below the
 // greatest one, while that term's share of the sum falls exponentially.
 template <class Self>
-struct exponential : reducer<Self> {
-  template <class Term, class Usual>
-  using accumulator = fractional<Usual>;
-  static constexpr bool takes_one_input = true;
-
+struct exponential : fractional_reducer<Self> {
   template <class T>
   STRIDEWISE_FN scaled_sum<T> identity() const {
     static_assert(cstd::is_floating_point_v<T>, "Stridewise: a sum of exponentials takes one real input");
     return {-cstd::numeric_limits<T>::infinity(), 0};
-  }
-
-  template <class T>
-  STRIDEWISE_FN scaled_sum<T> add(scaled_sum<T> state, T term) const {
-    return merge(state, scaled_sum<T>{term, 1});
   }
 
   template <class T, size_t N>

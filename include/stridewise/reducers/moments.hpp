@@ -1,8 +1,6 @@
 // Mean and variance in one pass.
 #pragma once
 
-#include "../scalar/fast.hpp"
-#include "reducer.hpp"
 #include "scaling.hpp"
 
 namespace stridewise {
@@ -56,22 +54,13 @@ struct centered_sums {
 };
 
 template <class Self>
-struct centering : reducer<Self> {
-  template <class Term, class Usual>
-  using accumulator = fractional<Usual>;
-  static constexpr bool takes_one_input = true;
-
+struct centering : fractional_reducer<Self> {
   double correction = 0;
 
   template <class T>
   STRIDEWISE_FN centered_sums<T> identity() const {
     static_assert(cstd::is_floating_point_v<T>, "Stridewise: sw::moments takes one real input");
     return {0, 0, 0, 0};
-  }
-
-  template <class T>
-  STRIDEWISE_FN centered_sums<T> add(centered_sums<T> state, T term) const {
-    return add_pack(state, batch<T, 1>{term});
   }
 
   /// The center moves to the mean once their distance makes up half the squares. An empty or marked state fails the
@@ -124,27 +113,41 @@ struct centering : reducer<Self> {
 };
 
 template <class T>
-struct spread {
+struct alignas(16) spread {
   T mean;
   T deviation;
+  centered_row_scale<T> scale;
 };
 
-struct deviation_reducer : centering<deviation_reducer> {
+template <bool IsScaled>
+struct deviation_reducer : centering<deviation_reducer<IsScaled>> {
   double eps = 0;
+
+  /// Gives both results in units of the row's own, and then their scale, for `sw::standardize`.
+  STRIDEWISE_FN constexpr deviation_reducer<true> scaled() const { return {{{}, this->correction}, eps}; }
 
   template <class T>
   STRIDEWISE_FN spread<T> condense(centered_sums<T> state, int64_t count) const {
-    return {state.mean(count), state.about_mean(count).root(weight<T>(count), eps)};
+    const auto [root, factor] = state.about_mean(count).root(this->template weight<T>(count), eps, state.mean(count));
+    const T ratio = state.scale().inverse * factor;
+    const T mean = state.center + state.shift(count);
+    return {mean * ratio + 0, root, {factor, ((state.center - mean) + state.shift(count)) * ratio}};
   }
 
   template <class T>
-  STRIDEWISE_FN tuple<T, T> finish(spread<T> row) const {
-    return {row.mean, row.deviation};
+  STRIDEWISE_FN auto finish(spread<T> row) const {
+    if constexpr (IsScaled) return cstd::make_tuple(row.mean, row.deviation, row.scale);
+    else return tuple<T, T>(row.mean / row.scale.factor, row.deviation / row.scale.factor);
   }
 
   template <class T>
-  STRIDEWISE_FN tuple<T, T> derivative(spread<T> row, T term, int64_t count) const {
-    return {1 / static_cast<T>(count), detail::slope_of_root(term, row.mean, row.deviation, weight<T>(count))};
+  STRIDEWISE_FN auto derivative(spread<T> row, T term, int64_t count) const {
+    const T unit = IsScaled ? row.scale.factor : 1;
+    const T of_mean = unit * (1 / static_cast<T>(count));
+    const rate<T> of_deviation =
+        detail::slope_of_root(term, row.mean, row.deviation, row.scale, unit * this->template weight<T>(count));
+    if constexpr (IsScaled) return cstd::make_tuple(of_mean, of_deviation, 0);
+    else return cstd::make_tuple(of_mean, of_deviation);
   }
 };
 
@@ -153,7 +156,9 @@ struct moments_reducer : centering<moments_reducer> {
   STRIDEWISE_FN constexpr moments_reducer with_correction(double subtracted) const { return {{{}, subtracted}}; }
 
   /// Gives sqrt(variance + eps) in place of the variance, which leaves the range long before that does.
-  STRIDEWISE_FN constexpr deviation_reducer with_deviation(double eps = 0) const { return {{{}, correction}, eps}; }
+  STRIDEWISE_FN constexpr deviation_reducer<false> with_deviation(double eps = 0) const {
+    return {{{}, correction}, eps};
+  }
 
   template <class T>
   STRIDEWISE_FN tuple<T, T> finish(centered_sums<T> state, int64_t count) const {

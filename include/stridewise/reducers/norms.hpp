@@ -1,7 +1,6 @@
 // norm and root_mean_square.
 #pragma once
 
-#include "../scalar/fast.hpp"
 #include "sums.hpp"
 
 namespace stridewise {
@@ -24,20 +23,20 @@ struct square_sums {
   }
 };
 
-template <class Self>
-struct squaring : reducer<Self> {
-  template <class Term, class Usual>
-  using accumulator = fractional<Usual>;
-  static constexpr bool takes_one_input = true;
+/// The root of the sum of the squares, or of their mean.
+template <bool IsMean, bool IsScaled = false>
+struct root_reducer : fractional_reducer<root_reducer<IsMean, IsScaled>> {
+  double eps = 0;
+
+  /// Adds this under the root.
+  STRIDEWISE_FN constexpr root_reducer with_eps(double added) const { return {{}, added}; }
+
+  /// Gives the root in units of the row's own, and then their scale, for `sw::standardize`.
+  STRIDEWISE_FN constexpr root_reducer<IsMean, true> scaled() const { return {{}, eps}; }
 
   template <class T>
   STRIDEWISE_FN square_sums<precision_of<T>> identity() const {
     return {0, 0};
-  }
-
-  template <class Real, class T>
-  STRIDEWISE_FN square_sums<Real> add(square_sums<Real> state, T term) const {
-    return add_pack(state, batch<T, 1>{term});
   }
 
   template <class Real, class T, size_t N>
@@ -55,6 +54,26 @@ struct squaring : reducer<Self> {
     return {a.ordinary + b.ordinary, merge_outlying(a.outlying, b.outlying)};
   }
 
+  template <class Real>
+  STRIDEWISE_FN scaled_root<Real> condense(square_sums<Real> state, int64_t count) const {
+    return state.total().root(IsMean ? 1 / static_cast<Real>(count) : 1, eps);
+  }
+
+  template <class Real>
+  STRIDEWISE_FN auto finish(scaled_root<Real> row) const {
+    if constexpr (IsScaled) return tuple<Real, row_scale<Real>>(row.root, {row.factor});
+    else return row.root / row.factor;
+  }
+
+  template <class Real>
+  STRIDEWISE_FN auto derivative(scaled_root<Real> row, Real term, int64_t count) const {
+    // An exact division has a branch, which a backward kernel would take anew for each row.
+    const Real weight = fast::divide(IsScaled ? row.factor : 1, static_cast<Real>(IsMean ? count : 1));
+    const rate<Real> slope = detail::slope_of_root(term, Real{0}, row.root, row_scale<Real>{row.factor}, weight);
+    if constexpr (IsScaled) return tuple<rate<Real>, Real>(slope, 0);
+    else return slope;
+  }
+
  private:
   template <class Real>
   STRIDEWISE_FN static Real merge_outlying(Real a, Real b) {
@@ -62,54 +81,11 @@ struct squaring : reducer<Self> {
   }
 };
 
-struct norm_reducer : squaring<norm_reducer> {
-  template <class Real>
-  STRIDEWISE_FN Real finish(square_sums<Real> state) const {
-    const scaled_squares<Real> all = state.total();
-    return stridewise::sqrt(all.squares) * all.scale.inverse;
-  }
-
-  /// It is finite even where the norm is not.
-  template <class Real>
-  STRIDEWISE_FN Real derivative(square_sums<Real> state, Real term) const {
-    const scaled_squares<Real> all = state.total();
-    const Real inverse_root = stridewise::rsqrt(all.squares);
-    const Real slope = all.squares == 0 ? 0 : inverse_root;
-    const Real factor = all.scale.factor;
-    const Real first = factor < 1 ? slope : factor;  // scaled down first, a small term would underflow
-    const Real second = factor < 1 ? factor : slope;
-    return term * first * second;
-  }
-};
-
-struct root_mean_square_reducer : squaring<root_mean_square_reducer> {
-  double eps = 0;
-
-  /// Adds this to the mean square.
-  STRIDEWISE_FN constexpr root_mean_square_reducer with_eps(double added) const { return {{}, added}; }
-
-  template <class Real>
-  STRIDEWISE_FN outcome<Real> condense(square_sums<Real> state, int64_t count) const {
-    return {state.total().root(1 / static_cast<Real>(count), eps)};
-  }
-
-  template <class Real>
-  STRIDEWISE_FN Real finish(outcome<Real> root) const {
-    return root.value;
-  }
-
-  template <class Real>
-  STRIDEWISE_FN Real derivative(outcome<Real> root, Real term, int64_t count) const {
-    // An exact division has a branch, which a backward kernel would take anew for each row.
-    return detail::slope_of_root(term, Real{0}, root.value, fast::divide(Real{1}, static_cast<Real>(count)));
-  }
-};
-
 }  // namespace detail
 
 /// The Euclidean norm.
-inline constexpr detail::norm_reducer norm{};
+inline constexpr detail::root_reducer<false> norm{};
 
-inline constexpr detail::root_mean_square_reducer root_mean_square{};
+inline constexpr detail::root_reducer<true> root_mean_square{};
 
 }  // namespace stridewise

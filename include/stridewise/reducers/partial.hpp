@@ -14,7 +14,7 @@ struct partial_state {
 
 template <class Reducer, class... Args>
 STRIDEWISE_FN auto bind_shard(const Reducer& reducer, type_tag<tuple<Args...>>) {
-  return reducer_binder<accumulation<precision_of<Args...>, false>, tuple<Args...>>::make(reducer);
+  return reducer_binder<accumulation<precision_of<Args...>>, tuple<Args...>>::make(reducer);
 }
 
 /// The terms in the shards before this one.

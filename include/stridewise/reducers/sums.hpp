@@ -1,7 +1,6 @@
 // sum, mean, any and all.
 #pragma once
 
-#include "reducer.hpp"
 #include "scaling.hpp"
 
 namespace stridewise {
@@ -75,25 +74,16 @@ struct outcome {
   T value;
 };
 
-struct mean_reducer : reducer<mean_reducer> {
-  template <class Term, class Usual>
-  using accumulator = fractional<Usual>;
-  static constexpr bool takes_one_input = true;
-
+struct mean_reducer : fractional_reducer<mean_reducer> {
   template <class T>
   STRIDEWISE_FN two_sums<T> identity() const {
     return {};
   }
 
-  template <class T>
-  STRIDEWISE_FN two_sums<T> add(two_sums<T> state, T term) const {
-    return {state.plain + term, state.scaled + term * scale_down<precision_of<T>>()};
-  }
-
   template <class T, size_t N>
   STRIDEWISE_FN two_sums<T> add_pack(two_sums<T> state, const cstd::array<T, N>& terms) const {
-    T scaled{};
-    for (const T& term : terms) scaled += term * scale_down<precision_of<T>>();
+    T scaled = terms[0] * scale_down<precision_of<T>>();
+    for (size_t j = 1; j < N; ++j) scaled += terms[j] * scale_down<precision_of<T>>();
     return merge(state, two_sums<T>{detail::merge_tree<N>(sum_reducer{}, terms), scaled});
   }
 

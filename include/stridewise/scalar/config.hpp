@@ -80,6 +80,14 @@ struct numbers_where<Flag, Flags...>
     : type_tag<decltype(joined(cstd::conditional_t<Flag, indices<0>, indices<>>{},
                                shifted<1>(typename numbers_where<Flags...>::type{})))> {};
 
+template <bool... Flags>
+STRIDEWISE_FN constexpr uint64_t bits_where() {
+  [[maybe_unused]] int next = 0;
+  uint64_t bits = 0;
+  ((bits |= uint64_t{Flags} << next++), ...);
+  return bits;
+}
+
 template <class...>
 inline constexpr bool never = false;
 

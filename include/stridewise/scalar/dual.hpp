@@ -41,12 +41,11 @@ struct dual {
 
   // Only narrowing is implicit, or `positive ? x : x * 0.1` would have no type.
   template <class U, ::cuda::std::enable_if_t<detail::is_widened_by<dual, dual<U>>, int> = 0>
-  STRIDEWISE_FN constexpr dual(const dual<U>& wide)
-      : dual(static_cast<T>(wide.value), {static_cast<T>(wide.slope.amount), wide.slope.exists}) {}
+  STRIDEWISE_FN constexpr dual(const dual<U>& wide) : dual(static_cast<T>(wide.value), wide.slope.template as<T>()) {}
 
   template <class U, ::cuda::std::enable_if_t<detail::is_widened_by<dual<U>, dual>, bool> = true>
   STRIDEWISE_FN constexpr explicit dual(const dual<U>& narrow)
-      : dual(static_cast<T>(narrow.value), {static_cast<T>(narrow.slope.amount), narrow.slope.exists}) {}
+      : dual(static_cast<T>(narrow.value), narrow.slope.template as<T>()) {}
 
   template <class U, class = ::cuda::std::enable_if_t<detail::is_widened_by<dual<U>, dual>>>
   STRIDEWISE_FN constexpr dual& operator=(const dual<U>& narrow) {

@@ -96,6 +96,16 @@ STRIDEWISE_FN rate<T> chosen(bool is_first, bool is_second, bool is_tie, const r
   return is_first ? first : is_second ? second : (first + second) * T(is_tie ? 0.5 : 1);
 }
 
+/// Of the cube of `y`, one factor waits. Where even its square is out of range, a part of that waits too.
+template <class T>
+STRIDEWISE_FN rate<T> slope_of_rsqrt(const rate<T>& slope, T x, T y) {
+  using limits = cstd::numeric_limits<plain_t<T>>;
+  const bool is_huge = x > limits::max() * limits::epsilon();
+  const plain_t<T> moved = x < limits::min() ? limits::epsilon() : is_huge ? 1 / limits::epsilon() : 1;
+  const plain_t<T> undone = x < limits::min() ? 1 / limits::epsilon() : is_huge ? limits::epsilon() : 1;
+  return (slope * (T(-0.5) * y) * (y * moved)).times_last(y * undone);
+}
+
 // As y nears 1, 1 - y loses its digits. The exponential that it fell short by has them.
 
 template <class T>
@@ -120,7 +130,7 @@ STRIDEWISE_DETAIL_UNARY_RULE(log2, dx * T(1.4426950408889634) / x)
 STRIDEWISE_DETAIL_UNARY_RULE(log10, dx * T(0.43429448190325183) / x)
 STRIDEWISE_DETAIL_UNARY_RULE(log1p, dx * (1 / (1 + x)))
 STRIDEWISE_DETAIL_UNARY_RULE(sqrt, dx * (T(0.5) / y))
-STRIDEWISE_DETAIL_UNARY_RULE(rsqrt, (dx * (T(-0.5) * y) * y).times_last(y))
+STRIDEWISE_DETAIL_UNARY_RULE(rsqrt, detail::slope_of_rsqrt(dx, x, y))
 STRIDEWISE_DETAIL_UNARY_RULE(cbrt, dx * (1 / (3 * y * y)))
 STRIDEWISE_DETAIL_UNARY_RULE(sin, dx * cos(x))
 STRIDEWISE_DETAIL_UNARY_RULE(cos, dx * -sin(x))

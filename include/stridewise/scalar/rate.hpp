@@ -41,6 +41,7 @@ struct rate {
   // is right where that of rsqrt(v) alone is out of range. A `late` of 1 folds away.
   T early = amount;
   T late = 1;
+  int is_held = false;  // `late` waits for a gradient too, which otherwise multiplies the finished slope
 
   STRIDEWISE_FN constexpr rate operator-() const { return *this * T(-1); }
   STRIDEWISE_FN constexpr rate operator-(const rate& other) const { return *this + -other; }
@@ -49,10 +50,18 @@ struct rate {
     return exists ? *this : other;
   }
 
-  STRIDEWISE_FN constexpr rate operator*(const T& factor) const { return product(early * factor, late); }
+  STRIDEWISE_FN constexpr rate operator*(const T& factor) const { return product(early * factor, late, is_held); }
 
   /// The product with a factor that waits for those still to come, which may well cancel it.
-  STRIDEWISE_FN constexpr rate times_last(const T& factor) const { return product(amount, factor); }
+  STRIDEWISE_FN constexpr rate times_last(const T& factor) const { return product(amount, factor, false); }
+  STRIDEWISE_FN constexpr rate times_held(const T& factor) const { return product(amount, factor, true); }
+
+  /// As it goes into a functor, or comes out.
+  template <class To>
+  STRIDEWISE_FN constexpr rate<To> as() const {
+    if (!is_held) return {static_cast<To>(amount), exists};
+    return {static_cast<To>(amount), exists, static_cast<To>(early), static_cast<To>(late), true};
+  }
 
   /// It takes a reciprocal, which the passes of a gradient share. That of a subnormal number would overflow.
   STRIDEWISE_FN constexpr rate operator/(const T& divisor) const {
@@ -62,8 +71,8 @@ struct rate {
   }
 
  private:
-  STRIDEWISE_FN constexpr rate product(const T& first, const T& last) const {
-    return exists ? rate{first * last, true, first, last} : rate{};
+  STRIDEWISE_FN constexpr rate product(const T& first, const T& last, int holds) const {
+    return exists ? rate{first * last, true, first, last, holds} : rate{};
   }
 };
 

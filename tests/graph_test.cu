@@ -110,8 +110,8 @@ void launch_clusters(const sw::context& where, float* number, const std::vector<
   plain.dependent_launch = false;  // the kernel does not wait
   for (size_t i = 0; i < sizes.size(); ++i) {
     const digit_params params{number, i == 0, {}};
-    const sw::detail::argument_bytes arguments[] = {{&params, sizeof params}};
-    sw::detail::stream_sink(plain).start({kernel, {sizes[i], 32, shared_bytes, sizes[i]}, arguments});
+    sw::detail::stream_sink(plain).start(
+        {kernel, {sizes[i], 32, shared_bytes, sizes[i]}, {{{&params, sizeof params}}}});
   }
 }
 

@@ -14,7 +14,7 @@ explanation run_bound_elementwise(const Where& where, const tuning& tune, const 
   const typed_source<Where, Call> source(call);
   auto sink = detail::sink_for(where);
   if constexpr (facts_of<Call>.reducer.state_bytes == 0) drive_map(operands, source, sink, tune);
-  else drive_reduce(operands, std::nullopt, source, sink, tune);
+  else drive_reduce(operands, nullptr, source, sink, tune);
   return explanation_from(sink);
 }
 

@@ -16,7 +16,7 @@ template <class Where, class Call>
 explanation run_bound_reduce(const Where& where, const tuning& tune, const Call& call, any_axes along,
                              call_operands& operands) {
   auto sink = detail::sink_for(where);
-  drive_reduce(operands, along, typed_source<Where, Call>(call), sink, tune);
+  drive_reduce(operands, &along, typed_source<Where, Call>(call), sink, tune);
   return explanation_from(sink);
 }
 

@@ -3,11 +3,9 @@
 
 #include "autodiff/chain_rule.hpp"
 #include "reducers/exponentials.hpp"
-#include "reducers/extremes.hpp"
 #include "reducers/moments.hpp"
 #include "reducers/norms.hpp"
 #include "reducers/product.hpp"
-#include "scalar/fast.hpp"
 
 #ifndef __CUDACC_RTC__
 #include "elementwise.cuh"

@@ -17,12 +17,6 @@ STRIDEWISE_FN constexpr int find_state() {
   return position;
 }
 
-/// A row functor's reduction, as a reducer of the inputs themselves.
-template <class F>
-STRIDEWISE_FN constexpr auto whole_reducer(const F& f, const reducer_t<F>& reducer) {
-  return mapped<reducer_t<F>, row_term<F>>{{}, reducer, {f}};
-}
-
 /// `F`, with its row's state as one more result.
 template <class F>
 struct saving_row {

@@ -6,10 +6,11 @@
 namespace stridewise {
 namespace detail {
 
+/// A reducer, or a row functor's reduction as a reducer of the inputs themselves.
 template <class F>
 constexpr auto reducer_over_inputs(const F& f) {
   if constexpr (is_reducer<F>) return f;
-  else return detail::whole_reducer(f, detail::reducer_of(f));
+  else return mapped<reducer_t<F>, row_term<F>>{{}, detail::reducer_of(f), {f}};
 }
 
 template <class F, class Arguments>
@@ -31,12 +32,12 @@ auto map_arguments() {
   }
 }
 
-template <class Mode, class F, class By, class Inputs>
-constexpr int expected_rates() {
+/// The tuple of the results of any of those, for inputs that are seen as `Inputs`.
+template <class F, class Inputs>
+constexpr auto op_results() {
   using arguments = typename decltype(detail::map_arguments<F, Inputs>())::type;
-  if constexpr (cstd::is_same_v<Mode, forward_mode>) return By::size();
-  else if constexpr (is_reducer<F>) return smooth_indices<arguments>::size();
-  else return smooth_indices<tuple_result_t<F, arguments>>::size();
+  if constexpr (is_reducer<F>) return type_tag<arguments>{};
+  else return type_tag<tuple_result_t<F, arguments>>{};
 }
 
 /// Says what is wrong with a derivative that is given `Rates` gradients or tangents, if anything is.
@@ -49,7 +50,8 @@ constexpr bool check_rates() {
     detail::refuse_derivative(type_tag<Inputs>{});
     return false;
   } else {
-    constexpr bool matches = Rates == detail::expected_rates<Mode, F, By, Inputs>();
+    using Of = smooth_indices<typename decltype(detail::op_results<F, Inputs>())::type>;
+    constexpr bool matches = Rates == (cstd::is_same_v<Mode, forward_mode> ? By::size() : Of::size());
     static_assert(matches,
                   "Stridewise: sw::backward takes a gradient for each floating result, and sw::tangent a tangent "
                   "for each input that it is taken by");

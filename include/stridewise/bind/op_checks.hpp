@@ -12,14 +12,6 @@ template <class T>
 struct number_in<T, cstd::enable_if_t<cstd::is_convertible_v<T, typename T::value_type>>>
     : type_tag<typename T::value_type> {};
 
-/// The tuple of an operator's results, for inputs that are seen as `Inputs`.
-template <class F, class Inputs>
-constexpr auto op_results() {
-  using arguments = typename decltype(detail::map_arguments<F, Inputs>())::type;
-  if constexpr (is_reducer<F>) return type_tag<arguments>{};
-  else return type_tag<tuple_result_t<F, arguments>>{};
-}
-
 template <class F, class... Args>
 using mutable_result_t = decltype(cstd::declval<F&>()(cstd::declval<const Args&>()...));
 

@@ -44,7 +44,7 @@ class member_entries {
                          shape,
                          {&params, sizeof params},
                          {table.data(), static_cast<size_t>(layout_.bytes)},
-                         {{}, 1, {count}},
+                         {1, {count}},
                          pack_});
     }
   }
@@ -109,7 +109,7 @@ template <class Lazily = void>
 void drive_list_map(const list_members& members, const kernel_source& source, launch_sink& sink, const tuning& tune) {
   list_overlap_check<Lazily> overlaps;
   members.check(overlaps);
-  if (sink.is_host()) return members.run_on_host(nullptr);
+  if (sink.is_host()) return members.run_on_host(nullptr, false);
   list_plan(members, source.facts(), sink, tune.list, false).run(source, sink, {0, tune.list.threads, 0});
 }
 
@@ -145,15 +145,14 @@ void drive_list_reduce(const list_members& members, call_operands& operands, con
     if (is_whole && !has_terms) refuse();
   }
   const problem results = simplify(operands, shape, is_whole ? 1 : 0);
-  if (sink.is_host()) return members.run_on_host(&results);
+  if (sink.is_host()) return members.run_on_host(&results, is_whole);
   sink.check(results.operands);
 
   const list_plan plan(members, facts, sink, tune.list, is_whole);
   void* const partials = sink.take_scratch(plan.blocks * facts.reducer.state_bytes);
   const thread_layout block_layout = make_thread_layout(tune.list.threads, 1, true);
-  map_plan merge;
-  merge.kernel = kernel_kind::merge_list;
-  merge.shape = {0, tune.list.threads, merge_bytes(block_layout, tune.list.threads, facts.reducer.state_bytes)};
+  const int64_t shared_bytes = merge_bytes(block_layout, tune.list.threads, facts.reducer.state_bytes);
+  map_plan merge{kernel_kind::merge_list, 1, {0, tune.list.threads, shared_bytes}};
   plan.run(source, sink, merge.shape, block_layout, partials);
 
   kernel_params<list_merge_params> made(results);
@@ -163,7 +162,7 @@ void drive_list_reduce(const list_members& members, call_operands& operands, con
     merge.shape.grid = static_cast<int64_t>(std::min(plan.ranges.size() - first, list_merge_params::capacity));
     made.params.first_result = first;
     std::copy_n(&plan.ranges[first], merge.shape.grid, made.params.ranges);
-    sink.run(source, {{}, 1, {merge.shape.grid}}, merge, made);
+    sink.run(source, {1, {merge.shape.grid}}, merge, made);
   }
 }
 

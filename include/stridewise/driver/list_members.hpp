@@ -30,8 +30,8 @@ class list_members {
   /// The bound call's `member_values` there.
   virtual void write_values(size_t position, void* to) const = 0;
 
-  /// `results` is null in an elementwise call.
-  virtual void run_on_host(const problem* /*results*/) const {}
+  /// `results` is null in an elementwise call. A reduction that `is_whole` has one for all the members.
+  virtual void run_on_host(const problem* /*results*/, bool /*is_whole*/) const {}
 
   template <class Check>
   void check(Check& overlaps) const {
@@ -74,11 +74,5 @@ class list_members {
 
   std::optional<size_t> size_;
 };
-
-/// Whether a reduction of lists has one result for all the members, and not one for each.
-inline bool is_over_all_members(const problem& results) {
-  return results.operands[std::count_if(results.operands.begin(), results.operands.end(), is_ungrouped)]
-             .array->rank() == 0;
-}
 
 }  // namespace stridewise::detail

@@ -1,11 +1,9 @@
 // The driver of sw::reduce, and of an elementwise call with reduced outputs.
 #pragma once
 
-#include <vector>
-
 #include "../plan/broadcast.hpp"
+#include "../plan/check.hpp"
 #include "../plan/make_params.hpp"
-#include "../plan/passes.hpp"
 #include "../runtime/sink.hpp"
 #include "operands.hpp"
 
@@ -14,64 +12,89 @@ namespace stridewise::detail {
 /// Merges the states that several blocks left in `partials` for each of the results.
 inline void run_merge(const kernel_source& source, launch_sink& sink, const problem& work, const merge_plan& plan,
                       void* partials) {
-  map_plan merge;
-  merge.kernel = kernel_kind::merge;
-  merge.shape = plan.merge_shape;
-  sink.run(source, {{}, 2, {work.results, plan.splits}, 2}, merge, make_merge_params(work, plan, partials));
+  const map_plan merge{kernel_kind::merge, 1, plan.merge_shape};
+  sink.run(source, {2, {work.results, plan.splits}, 2}, merge, make_merge_params(work, plan, partials));
 }
 
-/// The results are along the axes that `along` keeps. Without it, each reduced output's shape says.
-inline void drive_reduce(call_operands& operands, std::optional<any_axes> along, const kernel_source& source,
-                         launch_sink& sink, const tuning& tune) {
-  operands.add_counters();
-  operand* const counters = std::partition_point(operands.begin(), operands.end(), is_ungrouped) - counter_count;
-  const dims shape = broadcast(operands);
-  per_operand<output_group> groups;
-  if (along) {
-    groups.add(resolve_axes(*along, shape, counters[counter_count]));
-    line_up_results(operands, shape, groups[0].reduced);
-  } else {
-    for (operand& each : operands) each.group -= each.group > 0 ? 1 : 0;
-    for (int group = 0; group < operands.groups; ++group) groups.add(line_up_reduced(operands, shape, group));
-  }
-  const reducer_facts reducer = source.facts().reducer;
-  check_reduction(operands, shape, groups, reducer.allows_empty);
-  if (reducer.needs_positions) counters[0].kind = role::position;
-  counters[1].kind = role::result_number;
+/// A reduction takes a pass for each set of axes among its groups of outputs.
+struct reduce_passes {
+  const dims& shape;
+  const per_operand<axis_set>& groups;
+  const kernel_source& source;
+  launch_sink& sink;
+  const tuning& tune;
 
-  // Every pass is planned before any runs, so that none can refuse once something is written.
-  struct pass {
-    per_operand<operand> operands;
-    problem work;
-    reduce_plan plan;
-    explicit pass(const per_operand<operand>& all) : operands(all) {}
-  };
-  std::vector<pass> passes;
-  passes.reserve(groups.size());
-  int64_t scratch_bytes = 0;
-  for (size_t group = 0; group < groups.size(); ++group) {
-    if (!has_pass(groups, group)) continue;
-    auto& [own, work, plan] = passes.emplace_back(operands);
-    work = make_pass({own.data(), own.size()}, shape, groups, group);
-    if (work.results == 0 || sink.is_host()) continue;
-    sink.check(work.operands);
-    const planning given{source.facts(), tune, sink.device()};
-    plan = plan_reduce(work, given);
-    if (sink.explained()) sink.take_scratch(plan.scratch_bytes);  // which a GPU without clusters needs
-    const std::optional<reduce_plan> clustered = plan_clusters(work, given, plan);
-    if (clustered && sink.fits_clusters(source, clustered->kernel, clustered->shape)) plan = *clustered;
+  /// Plans the pass of `group`, has the earlier ones run, and then runs it. So all are planned before anything is
+  /// written, and share one scratch, which it returns.
+  void* run(operand_list& operands, int group, int64_t scratch_bytes = 0) const {
+    int earlier = group - 1;
+    while (earlier >= 0 && std::count(groups.begin() + earlier, groups.end(), groups[earlier]) > 1) --earlier;
+    operand_list of_earlier;
+    if (earlier >= 0) of_earlier = operands;
+
+    const problem work = simplify(leave_out_others(operands, group), shape, groups[group]);
+    const reduce_plan plan = work.results == 0 || sink.is_host() ? reduce_plan{} : plan_pass(work);
     scratch_bytes = std::max(scratch_bytes, plan.scratch_bytes);
-  }
+    void* const partials = earlier >= 0 ? run(of_earlier, earlier, scratch_bytes) : sink.take_scratch(scratch_bytes);
+    if (work.results == 0) return partials;
 
-  void* const partials = scratch_bytes > 0 ? sink.take_scratch(scratch_bytes) : nullptr;
-  for (const auto& [own, work, plan] : passes) {
-    if (work.results == 0) continue;
     if (sink.is_host()) source.run_on_host(work);
     else if (plan.is_tiled()) sink.run(source, work, plan, make_tiled_reduce_params(work, plan, partials));
     else if (plan.pack > 1) sink.run(source, work, plan, make_direct_reduce_params<uint32_t>(work, plan, partials));
     else sink.run(source, work, plan, make_direct_reduce_params<uint64_t>(work, plan, partials));
     if (plan.splits > 1) run_merge(source, sink, work, plan, partials);
+    return partials;
   }
+
+ private:
+  /// Only the last pass stores the whole-shaped outputs, since they may replace the inputs.
+  operand_list& leave_out_others(operand_list& operands, size_t group) const {
+    for (operand& each : operands) {
+      if (is_ungrouped(each) ? !is_stored(each) || group + 1 == groups.size() : groups[each.group] == groups[group])
+        continue;
+      each.kind = role::none;
+      each.data = nullptr;
+      std::fill_n(each.strides, shape.size(), 0);
+    }
+    return operands;
+  }
+
+  reduce_plan plan_pass(const problem& work) const {
+    sink.check(work.operands);
+    const planning given{source.facts(), tune, sink.device()};
+    const reduce_plan plan = plan_reduce(work, given);
+    if (sink.explained()) sink.take_scratch(plan.scratch_bytes);  // which a GPU without clusters needs
+    const std::optional<reduce_plan> clustered = plan_clusters(work, given, plan);
+    return clustered && sink.fits_clusters(source, clustered->kernel, clustered->shape) ? *clustered : plan;
+  }
+};
+
+/// The results are along the axes that `along` keeps. If it is null, each reduced output's shape says.
+inline void drive_reduce(call_operands& operands, const any_axes* along, const kernel_source& source, launch_sink& sink,
+                         const tuning& tune) {
+  operands.add_counters();
+  const call_facts& facts = source.facts();
+  operand* const counters = &operands[facts.mapped];
+  const dims shape = broadcast(operands);
+  per_operand<axis_set> groups;
+  if (along) {
+    groups.add(resolve_axes(*along, shape, counters[counter_count]));
+    line_up_results(operands, shape, groups[0]);
+  } else {
+    for (operand& each : operands) each.group -= each.group > 0 ? 1 : 0;
+    for (int group = 0; group < operands.groups; ++group) groups.add(line_up_reduced(operands, shape, group));
+  }
+  check_memory(operands, shape.size(), any_of(groups, [&](axis_set each) { return each != groups[0]; }));
+  for (const operand& each : operands) {
+    const bool needs_terms =
+        each.kind == role::output && each.group >= 0 && (facts.reducer.allows_empty >> each.group & 1) == 0;
+    if (needs_terms && each.array->size() > 0 && count_elements(shape) == 0)
+      fail(each.name(), " is reduced over no elements of the shape ", shape,
+           ", and its reducer has no result for that");
+  }
+  if (facts.reducer.needs_positions) counters[0].kind = role::position;
+  counters[1].kind = role::result_number;
+  reduce_passes{shape, groups, source, sink, tune}.run(operands, static_cast<int>(groups.size()) - 1);
 }
 
 }  // namespace stridewise::detail

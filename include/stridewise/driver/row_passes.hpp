@@ -45,12 +45,12 @@ struct two_passes {
   const row_sources& sources;
   const tuning& tune;
 
-  /// It rehearses the passes, so that none can refuse once something is written.
+  /// A call asks for scratch once, so the passes are rehearsed to learn how much.
   int64_t scratch_bytes(launch_sink& sink) const {
     const int64_t saved = saved_bytes();
     explain_sink rehearsal(sink.device());
-    drive(rehearsal, unused_address<void>());
-    return saved + (sink.is_host() ? 0 : static_cast<int64_t>(rehearsal.explained()->scratch_bytes));
+    if (!sink.is_host()) drive(rehearsal, unused_address<void>());
+    return saved + static_cast<int64_t>(rehearsal.explained()->scratch_bytes);
   }
 
   void run(launch_sink& sink) const {
@@ -84,7 +84,7 @@ struct two_passes {
     // With no elements no row is needed, though a reduced output may be.
     if (count_elements(rows.shape) > 0) {
       call_operands terms = with_saved(role::output, is_input);
-      drive_reduce(terms, along, sources.reduction, sink, tune);
+      drive_reduce(terms, &along, sources.reduction, sink, tune);
       call_operands firsts = with_saved(role::input, is_row_output);
       for (operand& each : firsts) take_first_of_rows(each, firsts.layouts);
       if (firsts[0].kind == role::output) drive_map(firsts, sources.first_elements, sink, tune);
@@ -92,7 +92,7 @@ struct two_passes {
     call_operands all = with_saved(role::input, [](const operand& each) { return each.group != 0; });
     all[all.size() - 1].is_uniform = saved.bytes > max_packed_saved_bytes;
     all.groups = described.groups;
-    if (all.groups > 0) drive_reduce(all, std::nullopt, sources.all_elements, sink, tune);
+    if (all.groups > 0) drive_reduce(all, nullptr, sources.all_elements, sink, tune);
     else if (all[0].kind == role::output) drive_map(all, sources.all_elements, sink, tune);
   }
 

@@ -36,7 +36,7 @@ inline int64_t line_up_derivative(call_operands& operands, any_axes along, int s
     has_row_gradients |= is_backward && has_rows && each.number > state && each.is_uniform;
     each.is_uniform |= each.number == state || (is_backward && !has_rows);
   }
-  line_up_per_row_inputs(operands, rows);
+  if (!has_rows) line_up_per_row_inputs(operands, rows);  // else the driver does
   if (has_row_gradients) describe_operand(operands.add(), position_input{rows.axes}, role::input);
   return rows.length();
 }

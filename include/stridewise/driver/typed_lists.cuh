@@ -39,11 +39,11 @@ class typed_members final : public list_members {
     std::memcpy(to, static_cast<const void*>(&values), sizeof values);
   }
 
-  void run_on_host([[maybe_unused]] const problem* results) const override {
+  void run_on_host([[maybe_unused]] const problem* results, [[maybe_unused]] bool is_whole) const override {
     if constexpr (!cstd::is_same_v<Where, host_t> || is_device_lambda<decltype(map_of<Call>::f)>) {
       return;
     } else if constexpr (facts_of<Call>.reducer.state_bytes > 0) {
-      reduce_on_host(*results);
+      reduce_on_host(*results, is_whole);
     } else {
       for_each({}, [&](size_t position, const problem& p) {
         if (p.results > 0) detail::run_on_host(bind_(position), p);
@@ -52,9 +52,8 @@ class typed_members final : public list_members {
   }
 
  private:
-  void reduce_on_host(const problem& results) const {
+  void reduce_on_host(const problem& results, bool is_whole) const {
     const host_reduction<Call> output(call_, results);
-    const bool is_whole = is_over_all_members(results);
     std::vector<batch<state_in<Call>, 1>> states;
     int64_t terms = 0;
     for_each(facts_of<Call>.reducer, [&](size_t position, const problem& p) {

@@ -24,7 +24,7 @@ class step_recorder final : public launch_recorder {
 
   explicit step_recorder(const graph_definition& definition) : definition_(definition) {}
 
-  void check(cstd::span<const operand> operands) const override {
+  void check(const operand_list& operands) const override {
     for (const operand& each : operands) {
       each.for_each_address([&](const void* at) { definition_.check_reachable(at, [&] { return each.name(); }); });
     }
@@ -33,10 +33,10 @@ class step_recorder final : public launch_recorder {
   void record(const kernel_launch& work) override {
     std::vector<byte_string> arguments;
     for (const argument_bytes& each : work.arguments) arguments.push_back(bytes_of(each.data, each.size));
-    steps.emplace_back(kernel_step{work.kernel, static_cast<unsigned>(work.shape.grid),
-                                   static_cast<unsigned>(work.shape.threads),
-                                   static_cast<unsigned>(work.shape.shared_bytes),
-                                   static_cast<unsigned>(work.shape.cluster), std::move(arguments)});
+    const auto count = [](int64_t n) { return static_cast<unsigned>(n); };
+    const auto& [grid, threads, shared_bytes, cluster] = work.shape;
+    steps.emplace_back(kernel_step{work.kernel, count(grid), count(threads), count(shared_bytes), count(cluster),
+                                   std::move(arguments)});
   }
 
  private:
@@ -77,56 +77,28 @@ template <class... Outputs>
 inline constexpr size_t most_launches_for<output_list<Outputs...>> =
     (is_list<Outputs> || ...) ? unbounded : std::max<size_t>(1, (0 + ... + (is_reduced<Outputs> ? 2 : 0)));
 
-// Each verb calls what a stream's caller does, so a graph compiles no kernel of its own.
-// `most_launches` only saves spare links that could never be used.
+enum class call_kind : uint8_t { elementwise, reduce, rowwise, function };
 
-struct elementwise_verb {
-  template <class F, class Outputs, class...>
-  static constexpr size_t most_launches = most_launches_for<Outputs>;
-
-  template <class... Arguments>
-  static void call(const context& where, const Arguments&... arguments) {
-    stridewise::elementwise(where, arguments...);
-  }
-};
-
-struct reduce_verb {
-  template <class... Arguments>
-  static constexpr size_t most_launches = (is_list<Arguments> || ...) ? unbounded : 2;
-
-  template <class... Arguments>
-  static void call(const context& where, const Arguments&... arguments) {
-    stridewise::reduce(where, arguments...);
-  }
-};
-
-struct rowwise_verb {
-  template <class...>
-  static constexpr size_t most_launches = unbounded;
-
-  template <class... Arguments>
-  static void call(const context& where, const Arguments&... arguments) {
-    stridewise::rowwise(where, arguments...);
-  }
-};
-
-struct any_verbs {
-  template <class...>
-  static constexpr size_t most_launches = unbounded;
-
-  template <class Function, class... Arguments>
-  static void call(const context& where, const Function& function, const Arguments&... arguments) {
-    function(where, arguments...);
-  }
-};
-
-template <class Verb>
+/// It calls what a stream's caller does, so a graph compiles no kernel of its own.
+template <call_kind Kind>
 struct call_work {
-  template <class... Arguments>
-  static step_list steps(const graph_definition& definition, node_scratch& scratch, const Arguments&... arguments) {
+  template <class First, class... Rest>
+  static step_list steps(const graph_definition& definition, node_scratch& scratch, const First& first,
+                         const Rest&... rest) {
     step_recorder recorder(definition);
-    Verb::call(recorder.recording_context(scratch), arguments...);
+    const context where = recorder.recording_context(scratch);
+    if constexpr (Kind == call_kind::elementwise) stridewise::elementwise(where, first, rest...);
+    else if constexpr (Kind == call_kind::reduce) stridewise::reduce(where, first, rest...);
+    else if constexpr (Kind == call_kind::rowwise) stridewise::rowwise(where, first, rest...);
+    else first(where, rest...);
     return std::move(recorder.steps);
+  }
+
+  /// It only saves spare links that could never be used.
+  template <class... Arguments>
+  static constexpr size_t most_launches() {
+    if constexpr (Kind == call_kind::elementwise) return most_launches_for<element_t<1, tuple<Arguments...>>>;
+    else return Kind == call_kind::reduce && !(is_list<Arguments> || ...) ? 2 : unbounded;
   }
 
   template <class... Arguments>
@@ -137,10 +109,15 @@ struct call_work {
     const bool has_clusters = device_attribute(cudaDevAttrComputeCapabilityMajor) >= 9;
     const void* const idle = has_clusters ? load_idle_kernel<90>() : load_idle_kernel<75>();
 #endif
-    const size_t links = std::min(steps.size() + 1, Verb::template most_launches<Arguments...>);
+    const size_t links = std::min(steps.size() + 1, most_launches<Arguments...>());
     return std::make_unique<chain>(graph, after, std::move(steps), links, idle);
   }
 };
+
+using elementwise_work = call_work<call_kind::elementwise>;
+using reduce_work = call_work<call_kind::reduce>;
+using rowwise_work = call_work<call_kind::rowwise>;
+using function_work = call_work<call_kind::function>;
 
 struct kernel_work : single_step_work {
   template <class Kernel, class... Params>

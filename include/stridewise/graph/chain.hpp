@@ -62,24 +62,24 @@ class chain {
     unsigned cluster;
   };
 
-  struct thread_layout {
+  struct assignment {
     std::vector<const step*> by_link;  // null where it idles
     size_t left_over;                  // the first steps, for which there is no link
   };
 
   /// From the last step backwards, each takes the next link of its cluster size.
-  thread_layout thread_coord(const step_list& steps) const {
-    thread_layout block_layout{{}, steps.size()};
+  assignment assign_links(const step_list& steps) const {
+    assignment assigned{{}, steps.size()};
     for (const link& each : links_) {
-      const bool fits = block_layout.left_over > 0 && cluster_of(steps[block_layout.left_over - 1]) == each.cluster;
-      block_layout.by_link.push_back(fits ? &steps[--block_layout.left_over] : nullptr);
+      const bool fits = assigned.left_over > 0 && cluster_of(steps[assigned.left_over - 1]) == each.cluster;
+      assigned.by_link.push_back(fits ? &steps[--assigned.left_over] : nullptr);
     }
-    return block_layout;
+    return assigned;
   }
 
   void make_room(const step_list& steps) {
     constexpr unsigned largest_portable_cluster = 8;
-    for (size_t i = thread_coord(steps).left_over; i-- > 0;) {
+    for (size_t i = assign_links(steps).left_over; i-- > 0;) {
       const unsigned cluster = cluster_of(steps[i]);
       if (cluster > largest_portable_cluster) {
         check_cuda(cudaFuncSetAttribute(idle_kernel_, cudaFuncAttributeNonPortableClusterSizeAllowed, 1),
@@ -101,12 +101,12 @@ class chain {
   /// To the graph, or to an executable if one is given.
   template <class... Executable>
   cudaError_t write(Executable... executable) const {
-    const thread_layout block_layout = thread_coord(steps_);
+    const assignment assigned = assign_links(steps_);
     cudaError_t code = cudaSuccess;
     for (size_t i = 0; i < links_.size() && code == cudaSuccess; ++i) {
       const auto write_link = [&](const auto& work) { return work.write(links_[i].node, executable...); };
-      code = block_layout.by_link[i] ? std::visit(write_link, *block_layout.by_link[i])
-                                     : std::visit(write_link, idle(links_[i].cluster));
+      code = assigned.by_link[i] ? std::visit(write_link, *assigned.by_link[i])
+                                 : std::visit(write_link, idle(links_[i].cluster));
     }
     return code;
   }
@@ -114,11 +114,11 @@ class chain {
   /// Never the last: a capture may hang a programmatic edge on it, which CUDA defines only between kernels.
   /// Nor one with clusters, for which the driver reports cudaErrorInvalidClusterSize.
   cudaError_t disable_idle_links(cudaGraphExec_t executable) const {
-    const thread_layout block_layout = thread_coord(steps_);
+    const assignment assigned = assign_links(steps_);
     cudaError_t code = cudaSuccess;
     for (size_t i = 1; i < links_.size() && code == cudaSuccess; ++i) {
       if (links_[i].cluster == 1)
-        code = cudaGraphNodeSetEnabled(executable, links_[i].node, block_layout.by_link[i] ? 1 : 0);
+        code = cudaGraphNodeSetEnabled(executable, links_[i].node, assigned.by_link[i] ? 1 : 0);
     }
     return code;
   }

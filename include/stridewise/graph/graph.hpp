@@ -8,13 +8,13 @@ namespace stridewise {
 
 // The handles that `get` and `set` take. Each is an `sw::node` too.
 template <class F, class Outputs, class... Inputs>
-using elementwise_node = detail::typed_node<detail::call_work<detail::elementwise_verb>, F, Outputs, Inputs...>;
+using elementwise_node = detail::typed_node<detail::elementwise_work, F, Outputs, Inputs...>;
 template <class Reducer, class Axes, class Outputs, class... Inputs>
-using reduce_node = detail::typed_node<detail::call_work<detail::reduce_verb>, Reducer, Axes, Outputs, Inputs...>;
+using reduce_node = detail::typed_node<detail::reduce_work, Reducer, Axes, Outputs, Inputs...>;
 template <class F, class Axes, class Outputs, class... Inputs>
-using rowwise_node = detail::typed_node<detail::call_work<detail::rowwise_verb>, F, Axes, Outputs, Inputs...>;
+using rowwise_node = detail::typed_node<detail::rowwise_work, F, Axes, Outputs, Inputs...>;
 template <class Function, class... Arguments>
-using call_node = detail::typed_node<detail::call_work<detail::any_verbs>, Function, Arguments...>;
+using call_node = detail::typed_node<detail::function_work, Function, Arguments...>;
 template <class... Params>
 using kernel_node = detail::typed_node<detail::kernel_work, void (*)(Params...), launch_config, Params...>;
 template <class T>
@@ -58,20 +58,20 @@ class graph : public detail::node_owner<graph> {
   template <class F, class Outputs, class... Inputs>
   elementwise_node<F, Outputs, Inputs...> add_elementwise(const dependencies& after, const F& f, const Outputs& outputs,
                                                           const Inputs&... inputs) {
-    return add_work<detail::call_work<detail::elementwise_verb>>(after, f, outputs, inputs...);
+    return add_work<detail::elementwise_work>(after, f, outputs, inputs...);
   }
 
   template <class Reducer, class Axes, class Outputs, class... Inputs>
   reduce_node<Reducer, Axes, Outputs, Inputs...> add_reduce(const dependencies& after, const Reducer& reducer,
                                                             const Axes& along, const Outputs& outputs,
                                                             const Inputs&... inputs) {
-    return add_work<detail::call_work<detail::reduce_verb>>(after, reducer, along, outputs, inputs...);
+    return add_work<detail::reduce_work>(after, reducer, along, outputs, inputs...);
   }
 
   template <class F, class Axes, class Outputs, class... Inputs>
   rowwise_node<F, Axes, Outputs, Inputs...> add_rowwise(const dependencies& after, const F& f, const Axes& along,
                                                         const Outputs& outputs, const Inputs&... inputs) {
-    return add_work<detail::call_work<detail::rowwise_verb>>(after, f, along, outputs, inputs...);
+    return add_work<detail::rowwise_work>(after, f, along, outputs, inputs...);
   }
 
   /// The verbs that `function(where, arguments...)` calls, in order. It runs now and at each `set`, and may use
@@ -79,7 +79,7 @@ class graph : public detail::node_owner<graph> {
   template <class Function, class... Arguments>
   call_node<Function, Arguments...> add_call(const dependencies& after, Function function,
                                              const Arguments&... arguments) {
-    return add_work<detail::call_work<detail::any_verbs>>(after, function, arguments...);
+    return add_work<detail::function_work>(after, function, arguments...);
   }
 
   template <class... Params>

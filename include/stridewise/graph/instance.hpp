@@ -40,9 +40,7 @@ class graph_instance {
  public:
   explicit graph_instance(std::shared_ptr<graph_definition> definition) : definition_(std::move(definition)) {
     const relaxed_capture relaxed;
-    cudaEvent_t event = nullptr;
-    check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
-    finished_.reset(event);
+    finished_ = make_event();
     instantiate(*definition_);
   }
 
@@ -121,7 +119,7 @@ class graph_instance {
   }
 
   std::shared_ptr<graph_definition> definition_;
-  owned<cudaEvent_t, cudaEventDestroy> finished_;  // follows the latest launch, and so all of them
+  owned_event finished_;  // follows the latest launch, and so all of them
   owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
   int64_t instantiations_ = 0;
   int64_t last_launched_ = 0;  // the instantiation, or 0 if this definition has had no launch

@@ -2,24 +2,12 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <set>
 #include <vector>
 
 #include "../runtime/device.hpp"
 
 namespace stridewise::detail {
-
-template <class Handle, cudaError_t (*Destroy)(Handle)>
-struct destroyer {
-  void operator()(Handle handle) const {
-    const relaxed_capture relaxed;
-    Destroy(handle);
-  }
-};
-
-template <class Handle, cudaError_t (*Destroy)(Handle)>
-using owned = std::unique_ptr<std::remove_pointer_t<Handle>, destroyer<Handle, Destroy>>;
 
 using node_list = std::vector<cudaGraphNode_t>;
 

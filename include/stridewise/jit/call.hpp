@@ -54,8 +54,8 @@ class untyped_call final : list_members {
                             source(call_part::all_elements)},
                            sink, tune);
     }
-    if (!is_map()) drive_reduce(operands, along_, source(), sink, tune);
-    else if (operands.groups > 0) drive_reduce(operands, std::nullopt, source(), sink, tune);
+    if (!is_map()) drive_reduce(operands, &along_, source(), sink, tune);
+    else if (operands.groups > 0) drive_reduce(operands, nullptr, source(), sink, tune);
     else drive_map(operands, source(), sink, tune);
   }
 

@@ -119,8 +119,8 @@ class untyped_op : op_arguments {
     made.has_derivatives = signature.derivatives > 0 && is_real_float_dtype(type) && has_smooth_result(facts);
     if (made.has_derivatives && signature.kind != verb::elementwise)
       made.state_bytes = state_bytes_of(f, read_parameters(type, nullptr).inputs);
-    made.run = [this, type, first = made](const op_call& call) {
-      if (f.source->may_include_files()) check_outputs_unchanged(first, make_instance(type));
+    made.run = [this, type, first = made, included = f.source->included()](const op_call& call) {
+      if (f.source->included() != included) check_outputs_unchanged(first, make_instance(type));
       run(type, call, first.state_bytes > 0);
     };
     return made;

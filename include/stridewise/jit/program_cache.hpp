@@ -1,9 +1,8 @@
-// NVRTC behind a cache in memory and one on disk.
+// NVRTC behind a cache on disk.
 #pragma once
 
 #include <atomic>
 #include <set>
-#include <unordered_map>
 
 #include "included_files.hpp"
 #include "nvrtc.hpp"
@@ -43,10 +42,6 @@ struct statistics {
 
 namespace detail {
 
-struct program : binary {
-  std::atomic<const void*> loaded_kernel{nullptr};
-};
-
 class program_cache {
  public:
   explicit program_cache(const jit::options& given)
@@ -72,55 +67,8 @@ class program_cache {
     toolchain_ = read_toolchain();
   }
 
-  /// Threads that want one program wait for the first of them, and hold up no lookup of another.
-  program& get(const std::string& source, int architecture, bool has_kernel) {
-    const std::string name = name_of(source, architecture);
-    cached& found = entry_for(name);
-    const std::lock_guard<std::mutex> lock(found.mutex);
-    if (!found.is_filled) static_cast<binary&>(found.value) = read_or_compile(name, source, architecture, has_kernel);
-    found.is_filled = true;
-    return found.value;
-  }
-
-  /// What the files that a source includes hold now.
-  std::string included_by(const std::string& source) const {
-    return included_files(includes_, toolkit_, source).contents;
-  }
-
-  bool may_include_files(const std::string& source) const {
-    return (source + includes_.directives).find("include") != std::string::npos;
-  }
-
-  jit::statistics statistics() const { return {compiled_, read_from_disk_}; }
-
- private:
-  static constexpr const char* cccl_version = "cuda/std/__cccl/version.h";
-
-  struct cached {
-    std::mutex mutex;
-    bool is_filled = false;
-    program value;
-  };
-
-  std::string name_of(const std::string& source, int architecture) const {
-    return std::to_string(architecture) + '\0' + source + '\0' + included_by(source);
-  }
-
-  /// All that decides a binary, but its name.
-  std::string read_toolchain() const {
-    std::string all = text(nvrtc_version(), ' ', cuda_.version, '\0');
-    for (const std::string& flag : flags_) all += flag + '\0';
-    for (const fs::path& header : headers_) all += read_file(header) + '\0';
-    return all;
-  }
-
-  cached& entry_for(const std::string& name) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    return programs_[name];
-  }
-
-  binary read_or_compile(const std::string& name, const std::string& source, int architecture, bool has_kernel) {
-    const std::string key = toolchain_ + name;
+  binary read_or_compile(const std::string& source, int architecture, bool has_kernel) {
+    const std::string key = toolchain_ + name_of(source, architecture);
     if (const auto entry = disk_.load(key); entry && entry->size() == 3) {
       ++read_from_disk_;
       return {(*entry)[0], (*entry)[1], (*entry)[2]};
@@ -137,6 +85,36 @@ class program_cache {
     return made;
   }
 
+  /// What the files that a source includes hold now.
+  std::string included_by(const std::string& source) const {
+    return included_files(includes_, toolkit_, source).contents;
+  }
+
+  /// Our own headers do not count, being in every key.
+  bool may_include_files(const std::string& source) const {
+    const std::string all = source + includes_.directives;
+    size_t at = all.find("include");
+    while (at != all.npos && all.compare(at, 20, "include <stridewise/") == 0) at = all.find("include", at + 1);
+    return at != all.npos;
+  }
+
+  jit::statistics statistics() const { return {compiled_, read_from_disk_}; }
+
+ private:
+  static constexpr const char* cccl_version = "cuda/std/__cccl/version.h";
+
+  std::string name_of(const std::string& source, int architecture) const {
+    return std::to_string(architecture) + '\0' + source + '\0' + included_by(source);
+  }
+
+  /// All that decides a binary, but its name.
+  std::string read_toolchain() const {
+    std::string all = text(nvrtc_version(), ' ', cuda_.version, '\0');
+    for (const std::string& flag : flags_) all += flag + '\0';
+    for (const fs::path& header : headers_) all += read_file(header) + '\0';
+    return all;
+  }
+
   disk_cache disk_;
   cuda_headers cuda_;
   include_options includes_;
@@ -144,8 +122,6 @@ class program_cache {
   std::vector<std::string> flags_;
   std::set<fs::path> headers_;
   std::string toolchain_;
-  std::mutex mutex_;
-  std::unordered_map<std::string, cached> programs_;
   std::atomic<size_t> compiled_{0};
   std::atomic<size_t> read_from_disk_{0};
 };

@@ -77,27 +77,18 @@ class deferring_sink final : public stream_sink {
   }
 
   void start(const kernel_launch& work) override {
-    deferred& added = launches_.emplace_back(deferred{work.kernel, work.shape, {}});
-    for (size_t i = 0; i < work.arguments.size(); ++i)
-      added.arguments[i].assign(static_cast<const char*>(work.arguments[i].data), work.arguments[i].size);
+    launches_.push_back(work);
+    for (argument_bytes& each : launches_.back().arguments)
+      each.data = copies_.emplace_back(static_cast<const char*>(each.data), each.size).data();
   }
 
   void start_all() {
-    for (const auto& [kernel, shape, bytes] : launches_) {
-      const argument_bytes arguments[] = {
-          {bytes[0].data(), bytes[0].size()}, {bytes[1].data(), bytes[1].size()}, {bytes[2].data(), bytes[2].size()}};
-      stream_sink::start({kernel, shape, arguments});
-    }
+    for (const kernel_launch& each : launches_) stream_sink::start(each);
   }
 
  private:
-  struct deferred {
-    const void* kernel;
-    launch_shape shape;
-    std::string arguments[3];
-  };
-
-  std::vector<deferred> launches_;
+  std::vector<kernel_launch> launches_;
+  std::list<std::string> copies_;
 };
 
 /// Explains a call for a GPU of one architecture, and compiles what that would launch.

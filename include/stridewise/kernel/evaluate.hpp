@@ -7,12 +7,17 @@
 
 namespace stridewise::detail {
 
-/// One input on its way from memory. After `settle`, `[j]` is what the functor sees.
+/// One input on its way from memory. After `draw` and `settle`, `[j]` is what the functor sees.
 template <class Operand, int N>
 struct fetched;
 
+struct fetch_steps {
+  STRIDEWISE_FN void draw() {}    // computes it, while the other inputs' loads are in flight
+  STRIDEWISE_FN void settle() {}  // arranges what was loaded
+};
+
 template <class Stored, class Seen, int N>
-struct fetched<array_input<Stored, Seen>, N> {
+struct fetched<array_input<Stored, Seen>, N> : fetch_steps {
   // Only one of these is loaded. Left undefined, the other would hold its registers for the whole kernel.
   pack<Stored, N> many{};
   pack<Stored, 1> one{};
@@ -33,14 +38,13 @@ struct fetched<array_input<Stored, Seen>, N> {
 };
 
 template <class Stored, class Seen>
-struct fetched<array_input<Stored, Seen>, 1> {
+struct fetched<array_input<Stored, Seen>, 1> : fetch_steps {
   Stored value;
 
   template <class Memory, class Int>
   STRIDEWISE_FN fetched(array_input<Stored, Seen>, const Memory& memory, int k, Int offset)
       : value(*reinterpret_cast<const Stored*>(memory.address(k, offset))) {}
 
-  STRIDEWISE_FN void settle() {}
   STRIDEWISE_FN Seen operator[](int) const { return stridewise::convert<Seen>(value); }
 };
 
@@ -50,18 +54,17 @@ struct fetched<uniform_input<Stored, Seen>, N> : fetched<array_input<Stored, See
 };
 
 template <class Seen, int N>
-struct fetched<scalar_input<Seen>, N> {
+struct fetched<scalar_input<Seen>, N> : fetch_steps {
   Seen value;
 
   template <class Memory, class Int>
   STRIDEWISE_FN fetched(const scalar_input<Seen>& input, const Memory&, int, Int) : value(input.value) {}
 
-  STRIDEWISE_FN void settle() {}
   STRIDEWISE_FN Seen operator[](int) const { return value; }
 };
 
 template <class Seen, int N>
-struct fetched<counter_input<Seen>, N> {
+struct fetched<counter_input<Seen>, N> : fetch_steps {
   int64_t first;
   int64_t step;
 
@@ -69,13 +72,8 @@ struct fetched<counter_input<Seen>, N> {
   STRIDEWISE_FN fetched(counter_input<Seen>, const Memory& memory, int k, Int offset)
       : first(memory.count(k, offset)), step(memory.step(k)) {}
 
-  STRIDEWISE_FN void settle() {}
   STRIDEWISE_FN Seen operator[](int j) const { return stridewise::convert<Seen>(first + j * step); }
 };
-
-/// An input that is computed, at some cost, and not loaded.
-template <class Input>
-using draw_t = decltype(cstd::declval<Input&>().draw());
 
 template <int I, class Input>
 struct numbered : Input {
@@ -99,17 +97,12 @@ struct fetched_inputs<Map, N, Fetched, indices<I...>, indices<J...>>
       : input<I>(get<I>(map.inputs), memory, Map::first_input + I, at[Map::first_input + I])... {}
 
   STRIDEWISE_FN batch<results_t<Map>, N> evaluate(const Map& map) {
-    (draw<input<I>>(), ...);  // while the loads are in flight
+    (input<I>::draw(), ...);
     (input<I>::settle(), ...);
     return {detail::as_tuple(detail::call_with(map.f, arguments(J)))...};
   }
 
  private:
-  template <class Input>
-  STRIDEWISE_FN void draw() {
-    if constexpr (compiles<draw_t, Input>) Input::draw();
-  }
-
   STRIDEWISE_FN typename Map::arguments arguments([[maybe_unused]] int j) const {
     return typename Map::arguments(input<I>::operator[](j)...);
   }

@@ -2,7 +2,6 @@
 // They know no functor, so one driver fills them in. Shapes are run-time values, so one binary serves them all.
 #pragma once
 
-#include "band_order.hpp"
 #include "tile.hpp"
 
 namespace stridewise::detail {

@@ -43,15 +43,13 @@ STRIDEWISE_FN inline uint64_t value_of(const key_word& word) {
 }
 
 template <class Seen, int N>
-struct fetched<philox_input<Seen>, N> {
+struct fetched<philox_input<Seen>, N> : fetch_steps {
   template <class Memory, class Int>
   STRIDEWISE_FN fetched(const philox_input<Seen>& input, const Memory& memory, int k, Int offset)
       : seed_(value_of(input.key.seed)),
         subsequence_(value_of(input.key.offset)),
         first_(input.key.first_position + static_cast<uint64_t>(memory.count(k, offset))),
         step_(static_cast<uint64_t>(memory.step(k))) {}
-
-  STRIDEWISE_FN void settle() {}
 
   STRIDEWISE_FN void draw() {
     if constexpr (N % 4 == 0) {

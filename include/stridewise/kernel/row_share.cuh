@@ -20,9 +20,9 @@ class pack_cursor {
     asm("" : "+l"(shared));  // or each operand would get a branch, and work out the generic address again
 #endif
     for (int k = 0; k < Operands::end; ++k) {
-      char* const staging = slot(operands[k].staging, shared);
+      char* const staged = slot(operands[k].staging, shared);
       char* const global = operands.address(k, first[k]);
-      packs_[k] = operands[k].staging.mode == staging_mode::no ? global : staging;
+      packs_[k] = operands[k].staging.mode == staging_mode::no ? global : staged;
     }
   }
 

@@ -7,7 +7,7 @@ namespace stridewise::detail {
 
 /// L1 joins the loads of a warp.
 template <class Stored, class Seen, int N>
-class fetched_by_element {
+class fetched_by_element : public fetch_steps {
  public:
   template <class Memory, class Int>
   STRIDEWISE_FN fetched_by_element(array_input<Stored, Seen>, const Memory& memory, int k, Int offset) {
@@ -16,7 +16,6 @@ class fetched_by_element {
       values_.set(j, *reinterpret_cast<const whole<Stored>*>(memory.address(k, offset + j * memory.step(k))));
   }
 
-  STRIDEWISE_FN void settle() {}
   STRIDEWISE_FN Seen operator[](int j) const { return stridewise::convert<Seen>(values_[j]); }
 
  private:
@@ -26,7 +25,7 @@ class fetched_by_element {
 /// For elements smaller than a word. A pack holds an aligned word for each of its own but one. The other four bytes lie
 /// at its ends, and are loaded by the element.
 template <class Stored, class Seen, int N>
-class fetched_by_word {
+class fetched_by_word : public fetch_steps {
  public:
   template <class Memory, class Int>
   STRIDEWISE_FN fetched_by_word(array_input<Stored, Seen>, const Memory& memory, int k, Int offset)

@@ -10,7 +10,7 @@ inline int64_t extent_from_end(const dims& shape, int back) {
   return back <= shape.size() ? shape[shape.size() - back] : 1;
 }
 
-inline dims broadcast_shape(operand_list operands, bool with_outputs) {
+inline dims broadcast_shape(const operand_list& operands, bool with_outputs) {
   const auto counts = [&](const operand& each) {
     return each.has_whole_shape() && (with_outputs || each.kind == role::input);
   };
@@ -47,7 +47,7 @@ inline void line_up(operand& each, int rank, axis_set present) {
 }
 
 /// Returns the call's shape, and lines up the operands that have it.
-inline dims broadcast(operand_list operands, bool with_outputs = true) {
+inline dims broadcast(operand_list& operands, bool with_outputs = true) {
   const dims shape = broadcast_shape(operands, with_outputs);
   const int rank = shape.size();
   for (operand& each : operands) {
@@ -81,7 +81,7 @@ inline bool broadcasts_to(const dims& from, const dims& to) {
 }
 
 /// Lines up the inputs of a group's `.then` with its first output, which lies along `present`.
-inline void line_up_extras(operand_list operands, const operand& output, int rank, axis_set present) {
+inline void line_up_extras(operand_list& operands, const operand& output, int rank, axis_set present) {
   for (operand& each : operands) {
     if (each.group != output.group || each.kind != role::input) continue;
     if (!broadcasts_to(each.array->shape(), output.array->shape()))
@@ -116,7 +116,7 @@ inline axis_set resolve_axes(any_axes along, const dims& shape, const operand& o
 
 /// Lines up group 0: the outputs of `sw::reduce`, or those for each row, in which the reduced axes are dropped or kept
 /// as 1.
-inline void line_up_results(operand_list operands, const dims& shape, axis_set reduced) {
+inline void line_up_results(operand_list& operands, const dims& shape, axis_set reduced) {
   dims kept = shape;
   dims dropped;
   for (int axis = 0; axis < shape.size(); ++axis) {
@@ -135,7 +135,7 @@ inline void line_up_results(operand_list operands, const dims& shape, axis_set r
 }
 
 /// Lines up the views of one `sw::reduced`, and returns the axes along which they broadcast.
-inline axis_set line_up_reduced(operand_list operands, const dims& shape, int group) {
+inline axis_set line_up_reduced(operand_list& operands, const dims& shape, int group) {
   const operand* first = nullptr;
   for (operand& each : operands) {
     if (each.group != group || each.kind != role::output) continue;

@@ -30,7 +30,7 @@ inline void check_key_words(const operand& output, const operand& input) {
 
 /// The operands have been lined up along `rank` axes. In a call of several passes, the reduced and
 /// per-row outputs are written early, and so cannot take the place of what a later pass reads.
-inline void check_memory(operand_list operands, int rank, bool has_several_passes = false) {
+inline void check_memory(const operand_list& operands, int rank, bool has_several_passes = false) {
   for (const operand& each : operands) {
     if (each.is_array()) check_pointer(each);
   }

@@ -5,6 +5,7 @@
 // no gap, the windows are folded: modulo the stride of a matrix's rows, each of its columns is one element wide.
 #pragma once
 
+#include <cuda/std/span>
 #include <vector>
 
 #include "overlap.hpp"
@@ -19,7 +20,7 @@ class list_overlap_check {
   static constexpr size_t no_position = ~size_t{0};
 
   /// The operands of one position, which have been checked against one another.
-  void add(operand_list operands, size_t position) {
+  void add(const operand_list& operands, size_t position) {
     for (const operand& each : operands) {
       if (!each.is_array() || each.array->size() == 0) continue;
       const auto overwrites = [&](const operand& other) { return is_stored(other) && other.data == each.data; };

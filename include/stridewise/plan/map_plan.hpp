@@ -17,9 +17,9 @@ struct map_plan {
   kernel_kind kernel = kernel_kind::general;
   int pack = 1;
   launch_shape shape;
-  tiling tile;
-  tile_traversal traversal;  // through a tile; in a reduction, through its terms
-  banding bands;
+  tiling tile{};
+  tile_traversal traversal{};  // through a tile; in a reduction, through its terms
+  banding bands{};
 
   bool is_tiled() const { return tile.layouts.size() > 0; }
 };

@@ -1,7 +1,6 @@
 // An operand as the planner knows it: no type, only a place, an element size and strides.
 #pragma once
 
-#include <cuda/std/span>
 #include <optional>
 
 #include "../array/layout.hpp"
@@ -82,7 +81,7 @@ inline bool is_ungrouped(const operand& each) {
   return each.group == whole_shape;
 }
 
-using operand_list = cstd::span<operand>;
+using operand_list = per_operand<operand>;
 
 /// Counts along some axes, from the first on or from the last on.
 inline void count_along(operand& counter, const int64_t* extents, int rank, axis_set axes, bool last_is_fastest) {

@@ -5,11 +5,14 @@
 
 namespace stridewise::detail {
 
-struct problem {
-  cstd::span<const operand> operands;
+struct merged_axes {
   int rank = 0;  // at least 1
   int64_t extents[max_rank] = {};
   axis_set reduced = 0;
+};
+
+struct problem : merged_axes {
+  const operand_list& operands;
   int64_t results = 1;  // the positions along the kept axes
   int64_t terms = 1;    // and along the reduced ones
 
@@ -18,7 +21,7 @@ struct problem {
 };
 
 /// The output, or else the largest input: its order in memory becomes the order of the axes.
-inline const operand* find_lead(cstd::span<const operand> operands) {
+inline const operand* find_lead(const operand_list& operands) {
   const operand* lead = nullptr;
   int64_t most_bytes = -1;
   for (const operand& each : operands) {
@@ -33,7 +36,7 @@ inline const operand* find_lead(cstd::span<const operand> operands) {
 }
 
 /// Goes the other way along an axis, unless a counter needs its direction.
-inline void reverse_axis(operand_list operands, int axis, int64_t extent) {
+inline void reverse_axis(operand_list& operands, int axis, int64_t extent) {
   const auto counts = [&](const operand& each) { return each.is_counter() && each.strides[axis] != 0; };
   if (any_of(operands, counts)) return;
   for (operand& each : operands) {
@@ -44,8 +47,8 @@ inline void reverse_axis(operand_list operands, int axis, int64_t extent) {
 
 /// Drops axes of 1, sorts the rest by the lead's strides, and merges the neighbours that every
 /// operand runs through evenly. It rewrites the operands' strides and pointers to match.
-inline problem simplify(operand_list operands, const dims& shape, axis_set reduced = 0) {
-  problem p{operands};
+inline problem simplify(operand_list& operands, const dims& shape, axis_set reduced = 0) {
+  problem p{{}, operands};
   for (int axis = 0; axis < shape.size(); ++axis) (contains(reduced, axis) ? p.terms : p.results) *= shape[axis];
   for (operand& each : operands) {
     if (each.kind == role::position) count_along(each, shape.begin(), shape.size(), reduced, true);

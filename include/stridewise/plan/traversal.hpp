@@ -109,13 +109,13 @@ inline int64_t walk_clocks(const problem& p, const tiling& tile, const tile_walk
 /// Keeps the `usual` walk unless its bank conflicts take too much of the time in which the tile is copied. Then it
 /// tries each axis, patch and thread layout.
 inline tile_walk avoid_conflicts(const problem& p, const tile_tuning& tune, const tiling& tile, const tile_walk& usual,
-                                 std::initializer_list<thread_layout> seatings) {
+                                 std::initializer_list<thread_layout> block_layouts) {
   if (usual.traversal.axis < 0 || p.results * p.terms < tune.min_searched_elements) return usual;
   tile_walk best = usual;
   int64_t least = walk_clocks(p, tile, usual);
   if (least * tune.min_walk_bytes_per_clock <= traffic(p, tile).bytes) return usual;
 
-  for (const thread_layout& block_layout : seatings) {
+  for (const thread_layout& block_layout : block_layouts) {
     for (int axis = 0; axis < p.rank; ++axis) {
       if (!contains(usual.axes, axis) || tile.extents[axis] == 1) continue;
       for (int64_t step = 1; step <= 32;) {

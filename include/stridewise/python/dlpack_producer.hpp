@@ -3,6 +3,8 @@
 
 #include <nanobind/ndarray.h>
 
+#include <cuda/std/span>
+
 #include "../array/any_view.hpp"
 #include "../dlpack/dtype_codes.hpp"
 #include "streams.hpp"

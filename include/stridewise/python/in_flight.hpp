@@ -46,7 +46,7 @@ class in_flight {
 
  private:
   struct call {
-    unique_event done;
+    owned_event done;
     std::vector<array_owner> owners;
   };
 

@@ -3,8 +3,6 @@
 
 #include <nanobind/nanobind.h>
 
-#include <memory>
-
 #include "../runtime/device.hpp"
 #include "values.hpp"
 
@@ -48,17 +46,10 @@ inline bool wait_for_all_streams() {
   return succeeds(succeeds(cudaMalloc(&byte, 1)) ? cudaFree(byte) : cudaDeviceSynchronize());
 }
 
-struct event_deleter {
-  void operator()(cudaEvent_t event) const { cudaEventDestroy(event); }
-};
-using unique_event = std::unique_ptr<CUevent_st, event_deleter>;
-
 /// An event that follows all that the stream has been given.
-inline unique_event event_after(cudaStream_t stream) {
-  cudaEvent_t created = nullptr;
-  check_cuda(cudaEventCreateWithFlags(&created, cudaEventDisableTiming), "creating an event");
-  unique_event event(created);
-  check_cuda(cudaEventRecord(created, stream), "recording an event");
+inline owned_event event_after(cudaStream_t stream) {
+  owned_event event = make_event();
+  check_cuda(cudaEventRecord(event.get(), stream), "recording an event");
   return event;
 }
 

@@ -21,26 +21,29 @@ class block_cache {
     for (block& each : blocks_) {
       const bool suits = each.bytes >= bytes && each.bytes / 2 <= bytes;
       if (!suits || each.is_taken || (is_captured && !each.is_idle())) continue;
-      if (!is_captured) check_cuda(cudaStreamWaitEvent(stream, each.released, 0), "reusing memory");
+      if (!is_captured) check_cuda(cudaStreamWaitEvent(stream, each.released.get(), 0), "reusing memory");
       each.is_taken = true;
-      return each.data;
+      return each.data.get();
     }
     trim();
+    owned_event released = make_event();
+    void* data = nullptr;
+    check_cuda(cudaMalloc(&data, bytes), "allocating memory");
     block& added = blocks_.emplace_back();
-    cudaError_t code = cudaEventCreateWithFlags(&added.released, cudaEventDisableTiming);
-    if (code == cudaSuccess) code = cudaMalloc(&added.data, added.bytes = bytes);
-    if (code != cudaSuccess) blocks_.pop_back();
-    check_cuda(code, "allocating memory");
-    return added.data;
+    added.data.reset(data);
+    added.bytes = bytes;
+    added.released = std::move(released);
+    return data;
   }
 
   /// In a capture the block comes back when the graph and its executables are gone.
   [[gnu::cold]] void release(void* data, cudaStream_t stream) noexcept {
     const std::lock_guard<std::mutex> lock(mutex_);
-    block& own = *std::find_if(blocks_.begin(), blocks_.end(), [&](const block& each) { return each.data == data; });
+    block& own =
+        *std::find_if(blocks_.begin(), blocks_.end(), [&](const block& each) { return each.data.get() == data; });
     const cudaGraph_t graph = graph_capturing(stream);
     if (!graph) {
-      succeeds(cudaEventRecord(own.released, stream));
+      succeeds(cudaEventRecord(own.released.get(), stream));
       own.is_taken = false;
       return;
     }
@@ -52,21 +55,12 @@ class block_cache {
 
  private:
   struct block {
-    void* data = nullptr;
+    owned<void*, cudaFree> data;
     size_t bytes = 0;
-    cudaEvent_t released = nullptr;
+    owned_event released;
     std::atomic<bool> is_taken{true};  // CUDA's own thread clears it for a graph
 
-    block() = default;
-    block(const block&) = delete;
-    block& operator=(const block&) = delete;
-
-    ~block() {
-      if (released) cudaEventDestroy(released);
-      cudaFree(data);
-    }
-
-    bool is_idle() const { return !is_taken && succeeds(cudaEventQuery(released)); }
+    bool is_idle() const { return !is_taken && succeeds(cudaEventQuery(released.get())); }
   };
 
   static cudaGraph_t graph_capturing(cudaStream_t stream) {

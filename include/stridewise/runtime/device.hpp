@@ -4,6 +4,8 @@
 #include <cuda.h>
 #include <cuda_runtime.h>
 
+#include <memory>
+
 #include "../plan/gpu.hpp"
 #include "../plan/operand.hpp"
 
@@ -42,6 +44,25 @@ class relaxed_capture {
  private:
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
+
+template <class Handle, cudaError_t (*Destroy)(Handle)>
+struct destroyer {
+  void operator()(Handle handle) const {
+    const relaxed_capture relaxed;
+    Destroy(handle);
+  }
+};
+
+template <class Handle, cudaError_t (*Destroy)(Handle)>
+using owned = std::unique_ptr<std::remove_pointer_t<Handle>, destroyer<Handle, Destroy>>;
+
+using owned_event = owned<cudaEvent_t, cudaEventDestroy>;
+
+inline owned_event make_event() {
+  cudaEvent_t event = nullptr;
+  check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  return owned_event(event);
+}
 
 /// Whether the code that this device runs for a kernel was built for sm_90 or newer. Older code does
 /// not wait for its predecessor or know of clusters, even where the driver compiles it for a newer GPU.
@@ -135,7 +156,7 @@ void check_reachable(const void* pointer, int device, cudaStream_t stream, Name 
   detail::check_reachable_unless([stream] { return is_capturing(stream); }, pointer, device, name);
 }
 
-inline void check_reachable(cstd::span<const operand> operands, int device, cudaStream_t stream) {
+inline void check_reachable(const operand_list& operands, int device, cudaStream_t stream) {
   for (const operand& each : operands) {
     each.for_each_address([&](const void* at) { check_reachable(at, device, stream, [&] { return each.name(); }); });
   }

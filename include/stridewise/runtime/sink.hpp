@@ -35,7 +35,7 @@ struct launch {
   argument_bytes records;
 
   // Only to explain it:
-  const problem& work;
+  const merged_axes& axes;
   int pack = 1;
   const box* tile = nullptr;
 };
@@ -48,7 +48,7 @@ class launch_sink {
   virtual gpu device() { return {}; }
 
   /// Refuses operands that a kernel could not reach.
-  virtual void check(cstd::span<const operand> /*operands*/) {}
+  virtual void check(const operand_list& /*operands*/) {}
 
   virtual bool fits_clusters(const kernel_source&, kernel_kind, const launch_shape&) { return true; }
 
@@ -58,7 +58,8 @@ class launch_sink {
   virtual void send(const kernel_source& source, const launch& work) = 0;
 
   template <class Params>
-  void run(const kernel_source& source, const problem& work, const map_plan& plan, const kernel_params<Params>& made) {
+  void run(const kernel_source& source, const merged_axes& work, const map_plan& plan,
+           const kernel_params<Params>& made) {
     send(source, {plan.kernel,
                   plan.shape,
                   {&made.params, sizeof made.params},
@@ -118,10 +119,10 @@ class explain_sink : public launch_sink {
     const auto& [grid, threads, shared_bytes, cluster] = work.shape;
     explained_launch& added = explained_.launches.emplace_back(explained_launch{
         names[static_cast<int>(work.kernel)], {}, {}, {}, work.pack, grid, threads, shared_bytes, cluster});
-    for (int axis = work.work.rank - 1; axis >= 0; --axis) {
-      if (contains(work.work.reduced, axis)) added.reduced_axes.push_back(added.shape.size());
+    for (int axis = work.axes.rank - 1; axis >= 0; --axis) {
+      if (contains(work.axes.reduced, axis)) added.reduced_axes.push_back(added.shape.size());
       if (work.tile) added.tile.push_back(work.tile->extents[axis]);
-      added.shape.push_back(work.work.extents[axis]);
+      added.shape.push_back(work.axes.extents[axis]);
     }
   }
 

@@ -6,11 +6,11 @@
 
 namespace stridewise::detail {
 
-/// A launch with its kernel found. It borrows the arguments.
+/// A launch with its kernel found. It borrows the arguments, of which the last may be empty.
 struct kernel_launch {
   const void* kernel;
   launch_shape shape;
-  cstd::span<const argument_bytes> arguments;
+  batch<argument_bytes, 3> arguments;
 };
 
 template <class Kernel>
@@ -21,7 +21,7 @@ const void* kernel_address(Kernel* kernel) {
 /// Takes a call's launches in place of a stream.
 class launch_recorder {
  public:
-  virtual void check(cstd::span<const operand> operands) const = 0;
+  virtual void check(const operand_list& operands) const = 0;
   virtual void record(const kernel_launch& work) = 0;
 
   /// Calls on this context run nothing, and leave its stream alone.
@@ -43,7 +43,7 @@ class stream_sink : public launch_sink {
 
   gpu device() override { return facts_of_gpu(ordinal()); }
 
-  void check(cstd::span<const operand> operands) override {
+  void check(const operand_list& operands) override {
     if (!where_.check_pointers) return;
     if (where_.recorder_) where_.recorder_->check(operands);
     else check_reachable(operands, ordinal(), stream_of(where_));
@@ -65,12 +65,10 @@ class stream_sink : public launch_sink {
   }
 
   void send(const kernel_source& source, const launch& work) override {
-    const argument_bytes arguments[] = {
-        {source.call(), static_cast<size_t>(source.facts().call.bytes)}, work.params, work.records};
-    start({load(source, work.kernel, work.shape), work.shape, arguments});
+    const argument_bytes call{source.call(), static_cast<size_t>(source.facts().call.bytes)};
+    start({load(source, work.kernel, work.shape), work.shape, {call, work.params, work.records}});
   }
 
-  /// The kernel takes three arguments at most.
   virtual void start(const kernel_launch& work) {
     if (where_.recorder_) return where_.recorder_->record(work);
     cudaLaunchAttribute attributes[2];
@@ -103,12 +101,8 @@ class stream_sink : public launch_sink {
   }
 
   static cudaLaunchConfig_t config_for(const launch_shape& shape, cudaStream_t stream) {
-    return {static_cast<unsigned>(shape.grid),
-            static_cast<unsigned>(shape.threads),
-            static_cast<size_t>(shape.shared_bytes),
-            stream,
-            nullptr,
-            0};
+    const auto count = [](int64_t n) { return static_cast<unsigned>(n); };
+    return {count(shape.grid), count(shape.threads), count(shape.shared_bytes), stream, nullptr, 0};
   }
 
   const context& where_;

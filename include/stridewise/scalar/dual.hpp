@@ -74,22 +74,16 @@ struct dual {
     return {quotient, (a.slope - b.slope * quotient) / b.value};
   }
 
-  template <class Other>
-  STRIDEWISE_FN constexpr dual& operator+=(const Other& other) {
-    return *this = *this + other;
+#define STRIDEWISE_DETAIL_ASSIGNING(op)                                \
+  template <class Other>                                               \
+  STRIDEWISE_FN constexpr dual& operator op## = (const Other& other) { \
+    return *this = *this op other;                                     \
   }
-  template <class Other>
-  STRIDEWISE_FN constexpr dual& operator-=(const Other& other) {
-    return *this = *this - other;
-  }
-  template <class Other>
-  STRIDEWISE_FN constexpr dual& operator*=(const Other& other) {
-    return *this = *this * other;
-  }
-  template <class Other>
-  STRIDEWISE_FN constexpr dual& operator/=(const Other& other) {
-    return *this = *this / other;
-  }
+  STRIDEWISE_DETAIL_ASSIGNING(+)
+  STRIDEWISE_DETAIL_ASSIGNING(-)
+  STRIDEWISE_DETAIL_ASSIGNING(*)
+  STRIDEWISE_DETAIL_ASSIGNING(/)
+#undef STRIDEWISE_DETAIL_ASSIGNING
 
   STRIDEWISE_FN friend constexpr bool operator==(const dual& a, const dual& b) { return a.value == b.value; }
   STRIDEWISE_FN friend constexpr bool operator!=(const dual& a, const dual& b) { return a.value != b.value; }

@@ -51,19 +51,18 @@ STRIDEWISE_FN inline float log2_normal_tail(float z) {
 
 namespace fast {
 
+#define STRIDEWISE_DETAIL_FAST(name, ...)          \
+  template <class T>                               \
+  STRIDEWISE_FN detail::fractional<T> name(T x) {  \
+    STRIDEWISE_DETAIL_IF_APPROXIMATED(__VA_ARGS__) \
+    return stridewise::name(x);                    \
+  }
+
 /// Relative error at most 3e-7 + 1.2e-7 |x|.
-template <class T>
-STRIDEWISE_FN detail::fractional<T> exp(T x) {
-  STRIDEWISE_DETAIL_IF_APPROXIMATED(detail::hardware_exp2(x * 1.44269504F))
-  return stridewise::exp(x);
-}
+STRIDEWISE_DETAIL_FAST(exp, detail::hardware_exp2(x * 1.44269504F))
 
 /// Absolute error at most 4e-7 max(1, |log x|).
-template <class T>
-STRIDEWISE_FN detail::fractional<T> log(T x) {
-  STRIDEWISE_DETAIL_IF_APPROXIMATED(__logf(x))
-  return stridewise::log(x);
-}
+STRIDEWISE_DETAIL_FAST(log, __logf(x))
 
 /// Relative error at most 3e-7, for 2^-126 <= |b| <= 2^126.
 template <class T>
@@ -73,32 +72,16 @@ STRIDEWISE_FN T divide(T a, T b) {
 }
 
 /// Absolute error at most 6e-7 + 2e-7 |x|.
-template <class T>
-STRIDEWISE_FN detail::fractional<T> sin(T x) {
-  STRIDEWISE_DETAIL_IF_APPROXIMATED(__sinf(x))
-  return stridewise::sin(x);
-}
+STRIDEWISE_DETAIL_FAST(sin, __sinf(x))
 
 /// Absolute error at most 6e-7 + 2e-7 |x|.
-template <class T>
-STRIDEWISE_FN detail::fractional<T> cos(T x) {
-  STRIDEWISE_DETAIL_IF_APPROXIMATED(__cosf(x))
-  return stridewise::cos(x);
-}
+STRIDEWISE_DETAIL_FAST(cos, __cosf(x))
 
 /// Relative error at most 2^-11.
-template <class T>
-STRIDEWISE_FN detail::fractional<T> tanh(T x) {
-  STRIDEWISE_DETAIL_IF_APPROXIMATED(detail::hardware_tanh(x))
-  return stridewise::tanh(x);
-}
+STRIDEWISE_DETAIL_FAST(tanh, detail::hardware_tanh(x))
 
 /// Relative error at most 5e-7 + 1.2e-7 |x|.
-template <class T>
-STRIDEWISE_FN detail::fractional<T> sigmoid(T x) {
-  STRIDEWISE_DETAIL_IF_APPROXIMATED(detail::hardware_reciprocal(1.0F + fast::exp(-x)))
-  return stridewise::sigmoid(x);
-}
+STRIDEWISE_DETAIL_FAST(sigmoid, detail::hardware_reciprocal(1.0F + fast::exp(-x)))
 
 /// Relative error at most 2e-4, in the lower tail too.
 template <class T>
@@ -149,4 +132,5 @@ STRIDEWISE_FN dual<T> divide(dual<T> a, dual<T> b) {
 }  // namespace fast
 }  // namespace stridewise
 
+#undef STRIDEWISE_DETAIL_FAST
 #undef STRIDEWISE_DETAIL_IF_APPROXIMATED

@@ -18,7 +18,6 @@ class registered_op {
 
   const op_definition& definition() const { return definition_of(op_); }
   const op_signature& signature() const { return definition().signature; }
-  bool widens_rows() const { return widens_rows_; }
   const std::vector<pass_tensor>& inputs(op_pass pass) const { return tables_[static_cast<size_t>(pass)].inputs; }
   const std::vector<pass_tensor>& outputs(op_pass pass) const { return tables_[static_cast<size_t>(pass)].outputs; }
   tensor_name name_of(const pass_tensor& entry) const { return {op_.name(), entry.name}; }

@@ -204,8 +204,7 @@ TEST_CASE("host memory is named, and pinned or managed memory works") {
 
 TEST_CASE("memory of another GPU is named") {
   const array<float> y(layout{4});
-  CHECK_REFUSED(sw::detail::check_reachable(y.view().data(), 5, nullptr, [] { return "input 0"; }), "input 0", "GPU 0",
-                "GPU 5");
+  CHECK_REFUSED(sw::detail::check_reachable(y.view().data(), 5, nullptr, "input 0"), "input 0", "GPU 0", "GPU 5");
 }
 
 TEST_CASE("a CUDA failure carries its code, and the next call works") {

@@ -39,7 +39,7 @@ explanation map_lists(const Where& where, const Tuning& tune, const F& f, const 
     members.add_lists("output ", get<O>(outputs)...);
     members.add_lists("input ", inputs...);
     auto sink = detail::sink_for(where);
-    drive_list_map(members, typed_source<Where, Call, true>(call), sink, tune);
+    drive_list_map(members, typed_source<Where, Call, call_form::lists>(call), sink, tune);
     return explanation_from(sink);
   }
 }

@@ -12,11 +12,13 @@
 namespace stridewise {
 namespace detail {
 
-template <class Where, class Call>
-explanation run_bound_reduce(const Where& where, const tuning& tune, const Call& call, any_axes along,
+template <class Where, class Call, class Axes>
+explanation run_bound_reduce(const Where& where, const tuning& tune, const Call& call, const Axes& given,
                              call_operands& operands) {
+  constexpr call_form form = cstd::is_same_v<Axes, all_axes_t> ? call_form::one_result : call_form::arrays;
+  const any_axes along(given);
   auto sink = detail::sink_for(where);
-  drive_reduce(operands, &along, typed_source<Where, Call>(call), sink, tune);
+  drive_reduce(operands, &along, typed_source<Where, Call, form>(call), sink, tune);
   return explanation_from(sink);
 }
 
@@ -32,7 +34,7 @@ explanation reduce_lists(const Where& where, const Tuning& tune, const Call& cal
   typed_members<Where, Call, decltype(bind), decltype(describe)> members(call, bind, describe);
   members.add_lists("input ", inputs...);
   auto sink = detail::sink_for(where);
-  drive_list_reduce(members, results, typed_source<Where, Call, true>(call), sink, tune);
+  drive_list_reduce(members, results, typed_source<Where, Call, call_form::lists>(call), sink, tune);
   return explanation_from(sink);
 }
 

@@ -25,7 +25,7 @@ struct recording final : sw::detail::launch_recorder, sw::scratch_allocator {
     return scratch.as<void>();
   }
 
-  void check(const sw::detail::operand_list&) const override {}
+  void check(const void*, const sw::detail::operand&) const override {}
 
   /// The first argument differs, since one call is bound on the host and the other on the GPU.
   void record(const sw::detail::kernel_launch& work) override {

@@ -34,10 +34,10 @@ namespace detail {
 class printable {
  public:
   template <class T>
-  explicit printable(const T& value)
+  printable(const T& value)
       : value_(static_cast<const void*>(&value)),
         print_([](std::ostream& out, const void* at) { out << *static_cast<const T*>(at); }) {}
-  explicit printable(const char* letters)
+  printable(const char* letters)
       : value_(letters), print_([](std::ostream& out, const void* at) { out << static_cast<const char*>(at); }) {}
 
   void print(std::ostream& out) const { print_(out, value_); }

@@ -17,7 +17,7 @@ inline bool product_exceeds(int64_t a, int64_t b, int64_t most) {
 }
 
 /// The number of elements in a shape, or -1 if its extents other than 0 multiply past `max_span`.
-inline int64_t count_elements(const dims& shape) {
+[[gnu::noinline]] inline int64_t count_elements(const dims& shape) {
   int64_t count = 1;
   bool empty = false;
   for (const int64_t extent : shape) {
@@ -154,7 +154,7 @@ class layout {
     return shape;
   }
 
-  void check_shape() {
+  [[gnu::noinline]] void check_shape() {
     for (const int64_t extent : shape_) {
       if (extent < 0) refuse("has a negative extent");
     }
@@ -162,7 +162,7 @@ class layout {
     if (size_ < 0) refuse("overflows: the limit is 2^60 elements");
   }
 
-  void measure(size_t element_size) {
+  [[gnu::noinline]] void measure(size_t element_size) {
     element_size_ = static_cast<int64_t>(element_size);
     if (size_ == 0) return;
     end_byte_ = element_size_;

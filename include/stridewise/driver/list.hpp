@@ -125,7 +125,7 @@ void drive_list_reduce(const list_members& members, call_operands& operands, con
   const dims shape{members.size()};
   const bool is_whole = output.array->rank() == 0;
   if (!is_whole && output.array->shape() != shape)
-    fail(output.name(), " must have shape ", shape,
+    fail(output, " must have shape ", shape,
          " for a result at each position of the lists, or [] for one over them all");
   for (operand& each : operands) each.strides[0] = 0;
   line_up_results(operands, shape, is_whole ? 1 : 0);
@@ -134,9 +134,7 @@ void drive_list_reduce(const list_members& members, call_operands& operands, con
   overlaps.add(operands, overlaps.no_position);
   members.check(overlaps);
   if (facts.reducer.allows_empty == 0) {
-    const auto refuse = [&] {
-      fail(output.name(), " is reduced over no elements, and its reducer has no result for that");
-    };
+    const auto refuse = [&] { fail(output, " is reduced over no elements, and its reducer has no result for that"); };
     bool has_terms = false;
     members.for_each(facts.reducer, [&](size_t, const problem& p) {
       has_terms |= p.terms > 0;

@@ -26,14 +26,14 @@ struct reduce_passes {
 
   /// Plans the pass of `group`, has the earlier ones run, and then runs it. So all are planned before anything is
   /// written, and share one scratch, which it returns.
-  void* run(operand_list& operands, int group, int64_t scratch_bytes = 0) const {
+  [[gnu::noinline]] void* run(operand_list& operands, int group, int64_t scratch_bytes = 0) const {
     int earlier = group - 1;
     while (earlier >= 0 && std::count(groups.begin() + earlier, groups.end(), groups[earlier]) > 1) --earlier;
     operand_list of_earlier;
     if (earlier >= 0) of_earlier = operands;
 
     const problem work = simplify(leave_out_others(operands, group), shape, groups[group]);
-    const reduce_plan plan = work.results == 0 || sink.is_host() ? reduce_plan{} : plan_pass(work);
+    const reduce_plan plan = plan_pass(work);
     scratch_bytes = std::max(scratch_bytes, plan.scratch_bytes);
     void* const partials = earlier >= 0 ? run(of_earlier, earlier, scratch_bytes) : sink.take_scratch(scratch_bytes);
     if (work.results == 0) return partials;
@@ -60,12 +60,15 @@ struct reduce_passes {
   }
 
   reduce_plan plan_pass(const problem& work) const {
+    reduce_plan plan;
+    if (work.results == 0 || sink.is_host()) return plan;
     sink.check(work.operands);
     const planning given{source.facts(), tune, sink.device()};
-    const reduce_plan plan = plan_reduce(work, given);
+    plan = plan_reduce(work, given);
     if (sink.explained()) sink.take_scratch(plan.scratch_bytes);  // which a GPU without clusters needs
     const std::optional<reduce_plan> clustered = plan_clusters(work, given, plan);
-    return clustered && sink.fits_clusters(source, clustered->kernel, clustered->shape) ? *clustered : plan;
+    if (clustered && sink.fits_clusters(source, clustered->kernel, clustered->shape)) plan = *clustered;
+    return plan;
   }
 };
 
@@ -89,8 +92,7 @@ inline void drive_reduce(call_operands& operands, const any_axes* along, const k
     const bool needs_terms =
         each.kind == role::output && each.group >= 0 && (facts.reducer.allows_empty >> each.group & 1) == 0;
     if (needs_terms && each.array->size() > 0 && count_elements(shape) == 0)
-      fail(each.name(), " is reduced over no elements of the shape ", shape,
-           ", and its reducer has no result for that");
+      fail(each, " is reduced over no elements of the shape ", shape, ", and its reducer has no result for that");
   }
   if (facts.reducer.needs_positions) counters[0].kind = role::position;
   counters[1].kind = role::result_number;

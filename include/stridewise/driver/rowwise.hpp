@@ -17,12 +17,11 @@ inline row_shape check_rows(call_operands& operands, any_axes along, uint64_t pe
   for (const operand& each : operands) {
     // A row with no elements has no first one, at which a per-row output could be worked out.
     if (is_row_output(each) && rows.length() == 0 && each.array->size() > 0)
-      fail(each.name(), " is written for each row, but the rows of the shape ", rows.shape, " are empty");
+      fail(each, " is written for each row, but the rows of the shape ", rows.shape, " are empty");
     if (each.kind != role::input || !is_ungrouped(each) || (per_row_inputs >> each.number & 1) == 0) continue;
     for (int axis = 0; axis < rows.shape.size(); ++axis) {
       if (contains(rows.axes, axis) && each.strides[axis] != 0)
-        fail(each.name(), " must be the same along a row; give it the shape ", rows.kept(),
-             ", or pass sw::per_row of it");
+        fail(each, " must be the same along a row; give it the shape ", rows.kept(), ", or pass sw::per_row of it");
     }
   }
   return rows;

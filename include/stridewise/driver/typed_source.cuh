@@ -31,10 +31,10 @@ inline const void* kernel_address(cstd::nullptr_t) {
   return nullptr;
 }
 
-template <class Call, bool HasLists, int... Kind>
+template <class Call, call_form Form, int... Kind>
 const void* const* kernel_table(indices<Kind...>) {
   static const void* const table[] = {
-      detail::kernel_address(kernel_for<static_cast<kernel_kind>(Kind), Call, HasLists>())...};
+      detail::kernel_address(kernel_for<static_cast<kernel_kind>(Kind), Call, Form>())...};
   return table;
 }
 
@@ -54,7 +54,7 @@ inline explanation explanation_from(launch_sink& sink) {
 }
 
 /// It compiles the kernels for a stream, the loops for the host, and neither for an explanation.
-template <class Where, class Call, bool HasLists = false>
+template <class Where, class Call, call_form Form = call_form::arrays>
 class typed_source final : public kernel_source {
   static constexpr bool is_for_host = cstd::is_same_v<Where, host_t>;
   static constexpr bool is_device_only = is_device_lambda<decltype(map_of<Call>::f)>;
@@ -63,7 +63,7 @@ class typed_source final : public kernel_source {
   explicit typed_source(const Call& call) : call_(call) {
     if constexpr (is_for_host && is_device_only) refuse_device_lambda<Call>();
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
-    if constexpr (cstd::is_same_v<Where, context>) table_ = kernel_table<Call, HasLists>(make_indices<kernel_kinds>{});
+    if constexpr (cstd::is_same_v<Where, context>) table_ = kernel_table<Call, Form>(make_indices<kernel_kinds>{});
 #endif
   }
 
@@ -72,7 +72,8 @@ class typed_source final : public kernel_source {
   const void* kernel(kernel_kind kind) const override { return table_[static_cast<int>(kind)]; }
 
   void run_on_host([[maybe_unused]] const problem& work) const override {
-    if constexpr (is_for_host && !is_device_only && !Call::has_rows && !HasLists) detail::run_on_host(call_, work);
+    if constexpr (is_for_host && !is_device_only && !Call::has_rows && Form != call_form::lists)
+      detail::run_on_host(call_, work);
   }
 
  private:

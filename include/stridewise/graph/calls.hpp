@@ -24,11 +24,7 @@ class step_recorder final : public launch_recorder {
 
   explicit step_recorder(const graph_definition& definition) : definition_(definition) {}
 
-  void check(const operand_list& operands) const override {
-    for (const operand& each : operands) {
-      each.for_each_address([&](const void* at) { definition_.check_reachable(at, [&] { return each.name(); }); });
-    }
-  }
+  void check(const void* address, const operand& of) const override { definition_.check_reachable(address, of); }
 
   void record(const kernel_launch& work) override {
     std::vector<byte_string> arguments;

@@ -59,9 +59,9 @@ class graph_definition {
     if (!graph()) fail("the graph's capture has failed");
   }
 
-  template <class Name>
-  void check_reachable(const void* pointer, Name name) const {
-    if (check_pointers) detail::check_reachable_unless([&] { return allocates(pointer); }, pointer, device, name);
+  void check_reachable(const void* pointer, printable name) const {
+    if (check_pointers && !is_own_memory(pointer, device))
+      check_foreign_memory(pointer, device, name, [&] { return allocates(pointer); });
   }
 
   /// It asks CUDA, which also knows of the allocations that were captured.

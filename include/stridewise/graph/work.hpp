@@ -84,7 +84,7 @@ struct memset_work : single_step_work {
   static step_list steps(const graph_definition& definition, node_scratch&, const view<T>& to, const T& value) {
     const char* const name = "the memset's destination";
     const size_t bytes = contiguous_bytes(name, to.data(), layout_of(to), sizeof(T));
-    definition.check_reachable(to.data(), [name] { return name; });
+    definition.check_reachable(to.data(), name);
     return {make_memset(to.data(), bytes, detail::bytes_of(value))};
   }
 };

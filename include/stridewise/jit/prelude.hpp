@@ -82,7 +82,7 @@ constexpr program_facts facts_of_program() {
 template <class Binder, call_part Part, kernel_kind Kind, bool HasLists>
 constexpr auto kernel_of_part() {
   if constexpr (is_refused<bound_t<deferred_call<Binder, call_part::whole>>>) return nullptr;
-  else return kernel_for<Kind, deferred_call<Binder, Part>, HasLists>();
+  else return kernel_for<Kind, deferred_call<Binder, Part>, HasLists ? call_form::lists : call_form::arrays>();
 }
 
 template <class F, class T, class... Results>

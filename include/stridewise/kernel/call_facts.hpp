@@ -51,6 +51,9 @@ enum class kernel_kind : uint8_t {
 
 inline constexpr int kernel_kinds = static_cast<int>(kernel_kind::merge_list) + 1;
 
+/// What a call's argument types say of the kernels that it can use, beyond its bound call.
+enum class call_form : uint8_t { arrays, one_result, lists };
+
 struct type_facts {
   int64_t bytes = 0;
   int64_t alignment = 1;

@@ -78,9 +78,12 @@ constexpr auto list_kernel() {
   else return map_list<N, facts.unroll(), Call, Member>;
 }
 
-template <kernel_kind Kind, class Call, bool HasLists>
+template <kernel_kind Kind, class Call, call_form Form>
 constexpr auto kernel_for() {
-  if constexpr (HasLists) return detail::list_kernel<Kind, Call>();
+  constexpr bool is_across_results =
+      Kind == kernel_kind::packed_columns || Kind == kernel_kind::ragged_columns || Kind == kernel_kind::tiled_short;
+  if constexpr (Form == call_form::lists) return detail::list_kernel<Kind, Call>();
+  else if constexpr (Form == call_form::one_result && is_across_results) return nullptr;
   else if constexpr (bound_t<Call>::has_rows) return detail::row_kernel<Kind, Call>();
   else if constexpr (facts_of<Call>.reducer.state_bytes > 0) return detail::reduce_kernel<Kind, Call>();
   else return detail::map_kernel<Kind, Call>();

@@ -69,7 +69,7 @@ inline banding order_blocks(const problem& p, const map_tuning& tune, int64_t bl
 
 /// A band goes along the axes whose neighbours share data, the closest first, if some would come long after one
 /// another.
-inline banding order_tiles(const problem& p, const map_tuning& tune, const box& tile) {
+[[gnu::cold]] inline banding order_tiles(const problem& p, const map_tuning& tune, const box& tile) {
   const int64_t pieces = tile.tiles(p, p.kept());
   int64_t keys[max_fast_rank] = {};  // to sort by; 0 for the axes that bands cut across
   axis_order order = natural_order;

@@ -25,7 +25,7 @@ inline dims broadcast_shape(const operand_list& operands, bool with_outputs) {
     for (const operand& each : operands) {
       const int64_t own = counts(each) ? extent_from_end(each.array->shape(), back) : 1;
       if (own == 1 || own == extent) continue;
-      if (source) fail(each.name(), " does not broadcast with ", source->name());
+      if (source) fail(each, " does not broadcast with ", *source);
       source = &each;
       extent = own;
     }
@@ -37,7 +37,7 @@ inline dims broadcast_shape(const operand_list& operands, bool with_outputs) {
 }
 
 /// Lines an array's last axes up with the last of `present`, among `rank` axes.
-inline void line_up(operand& each, int rank, axis_set present) {
+[[gnu::noinline]] inline void line_up(operand& each, int rank, axis_set present) {
   int own = each.array->size() == 0 ? 0 : each.array->rank();  // an empty view's strides mean nothing
   for (int axis = rank - 1; axis >= 0; --axis) {
     if (contains(present, axis)) --own;
@@ -47,32 +47,32 @@ inline void line_up(operand& each, int rank, axis_set present) {
 }
 
 /// Returns the call's shape, and lines up the operands that have it.
-inline dims broadcast(operand_list& operands, bool with_outputs = true) {
+[[gnu::noinline]] inline dims broadcast(operand_list& operands, bool with_outputs = true) {
   const dims shape = broadcast_shape(operands, with_outputs);
   const int rank = shape.size();
   for (operand& each : operands) {
     if (each.has_whole_shape()) {
       if (each.kind == role::output && each.array->shape() != shape) {
-        fail(each.name(), " must have the whole broadcast shape ", shape);
+        fail(each, " must have the whole broadcast shape ", shape);
       }
       line_up(each, rank, first_axes(rank));
       continue;
     }
     std::fill_n(each.strides, rank, 0);
     if (each.kind != role::index) continue;
-    if (each.group != whole_shape) fail(each.name(), " depends on the position; .then takes views and scalars");
+    if (each.group != whole_shape) fail(each, " depends on the position; .then takes views and scalars");
     if (each.counted) {
       count_along(each, (each.counted_shape ? *each.counted_shape : shape).begin(), rank, *each.counted, true);
       continue;
     }
     if (each.axis < -rank || each.axis >= rank)
-      fail(each.name(), " is sw::index(", each.axis, "), which is no axis of the shape ", shape);
+      fail(each, " is sw::index(", each.axis, "), which is no axis of the shape ", shape);
     each.strides[each.axis < 0 ? each.axis + rank : each.axis] = 1;
   }
   return shape;
 }
 
-inline bool broadcasts_to(const dims& from, const dims& to) {
+[[gnu::noinline]] inline bool broadcasts_to(const dims& from, const dims& to) {
   for (int back = 1; back <= from.size(); ++back) {
     const int64_t extent = extent_from_end(from, back);
     if (back > to.size() || (extent != 1 && extent != extent_from_end(to, back))) return false;
@@ -84,8 +84,7 @@ inline bool broadcasts_to(const dims& from, const dims& to) {
 inline void line_up_extras(operand_list& operands, const operand& output, int rank, axis_set present) {
   for (operand& each : operands) {
     if (each.group != output.group || each.kind != role::input) continue;
-    if (!broadcasts_to(each.array->shape(), output.array->shape()))
-      fail(each.name(), " does not broadcast to ", output.name());
+    if (!broadcasts_to(each.array->shape(), output.array->shape())) fail(each, " does not broadcast to ", output);
     line_up(each, rank, present);
   }
 }
@@ -98,7 +97,7 @@ struct any_axes {
   any_axes(all_axes_t) {}
 };
 
-inline axis_set resolve_axes(any_axes along, const dims& shape, const operand& output) {
+[[gnu::noinline]] inline axis_set resolve_axes(any_axes along, const dims& shape, const operand& output) {
   if (!along.given) return first_axes(shape.size());
   const axes& given = *along.given;
   axis_set set = 0;
@@ -107,7 +106,7 @@ inline axis_set resolve_axes(any_axes along, const dims& shape, const operand& o
     const bool exists = axis >= 0 && axis < shape.size();
     if (!exists || contains(set, static_cast<int>(axis))) {
       fail("axis ", each, " of ", given.list(), exists ? " is repeated" : " is out of range",
-           ", reducing inputs of shape ", shape, " into ", output.name());
+           ", reducing inputs of shape ", shape, " into ", output);
     }
     set |= 1U << axis;
   }
@@ -116,7 +115,7 @@ inline axis_set resolve_axes(any_axes along, const dims& shape, const operand& o
 
 /// Lines up group 0: the outputs of `sw::reduce`, or those for each row, in which the reduced axes are dropped or kept
 /// as 1.
-inline void line_up_results(operand_list& operands, const dims& shape, axis_set reduced) {
+[[gnu::noinline]] inline void line_up_results(operand_list& operands, const dims& shape, axis_set reduced) {
   dims kept = shape;
   dims dropped;
   for (int axis = 0; axis < shape.size(); ++axis) {
@@ -127,7 +126,7 @@ inline void line_up_results(operand_list& operands, const dims& shape, axis_set 
     if (each.kind != role::output || each.group != 0) continue;
     const dims& own = each.array->shape();
     if (own != kept && own != dropped)
-      fail(each.name(), " must have shape ", dropped, " or ", kept, ", for inputs of shape ", shape);
+      fail(each, " must have shape ", dropped, " or ", kept, ", for inputs of shape ", shape);
     const axis_set present = own == kept ? first_axes(shape.size()) : ~reduced;
     line_up(each, shape.size(), present);
     if (each.number == 0) line_up_extras(operands, each, shape.size(), present);
@@ -135,14 +134,14 @@ inline void line_up_results(operand_list& operands, const dims& shape, axis_set 
 }
 
 /// Lines up the views of one `sw::reduced`, and returns the axes along which they broadcast.
-inline axis_set line_up_reduced(operand_list& operands, const dims& shape, int group) {
+[[gnu::noinline]] inline axis_set line_up_reduced(operand_list& operands, const dims& shape, int group) {
   const operand* first = nullptr;
   for (operand& each : operands) {
     if (each.group != group || each.kind != role::output) continue;
     if (!first) first = &each;
     if (!broadcasts_to(each.array->shape(), shape))
-      fail(each.name(), " is reduced, but does not broadcast to the shape ", shape);
-    if (each.array->shape() != first->array->shape()) fail(each.name(), " must have the shape of ", first->name());
+      fail(each, " is reduced, but does not broadcast to the shape ", shape);
+    if (each.array->shape() != first->array->shape()) fail(each, " must have the shape of ", *first);
     line_up(each, shape.size(), first_axes(shape.size()));
   }
   line_up_extras(operands, *first, shape.size(), first_axes(shape.size()));

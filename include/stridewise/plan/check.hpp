@@ -7,9 +7,9 @@ namespace stridewise::detail {
 
 inline void check_pointer(const operand& each) {
   if (each.array->size() == 0) return;
-  if (!each.data) fail(each.name(), " has a null pointer");
+  if (!each.data) fail(each, " has a null pointer");
   if ((reinterpret_cast<uintptr_t>(each.data) & static_cast<uintptr_t>(each.alignment - 1)) != 0) {
-    fail(each.name(), " has the misaligned pointer ", static_cast<const void*>(each.data), "; expected a multiple of ",
+    fail(each, " has the misaligned pointer ", static_cast<const void*>(each.data), "; expected a multiple of ",
          each.alignment);
   }
 }
@@ -20,37 +20,37 @@ inline bool is_in_place(const operand& output, const operand& input, int rank) {
          std::equal(output.strides, output.strides + rank, input.strides);
 }
 
-inline void check_key_words(const operand& output, const operand& input) {
+[[gnu::cold]] inline void check_key_words(const operand& output, const operand& input) {
   for (const void* const word : input.key_words) {
     if (word && find_overlap(output.data, *output.array, static_cast<const char*>(word),
                              layout({}, sizeof(uint64_t))) != overlap::no)
-      fail(output.name(), " may overlap the seed or the offset of ", input.name());
+      fail(output, " may overlap the seed or the offset of ", input);
   }
 }
 
 /// The operands have been lined up along `rank` axes. In a call of several passes, the reduced and
 /// per-row outputs are written early, and so cannot take the place of what a later pass reads.
-inline void check_memory(const operand_list& operands, int rank, bool has_several_passes = false) {
+[[gnu::noinline]] inline void check_memory(const operand_list& operands, int rank, bool has_several_passes = false) {
   for (const operand& each : operands) {
     if (each.is_array()) check_pointer(each);
   }
   for (const operand& output : operands) {
     if (output.kind != role::output) continue;
     if (!elements_are_distinct(*output.array)) {
-      fail(output.name(), " has strides ", output.array->strides(), ", with which it may overlap itself");
+      fail(output, " has strides ", output.array->strides(), ", with which it may overlap itself");
     }
     for (const operand& other : operands) {
-      check_key_words(output, other);
+      if (other.counted) check_key_words(output, other);
       if (&other == &output || !other.is_array()) continue;
       const bool read_in_time = other.group == output.group || (other.group == whole_shape && !has_several_passes);
       if (is_in_place(output, other, rank)) {
         if (read_in_time) continue;
         if (output.array->size() > 0)
-          fail(output.name(), " overlaps ", other.name(), ", and would be written while the call still reads that");
+          fail(output, " overlaps ", other, ", and would be written while the call still reads that");
       }
       const overlap found = find_overlap(output.data, *output.array, other.data, *other.array);
       if (found == overlap::no) continue;
-      fail(output.name(), found == overlap::yes ? " overlaps " : " may overlap ", other.name(),
+      fail(output, found == overlap::yes ? " overlaps " : " may overlap ", other,
            "; an output may share memory only with an input of the same address, element size, shape and strides");
     }
   }

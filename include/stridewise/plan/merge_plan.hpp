@@ -24,7 +24,7 @@ inline int64_t exchange_bytes(int64_t warps, int64_t state_bytes) {
   return chunk_bytes + warps * round_up(state_bytes, 4);
 }
 
-inline int64_t scratch_limit(const problem& p, const tuning& tune) {
+[[gnu::noinline]] inline int64_t scratch_limit(const problem& p, const tuning& tune) {
   int64_t most = 0;
   for (const operand& each : p.operands) {
     if (!each.has_whole_shape() || each.kind != role::input) continue;

@@ -66,9 +66,13 @@ struct operand {
     }
   }
 
-  [[gnu::cold, gnu::noinline]] std::string name() const {
-    const char* noun = kind == role::output ? "output " : group == whole_shape ? "input " : ".then input ";
-    return array ? text(noun, number, " (shape ", array->shape(), ")") : text(noun, number);
+  /// As messages name it.
+  [[gnu::cold]] friend std::ostream& operator<<(std::ostream& out, const operand& each) {
+    out << (each.kind == role::output   ? "output "
+            : each.group == whole_shape ? "input "
+                                        : ".then input ")
+        << each.number;
+    return each.array ? out << " (shape " << each.array->shape() << ')' : out;
   }
 };
 
@@ -84,7 +88,8 @@ inline bool is_ungrouped(const operand& each) {
 using operand_list = per_operand<operand>;
 
 /// Counts along some axes, from the first on or from the last on.
-inline void count_along(operand& counter, const int64_t* extents, int rank, axis_set axes, bool last_is_fastest) {
+[[gnu::noinline]] inline void count_along(operand& counter, const int64_t* extents, int rank, axis_set axes,
+                                          bool last_is_fastest) {
   int64_t stride = 1;
   for (int i = 0; i < rank; ++i) {
     const int axis = last_is_fastest ? rank - 1 - i : i;

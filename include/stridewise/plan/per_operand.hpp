@@ -1,6 +1,7 @@
 // An item for each of a call's operands, on the stack.
 #pragma once
 
+#include <cstring>
 #include <new>
 
 #include "../array/error.hpp"
@@ -18,8 +19,9 @@ class per_operand {
   per_operand(const per_operand& other) { *this = other; }
 
   per_operand& operator=(const per_operand& other) {
-    if (this == &other) return *this;
-    for (size_ = 0; size_ < other.size_; ++size_) new (static_cast<void*>(&items_[size_])) T(other[size_]);
+    static_assert(std::is_trivially_copyable_v<T>);
+    size_ = other.size_;
+    if (this != &other) std::memcpy(static_cast<void*>(items_), other.items_, size_ * sizeof(T));
     return *this;
   }
 

@@ -36,7 +36,7 @@ inline const operand* find_lead(const operand_list& operands) {
 }
 
 /// Goes the other way along an axis, unless a counter needs its direction.
-inline void reverse_axis(operand_list& operands, int axis, int64_t extent) {
+[[gnu::cold]] inline void reverse_axis(operand_list& operands, int axis, int64_t extent) {
   const auto counts = [&](const operand& each) { return each.is_counter() && each.strides[axis] != 0; };
   if (any_of(operands, counts)) return;
   for (operand& each : operands) {

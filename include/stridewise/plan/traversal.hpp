@@ -41,7 +41,7 @@ inline tile_traversal plan_coalesced_traversal(const box& tile, axis_set axes, i
   return traverse_along(tile, axes, axis, lanes, ceil_div(32, faster));
 }
 
-inline thread_layout make_thread_layout(int64_t lanes, int64_t width, bool adjacent) {
+[[gnu::noinline]] inline thread_layout make_thread_layout(int64_t lanes, int64_t width, bool adjacent) {
   const auto faster = divisor<uint32_t>::of(static_cast<uint32_t>(adjacent ? lanes : width));
   return {static_cast<uint32_t>(lanes), static_cast<uint32_t>(width), adjacent, faster};
 }
@@ -108,8 +108,9 @@ inline int64_t walk_clocks(const problem& p, const tiling& tile, const tile_walk
 
 /// Keeps the `usual` walk unless its bank conflicts take too much of the time in which the tile is copied. Then it
 /// tries each axis, patch and thread layout.
-inline tile_walk avoid_conflicts(const problem& p, const tile_tuning& tune, const tiling& tile, const tile_walk& usual,
-                                 std::initializer_list<thread_layout> block_layouts) {
+[[gnu::cold]] inline tile_walk avoid_conflicts(const problem& p, const tile_tuning& tune, const tiling& tile,
+                                               const tile_walk& usual,
+                                               std::initializer_list<thread_layout> block_layouts) {
   if (usual.traversal.axis < 0 || p.results * p.terms < tune.min_searched_elements) return usual;
   tile_walk best = usual;
   int64_t least = walk_clocks(p, tile, usual);

@@ -27,7 +27,7 @@ inline bool succeeds(cudaError_t code) {
   return code == cudaSuccess;
 }
 
-inline int current_device() {
+[[gnu::noinline]] inline int current_device() {
   int device = 0;
   check_cuda(cudaGetDevice(&device), "finding the current GPU");
   return device;
@@ -66,7 +66,7 @@ inline owned_event make_event() {
 
 /// Whether the code that this device runs for a kernel was built for sm_90 or newer. Older code does
 /// not wait for its predecessor or know of clusters, even where the driver compiles it for a newer GPU.
-inline bool is_built_for_hopper(const void* kernel, int device) {
+[[gnu::noinline]] inline bool is_built_for_hopper(const void* kernel, int device) {
   struct entry {
     const void* kernel;
     int device;
@@ -84,7 +84,7 @@ inline bool is_built_for_hopper(const void* kernel, int device) {
   return known.is_hopper;
 }
 
-inline int device_attribute(cudaDeviceAttr which, int device = current_device()) {
+[[gnu::noinline]] inline int device_attribute(cudaDeviceAttr which, int device = current_device()) {
   int value = 0;
   check_cuda(cudaDeviceGetAttribute(&value, which, device), "querying the GPU");
   return value;
@@ -135,31 +135,22 @@ inline bool is_own_memory(const void* pointer, int device) {
          type == CU_MEMORYTYPE_DEVICE && owner == device;
 }
 
-/// Refuses memory that the device cannot be counted on to reach. `name()` says whose it is.
+/// Refuses memory that the device cannot be counted on to reach.
 /// Memory that a graph allocates looks like the host's until the graph runs, so `is_from_graph()` may excuse that.
-template <class IsFromGraph, class Name>
-void check_reachable_unless(IsFromGraph is_from_graph, const void* pointer, int device, Name name) {
-  if (is_own_memory(pointer, device)) return;
+template <class IsFromGraph>
+[[gnu::cold]] void check_foreign_memory(const void* pointer, int device, printable name, IsFromGraph is_from_graph) {
   const cudaPointerAttributes memory = memory_at(pointer);
   constexpr const char* otherwise =
       "; where the GPU can reach it all the same, turn off check_pointers in the sw::context or sw::graph";
-  if (memory.type == cudaMemoryTypeUnregistered && !is_from_graph()) {
-    fail(name(), " is in host memory, but the call is on a GPU; use sw::host or device memory", otherwise);
-  }
-  if (memory.type == cudaMemoryTypeDevice && memory.device != device) {
-    fail(name(), " is on GPU ", memory.device, ", but the current one is GPU ", device, otherwise);
-  }
+  if (memory.type == cudaMemoryTypeUnregistered && !is_from_graph())
+    fail(name, " is in host memory, but the call is on a GPU; use sw::host or device memory", otherwise);
+  if (memory.type == cudaMemoryTypeDevice && memory.device != device)
+    fail(name, " is on GPU ", memory.device, ", but the current one is GPU ", device, otherwise);
 }
 
-template <class Name>
-void check_reachable(const void* pointer, int device, cudaStream_t stream, Name name) {
-  detail::check_reachable_unless([stream] { return is_capturing(stream); }, pointer, device, name);
-}
-
-inline void check_reachable(const operand_list& operands, int device, cudaStream_t stream) {
-  for (const operand& each : operands) {
-    each.for_each_address([&](const void* at) { check_reachable(at, device, stream, [&] { return each.name(); }); });
-  }
+[[gnu::noinline]] inline void check_reachable(const void* pointer, int device, cudaStream_t stream, printable name) {
+  if (!is_own_memory(pointer, device))
+    check_foreign_memory(pointer, device, name, [stream] { return is_capturing(stream); });
 }
 
 }  // namespace stridewise::detail

@@ -36,7 +36,7 @@ class scratch {
     if (!data_) fail("the context's allocator gave a null pointer");
     if (reinterpret_cast<uintptr_t>(data_) % chunk_bytes != 0)
       fail("the context's scratch is misaligned; expected a multiple of ", chunk_bytes);
-    if (where.check_pointers) check_reachable(data_, device, stream_of(where), [] { return "the context's scratch"; });
+    if (where.check_pointers) check_reachable(data_, device, stream_of(where), "the context's scratch");
   }
 
   cudaStream_t stream_;

@@ -21,7 +21,7 @@ const void* kernel_address(Kernel* kernel) {
 /// Takes a call's launches in place of a stream.
 class launch_recorder {
  public:
-  virtual void check(const operand_list& operands) const = 0;
+  virtual void check(const void* address, const operand& of) const = 0;
   virtual void record(const kernel_launch& work) = 0;
 
   /// Calls on this context run nothing, and leave its stream alone.
@@ -41,12 +41,16 @@ class stream_sink : public launch_sink {
  public:
   explicit stream_sink(const context& where) : where_(where) {}
 
-  gpu device() override { return facts_of_gpu(ordinal()); }
+  [[gnu::noinline]] gpu device() override { return facts_of_gpu(ordinal()); }
 
   void check(const operand_list& operands) override {
     if (!where_.check_pointers) return;
-    if (where_.recorder_) where_.recorder_->check(operands);
-    else check_reachable(operands, ordinal(), stream_of(where_));
+    for (const operand& each : operands) {
+      each.for_each_address([&](const void* at) {
+        if (where_.recorder_) where_.recorder_->check(at, each);
+        else check_reachable(at, ordinal(), stream_of(where_), each);
+      });
+    }
   }
 
   /// A green context or a MIG slice may have too few neighbouring SMs for a cluster that the whole GPU would take.
@@ -69,7 +73,7 @@ class stream_sink : public launch_sink {
     start({load(source, work.kernel, work.shape), work.shape, {call, work.params, work.records}});
   }
 
-  virtual void start(const kernel_launch& work) {
+  [[gnu::noinline]] virtual void start(const kernel_launch& work) {
     if (where_.recorder_) return where_.recorder_->record(work);
     cudaLaunchAttribute attributes[2];
     cudaLaunchConfig_t config = config_for(work.shape, stream_of(where_));
@@ -90,7 +94,7 @@ class stream_sink : public launch_sink {
  private:
   int ordinal() { return ordinal_ < 0 ? ordinal_ = current_device() : ordinal_; }
 
-  const void* load(const kernel_source& source, kernel_kind kind, const launch_shape& shape) {
+  [[gnu::noinline]] const void* load(const kernel_source& source, kernel_kind kind, const launch_shape& shape) {
     const void* const kernel = source.kernel(kind);
     if (shape.shared_bytes > max_shared_bytes) {  // each time, since resetting the device takes it back
       const relaxed_capture relaxed;

@@ -37,7 +37,7 @@ void run_late(const sw::context& where, const Tuning& tune, verb kind, const jit
 TEST_CASE("an elementwise call is the same, with members, scalars and an index") {
   const jit::functor affine = compiled(source, "Affine");
   std::set<std::string> kernels;
-  for (int seed = 0; seed < 30; ++seed) {
+  for (int seed = 0; seed < 60; ++seed) {
     CAPTURE(seed);
     dice roll(seed);
     const tuning tune = roll.small_tuning();
@@ -97,7 +97,7 @@ TEST_CASE("a row call is the same, on the chip and in two passes") {
   for (int seed = 0; seed < 40; ++seed) {
     CAPTURE(seed);
     dice roll(seed);
-    const sw::detail::compact_tuning tune{roll.small_tuning()};  // the operators' test has rows with packs
+    const tuning tune = roll.small_tuning();
     const sw::dims shape{1 + roll.below(9), 1 + roll.below(300)};
     const layout places[] = {roll.place(shape), roll.place({shape[0]})};
     const any_array x(roll, dtype::float64, roll.place(shape));
@@ -114,5 +114,6 @@ TEST_CASE("a row call is the same, on the chip and in two passes") {
     };
     note_kernels(kernels, ahead(sw::explain, check_parity(outputs, ahead, late)));
   }
-  for (const char* const kernel : {"rows", "rows in clusters", "general", "merge"}) CHECK(kernels.count(kernel) == 1);
+  for (const char* const kernel : {"rows", "rows in clusters", "tiled rows", "general", "merge"})
+    CHECK(kernels.count(kernel) == 1);
 }

@@ -123,7 +123,7 @@ TEST_CASE("the options and our headers, wherever they are, belong to the key") {
   const sandbox box;
   jit::options options = box.options();
   options.include_folders = {box.root / "in stalled"};
-  fs::copy(sw::detail::find_include_folder("stridewise/jit.hpp", {}), options.include_folders[0],
+  fs::copy(sw::detail::find_include_folders("stridewise/jit.hpp", {}).front(), options.include_folders[0],
            fs::copy_options::recursive);
   const std::string source = std::string(times) + "\n#ifdef CHANGED\n#error it changed\n#endif";
   CHECK(prepare(jit::compiler(options), source) == compiled_one);

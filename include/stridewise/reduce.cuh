@@ -4,10 +4,6 @@
 #include "bind/bind.hpp"
 #include "driver/reduce.hpp"
 #include "driver/typed_lists.cuh"
-#include "reducers/exponentials.hpp"
-#include "reducers/moments.hpp"
-#include "reducers/norms.hpp"
-#include "reducers/product.hpp"
 
 namespace stridewise {
 namespace detail {

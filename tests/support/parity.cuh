@@ -43,13 +43,16 @@ class any_array {
       using T = typename decltype(tag)::type;
       const auto own = std::make_shared<array<T>>(place, converted<T>(roll.whole_numbers(place.shape, 1, 9)));
       view_ = own->view();
-      values = [own] { return own->doubles(); };
+      bits = [own] {
+        const std::vector<T> now = own->values();
+        return std::string(reinterpret_cast<const char*>(now.data()), now.size() * sizeof(T));
+      };
     });
   }
 
   const sw::any_view& view() const { return view_; }
 
-  std::function<std::vector<double>()> values;
+  std::function<std::string()> bits;
 
  private:
   sw::any_view view_{static_cast<void*>(nullptr), sw::dtype::uint8, {0}};
@@ -57,8 +60,7 @@ class any_array {
 
 using output_list = std::vector<any_array>;
 
-/// Each call takes a context and the outputs. Both must make the same launches, and write the same values, but
-/// for the roundings that a compiler spares where it knows a member.
+/// Each call takes a context and the outputs. Both must make the same launches, and write the same bits.
 template <class MakeOutputs, class Ahead, class Late>
 output_list check_parity(const MakeOutputs& make_outputs, const Ahead& ahead, const Late& late) {
   const output_list expected = make_outputs();
@@ -71,9 +73,8 @@ output_list check_parity(const MakeOutputs& make_outputs, const Ahead& ahead, co
   ahead(sw::context(cudaStream_t{}), expected);
   late(sw::context(cudaStream_t{}), actual);
   for (size_t o = 0; o < expected.size(); ++o) {
-    CAPTURE(o);
-    const double tolerance = expected[o].view().dtype() == sw::dtype::bfloat16 ? 0x1p-7 : 1e-5;
-    check_close(actual[o].values(), expected[o].values(), tolerance, tolerance);
+    const bool has_same_bits = expected[o].bits() == actual[o].bits();
+    REQUIRE_MESSAGE(has_same_bits, "output ", o);
   }
   return expected;
 }

@@ -8,8 +8,6 @@
 #include <stdexcept>
 #include <string>
 
-#include "ranges.hpp"
-
 namespace stridewise {
 
 /// A bad argument. Nothing was written.

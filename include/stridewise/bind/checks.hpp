@@ -52,22 +52,17 @@ constexpr bool check_row_inputs() {
 }
 
 template <class Output>
-constexpr bool check_view() {
+constexpr bool check_output(type_tag<Output>) {
   constexpr bool is_const = cstd::is_const_v<typename element_in<Output>::type>;
   static_assert(is_view<Output>, "Stridewise: an output must be an sw::view; several go in sw::outputs");
   static_assert(!is_const, "Stridewise: an output cannot be a view of const elements");
   return is_view<Output> && !is_const;
 }
 
-template <class Output>
-constexpr bool check_output(type_tag<Output>) {
-  return check_view<Output>();
-}
-
 template <class Reducer, class... Views>
 constexpr bool check_output(type_tag<reduced_output<Reducer, Views...>>) {
   using Extras = decltype(detail::extras_of(cstd::declval<Reducer>()));
-  return (check_view<Views>() && ...) && detail::check_inputs(type_tag<Extras>{});
+  return (detail::check_output<Views>({}) && ...) && detail::check_inputs(type_tag<Extras>{});
 }
 
 template <class... Outputs>
@@ -76,9 +71,11 @@ constexpr bool check_outputs() {
   return sizeof...(Outputs) > 0 && (detail::check_output(type_tag<Outputs>{}) && ...);
 }
 
-template <class F, class Arguments, int Outputs>
-constexpr bool check_result_count() {
-  constexpr bool matches = result_count<F, Arguments> == Outputs;
+template <class F, int Outputs, class... Args>
+constexpr bool check_result_count(type_tag<tuple<Args...>>) {
+  using Result = result_t<F, Args...>;
+  constexpr bool matches =
+      !cstd::is_void_v<Result> && length_of<cstd::conditional_t<is_tuple<Result>, Result, tuple<int>>> == Outputs;
   static_assert(matches,
                 "Stridewise: the functor must return one value for each output; several go in a cuda::std::tuple");
   return matches;
@@ -97,7 +94,7 @@ constexpr bool check_functor() {
                   "the input converts to");
     return false;
   } else {
-    return check_result_count<F, Arguments, Outputs>();
+    return detail::check_result_count<F, Outputs>(type_tag<Arguments>{});
   }
 }
 
@@ -118,13 +115,10 @@ constexpr bool check_row_functor() {
 /// A block keeps a state for each thread in shared memory.
 template <class Reducer>
 constexpr bool check_state() {
-  if constexpr (!cstd::is_same_v<Reducer, no_reducer>) {
-    constexpr bool fits = sizeof(typename Reducer::state) <= 128 && alignof(typename Reducer::state) <= chunk_bytes;
-    static_assert(fits, "Stridewise: the reducers' states may take 128 bytes in all, aligned to 16 at most");
-    return fits;
-  } else {
-    return true;
-  }
+  using State = typename Reducer::state;
+  constexpr bool fits = sizeof(State) <= 128 && alignof(State) <= chunk_bytes;
+  static_assert(fits, "Stridewise: the reducers' states may take 128 bytes in all, aligned to 16 at most");
+  return fits;
 }
 
 }  // namespace detail

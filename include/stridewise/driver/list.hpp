@@ -25,7 +25,7 @@ class member_entries {
     entries_.resize(entries_.size() + static_cast<size_t>(layout_.entry_bytes));
     char* const entry = entries_.data() + entries_.size() - layout_.entry_bytes;
     std::memcpy(entry, &member.params, sizeof(Member));
-    std::memcpy(entry + sizeof(Member), member.records.data(), member.records.size() * sizeof member.records[0]);
+    std::memcpy(entry + sizeof(Member), member.records.begin(), member.records.size() * sizeof member.records[0]);
     return entry + layout_.values_at;
   }
 

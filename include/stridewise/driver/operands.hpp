@@ -25,7 +25,7 @@ struct call_operands : operand_list {
   [[gnu::noinline]] void add_counters() {
     for (int i = 0; i < counter_count; ++i) add();
     for (size_t next = 1; next < size(); ++next) {
-      for (operand* each = data() + next; each > data() && each[-1].group > each->group; --each)
+      for (operand* each = begin() + next; each > begin() && each[-1].group > each->group; --each)
         std::swap(each[-1], *each);
     }
   }

@@ -34,16 +34,6 @@ inline constexpr bool accepts = false;
 template <class F, class... Args>
 inline constexpr bool accepts<F, tuple<Args...>> = compiles<result_t, F, Args...>;
 
-template <class T>
-inline constexpr int value_count = cstd::is_void_v<T> ? 0 : 1;
-template <class... Ts>
-inline constexpr int value_count<tuple<Ts...>> = sizeof...(Ts);
-
-template <class F, class Arguments>
-inline constexpr int result_count = 0;
-template <class F, class... Args>
-inline constexpr int result_count<F, tuple<Args...>> = value_count<result_t<F, Args...>>;
-
 STRIDEWISE_DETAIL_BEGIN_USER_CALLS
 
 template <class F, class Arguments, int... I>

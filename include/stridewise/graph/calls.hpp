@@ -1,10 +1,8 @@
 // Turns a call of the verbs, or of a plain kernel, into steps.
 #pragma once
 
-#include "../elementwise.cuh"
-#include "../reduce.cuh"
-#include "../rowwise.cuh"
 #include "../runtime/stream_sink.hpp"
+#include "../stridewise.cuh"
 #include "work.hpp"
 
 namespace stridewise {

@@ -1,6 +1,8 @@
 // A graph under construction: by nodes, by capture, or by both.
 #pragma once
 
+#include <set>
+
 #include "calls.hpp"
 #include "node.hpp"
 
@@ -154,8 +156,11 @@ class graph : public detail::node_owner<graph> {
       if (front.graph != definition_->graph()) detail::fail("the stream is not being captured into this graph");
       nodes = std::move(front.nodes);
     }
-    for (const node& each : after.nodes_) nodes.push_back(each.entry_in(*definition_).last);
-    return detail::without_repeats(nodes);
+    std::set<cudaGraphNode_t> seen(nodes.begin(), nodes.end());  // CUDA refuses one that is named twice
+    for (const node& each : after.nodes_) {
+      if (const auto last = each.entry_in(*definition_).last; seen.insert(last).second) nodes.push_back(last);
+    }
+    return nodes;
   }
 
   /// `fill(graph, dependencies, entry)` adds CUDA's nodes, and notes them in the entry.

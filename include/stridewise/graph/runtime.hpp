@@ -2,7 +2,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <vector>
 
 #include "../runtime/device.hpp"
@@ -10,16 +9,6 @@
 namespace stridewise::detail {
 
 using node_list = std::vector<cudaGraphNode_t>;
-
-/// CUDA refuses a dependency that is named twice.
-inline node_list without_repeats(const node_list& nodes) {
-  node_list result;
-  std::set<cudaGraphNode_t> seen;
-  for (cudaGraphNode_t node : nodes) {
-    if (seen.insert(node).second) result.push_back(node);
-  }
-  return result;
-}
 
 inline node_list nodes_of(cudaGraph_t graph) {
   size_t count = 0;
@@ -41,19 +30,16 @@ inline cudaMemAllocNodeParams allocation_of(cudaGraphNode_t node) {
   return params;
 }
 
-inline void* address_freed_by(cudaGraphNode_t node) {
-  void* address = nullptr;
-  check_cuda(cudaGraphMemFreeNodeGetParams(node, static_cast<void*>(&address)), "querying a free");
-  return address;
-}
-
 /// The addresses that a graph allocates more often than it frees them; an allocation may reuse a freed one's.
 inline std::vector<void*> kept_allocations(cudaGraph_t graph) {
   std::map<void*, int> balance;
   for (cudaGraphNode_t node : nodes_of(graph)) {
     const cudaGraphNodeType type = type_of(node);
     if (type == cudaGraphNodeTypeMemAlloc) ++balance[allocation_of(node).dptr];
-    if (type == cudaGraphNodeTypeMemFree) --balance[address_freed_by(node)];
+    if (type != cudaGraphNodeTypeMemFree) continue;
+    void* freed = nullptr;
+    check_cuda(cudaGraphMemFreeNodeGetParams(node, static_cast<void*>(&freed)), "querying a free");
+    --balance[freed];
   }
   std::vector<void*> kept;
   for (const auto& [address, count] : balance) {

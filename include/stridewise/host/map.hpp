@@ -28,6 +28,7 @@ struct piece {
 template <class T, int Length>
 class piece_buffer {
  public:
+  piece_buffer() {}  // NOLINT(modernize-use-equals-default): a tuple would then clear it
   T* data() { return reinterpret_cast<T*>(bytes_); }
 
   /// The elements side by side: where they are if they already lie so.
@@ -84,25 +85,14 @@ struct buffered
 template <class Seen>
 struct buffered<philox_input<Seen>> : type_tag<Seen> {};
 
-template <int K, class Map, int Length>
-struct operand_buffer : piece_buffer<typename buffered<typename Map::template operand_type<K>>::type, Length> {};
-
-template <class Map, int Length, class Operands = make_indices<Map::end>>
-struct piece_buffers;
-
-template <class Map, int Length, int... K>
-struct piece_buffers<Map, Length, indices<K...>> : operand_buffer<K, Map, Length>... {
-  template <int Operand>
-  operand_buffer<Operand, Map, Length>& of() {
-    return *this;
-  }
-};
+template <class Operand, int Length>
+using operand_buffer = piece_buffer<typename buffered<Operand>::type, Length>;
 
 template <class Map, class F, class Buffers, int... O, class... Readers>
 void map_buffers(F f, int length, Buffers& buffers, indices<O...>, Readers... inputs) {
   for (int j = 0; j < length; ++j) {
     const auto results = detail::as_tuple(f(inputs(j)...));
-    (buffers.template of<O>().set(
+    (get<O>(buffers).set(
          j, stridewise::convert<typename Map::template stored<O>>(get<Map::template operand_type<O>::result>(results))),
      ...);
   }
@@ -110,25 +100,22 @@ void map_buffers(F f, int length, Buffers& buffers, indices<O...>, Readers... in
 
 template <int Length, class Map, int... O, int... I>
 void map_piece(const Map& map, const batch<piece, Map::end>& pieces, indices<O...> outputs, indices<I...>) {
-  piece_buffers<Map, Length> buffers;
-  detail::map_buffers<Map>(map.f, pieces[0].length, buffers, outputs,
-                           detail::read_piece(get<I>(map.inputs), pieces[Map::first_input + I],
-                                              buffers.template of<Map::first_input + I>())...);
-  (buffers.template of<O>().scatter(pieces[O]), ...);
+  tuple<operand_buffer<typename Map::template operand_type<O>, Length>...,
+        operand_buffer<element_t<I, decltype(Map::inputs)>, Length>...>
+      buffers;
+  detail::map_buffers<Map>(
+      map.f, pieces[0].length, buffers, outputs,
+      detail::read_piece(get<I>(map.inputs), pieces[Map::first_input + I], get<Map::first_input + I>(buffers))...);
+  (get<O>(buffers).scatter(pieces[O]), ...);
 }
 
-/// The parameters of a host loop, with its records in an array as a kernel has them.
-template <class Params, int K>
-struct host_params : kernel_params<Params> {
-  using kernel_params<Params>::kernel_params;
-
-  /// Those that the problem lacks are blank.
-  records_of<Params, K> all_records() const {
-    records_of<Params, K> all{};
-    std::copy(this->records.begin(), this->records.end(), all.each);
-    return all;
-  }
-};
+/// The records in an array, as a kernel has them. Those that the problem lacks are blank.
+template <int K, class Params>
+records_of<Params, K> all_records(const kernel_params<Params>& made) {
+  records_of<Params, K> all{};
+  std::copy(made.records.begin(), made.records.end(), all.each);
+  return all;
+}
 
 template <class Map, bool IsCompact>
 void run_on_host(const bound_call<Map, no_reducer, IsCompact>& call, const problem& p) {
@@ -139,9 +126,9 @@ void run_on_host(const bound_call<Map, no_reducer, IsCompact>& call, const probl
   // Pieces run along the fastest axis, unless it is too short to be worth a loop.
   const int along =
       p.extents[0] >= 16 ? 0 : static_cast<int>(std::max_element(p.extents, p.extents + p.rank) - p.extents);
-  host_params<direct_map_params<uint64_t>, Map::end> rows(p);
+  kernel_params<direct_map_params<uint64_t>> rows(p);
   detail::number(rows.params.places, rows.records, p, p.kept() & ~(1U << along));
-  const auto operands = rows.all_records();
+  const auto operands = detail::all_records<Map::end>(rows);
   const int64_t row_count = p.results / p.extents[along];
   const int64_t row_pieces = ceil_div(p.extents[along], length);
   [[maybe_unused]] const bool is_large = p.results >= min_parallel_elements;

@@ -23,12 +23,12 @@ class host_reduction {
         reducer_(call.reducer),
         first_position_(first_position),
         width_(contains(p.reduced, 0) ? 1 : max_width) {
-    host_params<Params, K> made(p);
+    kernel_params<Params> made(p);
     detail::set_destination(made, p, 1, nullptr, 1, false);
     detail::number(made.params.terms, made.records, p, p.reduced);
     to_ = made.params.to;
     terms_ = made.params.terms;
-    operands_ = made.all_records();
+    operands_ = detail::all_records<K>(made);
     for (int axis = p.rank - 1; axis >= 0; --axis) {
       if (contains(p.reduced, axis)) line_length_ = p.extents[axis];
     }

@@ -107,8 +107,7 @@ class untyped_call final : list_members {
 
   std::string spell_state() const {
     if (!takes_state() && f_.step != derivation::saving) return "char";
-    return "saved_state_of<" + call_text::spell_type(f_, f_.before_step) + ", " +
-           call_text::spell_seen(inputs_.data(), inputs_.data() + state_input()) + '>';
+    return call_text::spell_state(f_, f_.before_step, inputs_, state_input());
   }
 
   std::string spell_binder(bool is_compact) {
@@ -160,10 +159,8 @@ class untyped_call final : list_members {
       const layout& states =
           all.layouts.add(layout(state->shape, state->strides, static_cast<size_t>(facts_->state.bytes)));
       describe_array(into, kind, states, state->data, facts_->state.alignment);
-    } else if (const auto* const index = each.as<index_input>()) {
-      describe_operand(into, *index, kind);
-    } else if (const auto* const bits = each.as<random_input>()) {
-      describe_operand(into, *bits, kind);
+    } else {
+      std::visit([&](const auto& value) { detail::describe_operand(into, value, kind); }, each.value);
     }
     if (kind == role::input) into.is_uniform = each.is_per_row;
     else if (each.is_per_row || is_row_state(each)) into.group = 0;

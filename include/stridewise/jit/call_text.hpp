@@ -42,10 +42,16 @@ class call_text {
     return "decltype(" + expression + ')';
   }
 
-  static std::string spell_seen(const jit::operand* first, const jit::operand* last) {
+  /// What a functor sees of the first `count` inputs.
+  static std::string spell_seen(const jit::operands& inputs, size_t count) {
     std::string types;
-    for (; first != last; ++first) append(types, first->type);
+    for (size_t i = 0; i < count; ++i) append(types, inputs[i].type);
     return "seen_t<" + types + '>';
+  }
+
+  static std::string spell_state(const functor_text& f, const std::string& expression, const jit::operands& inputs,
+                                 size_t count) {
+    return "saved_state_of<" + spell_type(f, expression) + ", " + spell_seen(inputs, count) + '>';
   }
 
   /// Those of the reduced outputs.
@@ -72,8 +78,7 @@ class call_text {
 };
 
 inline size_t state_bytes_of(const functor_text& f, const jit::operands& inputs) {
-  const std::string type = "saved_state_of<" + call_text::spell_type(f, f.expression) + ", " +
-                           call_text::spell_seen(inputs.data(), inputs.data() + inputs.size()) + '>';
+  const std::string type = call_text::spell_state(f, f.expression, inputs, inputs.size());
   return static_cast<size_t>(f.source->evaluate<type_facts>("", "facts_of_type<" + type + '>').bytes);
 }
 

@@ -1,7 +1,7 @@
 // jit::functor: source text, and a name in it. Functors made from it are expressions around that name.
 #pragma once
 
-#include "../operator/args.hpp"
+#include "../operator/signature.hpp"
 #include "compiler.hpp"
 #include "operand.hpp"
 
@@ -16,14 +16,9 @@ inline void append(std::string& list, const std::string& item) {
 
 /// Anything but a name would be code, and is refused.
 inline std::string checked_name(const std::string& name, const char* what) {
-  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
-  const auto is_word = [&](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || is_digit(c);
-  };
   for (size_t start = 0, end = 0; end != std::string::npos; start = end + 2) {
     end = name.find("::", start);
-    const std::string part = name.substr(start, end - start);
-    if (part.empty() || is_digit(part[0]) || !all_of(part, is_word)) {
+    if (!is_identifier(name.substr(start, end - start))) {
       fail(detail::quoted(name), " cannot name a ", what,
            "; expected an identifier, such as Square or sw::sum. An expression goes in the source, as a constexpr "
            "variable");

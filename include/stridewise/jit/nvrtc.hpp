@@ -73,10 +73,6 @@ inline std::vector<fs::path> find_include_folders(const fs::path& header, std::v
        "so add its folder to jit::options::include_folders");
 }
 
-inline fs::path find_include_folder(const fs::path& header, const std::vector<fs::path>& given) {
-  return find_include_folders(header, given).front();
-}
-
 /// The first of CUDA's headers that are of NVRTC's own release. Failing those, others may still do.
 struct cuda_headers {
   fs::path folder;

@@ -103,7 +103,7 @@ class untyped_op : op_arguments {
     const jit::operands seen = read_parameters(type, nullptr).inputs;
     return f.source->evaluate<functor_facts>(
         "", text("facts_of_functor<", call_text::spell_type(f, f.expression), ", ", spelling_of(type), ", ",
-                 call_text::spell_seen(seen.data(), seen.data() + seen.size()), ">()"));
+                 call_text::spell_seen(seen, seen.size()), ">()"));
   }
 
   op_instance make_instance(dtype type) const {

@@ -1,7 +1,6 @@
 // Reads the words of `sw::args` into values, for an operator that has no types.
 #pragma once
 
-#include "../operator/signature.hpp"
 #include "functor.hpp"
 
 namespace stridewise {

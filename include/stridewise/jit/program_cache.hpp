@@ -46,10 +46,10 @@ class program_cache {
  public:
   explicit program_cache(const jit::options& given)
       : disk_(given.cache_folder, given.cache_limit_bytes), cuda_(given.include_folders), includes_(given.flags) {
-    const fs::path ours = find_include_folder("stridewise/jit/prelude.hpp", given.include_folders);
+    const fs::path ours = find_include_folders("stridewise/jit/prelude.hpp", given.include_folders).front();
     std::vector<fs::path> near_cuda = given.include_folders;
     near_cuda.push_back(cuda_.folder);
-    const fs::path cccl = find_include_folder(cccl_version, near_cuda);
+    const fs::path cccl = find_include_folders(cccl_version, near_cuda).front();
     toolkit_ = {cuda_.folder, cccl};
     flags_ = {"--device-as-default-execution-space", "--device-int128"};
     for (const fs::path& folder : {ours, cuda_.folder, cccl}) {

@@ -9,7 +9,9 @@
 namespace stridewise::detail {
 
 /// Takes the place of a reducer, in a call that has none.
-struct no_reducer {};
+struct no_reducer {
+  using state = char;
+};
 
 /// The number after a reducer's last operand, or `Otherwise` if it has none.
 template <class Reducer, int Otherwise>

@@ -123,7 +123,7 @@ class row_share {
     const char* from = operands_.address(k, first_[k]);
     char* to = cursor::slot(operands_[k].staging, shared_memory() + stage_);
     const auto copy_next = [&](uint32_t index) {
-      if (index < packs_) start_copies<N * sizeof(T)>(to, from);
+      if (index < packs_) start_copy<N * sizeof(T)>(to, from);
       from += operands_[k].advance;
       to += operands_[k].staging.advance;
     };

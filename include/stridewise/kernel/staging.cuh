@@ -11,34 +11,26 @@ __device__ inline char* shared_memory() {
   return reinterpret_cast<char*>(stridewise_shared_chunks);
 }
 
-/// Starts a copy that needs no register while it is in flight; `cp_async_wait_all` waits for it.
-/// L2 fetches 256 bytes around it, which keeps DRAM efficient when the runs are shorter.
-__device__ inline void start_copy(uint4& shared, const uint4& global) {
-#if __CUDA_ARCH__ >= 800
-  const auto to = static_cast<uint32_t>(__cvta_generic_to_shared(&shared));
-  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(to), "l"(&global) : "memory");
-#else
-  shared = global;
-#endif
-}
-
-/// The same for a pack of any size. One of two chunks goes through L1, where their sectors meet.
+/// Starts a copy that needs no register while it is in flight; `cp_async_wait_all` waits for it. For one chunk, L2
+/// fetches 256 bytes around it, which keeps DRAM efficient when the runs are shorter. Other packs go through L1, where
+/// their sectors meet.
 template <size_t Bytes>
-__device__ void start_copies(char* shared, const char* global) {
+__device__ void start_copy(void* shared, const void* global) {
   using access = word<access_width(Bytes)>;
   STRIDEWISE_DETAIL_UNROLL
-  for (size_t at = 0; at < Bytes; at += sizeof(access)) {
-    auto& to = *reinterpret_cast<access*>(shared + at);
-    const auto& from = *reinterpret_cast<const access*>(global + at);
-    if constexpr (Bytes == chunk_bytes) start_copy(to, from);
+  for (size_t i = 0; i < Bytes / sizeof(access); ++i) {
+    access* const to = static_cast<access*>(shared) + i;
+    const access* const from = static_cast<const access*>(global) + i;
 #if __CUDA_ARCH__ >= 800
+    [[maybe_unused]] const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(to));
+    if constexpr (Bytes == chunk_bytes)
+      asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(address), "l"(from) : "memory");
     else if constexpr (sizeof(access) >= 4)
-      asm volatile(
-          "cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(static_cast<uint32_t>(__cvta_generic_to_shared(&to))),
-          "l"(&from), "n"(sizeof(access))
-          : "memory");
+      asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(from), "n"(sizeof(access))
+                   : "memory");
+    else
 #endif
-    else to = from;
+      *to = *from;
   }
 }
 
@@ -169,7 +161,8 @@ class staged_tile {
       if (!operands_[I].runs.is_small) {
         const int32_t slack = widens(I) ? chunk_bytes - 1 : 0;
         for_each_run<I>([slack](const run& r) {
-          r.for_each_chunk(slack, [](uint4& shared, const uint4& global) { start_copy(shared, global); });
+          r.for_each_chunk(slack,
+                           [](uint4& shared, const uint4& global) { start_copy<chunk_bytes>(&shared, &global); });
         });
       }
     }

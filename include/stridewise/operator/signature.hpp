@@ -121,12 +121,14 @@ struct signature_reader {
   void operator()(derivatives_arg<Order>) const {}
 };
 
+inline bool is_identifier(const std::string& name) {
+  constexpr const char* characters = "0123456789_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  return !name.empty() && name[0] > '9' && name.find_first_not_of(characters) == name.npos;
+}
+
 /// Names end up in a framework's schemas, where anything else would be syntax.
 inline void check_identifier(const std::string& name, const char* what) {
-  constexpr std::string_view letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-  const auto is_letter = [&](char c) { return letters.find(c) != std::string_view::npos; };
-  const auto may_follow = [&](char c) { return is_letter(c) || c == '_' || (c >= '0' && c <= '9'); };
-  if (name.empty() || !is_letter(name[0]) || !all_of(name, may_follow))
+  if (!is_identifier(name) || name[0] == '_')
     fail("\"", name, "\" cannot name ", what, "; expected a letter, then letters, digits and underscores");
 }
 

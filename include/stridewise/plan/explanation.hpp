@@ -1,4 +1,4 @@
-// What a call would launch, in words and numbers.
+// What a call would launch on a GPU, in words and numbers.
 #pragma once
 
 #include <vector>
@@ -6,6 +6,13 @@
 #include "../array/dims.hpp"
 
 namespace stridewise {
+
+/// What a plan needs to know of a GPU. The defaults are an H100's.
+struct gpu {
+  int sm_count = 132;
+  int shared_bytes = 227 << 10;  // the most that a block may ask for
+  int largest_cluster = 8;       // in blocks: 1, 2, 4 or 8
+};
 
 struct explained_launch {
   std::string kernel;  // as docs/architecture.md names them

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <new>
 
-#include "../array/error.hpp"
+#include "../array/dims.hpp"
 
 namespace stridewise::detail {
 
@@ -32,8 +32,6 @@ class per_operand {
   }
 
   size_t size() const { return size_; }
-  T* data() { return items_; }
-  const T* data() const { return items_; }
   T* begin() { return items_; }
   T* end() { return items_ + size_; }
   const T* begin() const { return items_; }

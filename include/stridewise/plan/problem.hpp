@@ -17,7 +17,7 @@ struct problem : merged_axes {
   int64_t terms = 1;    // and along the reduced ones
 
   axis_set kept() const { return first_axes(rank) & ~reduced; }
-  size_t number_of(const operand& each) const { return static_cast<size_t>(&each - operands.data()); }
+  size_t number_of(const operand& each) const { return static_cast<size_t>(&each - operands.begin()); }
 };
 
 /// The output, or else the largest input: its order in memory becomes the order of the axes.

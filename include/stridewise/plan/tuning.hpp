@@ -6,7 +6,7 @@
 
 #include "../array/layout.hpp"
 #include "../kernel/call_facts.hpp"
-#include "gpu.hpp"
+#include "explanation.hpp"
 
 namespace stridewise::detail {
 

@@ -51,9 +51,8 @@ class in_flight {
   };
 
   static bool is_running(const call& each) {
-    if (cudaEventQuery(each.done.get()) != cudaErrorNotReady) return false;
-    cudaGetLastError();  // it must not fail someone else's next check
-    return true;
+    const cudaError_t code = cudaEventQuery(each.done.get());
+    return !succeeds(code) && code == cudaErrorNotReady;
   }
 
   std::mutex mutex_;

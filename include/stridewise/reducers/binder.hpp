@@ -65,11 +65,6 @@ struct refused_reducer : reducer<refused_reducer> {
   STRIDEWISE_FN float finish(float state) const { return state; }
 };
 
-struct no_results {
-  using state = int;
-  tuple<> finish(state, int64_t, tuple<>) const;
-};
-
 template <class Reducer>
 using differentiable_t = decltype(cstd::declval<const Reducer&>().differentiable());
 
@@ -160,8 +155,9 @@ struct reducer_binder<Accumulation, tuple<Args...>, FirstExtra> {
     if constexpr (I + 1 == length_of<Parts>) {
       return make(get<I>(parts));
     } else {
-      constexpr int own =
-          length_of<finished_t<cstd::conditional_t<extras == 0, decltype(make(get<I>(parts))), no_results>>>;
+      using Counted =
+          cstd::conditional_t<extras == 0, decltype(make(get<I>(parts))), bound_leaf<refused_reducer, float>>;
+      constexpr int own = extras == 0 ? length_of<finished_t<Counted>> : 0;
       constexpr uint64_t others = own == 0 && Accumulation::others != 0 ? ~uint64_t{0} : Accumulation::others;
       auto first = binder_for < own == 0 ? others : others % (uint64_t{1} << own) > ::make(get<I>(parts));
       auto second = binder_for<(others >> own), FirstExtra + extras>::template pair_up<I + 1>(parts);

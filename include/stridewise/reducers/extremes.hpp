@@ -19,21 +19,14 @@ struct tied {
 /// `Inner`, with a count of the terms that equal its `extreme(state)`. They share that one's derivative
 /// equally, and `Inner::derivative_given(state, term, share)` says what comes of it.
 template <class Inner, bool Greatest>
-struct counting_ties : reducer<counting_ties<Inner, Greatest>> {
+struct counting_ties : fractional_reducer<counting_ties<Inner, Greatest>> {
   using extremum = extremum_reducer<Greatest>;
-  template <class Term, class Usual>
-  using accumulator = typename Inner::template accumulator<Term, Usual>;
   static constexpr bool allows_empty = Inner::allows_empty;
 
   template <class T>
   STRIDEWISE_FN auto identity() const {
     auto state = Inner{}.template identity<T>();
     return tied<decltype(state), T>{state, 0, Inner::extreme(state)};
-  }
-
-  template <class State, class T>
-  STRIDEWISE_FN tied<State, T> add(tied<State, T> so_far, T term) const {
-    return add_pack(so_far, batch<T, 1>{term});
   }
 
   template <class State, class T, size_t N>

@@ -68,12 +68,6 @@ struct two_sums {
   T scaled;  // of the terms scaled down, which cannot overflow, but loses the tiny ones
 };
 
-/// A result, as the state that a reducer condenses to.
-template <class T>
-struct outcome {
-  T value;
-};
-
 struct mean_reducer : fractional_reducer<mean_reducer> {
   template <class T>
   STRIDEWISE_FN two_sums<T> identity() const {
@@ -93,20 +87,20 @@ struct mean_reducer : fractional_reducer<mean_reducer> {
   }
 
   template <class T>
-  STRIDEWISE_FN outcome<T> condense(two_sums<T> state, int64_t count) const {
+  STRIDEWISE_FN T condense(two_sums<T> state, int64_t count) const {
     if constexpr (is_complex<T>)
-      return {T(divide(state.plain.real(), state.scaled.real(), count),
-                divide(state.plain.imag(), state.scaled.imag(), count))};
-    else return {divide(state.plain, state.scaled, count)};
+      return {divide(state.plain.real(), state.scaled.real(), count),
+              divide(state.plain.imag(), state.scaled.imag(), count)};
+    else return divide(state.plain, state.scaled, count);
   }
 
   template <class T>
-  STRIDEWISE_FN T finish(outcome<T> average) const {
-    return average.value;
+  STRIDEWISE_FN T finish(T average) const {
+    return average;
   }
 
   template <class T>
-  STRIDEWISE_FN T derivative(outcome<T> /*average*/, T /*term*/, int64_t count) const {
+  STRIDEWISE_FN T derivative(T /*average*/, T /*term*/, int64_t count) const {
     return 1 / static_cast<T>(count);
   }
 

@@ -41,8 +41,10 @@ class block_cache {
     const std::lock_guard<std::mutex> lock(mutex_);
     block& own =
         *std::find_if(blocks_.begin(), blocks_.end(), [&](const block& each) { return each.data.get() == data; });
-    const cudaGraph_t graph = graph_capturing(stream);
-    if (!graph) {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    cudaGraph_t graph = nullptr;
+    succeeds(get_capture_info(stream, &status, nullptr, &graph, nullptr, nullptr, nullptr));
+    if (status != cudaStreamCaptureStatusActive) {
       succeeds(cudaEventRecord(own.released.get(), stream));
       own.is_taken = false;
       return;
@@ -62,13 +64,6 @@ class block_cache {
 
     bool is_idle() const { return !is_taken && succeeds(cudaEventQuery(released.get())); }
   };
-
-  static cudaGraph_t graph_capturing(cudaStream_t stream) {
-    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    cudaGraph_t graph = nullptr;
-    succeeds(get_capture_info(stream, &status, nullptr, &graph, nullptr, nullptr, nullptr));
-    return status == cudaStreamCaptureStatusActive ? graph : nullptr;
-  }
 
   /// cudaFree waits for the GPU, so this is done only when a call must allocate anyway.
   void trim() {

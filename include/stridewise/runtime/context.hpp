@@ -3,8 +3,7 @@
 
 #include <driver_types.h>
 
-#include "../plan/gpu.hpp"
-#include "../scalar/config.hpp"
+#include "../plan/explanation.hpp"
 
 // What stream 0 means to this file. As a default argument it is read where the context is made, whereas in the body of
 // an inline function it would be the setting of whichever file the linker took that from.

@@ -6,7 +6,7 @@
 
 #include <memory>
 
-#include "../plan/gpu.hpp"
+#include "../plan/explanation.hpp"
 #include "../plan/operand.hpp"
 
 namespace stridewise::detail {

@@ -3,7 +3,6 @@
 
 #include <memory>
 
-#include "../plan/explanation.hpp"
 #include "../plan/map_plan.hpp"
 #include "../plan/numbering.hpp"
 
@@ -63,7 +62,7 @@ class launch_sink {
     send(source, {plan.kernel,
                   plan.shape,
                   {&made.params, sizeof made.params},
-                  {made.records.data(), made.records.size() * sizeof made.records[0]},
+                  {made.records.begin(), made.records.size() * sizeof made.records[0]},
                   work,
                   plan.pack,
                   plan.is_tiled() ? &plan.tile : nullptr});

@@ -105,6 +105,20 @@ inline constexpr bool is_instance = false;
 template <template <class...> class Template, class... Args>
 inline constexpr bool is_instance<Template<Args...>, Template> = true;
 
+// libstdc++ unrolls its own, which shows in every user's build time.
+template <class Range, class Test>
+bool any_of(const Range& items, const Test& test) {
+  for (const auto& each : items) {
+    if (test(each)) return true;
+  }
+  return false;
+}
+
+template <class Range, class Test>
+bool all_of(const Range& items, const Test& test) {
+  return !detail::any_of(items, [&](const auto& each) { return !test(each); });
+}
+
 // nvcc also defines __NVCC__ for a .cpp file, which it hands straight to the host compiler.
 #if defined(__NVCC__) && defined(__CUDACC__)
 /// The host compiler sees only a stand-in for such a lambda.

@@ -34,6 +34,11 @@ STRIDEWISE_DETAIL_BEGIN_USER_CALLS
     using T = detail::fractional<::cuda::std::common_type_t<A, B>>; \
     return name(static_cast<T>(a), static_cast<T>(b));              \
   }
+#define STRIDEWISE_DETAIL_PREDICATE(name) \
+  template <class T>                      \
+  STRIDEWISE_FN bool name(T x) {          \
+    return ::cuda::std::name(x);          \
+  }
 
 STRIDEWISE_DETAIL_UNARY(exp)
 STRIDEWISE_DETAIL_UNARY(exp2)
@@ -63,29 +68,18 @@ STRIDEWISE_DETAIL_BINARY(pow)
 STRIDEWISE_DETAIL_BINARY(atan2)
 STRIDEWISE_DETAIL_BINARY(hypot)
 STRIDEWISE_DETAIL_BINARY(copysign)
+STRIDEWISE_DETAIL_PREDICATE(isnan)
+STRIDEWISE_DETAIL_PREDICATE(isinf)
+STRIDEWISE_DETAIL_PREDICATE(isfinite)
 
 #undef STRIDEWISE_DETAIL_UNARY
 #undef STRIDEWISE_DETAIL_BINARY
+#undef STRIDEWISE_DETAIL_PREDICATE
 
 template <class T>
 STRIDEWISE_FN T fma(T a, T b, T c) {
   if constexpr (::cuda::std::is_floating_point_v<T>) return ::fma(a, b, c);
   else return static_cast<T>(a * b + c);
-}
-
-template <class T>
-STRIDEWISE_FN bool isnan(T x) {
-  return ::cuda::std::isnan(x);
-}
-
-template <class T>
-STRIDEWISE_FN bool isinf(T x) {
-  return ::cuda::std::isinf(x);
-}
-
-template <class T>
-STRIDEWISE_FN bool isfinite(T x) {
-  return ::cuda::std::isfinite(x);
 }
 
 /// The value itself, which derivatives treat as a constant.
@@ -149,21 +143,13 @@ STRIDEWISE_FN auto maximum(A first, B second) {
   using T = ::cuda::std::common_type_t<A, B>;
   auto a = static_cast<T>(first);
   const auto b = static_cast<T>(second);
-  if constexpr (detail::loses_sign<A, B>) {
-    return detail::is_less(first, second) ? b : a;
-  } else
+  if constexpr (detail::loses_sign<A, B>) a = detail::is_less(first, second) ? b : a;
+  else if constexpr (!::cuda::std::is_floating_point_v<T>) a = a < b ? b : a;
 #if __CUDA_ARCH__ >= 800
-      if constexpr (::cuda::std::is_same_v<T, float>) {
-    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    return a;
-  } else
+  else if constexpr (::cuda::std::is_same_v<T, float>) asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
 #endif
-  {
-    if constexpr (::cuda::std::is_floating_point_v<T>) {
-      if (stridewise::isnan(b) || (a == b && ::cuda::std::signbit(a))) a = b;
-    }
-    return a < b ? b : a;
-  }
+  else if (a < b || stridewise::isnan(b) || (a == b && ::cuda::std::signbit(a))) a = b;
+  return a;
 }
 
 /// The lesser of two values. NaN wins, and -0 is less than +0.

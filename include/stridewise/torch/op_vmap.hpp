@@ -68,7 +68,6 @@ inline void run_vmap(const shared_op& op, op_pass pass, const c10::OperatorHandl
   const bool has_axes = op->signature().kind != verb::elementwise;
   const int64_t rows_rank =
       has_axes ? rank - static_cast<int64_t>(given[op->axes_position()].toListRef().size()) : rank;
-  const bool gives_gradients = pass == op_pass::backward || pass == op_pass::double_backward;
 
   c10::Stack batched = given;
   for (const pass_tensor& entry : op->inputs(pass)) {
@@ -76,7 +75,7 @@ inline void run_vmap(const shared_op& op, op_pass pass, const c10::OperatorHandl
     const bool is_parameter = entry.is == tensor_role::parameter;
     // Each member of the batch has gradients of its own, so for those even a shared tensor gets the axis.
     const bool needs_axis = level->batches(own) || own.dim() > 0 || entry.traits.is_exact ||
-                            (is_parameter && (gives_gradients || rank == 0));
+                            (is_parameter && (takes_gradients(pass) || rank == 0));
     if (!needs_axis) continue;
     const int64_t own_rank = (entry.traits.is_per_row ? rows_rank : rank) + (entry.is == tensor_role::state ? 1 : 0);
     // With an axis, a tensor of rank 0 would have more say in the dtype, and could not stay on the CPU. One that
@@ -88,7 +87,7 @@ inline void run_vmap(const shared_op& op, op_pass pass, const c10::OperatorHandl
   }
 
   std::vector<at::Tensor> outputs = op->call(pass, std::move(batched));
-  if (gives_gradients) {
+  if (takes_gradients(pass)) {
     auto gradient = outputs.begin();
     for (const pass_tensor& entry : op->outputs(op_pass::backward)) {
       const at::Tensor& own = given[entry.position].toTensor();

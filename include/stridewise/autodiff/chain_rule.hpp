@@ -157,7 +157,7 @@ STRIDEWISE_FN batch<rate<Real>, sizeof...(Ts)> given_rates(const tuple<Ts...>& a
 
 template <class Rates>
 STRIDEWISE_FN auto amounts_of(const Rates& rates) {
-  return cstd::apply([](const auto&... each) { return cstd::make_tuple(each.amount...); }, rates);
+  return cstd::apply([](const auto&... each) { return cstd::make_tuple(each.total()...); }, rates);
 }
 
 }  // namespace detail

@@ -53,7 +53,7 @@ struct sum_each : monoid<sum_each> {
 
 template <class Real, size_t N>
 STRIDEWISE_FN cstd::array<Real, N> to_sum(const cstd::array<rate<Real>, N>& rates) {
-  return cstd::apply([](const auto&... each) { return cstd::array<Real, N>{each.amount...}; }, rates);
+  return cstd::apply([](const auto&... each) { return cstd::array<Real, N>{each.total()...}; }, rates);
 }
 
 template <class Real, class Sums>

@@ -19,7 +19,7 @@ STRIDEWISE_DETAIL_END_USER_CALLS
 /// A built-in reducer may give a partial derivative as a `rate`, whose factors are applied in their order.
 template <class Real, class Partial>
 STRIDEWISE_FN rate<Real> chained(const rate<Real>& slope, const Partial& partial) {
-  if constexpr (is_instance<Partial, rate>) return (slope * partial.early).times_held(partial.late);
+  if constexpr (is_instance<Partial, rate>) return (slope * partial.amount).times_held(partial.held);
   else return slope * static_cast<Real>(partial);
 }
 

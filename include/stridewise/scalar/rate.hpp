@@ -41,26 +41,31 @@ struct rate {
   // is right where that of rsqrt(v) alone is out of range. A `late` of 1 folds away.
   T early = amount;
   T late = 1;
-  int is_held = false;  // `late` waits for a gradient too, which otherwise multiplies the finished slope
+
+  // This factor waits longer still, until a gradient has come in, and is no part of the amount.
+  T held = 1;
+
+  STRIDEWISE_FN constexpr T total() const { return amount * held; }
 
   STRIDEWISE_FN constexpr rate operator-() const { return *this * T(-1); }
   STRIDEWISE_FN constexpr rate operator-(const rate& other) const { return *this + -other; }
   STRIDEWISE_FN constexpr rate operator+(const rate& other) const {
-    if (exists && other.exists) return {amount + other.amount, true};
+    if (exists && other.exists) return {total() + other.total(), true};
     return exists ? *this : other;
   }
 
-  STRIDEWISE_FN constexpr rate operator*(const T& factor) const { return product(early * factor, late, is_held); }
+  STRIDEWISE_FN constexpr rate operator*(const T& factor) const { return product(early * factor, late); }
 
   /// The product with a factor that waits for those still to come, which may well cancel it.
-  STRIDEWISE_FN constexpr rate times_last(const T& factor) const { return product(amount, factor, false); }
-  STRIDEWISE_FN constexpr rate times_held(const T& factor) const { return product(amount, factor, true); }
+  STRIDEWISE_FN constexpr rate times_last(const T& factor) const { return product(amount, factor); }
+  STRIDEWISE_FN constexpr rate times_held(const T& factor) const {
+    return exists ? rate{amount, true, early, late, held * factor} : rate{};
+  }
 
   /// As it goes into a functor, or comes out.
   template <class To>
   STRIDEWISE_FN constexpr rate<To> as() const {
-    if (!is_held) return {static_cast<To>(amount), exists};
-    return {static_cast<To>(amount), exists, static_cast<To>(early), static_cast<To>(late), true};
+    return {static_cast<To>(amount), exists, static_cast<To>(amount), 1, static_cast<To>(held)};
   }
 
   /// It takes a reciprocal, which the passes of a gradient share. That of a subnormal number would overflow.
@@ -71,8 +76,8 @@ struct rate {
   }
 
  private:
-  STRIDEWISE_FN constexpr rate product(const T& first, const T& last, int holds) const {
-    return exists ? rate{first * last, true, first, last, holds} : rate{};
+  STRIDEWISE_FN constexpr rate product(const T& first, const T& last) const {
+    return exists ? rate{first * last, true, first, last, held} : rate{};
   }
 };
 

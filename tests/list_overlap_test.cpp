@@ -36,11 +36,12 @@ void check_apart(const parts& outputs, const parts& inputs = {}) {
   size_t position = 0;
   for (const parts* some : {&outputs, &inputs}) {
     for (const part& each : *some) {
-      operand described;
+      operand_list operands;
+      operand& described = operands.add();
       described.kind = some == &outputs ? role::output : role::input;
       described.array = &layout_of(each);
       described.data = reinterpret_cast<char*>(each.data());
-      check.add({&described, 1}, position++);
+      check.add(operands, position++);
     }
   }
   check.run();

@@ -82,7 +82,7 @@ size_t turns_to_add(const tuning& tune, const sw::view<__half>& b) {
 
   const auto made = make_tiled_map_params(p, plan);
   records_of<tiled_map_params, 3> records;
-  std::memcpy(&records, made.records.data(), sizeof records);
+  std::memcpy(&records, made.records.begin(), sizeof records);
   std::set<int> words[3][32];
   size_t turns[3] = {};
   for (uint32_t thread = 0; thread < 32; ++thread) {

@@ -27,10 +27,6 @@ inline stream_sink sink_for(const context& where) {
   return stream_sink(where);
 }
 
-inline const void* kernel_address(cstd::nullptr_t) {
-  return nullptr;
-}
-
 template <class Call, call_form Form, int... Kind>
 const void* const* kernel_table(indices<Kind...>) {
   static const void* const table[] = {

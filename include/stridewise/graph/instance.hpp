@@ -1,8 +1,6 @@
 // An executable graph, kept in line with its definition.
 #pragma once
 
-#include <algorithm>
-
 #include "definition.hpp"
 
 namespace stridewise::detail {

@@ -2,8 +2,6 @@
 // shape. Those that are fixed when a kernel is compiled are in kernel/call_facts.hpp.
 #pragma once
 
-#include <algorithm>
-
 #include "../array/layout.hpp"
 #include "../kernel/call_facts.hpp"
 #include "explanation.hpp"

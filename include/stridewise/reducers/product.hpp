@@ -41,37 +41,46 @@ struct scaled_number {
 
 template <class T>
 struct factors {
-  scaled_number<T> nonzero;  // the product of those
-  int64_t zeros;
+  int64_t exponent;  // of the product of those that are not 0
+  T fraction;        // of the same
+  T zeros;           // how many
 };
 
 /// A product that keeps its zeros apart, so that any one factor can be divided out again.
 struct factored_product : reducer<factored_product> {
   template <class T>
   STRIDEWISE_FN factors<T> identity() const {
-    return {{1, 0}, 0};
+    return {0, 1, 0};
   }
 
   template <class T>
   STRIDEWISE_FN factors<T> add(factors<T> state, T term) const {
-    return merge(state, factors<T>{scaled_number<T>::from(term == 0 ? 1 : term), term == 0 ? 1 : 0});
+    const auto factor = scaled_number<T>::from(term);
+    return merge(state, term == 0 ? factors<T>{0, 1, 1} : factors<T>{factor.exponent, factor.fraction, 0});
   }
 
   template <class T>
   STRIDEWISE_FN factors<T> merge(factors<T> a, factors<T> b) const {
-    return {a.nonzero * b.nonzero, a.zeros + b.zeros};
+    const scaled_number<T> product = nonzero(a) * nonzero(b);
+    return {product.exponent, product.fraction, a.zeros + b.zeros};
   }
 
   template <class T>
   STRIDEWISE_FN T finish(factors<T> state) const {
-    return state.zeros == 0 ? state.nonzero.rounded() : state.nonzero.fraction * 0;
+    return state.zeros == 0 ? nonzero(state).rounded() : state.fraction * 0;
   }
 
   template <class T>
   STRIDEWISE_FN T derivative(factors<T> state, T term) const {
-    if (state.zeros > (term == 0 ? 1 : 0)) return state.nonzero.fraction * 0;
+    if (state.zeros > (term == 0 ? 1 : 0)) return state.fraction * 0;
     const auto own = scaled_number<T>::from(term == 0 ? 1 : term);
-    return detail::times_power_of_two(state.nonzero.fraction / own.fraction, state.nonzero.exponent - own.exponent);
+    return detail::times_power_of_two(state.fraction / own.fraction, state.exponent - own.exponent);
+  }
+
+ private:
+  template <class T>
+  STRIDEWISE_FN static scaled_number<T> nonzero(factors<T> state) {
+    return {state.fraction, state.exponent};
   }
 };
 

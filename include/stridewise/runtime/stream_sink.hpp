@@ -14,8 +14,9 @@ struct kernel_launch {
 };
 
 template <class Kernel>
-const void* kernel_address(Kernel* kernel) {
-  return reinterpret_cast<const void*>(kernel);
+const void* kernel_address([[maybe_unused]] Kernel kernel) {
+  if constexpr (cstd::is_pointer_v<Kernel>) return reinterpret_cast<const void*>(kernel);
+  else return nullptr;
 }
 
 /// Takes a call's launches in place of a stream.

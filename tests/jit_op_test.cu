@@ -117,10 +117,16 @@ namespace {
     const sw::detail::op_instance& late_;
   };
 
+  template <class Arg>
+  jit::op_argument by_name(const Arg& arg) {
+    if constexpr (sw::detail::is_instance<Arg, sw::detail::member_arg>) return sw::args::member(arg.name);
+    else return arg;
+  }
+
   template <class F, class... Args>
   void check_op(const F& f, const char* name, std::initializer_list<op_pass> passes, const Args&... args) {
     const sw::any_op ahead = sw::make_op("op", sw::dtypes<bfloat16>, f, args...);
-    const sw::any_op late = jit::make_op("op", sw::dtypes<bfloat16>, compiled(source, name), {args...});
+    const sw::any_op late = jit::make_op("op", sw::dtypes<bfloat16>, compiled(source, name), {by_name(args)...});
     const op_pair pair(ahead, late);
     for (const op_pass pass : passes) {
       pair.check(pass, {24, 64}, 1, op_variant::usual);

@@ -1,4 +1,6 @@
 // Each kind of argument that the run-time compiler takes, against values worked out here.
+#include <stridewise/ops/adamw.cuh>
+
 #include "support/array.cuh"
 #include "support/compiled.cuh"
 
@@ -16,6 +18,7 @@ constexpr const char* source = R"(
     signed char times = 1;
     template <class T> T operator()(T x) const { return x + by * times; }
   };
+  using AdamW = sw::ops::adamw<>;
   constexpr auto tripled_sum = sw::sum.then(Times{}, 3.0f);
 )";
 
@@ -93,7 +96,6 @@ TEST_CASE("members are set for each call, and another value compiles nothing") {
   CHECK_REFUSED(shift.with("times", 0.5), "expected an integer");
   CHECK_REFUSED(shift.with("missing", 1), "has no member \"missing\"");
   CHECK_REFUSED(shift.with("by = 2", 1), "cannot name a member");
-  CHECK_REFUSED(jit::backward(shift).with("by", 1), "before");
   CHECK_REFUSED(compiled(source, "sw::ops::dropout").with("p", 1.5), "p is 1.5", "from 0 to 1");
 }
 
@@ -117,13 +119,30 @@ TEST_CASE("the inputs of .then follow those that the source gives") {
                 "another source");
 }
 
+TEST_CASE("a functor that the host has made") {
+  const array<float> p(std::vector<float>{1, 2});
+  const array<float> first(layout{2});
+  const array<float> second(layout{2});
+  const jit::functor step = compiled(source, "AdamW").with(sw::ops::adamw<>({0.25, 0.5, 0.75, 0, 0}, 1));
+  jit::elementwise(stream, step, {p.view(), first.view(), second.view()}, {p.in(), 4.0, 0.0, 0.0});
+  check_close({p.doubles()[0], p.doubles()[1], first.doubles()[0], second.doubles()[1]}, {0.75, 1.75, 2, 4}, 1e-6);
+}
+
+TEST_CASE("a member is set within a .then") {
+  const array<float> x(std::vector<float>{3, 4});
+  const array<float> y(scalar());
+  const jit::functor scaled = jit::then(compiled(source, "sw::norm").with("eps", 0), "Times", {10.0}).with("eps", 11);
+  jit::reduce(stream, scaled, sw::all_axes, {y.view()}, {x.in()});
+  check_close(y.doubles(), {60}, 1e-6);
+}
+
 TEST_CASE("a ready functor, with a member, forward and backward") {
   const array<float> x({1, 2}, {3.0F, -3.0F});
   const array<float> dy({1, 2}, {1.0F, 0.0F});
   const array<float> y(x.shape());
   const array<float> memory(layout{4});
   const jit::functor norm = compiled("#include <stridewise/ops/norms.cuh>", "sw::ops::rms_norm").with("eps", 16);
-  REQUIRE(jit::state_bytes(norm, {x.in(), 2.0}) == sizeof(float));
+  REQUIRE(jit::state_bytes(norm, {x.in(), 2.0}) == 2 * sizeof(float));
   const jit::operand state = jit::state(memory.view().data(), {1});
   jit::rowwise(stream, jit::saving(norm), sw::axes{1}, {y.view(), state}, {x.in(), 2.0});
   check_close(y.doubles(), {1.2, -1.2}, 1e-6);

@@ -4,7 +4,7 @@
 #include <vector>
 #if MISUSE == 33
 #include <stridewise/graph.hpp>
-#elif MISUSE >= 70 && MISUSE <= 73
+#elif MISUSE >= 70 && MISUSE <= 74
 #include <stridewise/op.cuh>
 #elif MISUSE >= 56 && MISUSE <= 58
 #include <stridewise/ops/dropout.cuh>
@@ -173,6 +173,8 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::make_op("op", sw::floats, MutableTerm{}, "x");
 #elif MISUSE == 73  // g++ expect names a tensor, a scalar or an index for each input
   sw::make_op("op", sw::floats, Add{}, "a");
+#elif MISUSE == 74  // g++ expect .then takes no inputs
+  sw::make_op("op", sw::floats, sw::sum.then(Add{}, 2.0), "x");
 #elif MISUSE == 33  // g++ expect cannot change an allocation
   sw::graph().set(sw::free_node{}, nullptr);
 #elif MISUSE == 34  // g++ expect are integers, or views of 64-bit ones

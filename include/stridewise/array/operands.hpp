@@ -1,4 +1,4 @@
-// Every kind of argument that a verb takes.
+// The inputs that are made on the host and are no arrays: sw::random_bits and sw::index.
 #pragma once
 
 #include "../bind/arguments.hpp"

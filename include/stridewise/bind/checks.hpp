@@ -45,12 +45,6 @@ constexpr bool check_inputs(type_tag<tuple<Inputs...>> = {}) {
   return (detail::check_input(type_tag<Inputs>{}) && ...);
 }
 
-/// Where an input may be an `sw::per_row` of a view.
-template <class... Inputs>
-constexpr bool check_row_inputs() {
-  return check_inputs<cstd::conditional_t<is_view<without_per_row_t<Inputs>>, without_per_row_t<Inputs>, Inputs>...>();
-}
-
 template <class Output>
 constexpr bool check_output(type_tag<Output>) {
   constexpr bool is_const = cstd::is_const_v<typename element_in<Output>::type>;
@@ -108,7 +102,9 @@ constexpr bool check_row_functor() {
   } else {
     static_assert(extra_count<reducer_t<F>> == 0,
                   "Stridewise: a row functor's .then takes no inputs; give them to the call");
-    return extra_count<reducer_t<F>> == 0 && check_row_inputs<Inputs...>();
+    return extra_count<reducer_t<F>> == 0 &&
+           check_inputs<
+               cstd::conditional_t<is_view<without_per_row_t<Inputs>>, without_per_row_t<Inputs>, Inputs>...>();
   }
 }
 

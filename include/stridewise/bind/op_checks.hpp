@@ -35,7 +35,10 @@ constexpr bool check_op_map(type_tag<tuple<Args...>>) {
 /// For inputs that are seen as `Inputs`.
 template <class F, class... Inputs>
 constexpr bool check_op_functor(type_tag<tuple<Inputs...>>) {
-  if constexpr (compiles<reducer_t, F> && !is_reducer<F>) {
+  if constexpr (extra_count<F> > 0) {
+    static_assert(never<F>, "Stridewise: an operator's .then takes no inputs; use a row functor");
+    return false;
+  } else if constexpr (compiles<reducer_t, F> && !is_reducer<F>) {
     if constexpr (names_term<F>() && !compiles<term_t, F, Inputs...> && !cstd::is_final_v<F>) {
       if constexpr (compiles<mutable_term_t, F, Inputs...>)
         static_assert(never<F>, "Stridewise: a row functor's term must be const");

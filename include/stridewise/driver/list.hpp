@@ -40,12 +40,8 @@ class member_entries {
       std::memcpy(&table[layout_.entries_at / sizeof(uint32_t)], &entries_[first * layout_.entry_bytes],
                   count * layout_.entry_bytes);
       params.count = static_cast<uint32_t>(count);
-      sink.send(source, {kernel_,
-                         shape,
-                         {&params, sizeof params},
-                         {table.data(), static_cast<size_t>(layout_.bytes)},
-                         {1, {count}},
-                         pack_});
+      const argument_bytes members{table.data(), static_cast<size_t>(layout_.bytes)};
+      sink.send(source, {kernel_, shape, {&params, sizeof params}, members, {1, {count}}, pack_});
     }
   }
 

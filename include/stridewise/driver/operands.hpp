@@ -29,6 +29,12 @@ struct call_operands : operand_list {
         std::swap(each[-1], *each);
     }
   }
+
+  /// A counter that no kernel reads keeps no role, and so lets more axes merge.
+  void use_counters(int first, bool counts_positions, bool counts_results) {
+    if (counts_positions) (*this)[first].kind = role::position;
+    if (counts_results) (*this)[first + 1].kind = role::result_number;
+  }
 };
 
 inline void describe_array(operand& into, role kind, const layout& array, const void* data, int64_t alignment) {

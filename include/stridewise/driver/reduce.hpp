@@ -77,11 +77,10 @@ inline void drive_reduce(call_operands& operands, const any_axes* along, const k
                          const tuning& tune) {
   operands.add_counters();
   const call_facts& facts = source.facts();
-  operand* const counters = &operands[facts.mapped];
   const dims shape = broadcast(operands);
   per_operand<axis_set> groups;
   if (along) {
-    groups.add(resolve_axes(*along, shape, counters[counter_count]));
+    groups.add(resolve_axes(*along, shape, operands[facts.mapped + counter_count]));
     line_up_results(operands, shape, groups[0]);
   } else {
     for (operand& each : operands) each.group -= each.group > 0 ? 1 : 0;
@@ -94,8 +93,7 @@ inline void drive_reduce(call_operands& operands, const any_axes* along, const k
     if (needs_terms && each.array->size() > 0 && count_elements(shape) == 0)
       fail(each, " is reduced over no elements of the shape ", shape, ", and its reducer has no result for that");
   }
-  if (facts.reducer.needs_positions) counters[0].kind = role::position;
-  counters[1].kind = role::result_number;
+  operands.use_counters(facts.mapped, facts.reducer.needs_positions, true);
   reduce_passes{shape, groups, source, sink, tune}.run(operands, static_cast<int>(groups.size()) - 1);
 }
 

@@ -40,7 +40,7 @@ auto plan_with_clusters(Planner planner, const problem& work, const planning& gi
 /// Whether a GPU with the least shared memory has a plan too, with clusters and without.
 template <class Planner>
 bool fits_any_gpu(Planner planner, const problem& work, planning given) {
-  given.device.shared_bytes = max_shared_bytes;
+  given.device.shared_bytes = default_shared_bytes;
   return planner(work, given, 1) && planner(work, given, max_cluster);
 }
 
@@ -58,8 +58,7 @@ inline void drive_rowwise(call_operands& described, any_axes along, const row_so
 
   // Positions also keep the rows from being reversed, so that each one's first element stays first.
   const bool has_row_outputs = any_of(operands, is_row_output);
-  if (facts.reducer.needs_positions || has_row_outputs) operands[facts.mapped].kind = role::position;
-  if (has_row_outputs) operands[facts.mapped + 1].kind = role::result_number;
+  operands.use_counters(facts.mapped, facts.reducer.needs_positions || has_row_outputs, has_row_outputs);
   const problem work = simplify(operands, rows.shape, rows.axes);
   sink.check(work.operands);
 

@@ -70,10 +70,7 @@ class host_reduction {
   static constexpr int batch_terms = 8;
   using states = batch<state, max_width>;
 
-  states identities() const {
-    const state identity = reducer_.identity();
-    return detail::tabulate<max_width>(repeat{identity});
-  }
+  states identities() const { return detail::tabulate<max_width>(repeat{reducer_.identity()}); }
 
   struct repeat {
     state value;

@@ -44,7 +44,7 @@ struct functor_text {
   std::string expression = named;  // each $ in it stands for one of the `values`
   untyped_operands values{};       // the members', then the inputs of `.then`
   std::vector<std::pair<std::string, op_scalar>> members{};
-  bool is_composed = false;
+  std::string with_members = named;  // the innermost part of the expression
 
   // The state of a reducer or a row functor has a type that depends on the functor before the last step.
   derivation step = derivation::none;
@@ -55,14 +55,22 @@ struct functor_text {
   }
 
   void set_member(const std::string& name, const member_facts& facts, const op_scalar& value) {
-    if (is_composed) fail("set the member ", name, " before jit::then, jit::saving or a derivative");
     const double real = std::visit([](auto number) { return static_cast<double>(number); }, value);
     const bool is_within = real >= facts.least && real <= facts.greatest;
     if (std::isfinite(facts.least) && !is_within)
       fail(name, " is ", real, "; expected a number from ", facts.least, " to ", facts.greatest);
-    values.push_back(scalar_operand(facts.type, value, name));
+    wrap("assigned(" + with_members + ", &decltype(" + named + ")::" + name + ", $)",
+         scalar_operand(facts.type, value, name));
     members.emplace_back(name, value);
-    expression = "assigned(" + expression + ", &decltype(" + named + ")::" + name + ", $)";
+  }
+
+  /// Replaces the innermost part with one that has one more value.
+  void wrap(const std::string& wrapped, const untyped_operand& value) {
+    values.insert(values.begin() + static_cast<int64_t>(members.size()), value);
+    for (std::string* each : {&expression, &before_step}) {
+      if (!each->empty()) each->replace(each->find(with_members), with_members.size(), wrapped);
+    }
+    with_members = wrapped;
   }
 
   functor_text derived(derivation how, const std::vector<int>& by = {}) const {
@@ -71,7 +79,8 @@ struct functor_text {
     const std::string function = how == derivation::saving     ? "saving"
                                  : how == derivation::backward ? "backward<" + numbers + '>'
                                                                : "tangent<" + numbers + '>';
-    return {source, named, "stridewise::" + function + '(' + expression + ')', values, members, true, how, expression};
+    return {source, named,     "stridewise::" + function + '(' + expression + ')', values, members, with_members,
+            how,    expression};
   }
 };
 
@@ -106,6 +115,18 @@ class functor {
     return copy;
   }
 
+  /// A copy that is `whole`, which the host has made, and which is of the named type. Nor does this compile anew.
+  template <class F>
+  [[nodiscard]] functor with(const F& whole) const {
+    static_assert(std::is_trivially_copyable_v<F>, "Stridewise: a functor must be trivially copyable");
+    functor copy = *this;
+    const std::string type = detail::text("of_size<decltype(", text_.named, "), ", sizeof(F), '>');
+    copy.text_.wrap("(void(" + (text_.members.empty() ? "0" : text_.with_members) + "), $)",
+                    {detail::scalar_bytes{detail::object_bytes(whole)}, type});
+    copy.text_.members.emplace_back();
+    return copy;
+  }
+
   friend const detail::functor_text& text_of(const functor& f) { return f.text_; }
 
  private:
@@ -124,7 +145,6 @@ inline functor then(const functor& reducer, const std::string& g, const operands
     made.values.push_back(each);
   }
   made.expression += ')';
-  made.is_composed = true;
   return functor(std::move(made));
 }
 

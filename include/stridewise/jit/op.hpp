@@ -120,16 +120,16 @@ class untyped_op : op_arguments {
     if (made.has_derivatives && signature.kind != verb::elementwise)
       made.state_bytes = state_bytes_of(f, read_parameters(type, nullptr).inputs);
     made.run = [this, type, first = made, included = f.source->included()](const op_call& call) {
-      if (f.source->included() != included) check_outputs_unchanged(first, make_instance(type));
+      // Kernels follow the files that the source includes, but the callers go on allocating what they were first told.
+      if (f.source->included() != included) {
+        if (const op_instance now = make_instance(type);
+            now.results != first.results || now.state_bytes != first.state_bytes)
+          fail("an included file has changed the results or the state of the operator ", signature.name,
+               "; make it again");
+      }
       run(type, call, first.state_bytes > 0);
     };
     return made;
-  }
-
-  /// Kernels follow the files that the source includes, but the callers go on allocating what they were first told.
-  void check_outputs_unchanged(const op_instance& first, const op_instance& now) const {
-    if (now.results != first.results || now.state_bytes != first.state_bytes)
-      fail("an included file has changed the results or the state of the operator ", signature.name, "; make it again");
   }
 
   void run(dtype type, const op_call& call, bool has_state) const {

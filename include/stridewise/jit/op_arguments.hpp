@@ -46,11 +46,9 @@ struct op_arguments {
     if (order != 0 && order_asked<Arg> != 1) order = order_asked<Arg>;
   }
 
-  /// The host's pointer says nothing of the source's functor, so the member is the one of the parameter's name.
   template <class Class, class T>
-  void read(const member_arg<Class, T>& arg) {
-    read(named_member_arg{arg.name});
-  }
+  void read(const member_arg<Class, T>&) =
+      delete;  // a host's pointer says nothing of the source, so give the name alone
 
   void read(const named_member_arg& arg) {
     const member_facts facts = f.facts_of_member(arg.name);

@@ -29,6 +29,9 @@ constexpr auto named() {
   return copy;
 }
 
+template <class F, size_t Bytes>
+using of_size = cstd::enable_if_t<sizeof(F) == Bytes, F>;
+
 template <class F, class Member, class Value>
 constexpr F assigned(F f, Member member, const Value& value) {
   f.*member = value;

@@ -46,7 +46,7 @@ enum class kernel_kind : uint8_t {
   merge,             // of the states that several blocks left
   list,
   strided_list,
-  merge_list,
+  merge_list,  // the last
 };
 
 inline constexpr int kernel_kinds = static_cast<int>(kernel_kind::merge_list) + 1;

@@ -136,9 +136,9 @@ __global__ void __launch_bounds__(max_row_threads, 1)
 
   __syncthreads();  // the merges take the place of the slots
   const thread_coord me(p.block_layout);
-  const uint32_t turn = blockIdx.x % p.cluster;  // a cluster's blocks merge into one row of scratch, in order
+  const uint32_t block_rank = blockIdx.x % p.cluster;  // a cluster's blocks merge into one row of scratch, in order
   auto* const partials = static_cast<Column*>(p.partials) + uint64_t{blockIdx.x / p.cluster} * p.length;
-  sync_cluster(turn);
+  sync_cluster(block_rank);
   STRIDEWISE_DETAIL_UNROLL
   for (int u = 0; u < Packs; ++u) {
     if (u * p.lanes * N >= p.length) break;
@@ -147,14 +147,14 @@ __global__ void __launch_bounds__(max_row_threads, 1)
     if (own_row > 0 || column >= p.length) continue;
     char* const place = reinterpret_cast<char*>(partials + column);
     pack<Column, N> states;  // one at a time, they would each write a part of a sector
-    if (turn > 0) {
+    if (block_rank > 0) {
       states.load(place);
       for (int j = 0; j < N; ++j) columns[u][j] = bound.columns.merge(states[j], columns[u][j]);
     }
     for (int j = 0; j < N; ++j) states.set(j, columns[u][j]);
     states.store(place);
   }
-  sync_cluster(p.cluster - 1 - turn);
+  sync_cluster(p.cluster - 1 - block_rank);
 }
 
 }  // namespace stridewise::detail

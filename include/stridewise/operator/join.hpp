@@ -6,21 +6,6 @@
 namespace stridewise {
 namespace detail {
 
-inline void print(std::ostream& out, const tensor_parameter& tensor) {
-  out << " tensor " << tensor.is_promoted << tensor.is_per_row << tensor.is_broadcast << tensor.is_differentiable
-      << tensor.is_precise << tensor.is_exact << tensor.is_drawn;
-}
-
-inline void print(std::ostream& out, const scalar_parameter& scalar) {
-  out << " scalar " << scalar.value.index() << scalar.has_default << ' ';
-  std::visit([&](auto value) { out << std::hexfloat << value; }, scalar.value);
-}
-
-inline void print(std::ostream& out, const axes_parameter& axes) {
-  out << " axes " << axes.is_fixed;
-  if (axes.value) out << *axes.value;
-}
-
 /// All of a signature, as text that differs wherever two signatures do.
 inline std::string spelling_of(const op_signature& signature) {
   std::ostringstream out;
@@ -28,7 +13,15 @@ inline std::string spelling_of(const op_signature& signature) {
       << signature.derivatives << signature.is_random;
   for (const op_parameter& each : signature.parameters) {
     out << ", " << each.name;
-    std::visit([&](const auto& kind) { detail::print(out, kind); }, each.kind);
+    if (const tensor_parameter* tensor = each.tensor()) {
+      out << " tensor " << tensor->is_promoted << tensor->is_per_row << tensor->is_broadcast
+          << tensor->is_differentiable << tensor->is_precise << tensor->is_exact << tensor->is_drawn;
+    } else if (const scalar_parameter* scalar = each.scalar()) {
+      out << " scalar " << scalar->value.index() << scalar->has_default << ' ';
+      std::visit([&](auto value) { out << std::hexfloat << value; }, scalar->value);
+    } else if (const axes_parameter* axes = each.axes()) {
+      out << " axes " << axes->is_fixed << (axes->value ? text(*axes->value) : "");
+    }
   }
   for (const op_result& each : signature.results)
     out << ", result " << each.is_per_row << each.is_differentiable << each.follows_call;

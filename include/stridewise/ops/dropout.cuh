@@ -21,7 +21,7 @@ class probability {
 #ifdef __CUDA_ARCH__
     return ::cuda::std::numeric_limits<double>::quiet_NaN();
 #else
-    detail::fail("p is ", value, "; expected a probability from 0 to 1");
+    throw error("Stridewise: p is " + std::to_string(value) + "; expected a probability from 0 to 1");
 #endif
   }
 

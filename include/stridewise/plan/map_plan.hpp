@@ -61,17 +61,13 @@ struct map_plan {
   return true;
 }
 
-inline bool transposes_whole_lines(const problem& p) {
-  const auto is_transposed = [](const operand& each) {
-    return each.has_whole_shape() && each.strides[0] != 0 && each.strides[0] != each.size;
-  };
-  return any_of(p.operands, is_transposed) && rows_are_whole_lines(p);
-}
-
 /// Returns false if tiles do not suit the problem.
 [[gnu::cold]] inline bool plan_tiled_map(const problem& p, const planning& given, map_plan& plan) {
   tile_tuning tune = given.tune.tile;
-  if (transposes_whole_lines(p)) tune.suit_whole_lines();
+  const auto is_transposed = [](const operand& each) {
+    return each.has_whole_shape() && each.strides[0] != 0 && each.strides[0] != each.size;
+  };
+  if (any_of(p.operands, is_transposed) && rows_are_whole_lines(p)) tune.suit_whole_lines();
   const auto tile = plan_tiles(p, given, tune);
   if (!tile) return false;
   const tile_walk usual{p.kept(), make_thread_layout(tune.threads, 1, true),

@@ -103,7 +103,7 @@ inline std::optional<row_plan> plan_staging(const problem& p, const row_tuning& 
 /// which computes while the first waits.
 inline int64_t most_row_bytes(int64_t shared_bytes) {
   constexpr int64_t reserved = 1 << 10;  // by CUDA, for each block
-  return std::max(max_shared_bytes, (shared_bytes - reserved) / 2);
+  return std::max(default_shared_bytes, (shared_bytes - reserved) / 2);
 }
 
 inline std::optional<row_plan> plan_lanes(const problem& p, const planning& given, const row_tuning& tune,

@@ -38,6 +38,11 @@ struct exponential : fractional_reducer<Self> {
     return {greatest, a.sum * fast::exp(a.greatest - base) + b.sum * fast::exp(b.greatest - base)};
   }
 
+  template <class T>
+  STRIDEWISE_FN tuple<T, T> finish(scaled_sum<T> state) const {
+    return {state.greatest, state.sum};
+  }
+
  protected:
   /// Infinity less itself would be NaN.
   template <class T>
@@ -58,22 +63,14 @@ struct logsumexp_reducer : exponential<logsumexp_reducer> {
   }
 };
 
-template <class Self>
-struct in_halves : exponential<Self> {
-  template <class T>
-  STRIDEWISE_FN tuple<T, T> finish(scaled_sum<T> state) const {
-    return {state.greatest, state.sum};
-  }
-};
-
-struct detached_max_and_sum_exp_reducer : in_halves<detached_max_and_sum_exp_reducer> {
+struct detached_max_and_sum_exp_reducer : exponential<detached_max_and_sum_exp_reducer> {
   template <class T>
   STRIDEWISE_FN tuple<T, T> derivative(scaled_sum<T> state, T term) const {
     return {0, fast::exp(term - base_for(state.greatest))};
   }
 };
 
-struct max_and_sum_exp_reducer : in_halves<max_and_sum_exp_reducer> {
+struct max_and_sum_exp_reducer : exponential<max_and_sum_exp_reducer> {
   /// The same results, but derivatives take the greatest term for a constant, and need not count its ties. That is
   /// right where any other shift would do as well, as in softmax.
   STRIDEWISE_FN constexpr detached_max_and_sum_exp_reducer with_detached_max() const { return {}; }

@@ -15,7 +15,10 @@ class scratch {
       if (where.scratch && where.scratch_bytes < static_cast<size_t>(bytes))
         fail("the context's scratch has ", where.scratch_bytes, " bytes; this call needs ", bytes);
       data_ = where.scratch ? where.scratch : where.allocator->allocate(static_cast<size_t>(bytes));
-      check_supplied(where, device);
+      if (!data_) fail("the context's allocator gave a null pointer");
+      if (reinterpret_cast<uintptr_t>(data_) % chunk_bytes != 0)
+        fail("the context's scratch is misaligned; expected a multiple of ", chunk_bytes);
+      if (where.check_pointers) check_reachable(data_, device, stream_, "the context's scratch");
       return;
     }
     pool_ = &memory_pool::of(device);
@@ -32,13 +35,6 @@ class scratch {
   void* data() const { return data_; }
 
  private:
-  void check_supplied(const context& where, int device) const {
-    if (!data_) fail("the context's allocator gave a null pointer");
-    if (reinterpret_cast<uintptr_t>(data_) % chunk_bytes != 0)
-      fail("the context's scratch is misaligned; expected a multiple of ", chunk_bytes);
-    if (where.check_pointers) check_reachable(data_, device, stream_of(where), "the context's scratch");
-  }
-
   cudaStream_t stream_;
   void* data_ = nullptr;
   memory_pool* pool_ = nullptr;  // if the memory is not the caller's

@@ -59,13 +59,9 @@ class launch_sink {
   template <class Params>
   void run(const kernel_source& source, const merged_axes& work, const map_plan& plan,
            const kernel_params<Params>& made) {
-    send(source, {plan.kernel,
-                  plan.shape,
-                  {&made.params, sizeof made.params},
-                  {made.records.begin(), made.records.size() * sizeof made.records[0]},
-                  work,
-                  plan.pack,
-                  plan.is_tiled() ? &plan.tile : nullptr});
+    const argument_bytes params{&made.params, sizeof made.params};
+    const argument_bytes records{made.records.begin(), made.records.size() * sizeof made.records[0]};
+    send(source, {plan.kernel, plan.shape, params, records, work, plan.pack, plan.is_tiled() ? &plan.tile : nullptr});
   }
 
  protected:
@@ -97,8 +93,8 @@ T* unused_address() {
 class explain_sink : public launch_sink {
  public:
   explicit explain_sink(const gpu& device) : device_(device) {
-    if (device.sm_count < 1 || device.shared_bytes < max_shared_bytes || device.largest_cluster < 1)
-      fail("an sw::gpu needs an SM, ", max_shared_bytes,
+    if (device.sm_count < 1 || device.shared_bytes < default_shared_bytes || device.largest_cluster < 1)
+      fail("an sw::gpu needs an SM, ", default_shared_bytes,
            " bytes of shared memory, and a largest cluster of 1 at least");
     device_.largest_cluster = static_cast<int>(floor_pow2(std::min<int>(device.largest_cluster, max_cluster)));
   }

@@ -97,7 +97,7 @@ class stream_sink : public launch_sink {
 
   [[gnu::noinline]] const void* load(const kernel_source& source, kernel_kind kind, const launch_shape& shape) {
     const void* const kernel = source.kernel(kind);
-    if (shape.shared_bytes > max_shared_bytes) {  // each time, since resetting the device takes it back
+    if (shape.shared_bytes > default_shared_bytes) {  // each time, since resetting the device takes it back
       const relaxed_capture relaxed;
       check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, device().shared_bytes),
                  "loading a kernel");

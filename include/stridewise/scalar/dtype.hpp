@@ -143,12 +143,6 @@ STRIDEWISE_FN constexpr dtype find_dtype(dtype_list<Ts...>) {
   return static_cast<dtype>(position);
 }
 
-template <class... Ts>
-STRIDEWISE_FN constexpr size_t size_in(dtype_list<Ts...>, dtype type) {
-  const size_t sizes[] = {sizeof(Ts)...};
-  return sizes[static_cast<int>(type)];
-}
-
 }  // namespace detail
 
 template <class T>
@@ -156,7 +150,10 @@ inline constexpr dtype dtype_of = detail::find_dtype<::cuda::std::remove_cv_t<T>
 
 /// The bytes of one element.
 STRIDEWISE_FN constexpr detail::size_t size_of(dtype type) {
-  return detail::size_in(decltype(all_dtypes){}, type);
+#define STRIDEWISE_DETAIL_COLUMN(enumerator, name, Type, ...) sizeof(Type),
+  const detail::size_t sizes[] = {STRIDEWISE_DETAIL_DTYPES(STRIDEWISE_DETAIL_COLUMN)};
+#undef STRIDEWISE_DETAIL_COLUMN
+  return sizes[static_cast<int>(type)];
 }
 
 STRIDEWISE_FN constexpr const char* name_of(dtype type) {

@@ -5,13 +5,14 @@ using namespace test;
 using sw::dtype;
 using sw::detail::verb;
 
+// Of a sum of two products, each compiler may fuse another one, so the functor says which.
 // clang-format off
 SHARED_SOURCE(
   struct Affine {
     float shift = 0.25F;
     template <class T>
     STRIDEWISE_FN T operator()(T x, bool flips, T w, T scale, sw::detail::int64_t i) const {
-      return (flips ? -x : x) * sw::exp(w / scale) + shift * static_cast<T>(i);
+      return sw::fma(flips ? -x : x, sw::exp(w / scale), shift * static_cast<T>(i));
     }
   };
 

@@ -66,8 +66,8 @@ std::vector<double> between_others(cudaStream_t on, const array<float>& x, float
 }
 
 template <class Function>
-Function* find(const char* path, const char* name) {
-  void* const library = dlopen(path, RTLD_NOW);
+Function* find(const char* path, const char* name, int scope = RTLD_LOCAL) {
+  void* const library = dlopen(path, RTLD_NOW | scope);
   REQUIRE(library);
   return reinterpret_cast<Function*>(dlsym(library, name));
 }
@@ -136,8 +136,10 @@ TEST_CASE("libraries built for sm_75 and sm_80 beside those for this GPU, whiche
   const array<float> x(std::vector<float>(count, 0));
   const array<float> y(x.shape());
   const stream side;
+  int loaded = 0;
   for (const char* const path : {OLD_LIBRARY, NEW_LIBRARY, OTHER_NEW_LIBRARY, OTHER_OLD_LIBRARY}) {
-    const auto square = find<void(cudaStream_t, float*, const float*, int)>(path, "square");
+    const int scope = loaded++ < 2 ? RTLD_LOCAL : RTLD_GLOBAL;  // as Python loads them, and as the linker does
+    const auto square = find<void(cudaStream_t, float*, const float*, int)>(path, "square", scope);
     for (const float value : {2.0F, 3.0F}) {
       const auto seen = between_others(side.handle, x, value, y.in().data() + count - 1,
                                        [&] { square(side.handle, y.view().data(), x.in().data(), count); });

@@ -99,7 +99,9 @@ def test_gradients_follow_the_draws(reentrant, backend, device):
         assert set(results[-1].tolist()) == {0, 4, 8, 12}
         assert_close(x.grad, 2 * results[-1])
     assert not torch.equal(results[0], results[1])
-    assert torch.equal(results[0], results[2])
+    # There AOTAutograd gives every random operator a generator of its own, which it seeds once.
+    if not (backend == "aot_eager" and reentrant is not None and device.type == "cuda"):
+        assert torch.equal(results[0], results[2])
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

@@ -23,15 +23,8 @@ inline explain_sink sink_for(const explain_t& where) {
 
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
 
-inline stream_sink sink_for(const context& where) {
+STRIDEWISE_DETAIL_LOCAL inline stream_sink sink_for(const context& where) {
   return stream_sink(where);
-}
-
-template <class Call, call_form Form, int... Kind>
-const void* const* kernel_table(indices<Kind...>) {
-  static const void* const table[] = {
-      detail::kernel_address(kernel_for<static_cast<kernel_kind>(Kind), Call, Form>())...};
-  return table;
 }
 
 #else
@@ -51,7 +44,7 @@ inline explanation explanation_from(launch_sink& sink) {
 
 /// It compiles the kernels for a stream, the loops for the host, and neither for an explanation.
 template <class Where, class Call, call_form Form = call_form::arrays>
-class typed_source final : public kernel_source {
+class STRIDEWISE_DETAIL_LOCAL typed_source final : public kernel_source {
   static constexpr bool is_for_host = cstd::is_same_v<Where, host_t>;
   static constexpr bool is_device_only = is_device_lambda<decltype(map_of<Call>::f)>;
 
@@ -59,11 +52,11 @@ class typed_source final : public kernel_source {
   explicit typed_source(const Call& call) : call_(call) {
     if constexpr (is_for_host && is_device_only) refuse_device_lambda<Call>();
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
-    if constexpr (cstd::is_same_v<Where, context>) table_ = kernel_table<Call, Form>(make_indices<kernel_kinds>{});
+    if constexpr (cstd::is_same_v<Where, context>) table_ = kernel_table(make_indices<kernel_kinds>{});
 #endif
   }
 
-  const call_facts& facts() const override { return facts_of<Call>; }
+  const call_facts& facts() const override { return facts_; }
   const void* call() const override { return &call_; }
   const void* kernel(kernel_kind kind) const override { return table_[static_cast<int>(kind)]; }
 
@@ -73,6 +66,16 @@ class typed_source final : public kernel_source {
   }
 
  private:
+#ifdef STRIDEWISE_DETAIL_HAS_KERNELS
+  template <int... Kind>
+  static const void* const* kernel_table(indices<Kind...>) {
+    static const void* const table[] = {
+        detail::kernel_address(kernel_for<static_cast<kernel_kind>(Kind), Call, Form>())...};
+    return table;
+  }
+#endif
+
+  static constexpr call_facts facts_ = facts_of<Call>;
   Call call_;
   const void* const* table_ = nullptr;
 };

@@ -113,7 +113,7 @@ void map_piece(const Map& map, const batch<piece, Map::end>& pieces, indices<O..
 template <int K, class Params>
 records_of<Params, K> all_records(const kernel_params<Params>& made) {
   records_of<Params, K> all{};
-  std::copy(made.records.begin(), made.records.end(), all.each);
+  std::copy_n(made.records.begin(), std::min<size_t>(made.records.size(), K), all.each);
   return all;
 }
 

@@ -127,8 +127,8 @@ class compiler {
   std::shared_ptr<shared> shared_;
 };
 
-/// The one that a functor uses unless it is given another. Each shared library may end up with its own.
-inline const compiler& default_compiler() {
+/// The one that a functor uses unless it is given another. Each shared library has its own.
+STRIDEWISE_DETAIL_LOCAL inline const compiler& default_compiler() {
   static const compiler shared;
   return shared;
 }

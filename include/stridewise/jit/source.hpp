@@ -67,7 +67,7 @@ class compiling_source final : public kernel_source {
 };
 
 /// Starts no launch until all have compiled, so that an error leaves the outputs as they were.
-class deferring_sink final : public stream_sink {
+class STRIDEWISE_DETAIL_LOCAL deferring_sink final : public stream_sink {
  public:
   using stream_sink::stream_sink;
 

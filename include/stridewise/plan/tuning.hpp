@@ -158,7 +158,8 @@ struct compact_tuning : tuning {
   static constexpr bool is_compact = true;
 };
 
-inline constexpr tuning usual_tuning{};
+STRIDEWISE_DETAIL_LOCAL inline constexpr tuning usual_tuning{};
+STRIDEWISE_DETAIL_LOCAL inline constexpr compact_tuning usual_compact_tuning{};
 
 /// What a planner is given beside its problem.
 struct planning {

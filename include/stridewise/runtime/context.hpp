@@ -17,7 +17,7 @@ namespace stridewise {
 namespace detail {
 
 class launch_recorder;
-class stream_sink;
+class STRIDEWISE_DETAIL_LOCAL stream_sink;
 
 }  // namespace detail
 

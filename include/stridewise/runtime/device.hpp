@@ -66,7 +66,7 @@ inline owned_event make_event() {
 
 /// Whether the code that this device runs for a kernel was built for sm_90 or newer. Older code does
 /// not wait for its predecessor or know of clusters, even where the driver compiles it for a newer GPU.
-[[gnu::noinline]] inline bool is_built_for_hopper(const void* kernel, int device) {
+[[gnu::noinline]] STRIDEWISE_DETAIL_LOCAL inline bool is_built_for_hopper(const void* kernel, int device) {
   struct entry {
     const void* kernel;
     int device;
@@ -90,7 +90,7 @@ inline owned_event make_event() {
   return value;
 }
 
-inline gpu facts_of_gpu(int device) {
+STRIDEWISE_DETAIL_LOCAL inline gpu facts_of_gpu(int device) {
   thread_local std::pair<int, gpu> last{-1, {}};
   if (last.first != device) {
     last = {device,

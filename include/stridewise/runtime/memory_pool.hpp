@@ -6,11 +6,11 @@
 namespace stridewise::detail {
 
 /// A pool of our own, because the default one hands its memory back at every synchronisation.
-/// Each shared library may end up with one, which costs only memory.
+/// Each shared library has its own, which costs only memory.
 class memory_pool {
  public:
   /// Pools are never destroyed, since CUDA may have shut down by the time that statics are.
-  static memory_pool& of(int device) {
+  STRIDEWISE_DETAIL_LOCAL static memory_pool& of(int device) {
     static std::mutex mutex;
     static auto& pools = *new std::list<memory_pool>;
     const std::lock_guard<std::mutex> lock(mutex);

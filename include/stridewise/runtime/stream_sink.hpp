@@ -38,7 +38,7 @@ class launch_recorder {
 };
 
 /// It asks nothing of CUDA until a call has passed its checks and has work to do.
-class stream_sink : public launch_sink {
+class STRIDEWISE_DETAIL_LOCAL stream_sink : public launch_sink {
  public:
   explicit stream_sink(const context& where) : where_(where) {}
 

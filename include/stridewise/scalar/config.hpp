@@ -14,6 +14,14 @@
 #define STRIDEWISE_FN
 #endif
 
+// Each shared library keeps its own copy of what has this. Otherwise the loader picks one for the whole process, though
+// a kernel is known only to the CUDA runtime that it was linked with, and two libraries' functors may share a name.
+#ifdef __CUDACC_RTC__
+#define STRIDEWISE_DETAIL_LOCAL
+#else
+#define STRIDEWISE_DETAIL_LOCAL __attribute__((visibility("hidden")))
+#endif
+
 #ifdef __CUDA_ARCH__
 #define STRIDEWISE_DETAIL_UNROLL _Pragma("unroll")
 #define STRIDEWISE_DETAIL_ROLLED _Pragma("unroll 1")

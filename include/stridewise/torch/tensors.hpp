@@ -15,7 +15,8 @@ namespace stridewise {
 namespace detail {
 
 #define STRIDEWISE_DETAIL_COLUMN(enumerator, name, Type, dlpack, numpy, torch) at::k##torch,
-inline constexpr at::ScalarType torch_dtypes[] = {STRIDEWISE_DETAIL_DTYPES(STRIDEWISE_DETAIL_COLUMN)};
+STRIDEWISE_DETAIL_LOCAL inline constexpr at::ScalarType torch_dtypes[] = {
+    STRIDEWISE_DETAIL_DTYPES(STRIDEWISE_DETAIL_COLUMN)};
 #undef STRIDEWISE_DETAIL_COLUMN
 
 inline at::ScalarType to_torch(dtype type) {

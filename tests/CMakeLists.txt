@@ -33,9 +33,9 @@ function(add_gpu_program name)
 endfunction()
 
 # One program runs the same cases on the host and on the GPU.
-foreach(name IN ITEMS gradient ops rowwise dtype reduce reducer list elementwise reduced_output random math error precision
+foreach(name IN ITEMS gradient ops rowwise stages pairs reducer_slopes dtype reduce reducer list elementwise reduced_output random math error precision
     math_range range)
-  if(name MATCHES "gradient|rowwise" AND NOT STRIDEWISE_SLOW_TESTS)  # the host compiler builds them too, below
+  if(name MATCHES "gradient|rowwise|stages|pairs|reducer_slopes" AND NOT STRIDEWISE_SLOW_TESTS)  # the host compiler builds them too, below
     add_skipped(${name} gpu "STRIDEWISE_SLOW_TESTS is off")
     continue()
   endif()
@@ -133,14 +133,16 @@ set_property(TEST planner.host view.host APPEND PROPERTY LABELS quick)
 if(TARGET stridewise_nccl)
   set(with_nccl shard)
 endif()
-foreach(name IN ITEMS cluster gradient graph random runtime ${with_nccl})
+foreach(name IN ITEMS cluster gradient graph pairs random reducer_slopes runtime stages ${with_nccl})
   # UBSan would double the time to compile kernels that it checks above.
   add_simulated(${name} -fno-sanitize=undefined)
 endforeach()
 file(CONFIGURE OUTPUT per_thread.cpp CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/support/per_thread.cu\"\n")
 target_sources(runtime_simulated PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/per_thread.cpp)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/per_thread.cpp PROPERTIES COMPILE_DEFINITIONS CUDA_API_PER_THREAD_DEFAULT_STREAM)
-add_run(gradient.host simulated gradient_simulated)
+foreach(name IN ITEMS gradient pairs reducer_slopes stages)
+  add_run(${name}.host simulated ${name}_simulated)
+endforeach()
 add_run(graph example graph --size 48)
 
 if(TARGET stridewise_nccl)

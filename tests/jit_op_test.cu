@@ -35,6 +35,18 @@ SHARED_SOURCE(
       return cuda::std::tuple<T, T>(x * sw::rsqrt(square + eps) * w * gain, square);
     }
   };
+
+  struct Swap {
+    static constexpr auto reducer = sw::stages(sw::pooled(sw::max), sw::sum);
+    template <class T>
+    STRIDEWISE_FN cuda::std::tuple<T, T> term(T a, T b, T, T, T) const { return {a, b}; }
+    template <class T>
+    STRIDEWISE_FN T term(T top, T a, T, T, T, T) const { return top - a; }
+    template <class T>
+    STRIDEWISE_FN auto operator()(T top, T total, T a, T b, T u, T v, T kept) const {
+      return cuda::std::tuple<T, T, T, T>(b * u * total, a * v, top, kept + total);
+    }
+  };
 )
 // clang-format on
 
@@ -46,16 +58,7 @@ namespace {
         : signature_(definition_of(ahead).signature),
           ahead_(definition_of(ahead).instance(0)),
           late_(definition_of(late).instance(0)) {
-      const sw::detail::op_signature& other = definition_of(late).signature;
-      CHECK(other.kind == signature_.kind);
-      CHECK(other.derivatives == signature_.derivatives);
-      CHECK(other.parameters.size() == signature_.parameters.size());
-      REQUIRE(other.results.size() == signature_.results.size());
-      for (size_t o = 0; o < other.results.size(); ++o) {
-        CHECK(other.results[o].is_per_row == signature_.results[o].is_per_row);
-        CHECK(other.results[o].is_differentiable == signature_.results[o].is_differentiable);
-        CHECK(other.results[o].follows_call == signature_.results[o].follows_call);
-      }
+      REQUIRE(spelling_of(definition_of(late).signature) == spelling_of(signature_));
       CHECK(late_.tensors == ahead_.tensors);
       CHECK(late_.results == ahead_.results);
       CHECK(late_.precision == ahead_.precision);
@@ -63,12 +66,16 @@ namespace {
       REQUIRE(late_.state_bytes == ahead_.state_bytes);
     }
 
-    void check(op_pass pass, const sw::dims& shape, int along, op_variant variant) const {
+    void check(op_pass pass, const sw::dims& shape, int along, op_variant variant,
+               uint64_t gradients = ~uint64_t{0}) const {
       const sw::detail::op_choice choice{sw::dtype::bfloat16, ahead_, variant};
       CAPTURE(static_cast<int>(pass));
       CAPTURE(shape);
       dice roll(1);
-      const sw::detail::pass_table table(signature_, pass);
+      sw::detail::pass_table table(signature_, pass);
+      for (size_t o = table.outputs.size(); o-- > 0;) {
+        if ((gradients >> o & 1) == 0) table.outputs.erase(table.outputs.begin() + static_cast<int64_t>(o));
+      }
       const bool is_compact = sw::detail::is_compact(pass);
       const sw::dims per_row{shape[1 - along]};
       sw::dims kept = shape;
@@ -96,13 +103,13 @@ namespace {
       const array<float> state(std::vector<float>(per_row[0] * ahead_.state_bytes / sizeof(float) + 1, 2.0F));
       const auto run = [&](const sw::detail::op_instance& instance) {
         return [&](const sw::context& where, const output_list& results) {
-          sw::detail::op_call call{pass, &where, {0.75}, sw::axes{along}, variant};
+          sw::detail::op_call call{pass, &where, {0.75}, sw::axes{along}, variant, gradients};
           for (const auto& [tensors, arrays] : {std::pair{&table.inputs, &inputs}, {&table.outputs, &results}}) {
             auto next = arrays->begin();
             for (const auto& each : *tensors) {
               if (each.is == tensor_role::state)
                 call[each.is].emplace_back(state.view().data(), sw::dtype::uint8, per_row);
-              else call[each.is].push_back(next++->view());
+              else call[each.is == tensor_role::update ? tensor_role::result : each.is].push_back(next++->view());
             }
           }
           instance.run(call);
@@ -134,6 +141,7 @@ namespace {
       pair.check(pass, {0, 64}, 1, op_variant::usual);
       pair.check(pass, {24, 64}, 1, op_variant::narrow);
       pair.check(pass, {24, 64}, 1, op_variant::wide_rows);
+      if (pass == op_pass::backward) pair.check(pass, {24, 64}, 1, op_variant::usual, 1);
     }
   }
 
@@ -162,4 +170,16 @@ TEST_CASE("a row functor's operator") {
 TEST_CASE("a row functor's operator with a per-row tensor, whose two gradients are reduced along different axes") {
   check_op(Norm{}, "Norm", {op_pass::forward, op_pass::backward, op_pass::tangent}, "x",
            sw::args::tensor("w").broadcast(), sw::args::tensor("gain").per_row());
+}
+
+TEST_CASE("a row functor's operator with stages, pairs, a constant result, an update and second derivatives") {
+  using namespace sw::args;
+  const auto check = [](const auto&... args) {
+    const sw::any_op ahead = sw::make_op("op", sw::dtypes<float>, Swap{}, args...);
+    const sw::any_op late = jit::make_op("op", sw::dtypes<float>, compiled(source, "Swap"), {args...});
+    for (const op_pass pass : sw::detail::op_passes_in_order)
+      op_pair(ahead, late).check(pass, {24, 64}, 1, op_variant::usual);
+  };
+  check("x", tensor("w").broadcast(), tensor("kept").per_row().updated(), pairs, keepdim(), second_derivatives,
+        returns(result(), result().per_row().constant()));
 }

@@ -12,6 +12,7 @@ constexpr const char* source = R"(
   struct Times { template <class T> T operator()(T x, T y) const { return x * y; } };
   struct Same { template <class T> T operator()(T x) const { return x; } };
   struct Twice { template <class T> auto operator()(T x) const { return cuda::std::tuple{x, x}; } };
+  struct Swap { auto operator()(double a, double b) const { return cuda::std::tuple{b, a}; } };
   struct Halve { template <class T> T operator()(T x) const { return x / 2; } };
   struct Shift {
     float by = 1;
@@ -51,8 +52,65 @@ TEST_CASE("lists of views and of scalars") {
 
   CHECK_REFUSED(jit::elementwise(stream, compiled(source, "Same"), {sw::list{y.view()}}, {inputs}), "a list of 2");
   CHECK_REFUSED(jit::elementwise(stream, compiled(source, "Same"), {y.view()}, {inputs}), "each output");
-  const array<double> other(layout{3});
-  CHECK_REFUSED(jit::operand(sw::list<sw::any_view>{a.in(), other.in()}), "position 1", "dtype");
+  CHECK_REFUSED(jit::operand(sw::list<jit::operand>{a.in(), 2.0}), "position 1", "not a view");
+}
+
+TEST_CASE("a list of mixed dtypes, with an output that is reduced") {
+  const array<float> a(std::vector<float>{0x1p24F, 1});
+  const array<double> b(std::vector<double>{0.5, 0.5});
+  const array<double> all(scalar());
+  const sw::list<sw::any_view> both{a.view(), b.view()};
+  jit::elementwise(stream, compiled(source, "Twice"), {both, jit::reduced("sw::sum", all.view())}, {both});
+  check_equal(all.doubles(), {0x1p24 + 2});
+  check_equal(b.doubles(), {0.5, 0.5});
+  const array<int32_t> c(layout{1});
+  CHECK_REFUSED(jit::reduce(stream, compiled(source, "sw::sum"), sw::all_axes, {all.view()},
+                            {sw::list<sw::any_view>{a.in(), c.in()}}),
+                "real floating");
+}
+
+TEST_CASE("pairs, aligned or not") {
+  for (const int64_t shift : {0, 1}) {
+    const array<float> x(strided({2, 2}, {2, 1}, shift), {1, 2, 3, 4});
+    jit::elementwise(stream, compiled(source, "Swap"), {sw::pairs(x.view())}, {sw::cast<double>(sw::pairs(x.in()))});
+    check_equal(x.doubles(), {2, 1, 4, 3});
+    CHECK_REFUSED(jit::elementwise(stream, compiled(source, "Swap"), {sw::pairs(x.view().slice(1, 0, 1))}, {1.0, 2.0}),
+                  "an even extent");
+  }
+}
+
+TEST_CASE("stages, forward and backward, on the chip and in passes") {
+  const jit::functor kl = compiled(source, "sw::ops::kl_divergence");
+  for (const layout& place : {layout{2, 2}, strided({2, 2}, {1, 2})}) {
+    const array<double> student(place, {0, 0, 1, 1});
+    const array<double> teacher(place, {0, std::log(3), 5, 5});
+    const array<double> loss(layout{2});
+    const array<double> gradient(place);
+    const memory states(2 * jit::state_bytes(kl, {student.in(), teacher.in()}));
+    const jit::operand state = jit::state(states.as<void>(), {2});
+    jit::rowwise(stream, jit::saving(kl), sw::axes{1}, {sw::per_row(loss.view()), state}, {student.in(), teacher.in()});
+    check_close(loss.doubles(), {0.25 * std::log(0.5) + 0.75 * std::log(1.5), 0}, 1e-12);
+    if (place.strides[0] == 1) continue;  // whose passes take long to compile
+    jit::rowwise(stream, jit::backward(kl, {0}), sw::axes{1}, {gradient.view()},
+                 {student.in(), teacher.in(), state, sw::per_row(loss.in())});
+    check_close(gradient.doubles(), {0.25 * loss.doubles()[0], -0.25 * loss.doubles()[0], 0, 0}, 1e-12);
+  }
+}
+
+TEST_CASE("the gradient of an input of .then") {
+  const array<float> x({2, 2}, {1.0F, 2.0F, 3.0F, 4.0F});
+  const array<float> weights({10.0F, 100.0F});
+  const array<float> y(layout{2});
+  const array<float> saved(layout{2});
+  const array<float> dx(x.shape());
+  const array<float> dw(layout{2, 1});
+  const jit::functor weighted = jit::then(compiled(source, "tripled_sum"), "Times", {weights.in()});
+  const jit::operand state = jit::state(saved.view().data(), {2});
+  jit::reduce(stream, jit::saving(weighted), sw::axes{1}, {y.view(), state}, {x.in()});
+  jit::reduce(stream, jit::backward(weighted, {0, 2}), sw::axes{1}, {dx.view(), jit::reduced("sw::sum", dw.view())},
+              {x.in(), state, 2.0});
+  check_equal(dx.doubles(), {60, 60, 600, 600});
+  check_equal(dw.doubles(), {18, 42});
 }
 
 TEST_CASE("casts") {
@@ -79,6 +137,10 @@ TEST_CASE("random bits are those of a typed call, with a key by value or in memo
     jit::elementwise(stream, compiled(source, "Same"), {y.view()}, {bits});
     CHECK(y.values() == expected);
   }
+  const array<int64_t> seeds(strided({2, 1}, {-3, 1}), {4, 5});
+  const array<uint32_t> rows(layout{2, 37});
+  jit::elementwise(stream, compiled(source, "Same"), {rows.view()}, {sw::random_bits(seeds.in(), 9)});
+  CHECK(std::equal(expected.begin(), expected.end(), rows.values().begin() + 37));
 }
 
 TEST_CASE("members are set for each call, and another value compiles nothing") {

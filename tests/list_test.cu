@@ -1,5 +1,6 @@
 // Calls over lists of arrays.
 #include <deque>
+#include <functional>
 
 #include "../examples/functors.cuh"
 #include "support/reduction.cuh"
@@ -11,6 +12,13 @@ namespace {
 struct Update {
   STRIDEWISE_FN auto operator()(float x, float change, float own_scale, float shared_scale, float shift) const {
     return cuda::std::tuple{x + change * own_scale * shared_scale + shift, change};
+  }
+};
+
+struct DoubleAndMeasure {
+  template <class T>
+  STRIDEWISE_FN auto operator()(T x, T shift) const {
+    return cuda::std::tuple{x, 2 * x + shift, x};
   }
 };
 
@@ -84,6 +92,60 @@ TEST_CASE("a result for each member, and one for them all") {
     }
   });
   CHECK(kernels == std::set<std::string>{"list", "strided list", "merge"});
+}
+
+TEST_CASE("members of mixed dtypes, with outputs that are reduced for each and over all") {
+  for_seeds(40, [](dice& roll, runner& run) {
+    arrays<bfloat16> narrow;
+    arrays<float> wide;
+    std::vector<sw::any_view> views;
+    std::vector<std::function<void()>> checks;
+    std::vector<double> sums;
+    double greatest = -infinity;
+    for (int64_t count = 1 + roll.below(8); count > 0; --count) {
+      const sw::dims shape = views.empty() ? sw::dims{5} : member_shape(roll);
+      terms values = roll.whole_numbers(shape, -50, 50);
+      sums.push_back(sum_of(values));
+      if (!values.empty()) greatest = std::max(greatest, max_of(values));
+      const auto add = [&](auto& to) {
+        using T = typename decltype(to.members[0].view())::element_type;
+        const auto& own =
+            to.members.emplace_back(roll.one_in(4) ? roll.place(shape) : layout(shape), converted<T>(values));
+        views.emplace_back(own.view());
+        for (double& each : values) each = 2 * each + 1;
+        checks.emplace_back([&own, values] { check_equal(own.doubles(), values); });
+      };
+      if (roll.one_in(2)) add(narrow);
+      else add(wide);
+    }
+    const auto x = sw::mixed(sw::dtypes<bfloat16, float>, views);
+    const array<float> each(roll.place({views.size()}));
+    const array<float> all(scalar());
+    run.elementwise(DoubleAndMeasure{},
+                    sw::outputs(sw::reduced(sw::sum, each.view()), x, sw::reduced(sw::max, all.view())), x, 1.0);
+    for (const auto& check : checks) check();
+    check_equal(each.doubles(), sums);
+    check_equal(all.doubles(), {greatest});
+  });
+}
+
+TEST_CASE("a mixed list is reduced in double only if a member is one, and refuses what is not listed") {
+  const array<float> single(std::vector<float>{0x1p24F, 1});
+  const array<double> precise(std::vector<double>{0.5});
+  const array<int8_t> other(std::vector<int8_t>{1});
+  const array<int64_t> total(scalar());
+  const auto of = [](const std::vector<sw::any_view>& views) { return sw::mixed(sw::dtypes<float, double>, views); };
+  reduce(sw::sum, sw::all_axes, total.view(), of({single.in(), precise.in(), precise.in()}));
+  check_equal(total.doubles(), {0x1p24 + 2});
+  reduce(sw::sum, sw::all_axes, total.view(), of({single.in()}));
+  check_equal(total.doubles(), {0x1p24});
+
+  CHECK_REFUSED(reduce(sw::sum, sw::all_axes, total.view(), of({single.in(), other.in()})), "int8", "position 1");
+  CHECK_REFUSED(elementwise(Square{}, of({single.view(), precise.view()}), of({single.in(), single.in()})),
+                "float32 and float64", "position 1");
+  CHECK_REFUSED(elementwise(Square{}, of({single.view(), precise.in()}), of({single.in(), precise.in()})), "read-only",
+                "position 1");
+  CHECK(single.is_untouched());
 }
 
 TEST_CASE("ten thousand members, some empty, and hundreds in one launch") {

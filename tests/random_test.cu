@@ -132,6 +132,35 @@ TEST_CASE("a row's terms, its map and its per-row result see the same bits, in o
     CHECK(kernels.count(kernel) == 1);
 }
 
+TEST_CASE("with a key for each row, a row's bits are those that it would have alone") {
+  for_seeds(150, [](dice& roll, runner& run) {
+    const reduction r(roll, true);
+    const layout place = roll.place(r.kept);
+    const auto numbers = roll.whole_numbers(r.kept, 0, 1000);
+    const array<int64_t> seeds(place, converted<int64_t>(numbers));
+    const array<uint64_t> offsets(place, converted<uint64_t>(numbers));
+    const bool has_offsets = roll.one_in(2);
+    const auto key = has_offsets ? sw::random_bits(seeds.in(), offsets.in()) : sw::random_bits(seeds.in(), 6);
+    const array<uint32_t> y(roll.one_in(2) ? layout(r.shape) : roll.place(r.shape));
+    const auto check = [&](bool is_above_least) {
+      const auto rows = gather_terms(y.doubles(), r.shape, r.kept);
+      for (size_t row = 0; row < rows.size(); ++row) {
+        const auto seed = static_cast<uint64_t>(numbers[row]);
+        auto bits = sequence(seed, has_offsets ? seed : 6, static_cast<int64_t>(rows[row].size()));
+        const double least = is_above_least ? min_of(bits) : 0;
+        for (double& each : bits) each -= least;
+        check_equal(rows[row], bits);
+      }
+    };
+    run.elementwise(Identity{}, y.view(), key);
+    check(false);
+    const array<float> x(roll.place(r.shape), std::vector<float>(size_of(r.shape), 0));
+    const array<uint32_t> firsts(r.out_shape);
+    run.rowwise(AboveTheLeast{}, r.axes, sw::outputs(y.view(), sw::per_row(firsts.view())), x.in(), key);
+    check(true);
+  });
+}
+
 TEST_CASE("each member of a list has bits of its own") {
   const array<double> first(layout{1001});
   const array<double> second(strided({7, 9}, {1, 7}));
@@ -143,7 +172,10 @@ TEST_CASE("each member of a list has bits of its own") {
 TEST_CASE("a bad seed or offset is named") {
   const array<uint64_t> memory(layout{4});
   const sw::view y(reinterpret_cast<uint32_t*>(memory.view().data()), {8});
-  CHECK_REFUSED(sw::random_bits(memory.in(), 0), "the seed", "[4]");
+  const array<uint32_t> rows(layout{3, 8});
+  CHECK_REFUSED(elementwise(Identity{}, rows.view(), sw::random_bits(memory.in(), 0)), "keys of shape [4]", "[3, 8]");
+  CHECK_REFUSED(elementwise(Identity{}, y.slice(0, 4, 8), sw::random_bits(memory.in(), 0)), "output 0", "of input 0");
+  CHECK_REFUSED(sw::random_bits(memory.in(), memory.in().flip(0)), "the same strides");
   CHECK_REFUSED(sw::random_bits(0, sw::view<int64_t>(nullptr, {})), "the offset", "null");
   CHECK_REFUSED(elementwise(Identity{}, y, sw::random_bits(0, memory.in().slice(0, 3, 4))), "output 0", "of input 0");
   if (on_gpu) {

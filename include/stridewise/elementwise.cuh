@@ -5,6 +5,7 @@
 #include "driver/map.hpp"
 #include "driver/reduce.hpp"
 #include "driver/typed_lists.cuh"
+#include "driver/typed_pairs.cuh"
 
 namespace stridewise {
 namespace detail {
@@ -18,56 +19,49 @@ explanation run_bound_elementwise(const Where& where, const tuning& tune, const 
   return explanation_from(sink);
 }
 
-template <class Where, class Tuning, class F, class... Outputs, int... O, class... Inputs>
+template <class Where, class Tuning, class F, class... Outputs, class... Inputs>
 explanation map_lists(const Where& where, const Tuning& tune, const F& f, const tuple<const Outputs&...>& outputs,
-                      indices<O...>, const Inputs&... inputs) {
-  const auto any_outputs = stridewise::outputs(detail::any_member(get<O>(outputs))...);
-  const auto bind_with = [&](const auto&... each) {
-    return detail::bind_elementwise<Tuning::is_compact>(f, detail::each_output(any_outputs), each...);
-  };
-  [[maybe_unused]] const auto call = bind_with(detail::any_member(inputs)...);
-  if constexpr (is_refused<decltype(call)>) {
-    return {};
-  } else {
-    using Call = cstd::remove_const_t<decltype(call)>;
-    const auto bind = [&]([[maybe_unused]] size_t i) { return bind_with(detail::member_of(inputs, i)...); };
-    const auto describe = [&](size_t i, call_operands& operands) {
-      detail::describe_call(operands, cstd::tie(get<O>(outputs)[i]...),
-                            detail::member_of(detail::without_cast(inputs), i)...);
+                      const Inputs&... inputs) {
+  if constexpr (((is_list<Outputs> || is_reduced<Outputs> || is_instance<Outputs, pair_partner>) && ...)) {
+    const auto bind = [&](const auto&... each) { return detail::bind_elementwise<Tuning::is_compact>(f, each...); };
+    const auto describe_reduced = [](call_operands& results, const auto& all) {
+      detail::for_each_numbered(all, [&]([[maybe_unused]] const auto& each, [[maybe_unused]] int number) {
+        if constexpr (is_reduced<cstd::decay_t<decltype(each)>>) detail::describe_output(results, number, each);
+      });
     };
-    typed_members<Where, Call, decltype(bind), decltype(describe)> members(call, bind, describe);
-    members.add_lists("output ", get<O>(outputs)...);
-    members.add_lists("input ", inputs...);
-    auto sink = detail::sink_for(where);
-    drive_list_map(members, typed_source<Where, Call, call_form::lists>(call), sink, tune);
-    return explanation_from(sink);
+    return detail::run_lists(where, tune, bind, describe_reduced, outputs, inputs...);
+  } else {
+    static_assert(never<F>,
+                  "Stridewise: where one operand is an sw::list, every output must be one, or an sw::reduced");
+    return {};
   }
 }
 
 template <class Outputs>
-inline constexpr int lists_among = is_list<Outputs>;
+inline constexpr bool has_list = is_list<Outputs>;
 template <class... Outputs>
-inline constexpr int lists_among<output_list<Outputs...>> = (0 + ... + is_list<Outputs>);
+inline constexpr bool has_list<output_list<Outputs...>> = (is_list<Outputs> || ...);
 
 template <class Where, class Tuning, class F, class Outputs, class... Inputs>
 explanation run_elementwise(const Where& where, const Tuning& tune, const F& f, const Outputs& given,
                             const Inputs&... inputs) {
   const auto outputs = detail::each_output(given);
-  constexpr int output_count = length_of<decltype(outputs)>;
-  if constexpr (lists_among<Outputs> == 0 && !(is_list<Inputs> || ...)) {
+  if constexpr (has_pairs<Outputs> || (has_pairs<Inputs> || ...)) {
+    const auto run = [&](const auto& tuned, const auto&... all) {
+      return detail::run_elementwise(where, tuned, f, all...);
+    };
+    return detail::run_with_pairs<false>(tune, run, outputs, inputs...);
+  } else if constexpr (has_list<Outputs> || (is_list<Inputs> || ...)) {
+    return detail::map_lists(where, tune, f, outputs, inputs...);
+  } else {
     [[maybe_unused]] const auto call = detail::bind_elementwise<Tuning::is_compact>(f, outputs, inputs...);
-    if constexpr (!is_refused<decltype(call)>) {
+    if constexpr (is_refused<decltype(call)>) {
+      return {};
+    } else {
       call_operands operands;
       detail::describe_call(operands, outputs, inputs...);
       return detail::run_bound_elementwise(where, tune, call, operands);
-    } else {
-      return {};
     }
-  } else if constexpr (lists_among<Outputs> == output_count) {
-    return detail::map_lists(where, tune, f, outputs, make_indices<output_count>{}, inputs...);
-  } else {
-    static_assert(never<F>, "Stridewise: where one operand is an sw::list, every output must be one");
-    return {};
   }
 }
 

@@ -21,7 +21,15 @@ explanation run_derivative(cstd::bool_constant<HasRows>, const Where& where, con
   } else {
     call_operands operands;
     detail::describe_call(operands, outputs, arguments...);
-    const auto call = bind(line_up_derivative(operands, along, state_among<Args...>, is_backward, HasRows));
+    const auto extras = detail::extras_of(d.f);
+    cstd::apply(
+        [&](const auto&... each) {
+          detail::describe_each(operands, role::input, sizeof...(Args), whole_shape, each...);
+        },
+        extras);
+    constexpr call_facts facts = facts_of<decltype(bind(0))>;
+    const derivative_operands given{state_among<Args...>, extra_count<F>, is_backward, HasRows};
+    const auto call = bind(given.line_up(operands, along, facts));
     if constexpr (HasRows) return detail::run_bound_rowwise(where, tune, call, along, operands);
     else if constexpr (is_backward) return detail::run_bound_elementwise(where, tune, call, operands);
     else return detail::run_bound_reduce(where, tune, call, along, operands);

@@ -13,7 +13,7 @@ void run_form(const F& f, const std::tuple<Args...>& args, const op_call& call) 
   using types = op_types<Form, F, Args...>;
   using passes = op_passes<Form, F, Args...>;
   if (call.pass == op_pass::forward) return passes(f, args, call).forward();
-  if constexpr (types::has_derivatives) {
+  if constexpr (types::has_derivatives()) {
     using compact = op_passes<pass_form<typename types::precision, op_variant::usual, true>, F, Args...>;
     if (call.pass == op_pass::backward) return passes(f, args, call).backward();
     if (call.pass == op_pass::tangent) return compact(f, args, call).tangent();
@@ -33,7 +33,7 @@ void run_pass(const F& f, const std::tuple<Args...>& args, const op_call& call) 
     if constexpr (precise > 0) {
       if (call.variant == op_variant::narrow) return run_form<pass_form<T, op_variant::narrow>>(f, args, call);
     }
-    if constexpr (converts && types::rounds_rows(make_indices<types::result_count>{})) {
+    if constexpr (converts && types::rounds_rows(typename types::result_numbers{})) {
       if (call.variant == op_variant::wide_rows) return run_form<pass_form<T, op_variant::wide_rows>>(f, args, call);
     }
     if constexpr (converts && plain > 0 && plain + precise > 1) {
@@ -45,8 +45,8 @@ void run_pass(const F& f, const std::tuple<Args...>& args, const op_call& call) 
   run_form<pass_form<T>>(f, args, call);
 }
 
-template <class T, class Rule, bool PerRow, bool Broadcast>
-void add_dtype(std::vector<dtype>& to, type_tag<tensor_arg<Rule, PerRow, Broadcast>>) {
+template <class T, class Rule, unsigned Options>
+void add_dtype(std::vector<dtype>& to, type_tag<tensor_arg<Rule, Options>>) {
   to.push_back(dtype_of<held_t<Rule, T>>);
 }
 
@@ -58,10 +58,10 @@ op_instance make_instance(const F& f, const std::tuple<Args...>& args, indices<O
   using types = op_types<pass_form<T>, F, Args...>;
   op_instance instance;
   (detail::add_dtype<T>(instance.tensors, type_tag<Args>{}), ...);
-  instance.results = {dtype_of<typename types::template stored<O * types::parts>>...};
+  instance.results = {dtype_of<typename types::template stored<O>>...};
   instance.precision = dtype_of<typename types::precision>;
-  instance.has_derivatives = types::has_derivatives;
-  if constexpr (types::saves_state)
+  instance.has_derivatives = types::has_derivatives();
+  if constexpr (types::saves_state())
     instance.state_bytes = sizeof(typename op_passes<pass_form<T>, F, Args...>::template state_type<>);
   instance.run = [f, args](const op_call& call) { detail::run_pass<T, ListsFloat>(f, args, call); };
   return instance;
@@ -76,18 +76,16 @@ auto typical_dtype() {
 
 template <class Types, int... O>
 std::vector<op_result> describe_results(indices<O...>) {
-  return {op_result{Types::template is_per_row<O>, is_smooth<element_t<O * Types::parts, typename Types::results>>,
-                    Types::template follows_call<O * Types::parts>}...};
+  return {op_result{Types::template is_per_row<O>, Types::template is_differentiable<O>,
+                    Types::template follows_call<O>, Types::template arg<O>::parts}...};
 }
 
 template <class Typical, class... Ts, class F, class... Args>
 op_definition define_op(std::string name, dtype_list<Ts...>, const F& f, const Args&... args) {
-  static_assert(derivative_order<Args...> < 2 || verb_of<F> == verb::elementwise,
-                "Stridewise: only elementwise operators have second derivatives");
   using typical = op_types<Typical, F, Args...>;
-  constexpr make_indices<typical::result_count / typical::parts> results;
+  constexpr typename typical::result_numbers results;
   op_signature signature{std::move(name), verb_of<F>, {}, detail::describe_results<typical>(results)};
-  signature.derivatives = typical::has_derivatives ? derivative_order<Args...> : 0;
+  signature.derivatives = typical::has_derivatives() ? derivative_order<Args...> : 0;
   const signature_reader<F> read{signature, f};
   (read(args), ...);
   complete(signature);
@@ -100,9 +98,19 @@ op_definition define_op(std::string name, dtype_list<Ts...>, const F& f, const A
 template <class... Ts, class F, class... Args>
 any_op make_spelled_op(std::string name, dtype_list<Ts...> dtypes, const F& f, const Args&... args) {
   using typical = pass_form<typename decltype(typical_dtype<Ts...>())::type>;
-  if constexpr (detail::check_op_functor<F>(type_tag<seen_in_call<typical, Args...>>{}))
+  if constexpr (!detail::check_op_functor<F>(type_tag<seen_in_call<typical, Args...>>{})) {
+    return any_op({});
+  } else if constexpr (!op_types<typical, F, Args...>::is_sound) {
+    static_assert(never<F>,
+                  "Stridewise: sw::args::returns takes a result() for each of the functor's, but those that update a "
+                  "tensor; one that is split into halves or pairs stands for two");
+    return any_op({});
+  } else if constexpr (derivative_order<Args...> > 1 && is_reducer<F>) {
+    static_assert(never<F>, "Stridewise: a reducer has no second derivatives; put it in a row functor");
+    return any_op({});
+  } else {
     return any_op(detail::define_op<typical>(std::move(name), dtypes, f, args...));
-  else return any_op({});
+  }
 }
 
 }  // namespace detail
@@ -110,8 +118,11 @@ any_op make_spelled_op(std::string name, dtype_list<Ts...> dtypes, const F& f, c
 /// `f` is a functor, a row functor or a reducer. `args` name its inputs in order, among options: see `sw::args`.
 template <class... Ts, class F, class... Args>
 any_op make_op(std::string name, dtype_list<Ts...> dtypes, const F& f, const Args&... args) {
-  return std::apply([&](const auto&... each) { return detail::make_spelled_op(std::move(name), dtypes, f, each...); },
-                    std::tuple_cat(detail::unpacked(args)...));
+  constexpr unsigned split = detail::split_of_all<Args...>;
+  const auto make = [&](const auto&... each) {
+    return detail::make_spelled_op(std::move(name), dtypes, f, detail::with_split<split>(each)...);
+  };
+  return std::apply(make, std::tuple_cat(detail::unpacked(args)...));
 }
 
 }  // namespace stridewise

@@ -4,6 +4,7 @@
 #include "bind/bind.hpp"
 #include "driver/reduce.hpp"
 #include "driver/typed_lists.cuh"
+#include "driver/typed_pairs.cuh"
 
 namespace stridewise {
 namespace detail {
@@ -18,22 +19,6 @@ explanation run_bound_reduce(const Where& where, const tuning& tune, const Call&
   return explanation_from(sink);
 }
 
-template <class Where, class Tuning, class Call, class Reducer, class Outputs, class... Inputs>
-explanation reduce_lists(const Where& where, const Tuning& tune, const Call& call, call_operands& results,
-                         const Reducer& reducer, const Outputs& outputs, const Inputs&... inputs) {
-  const auto bind = [&](size_t i) {
-    return detail::bind_reduce<Tuning::is_compact>(reducer, outputs, detail::member_of(inputs, i)...);
-  };
-  const auto describe = [&](size_t i, call_operands& operands) {
-    detail::describe_each(operands, role::input, 0, whole_shape, detail::member_of(detail::without_cast(inputs), i)...);
-  };
-  typed_members<Where, Call, decltype(bind), decltype(describe)> members(call, bind, describe);
-  members.add_lists("input ", inputs...);
-  auto sink = detail::sink_for(where);
-  drive_list_reduce(members, results, typed_source<Where, Call, call_form::lists>(call), sink, tune);
-  return explanation_from(sink);
-}
-
 template <class Where, class Tuning, class Reducer, class Axes, class Outputs, class... Inputs>
 explanation run_reduce(const Where& where, const Tuning& tune, const Reducer& reducer, const Axes& along,
                        const Outputs& given, const Inputs&... inputs) {
@@ -45,22 +30,28 @@ explanation run_reduce(const Where& where, const Tuning& tune, const Reducer& re
   } else if constexpr (has_lists && !cstd::is_same_v<Axes, all_axes_t>) {
     static_assert(never<Axes>, "Stridewise: lists are reduced over sw::all_axes");
     return {};
+  } else if constexpr (has_pairs<Outputs> || (has_pairs<Inputs> || ...)) {
+    const auto run = [&](const auto& tuned, const auto&... all) {
+      return detail::run_reduce(where, tuned, reducer, along, all...);
+    };
+    return detail::run_with_pairs<!is_backward<Reducer>>(tune, run, outputs, inputs...);
   } else if constexpr (is_instance<Reducer, derived>) {
     return run_derivative(cstd::false_type{}, where, tune, reducer, along, outputs, inputs...);  // in gradients.cuh
+  } else if constexpr (has_lists) {
+    const auto bind = [&](const auto&... each) { return detail::bind_reduce<Tuning::is_compact>(reducer, each...); };
+    const auto describe = [&](call_operands& results, const auto& views) {
+      detail::describe_results(results, 0, 0, reducer, views);
+    };
+    return detail::run_lists(where, tune, bind, describe, outputs, inputs...);
   } else {
-    [[maybe_unused]] const auto call =
-        detail::bind_reduce<Tuning::is_compact>(reducer, outputs, detail::any_member(inputs)...);
+    [[maybe_unused]] const auto call = detail::bind_reduce<Tuning::is_compact>(reducer, outputs, inputs...);
     if constexpr (is_refused<decltype(call)>) {
       return {};
     } else {
       call_operands operands;
       detail::describe_results(operands, 0, 0, reducer, outputs);
-      if constexpr (has_lists) {
-        return detail::reduce_lists(where, tune, call, operands, reducer, outputs, inputs...);
-      } else {
-        detail::describe_each(operands, role::input, 0, whole_shape, inputs...);
-        return detail::run_bound_reduce(where, tune, call, along, operands);
-      }
+      detail::describe_each(operands, role::input, 0, whole_shape, inputs...);
+      return detail::run_bound_reduce(where, tune, call, along, operands);
     }
   }
 }

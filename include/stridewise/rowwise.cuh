@@ -1,4 +1,4 @@
-// sw::rowwise: one reduction over each row, then a map that sees its results.
+// sw::rowwise: a reduction over each row, or several in stages, then a map that sees their results.
 #pragma once
 
 #include "bind/bind.hpp"
@@ -11,23 +11,33 @@ namespace stridewise {
 namespace detail {
 
 /// A pass that the call has no use for compiles nothing.
-template <class Where, bool IsUsed = true, class Call>
-auto source_of(const Call& call) {
-  return typed_source<cstd::conditional_t<IsUsed, Where, explain_t>, Call>(call);
-}
+template <class Where, bool IsUsed, class Call>
+using pass_source = typed_source<cstd::conditional_t<IsUsed, Where, explain_t>, Call>;
 
-template <class Where, class Rows>
-explanation run_bound_rowwise(const Where& where, const tuning& tune, const Rows& rows, any_axes along,
-                              call_operands& operands) {
+template <class Where, class Rows, class... Passes>
+explanation run_row_sources(const Where& where, const tuning& tune, const Rows& rows, any_axes along,
+                            call_operands& operands, const Passes&... stages) {
   constexpr bool has_row_outputs = Rows::row_outputs::output_count > 0;
   constexpr bool has_others = Rows::map_type::output_count > 0 || facts_of<Rows>.columns.state_bytes > 0;
+  auto firsts = detail::bind_first_elements(rows);
+  auto all = detail::bind_all_elements(rows);
   auto sink = detail::sink_for(where);
   drive_rowwise(operands, along,
-                {detail::source_of<Where>(rows), detail::source_of<Where>(detail::bind_row_reduction(rows)),
-                 detail::source_of<Where, has_row_outputs>(detail::bind_first_elements(rows)),
-                 detail::source_of<Where, has_others>(detail::bind_all_elements(rows))},
+                {typed_source<Where, Rows>(rows),
+                 pass_source<Where, has_row_outputs, decltype(firsts)>(firsts),
+                 pass_source<Where, has_others, decltype(all)>(all),
+                 {&static_cast<const kernel_source&>(typed_source<Where, Passes>(stages))...}},
                 sink, tune);
   return explanation_from(sink);
+}
+
+template <class Where, class Rows, int... Stage>
+explanation run_bound_rowwise(const Where& where, const tuning& tune, const Rows& rows, any_axes along,
+                              call_operands& operands, indices<Stage...> = {}) {
+  constexpr int stages = Rows::reducer_type::count;
+  if constexpr (sizeof...(Stage) == 0)
+    return detail::run_bound_rowwise(where, tune, rows, along, operands, make_indices<stages>{});
+  else return detail::run_row_sources(where, tune, rows, along, operands, detail::bind_stage_pass<Stage>(rows)...);
 }
 
 template <class Where, class Tuning, class F, class Axes, class Outputs, class... Inputs>
@@ -39,6 +49,11 @@ explanation run_rowwise(const Where& where, const Tuning& tune, const F& f, cons
         never<F>,
         "Stridewise: sw::rowwise takes where to run, a functor, the axes, the outputs, then inputs that are no lists");
     return {};
+  } else if constexpr (has_pairs<Outputs> || (has_pairs<Inputs> || ...)) {
+    const auto run = [&](const auto& tuned, const auto&... all) {
+      return detail::run_rowwise(where, tuned, f, along, all...);
+    };
+    return detail::run_with_pairs<false>(tune, run, outputs, inputs...);
   } else if constexpr (is_instance<F, derived>) {
     return run_derivative(cstd::true_type{}, where, tune, f, along, outputs, inputs...);  // in gradients.cuh
   } else {
@@ -55,8 +70,8 @@ explanation run_rowwise(const Where& where, const Tuning& tune, const F& f, cons
 
 }  // namespace detail
 
-/// A row is the positions along `along`. Reduces `f.term(inputs...)` over each with `f.reducer`, then
-/// stores `f(results..., inputs...)`. An output is a view, an `sw::per_row` or an `sw::reduced`.
+/// A row is the positions along `along`. Reduces `f.term(inputs...)` over each with `f.reducer`, which may be
+/// `sw::stages`, then stores `f(results..., inputs...)`. An output is a view, an `sw::per_row` or an `sw::reduced`.
 template <class F, class Axes, class Outputs, class... Inputs>
 void rowwise(const context& where, const F& f, const Axes& along, const Outputs& outputs, const Inputs&... inputs) {
   detail::run_rowwise(where, detail::usual_tuning, f, along, outputs, inputs...);

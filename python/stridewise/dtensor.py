@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -35,7 +36,10 @@ class _Pass:
         shapes = {i: list(each.shape) for i, each in enumerate(arguments) if hasattr(each, "shape")}
         if "_state" in named:
             shapes[self.argument_names.index("_state")].pop()  # its bytes
-        shape = torch.broadcast_shapes(*[own for i, own in shapes.items() if i not in self.per_row_arguments])
+        # A tensor that is split in two has a longer last axis than the others.
+        wholes = [reversed(own) for i, own in shapes.items() if i not in self.per_row_arguments]
+        shape = [max(extents) for extents in zip_longest(*wholes, fillvalue=1)][::-1]
+        needed: int = named.get("_needed", -1)  # in the place of any other gradient there is an empty tensor
 
         def placement(shard: _Sharder, own: Sequence[int], axis: int, is_per_row: bool) -> Placement:
             own_axis = len(own) + axis + (sum(each > axis for each in row_axes) if is_per_row else 0)
@@ -47,7 +51,8 @@ class _Pass:
             likes = {i: Partial() if each.is_replicate() else each for i, each in given.items()}
             likes[_WHOLE] = shard(len(shape) + axis)
             likes[_PER_ROW] = shard(len(shape) + axis - sum(each < axis for each in row_axes))
-            return [likes[each] for each in self.outputs], [given.get(i) for i in range(len(arguments))]
+            outputs = [likes[each] if needed >> o & 1 else Replicate() for o, each in enumerate(self.outputs)]
+            return outputs, [given.get(i) for i in range(len(arguments))]
 
         replicated: _Strategy = (
             [Replicate()] * len(self.outputs),
@@ -104,7 +109,7 @@ def register_sharding(*operators: Any) -> None:
         library = getattr(torch.ops, namespace)
         describe = getattr(library, f"_{name}_layout", None)
         if describe is None:
-            raise TypeError(f"{namespace}::{name} is no operator of Stridewise's, or is an in-place form")
+            raise TypeError(f"{namespace}::{name} is no operator of Stridewise's, or is an in-place form or over lists")
         names, per_row, outputs, indexed_axes = describe()
         for pass_name, *layout in zip(names, per_row, outputs, strict=True):
             overload = getattr(library, pass_name).default

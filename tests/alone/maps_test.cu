@@ -3,6 +3,7 @@
 #include <stridewise/ops/adamw.cuh>
 #include <stridewise/ops/dropout.cuh>
 #include <stridewise/ops/rotary.cuh>
+#include <stridewise/ops/rounding.cuh>
 
 #include "../support/random.cuh"
 
@@ -72,6 +73,15 @@ TEST_CASE("dropout") {
   CHECK(std::abs(std::count(results.begin(), results.end(), 0.0) - 210) < 30);
 }
 
+TEST_CASE("stochastic_round_bf16") {
+  const array<bfloat16> y(layout{40000});
+  elementwise(ops::stochastic_round_bf16{}, y.view(), 1 + 0x1p-9F, sw::random_bits(1, 0));
+  const auto results = y.doubles();
+  const auto above = std::count(results.begin(), results.end(), 1 + 0x1p-7);
+  CHECK(std::count(results.begin(), results.end(), 1.0) + above == 40000);
+  CHECK(std::abs(above - 10000) < 400);
+}
+
 TEST_CASE("rotary") {
   const input a(1);
   const input b(2);
@@ -85,7 +95,7 @@ TEST_CASE("rotary") {
   check(second, [](double x1, double x2, double cos, double sin) { return x2 * cos + x1 * sin; }, a, b, c, s);
 }
 
-TEST_CASE("AdamW's first step") {
+TEST_CASE("AdamW's first steps") {
   const input weight(1);
   const input gradient(2);
   const array<float> next(shape);
@@ -96,4 +106,9 @@ TEST_CASE("AdamW's first step") {
   check(next, [](double w, double g) { return w * (1 - 1e-5) - 1e-3 * g / (std::abs(g) + 1e-8); }, weight, gradient);
   check(first, [](double g) { return 0.1 * g; }, gradient);
   check(second, [](double g) { return 1e-3 * g * g; }, gradient);
+
+  // With the same gradient, the second step is as long.
+  elementwise(ops::adamw_step{}, sw::outputs(next.view(), first.view(), second.view()), weight.stored.in(),
+              gradient.stored.in(), first.in(), second.in(), 0.5, 2);
+  check(next, [](double w, double g) { return w * (1 - 5e-3) - 0.5 * g / (std::abs(g) + 1e-8); }, weight, gradient);
 }

@@ -1,5 +1,4 @@
 // Softmax and its kin, each alone, as a user calls them.
-#include <stridewise/ops/cross_entropy.cuh>
 #include <stridewise/ops/softmax.cuh>
 
 #include "../support/rows.cuh"
@@ -40,18 +39,5 @@ TEST_CASE("masked_softmax and causal_softmax") {
     in.check(y, [](const terms& row, int64_t) { return softmax_of(row, 33); }, 0);
     rowwise(ops::causal_softmax{20}, sw::axes{-1}, y.view(), in.x.in(), sw::index(-2), sw::index(-1));
     in.check(y, [](const terms& row, int64_t r) { return softmax_of(row, r + 21); }, 0);
-  });
-}
-
-TEST_CASE("cross_entropy") {
-  for_short_and_long_rows([](const rows& in) {
-    std::vector<int64_t> labels(in.shape[0]);
-    std::iota(labels.begin(), labels.end(), 30);
-    const array<int64_t> targets(layout{in.shape[0], 1}, labels);
-    const array<float> loss(layout{in.shape[0]});
-    rowwise(ops::cross_entropy{}, sw::axes{-1}, sw::per_row(loss.view()), in.x.in(), targets.in(), sw::index(-1));
-    in.check(loss, [&](const terms& row, int64_t r) {
-      return [share = softmax_of(row, in.shape[1])(labels[r])](int64_t) { return -std::log(share); };
-    });
   });
 }

@@ -4,7 +4,7 @@
 #include <vector>
 #if MISUSE == 33
 #include <stridewise/graph.hpp>
-#elif MISUSE >= 70 && MISUSE <= 74
+#elif MISUSE >= 70 && MISUSE <= 77
 #include <stridewise/op.cuh>
 #elif MISUSE >= 56 && MISUSE <= 58
 #include <stridewise/ops/dropout.cuh>
@@ -92,6 +92,28 @@ struct MutableTerm : Add {
   float term(float x) { return x * x; }
 };
 
+struct NoSecondTerm {
+  static constexpr auto reducer = sw::stages(sw::sum, sw::max);
+  template <class T>
+  STRIDEWISE_FN T operator()(T total, T top, T x) const {
+    return total + top + x;
+  }
+};
+
+struct TimesProduct : Add {
+  static constexpr auto reducer = sw::prod;
+};
+
+struct PlainPosition : sw::reducer<PlainPosition> {
+  STRIDEWISE_FN float identity() const { return 0; }
+  STRIDEWISE_FN float add(float total, float term) const { return total + term; }
+  STRIDEWISE_FN float merge(float a, float b) const { return a + b; }
+  STRIDEWISE_FN float finish(float total) const { return total; }
+  STRIDEWISE_FN float derivative(float /*total*/, float /*term*/, int64_t /*position*/, int64_t /*count*/) const {
+    return 1;
+  }
+};
+
 float plain(float x);
 
 // A user's own functions, which the library's calls must not find.
@@ -160,7 +182,7 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::elementwise(sw::host, sw::tangent<0>(Add{}), z, z, z, z);
 #elif MISUSE == 30  // g++ expect a functor's derivative must be const
   sw::elementwise(sw::host, sw::backward<0>(ShortDerivative{}), y, x, x, x);
-#elif MISUSE == 31  // g++ expect a reducer needs one input, and a member
+#elif MISUSE == 31  // g++ expect a reducer needs a const member
   const sw::view<sw::state_of<UnmarkedMerge, float>> state(nullptr, {});
   sw::reduce(sw::host, sw::backward(UnmarkedMerge{}), sw::all_axes, y, x, state, x);
 #elif MISUSE == 32  // g++ expect the state from sw::saving
@@ -173,8 +195,29 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::make_op("op", sw::floats, MutableTerm{}, "x");
 #elif MISUSE == 73  // g++ expect names a tensor, a scalar or an index for each input
   sw::make_op("op", sw::floats, Add{}, "a");
-#elif MISUSE == 74  // g++ expect .then takes no inputs
-  sw::make_op("op", sw::floats, sw::sum.then(Add{}, 2.0), "x");
+#elif MISUSE == 74  // g++ expect .then takes no views
+  sw::make_op("op", sw::floats, sw::sum.then(Add{}, x), "x");
+#elif MISUSE == 75  // g++ expect each stage after the first needs a const term
+  sw::make_op("op", sw::floats, NoSecondTerm{}, "x");
+#elif MISUSE == 76  // g++ expect stands for two
+  sw::make_op("op", sw::floats, Add{}, "x", sw::args::pairs);
+#elif MISUSE == 77  // g++ expect needs a member `derivative_from_results`
+  sw::make_op("op", sw::dtypes<float>, TimesProduct{}, "x", sw::args::second_derivatives);
+#elif MISUSE == 80  // g++ expect each stage after the first needs a const term
+  sw::rowwise(sw::host, NoSecondTerm{}, sw::all_axes, y, x);
+#elif MISUSE == 81  // g++ expect one value for each of its reducers
+  sw::reduce(sw::host, sw::each(sw::sum, sw::max), sw::all_axes, sw::outputs(y, y), x, x, x);
+#elif MISUSE == 82  // g++ expect sw::stages is the `reducer` of a row functor
+  sw::reduce(sw::host, sw::stages(sw::sum, sw::max), sw::all_axes, y, x);
+#elif MISUSE == 83  // g++ expect takes the position as an sw::term_position
+  const sw::view<sw::state_of<PlainPosition, float>> state(nullptr, {});
+  sw::reduce(sw::host, sw::backward(PlainPosition{}), sw::all_axes, y, x, state, x);
+#elif MISUSE == 84  // g++ expect sw::pairs takes a view
+  sw::elementwise(sw::host, Add{}, y, sw::pairs(2.0F));
+#elif MISUSE == 85  // g++ expect must all be real floating ones
+  sw::reduce(sw::host, sw::sum, sw::all_axes, y, sw::mixed(sw::dtypes<float, int>, {x}));
+#elif MISUSE == 86  // g++ expect one value for each output
+  sw::elementwise(sw::host, Add{}, sw::pairs(y), x, x);
 #elif MISUSE == 33  // g++ expect cannot change an allocation
   sw::graph().set(sw::free_node{}, nullptr);
 #elif MISUSE == 34  // g++ expect are integers, or views of 64-bit ones

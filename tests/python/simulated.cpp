@@ -40,6 +40,16 @@ struct Share {
   }
 };
 
+/// Swaps the two of each pair, and adds the row's sum to a running one.
+struct Swap {
+  static constexpr auto reducer = sw::pooled(sw::sum);
+
+  STRIDEWISE_FN auto term(float even, float odd, float /*running*/) const { return cuda::std::tuple{even, odd}; }
+  STRIDEWISE_FN auto operator()(float total, float even, float odd, float running) const {
+    return cuda::std::tuple{odd + running, even, running + total};
+  }
+};
+
 /// An operator for every dtype that compiles no kernel: it gathers its input's bytes in C order, at once.
 sw::any_op gather_op(const char* name, const char* parameter) {
   using namespace sw::detail;
@@ -74,7 +84,10 @@ void define_operators(nb::module_& m) {
                      member("repeats", &Share::repeats), member("negated", &Share::negated),
                      returns(result(), result().per_row()));
   // With derivatives, as an operator that PyTorch shares has.
-  sw::python::define(m, sw::make_op("total", floats, sw::sum, "x", axes("axis", sw::all_axes)));
+  sw::python::define(m, sw::make_op("total", floats, sw::sum, "x", axes("axis", sw::all_axes), keepdim()));
+  sw::python::define(m, "swap", floats, Swap{}, "x", tensor("running").per_row().updated().optional(0.3), pairs);
+  sw::python::define(m, "axpy_each", floats + sw::dtypes<__half>, Axpy{}, tensor("scale").precise(), tensors("x"),
+                     tensors("y").updated(), scalar("shift", 0.0));
   sw::python::define(m, gather_op("gather", "x"));
   m.def("define_gather", [](nb::module_ scope, const char* name, const char* parameter) {
     sw::python::define(scope, gather_op(name, parameter));

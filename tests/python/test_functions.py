@@ -246,3 +246,32 @@ def test_bad_call(call, kind, message):
     with pytest.raises(kind, match=message):
         call(x, gpu(range(6), np.int32))
     assert_array_equal(x.array, VALUES)
+
+
+def test_pairs_with_a_tensor_that_is_optional_and_updated():
+    swapped = VALUES.reshape(6, 5, 2)[..., ::-1].reshape(6, 10)
+    added = np.arange(10) % 2 == 0
+    assert_allclose(read(sim.swap(gpu())), swapped + 0.3 * added, rtol=1e-6)
+    running = gpu(VALUES[:, 0])
+    assert_array_equal(read(sim.swap(gpu(), running)), swapped + VALUES[:, :1] * added)
+    assert_array_equal(running.array, VALUES[:, 0] + VALUES.sum(1))
+    with pytest.raises(ValueError, match="expected an even extent"):
+        sim.swap(gpu(VALUES[:, :3]))
+    with pytest.raises(ValueError, match="expected an array with no gaps"):
+        sim.swap(gpu(), Interface(on_gpu(VALUES)[:, 0]))
+
+
+def test_keepdim():
+    assert_array_equal(read(sim.total(gpu(), 0, keepdim=True)), VALUES.sum(0, keepdims=True).astype("f"), strict=True)
+
+
+def test_lists_of_mixed_dtypes_are_updated():
+    x, y = ([gpu(VALUES[0], np.float16), gpu()] for _ in range(2))
+    assert sim.axpy_each(gpu(2), x, y, shift=1) is None
+    sim.synchronize_device()
+    assert_array_equal(y[0].array, 3 * VALUES[0] + 1)
+    assert_array_equal(y[1].array, 3 * VALUES + 1)
+    with pytest.raises(ValueError, match="y has 1 arrays, but the lists before it have 2"):
+        sim.axpy_each(gpu(2), x, y[:1])
+    with pytest.raises(TypeError, match=r"y\[0\] has dtype float32; expected float16"):
+        sim.axpy_each(gpu(2), x, y[::-1])

@@ -8,7 +8,7 @@
 #include <cstring>
 #include <deque>
 #include <iostream>
-#include <optional>
+#include <map>
 #include <vector>
 
 #include "runtime.hpp"
@@ -39,9 +39,10 @@ struct coroutine {
 struct block {
   std::deque<coroutine> threads;
   waiting state = waiting::to_start;
-  std::vector<char> shared;  // while another block has the one array that kernels see
-  unsigned arrivals = 0;     // at the cluster's barrier
-  std::optional<int> bytes_to_come;
+  std::vector<char> shared;               // while another block has the one array that kernels see
+  unsigned arrivals = 0;                  // at the cluster's barrier
+  std::map<unsigned, int> bytes_to_come;  // at each mbarrier
+  unsigned awaited = 0;
 };
 
 ucontext_t scheduler;
@@ -137,7 +138,8 @@ bool can_run(const block& own) {
     return each.state == waiting::for_nothing || each.arrivals >= own.arrivals;
   };
   if (own.state == waiting::for_cluster) return std::all_of(&block_at(0), &block_at(0) + cluster_size, has_arrived);
-  return own.state == waiting::to_start || (own.state == waiting::for_mbarrier && own.bytes_to_come == 0);
+  return own.state == waiting::to_start ||
+         (own.state == waiting::for_mbarrier && own.bytes_to_come.at(own.awaited) == 0);
 }
 
 /// The last block that can run always does, against the order in which the kernels mean them to.
@@ -147,7 +149,7 @@ void run_cluster(unsigned first_block, size_t shared_bytes) {
     each.state = waiting::to_start;
     each.shared.assign(shared_bytes, '\xff');
     each.arrivals = 0;
-    each.bytes_to_come.reset();
+    each.bytes_to_come.clear();
   }
   for (unsigned rank = cluster_size; rank-- > 0;) {
     if (!can_run(block_at(rank))) continue;
@@ -192,26 +194,26 @@ unsigned __shfl_sync(unsigned /*mask*/, unsigned value, int lane, int width) {
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-unsigned stridewise::detail::mbarrier_address(unsigned block) {
+unsigned stridewise::detail::cluster_address(unsigned block) {
   if (block >= cluster_size) stop("there is no such block in the cluster");
   return block << block_shift;
 }
 
-void stridewise::detail::mbarrier_expect(unsigned bytes) {
-  this_block().bytes_to_come = static_cast<int>(bytes);
+void stridewise::detail::mbarrier_expect(unsigned number, unsigned bytes) {
+  this_block().bytes_to_come[number] = static_cast<int>(bytes);
 }
 
-void stridewise::detail::mbarrier_wait() {
+void stridewise::detail::mbarrier_wait(unsigned number) {
+  this_block().awaited = number;
   wait(waiting::for_mbarrier);
 }
 
 void stridewise::detail::store_async(unsigned address, unsigned bits, unsigned mbarrier) {
   block& to = block_at(mbarrier >> block_shift);
-  const unsigned offset = address - mbarrier;
+  const unsigned offset = address % (1U << block_shift);
   if (to.state == waiting::for_nothing) stop("a store goes to a block that has ended");
   if (offset % sizeof bits != 0 || offset + sizeof bits > to.shared.size()) stop("a store misses its shared memory");
-  if (to.bytes_to_come) *to.bytes_to_come -= sizeof bits;
-  if (to.bytes_to_come.value_or(-1) < 0) stop("no mbarrier expects a store");
+  if ((to.bytes_to_come[mbarrier % (1U << block_shift) / 8] -= sizeof bits) < 0) stop("no mbarrier expects a store");
   std::memcpy((&to == &this_block() ? ::shared_memory() : to.shared.data()) + offset, &bits, sizeof bits);
 }
 

@@ -60,9 +60,9 @@ void invoke(void (*kernel)(Params...), [[maybe_unused]] void* const* params, std
 namespace stridewise::detail {
 
 // In place of kernel/cluster_instructions.cuh.
-unsigned mbarrier_address(unsigned block);
-void mbarrier_expect(unsigned bytes);
-void mbarrier_wait();
+unsigned cluster_address(unsigned block);
+void mbarrier_expect(unsigned number, unsigned bytes);
+void mbarrier_wait(unsigned number);
 void store_async(unsigned address, unsigned bits, unsigned mbarrier);
 
 /// A better match than the library's own template, and the last place where a kernel has a type.

@@ -88,7 +88,7 @@ class dice {
     tune.columns.threads = pick({64, 128, 512});
     tune.columns.blocks = pick({1, 3, 132});
     tune.columns.min_blocks = 1;
-    tune.columns.stage_bytes = tune.columns.light_stage_bytes = pick<int64_t>({2048, tune.columns.stage_bytes});
+    tune.columns.buffer_bytes = tune.columns.light_buffer_bytes = pick<int64_t>({2048, tune.columns.buffer_bytes});
     tune.list.threads = pick({32, 64});
     tune.reduce.resident_threads = pick({1, 512});
     tune.tile.min_map_shared_bytes = 0;  // so that a sanitizer knows where the tile ends

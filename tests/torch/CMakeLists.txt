@@ -42,6 +42,17 @@ set_tests_properties(readme.torch PROPERTIES ENVIRONMENT "NVCC_APPEND_FLAGS=${CM
 set_tests_properties(extension.install.torch PROPERTIES FIXTURES_SETUP extension)
 set_tests_properties(extension.torch distributed.torch export.torch PROPERTIES FIXTURES_REQUIRED extension)
 
+file(GLOB kernels CONFIGURE_DEPENDS operators/*.cu)
+add_library(operators MODULE operators/library.cpp ${kernels})
+target_link_libraries(operators PRIVATE stridewise::torch stridewise::jit)
+if(NOT STRIDEWISE_SLOW_TESTS)
+  set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
+  set_target_properties(operators PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()
+add_run(operators torch ${pytest} "${CMAKE_CURRENT_SOURCE_DIR}/test_operators.py")
+set_tests_properties(operators.torch PROPERTIES COST 100
+  ENVIRONMENT "STRIDEWISE_OPERATORS_LIBRARY=$<TARGET_FILE:operators>;TORCHINDUCTOR_VEC_ISA_OK=0")
+
 # PyTorch's operator samples import expecttest.
 execute_process(COMMAND "${STRIDEWISE_PYTHON}" -c "import expecttest" RESULT_VARIABLE lacks_expecttest ERROR_QUIET)
 if(lacks_expecttest)

@@ -206,3 +206,14 @@ DOCTEST_TEST_CASE("the verbs on tensors") {
   refuse(poison(x.sizes(), at::kHalf), x, "output 0 has dtype float16; expected float32");
   DOCTEST_CHECK(untouched.isnan().all().item<bool>());
 }
+
+DOCTEST_TEST_CASE("a verb takes lists of mixed dtypes as they are, and their pairs") {
+  constexpr auto dtypes = sw::dtypes<float, __half>;
+  const std::vector members{at::arange(4, options(at::kFloat)), at::arange(2, options(at::kHalf)).add(3)};
+  sw::torch::elementwise(dtypes, Multiply{}, members, members, 2.0);
+  DOCTEST_CHECK(is_near(members[0], variable({0, 2, 4, 6})));
+  DOCTEST_CHECK(is_near(members[1], variable({6, 8})));
+  const at::Tensor products = poison({2});
+  sw::torch::reduce(dtypes, sw::sum.of(Multiply{}), sw::all_axes, sw::torch::as<float>(products), sw::pairs(members));
+  DOCTEST_CHECK(is_near(products, variable({24, 48})));
+}

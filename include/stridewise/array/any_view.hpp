@@ -90,4 +90,14 @@ decltype(auto) dispatch(dtype_list<Ts...> list, dtype type, F&& f) {
   return detail::dispatch_among<Ts...>(list, type, f);
 }
 
+namespace detail {
+
+inline int64_t alignment_of(dtype type) {
+#define STRIDEWISE_DETAIL_COLUMN(enumerator, name, Type, ...) alignof(Type),
+  constexpr int64_t alignments[] = {STRIDEWISE_DETAIL_DTYPES(STRIDEWISE_DETAIL_COLUMN)};
+#undef STRIDEWISE_DETAIL_COLUMN
+  return alignments[static_cast<int>(type)];
+}
+
+}  // namespace detail
 }  // namespace stridewise

@@ -37,21 +37,39 @@ list(const Range&)
 
 namespace detail {
 
+/// `sw::mixed`
+template <class... Ts>
+struct mixed_list {
+  list<any_view> views;
+
+  size_t size() const { return views.size(); }
+  const any_view& operator[](size_t i) const { return views[i]; }
+};
+
 template <class Argument>
-inline constexpr bool is_list = is_instance<Argument, list>;
+inline constexpr bool is_list = is_instance<Argument, list> || is_instance<Argument, mixed_list>;
 template <class Seen, class Input>
 inline constexpr bool is_list<cast_input<Seen, Input>> = is_list<Input>;
+
+template <class Item, class F>
+auto map_members(const list<Item>& members, const F& f) {
+  std::vector<decltype(f(members[0]))> mapped;
+  mapped.reserve(members.size());
+  for (const auto& each : members) mapped.push_back(f(each));
+  return list(mapped);
+}
 
 /// What an argument is at one position of the lists. One that is no list is the same at all of them.
 template <class Argument>
 decltype(auto) member_of(const Argument& argument, [[maybe_unused]] size_t position) {
-  if constexpr (is_instance<Argument, list>) return argument[position];
+  if constexpr (is_list<Argument>) return argument[position];
   else return argument;
 }
 
 /// Each member has a stretch of the sequence to itself, which is longer than an array can be.
-inline random_input member_of(random_input bits, size_t position) {
-  bits.key.first_position = uint64_t{position} << 40;
+inline random_argument member_of(random_argument bits, size_t position) {
+  if (bits.keys) fail("with lists, sw::random_bits takes one seed and one offset");
+  bits.key.first_count = uint64_t{position} << 40;
   return bits;
 }
 
@@ -64,4 +82,11 @@ template <class Argument>
 using member_t = cstd::decay_t<decltype(detail::member_of(cstd::declval<const Argument&>(), 0))>;
 
 }  // namespace detail
+
+/// A list whose members may each have any of these dtypes. A call's mixed lists have one dtype at each position.
+template <class... Ts>
+detail::mixed_list<Ts...> mixed(dtype_list<Ts...>, const list<any_view>& views) {
+  return {views};
+}
+
 }  // namespace stridewise

@@ -1,7 +1,7 @@
 // A typed array in someone else's memory.
 #pragma once
 
-#include "../scalar/dtype.hpp"
+#include "../scalar/element_pair.hpp"
 #include "layout.hpp"
 
 namespace stridewise {
@@ -52,7 +52,8 @@ layout mdspan_layout(const Mdspan& span) {
 template <class T>
 class view : public detail::strided<view<T>> {
   using base = detail::strided<view>;
-  static_assert(detail::is_number<::cuda::std::remove_cv_t<T>> || ::cuda::std::is_trivially_copyable_v<T>,
+  static_assert(detail::is_number<detail::unpaired_t<::cuda::std::remove_cv_t<T>>> ||
+                    ::cuda::std::is_trivially_copyable_v<T>,
                 "Stridewise: a view's elements must be trivially copyable");
 
  public:

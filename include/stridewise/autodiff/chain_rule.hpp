@@ -50,14 +50,12 @@ using real_t = typename real_in<Tuple>::type;
 
 STRIDEWISE_DETAIL_NAMES_MEMBER(derivative)
 
-template <class F, class... Args>
-using derivative_t = decltype(cstd::declval<const F&>().derivative(cstd::declval<const Args&>()...));
-
 /// The slope of a result with these partial derivatives by each argument.
 template <class Real, class Partials, class Duals, int... I>
 STRIDEWISE_FN rate<Real> chain_rates(const Partials& partials, const Duals& arguments, indices<I...>) {
   static_assert(length_of<Partials> == length_of<Duals>,
-                "Stridewise: a functor's derivative must return a partial derivative for each of its parameters");
+                "Stridewise: a functor's derivative must return a partial derivative for each of its parameters, and a "
+                "reducer's for each value of its term");
   rate<Real> total{};
   if constexpr (length_of<Partials> == length_of<Duals>)
     ((total = total + detail::slope_of<Real>(get<I>(arguments)) * static_cast<Real>(get<I>(partials))), ...);
@@ -100,15 +98,20 @@ STRIDEWISE_FN auto call_on_duals(const F& f, const tuple<Duals...>& duals) {
 
 STRIDEWISE_DETAIL_END_USER_CALLS
 
-/// The slopes of `f`'s results numbered `Of`, when its arguments numbered `By` have `slopes`.
-template <class Real, class F, class Arguments, int... I, int... By, int... Of>
-STRIDEWISE_FN batch<rate<Real>, sizeof...(Of)> slopes_at(const F& f, const Arguments& at, indices<I...>, indices<By...>,
-                                                         const batch<rate<Real>, sizeof...(By)>& slopes,
-                                                         indices<Of...>) {
+/// The smooth values as duals, of which those numbered `By` have `slopes`.
+template <class Real, size_t N, class Values, int... I, int... By>
+STRIDEWISE_FN auto as_duals(const Values& at, indices<I...>, indices<By...>,
+                            [[maybe_unused]] const cstd::array<rate<Real>, N>& slopes) {
   batch<rate<Real>, sizeof...(I)> all{};
   [[maybe_unused]] size_t next = 0;
   ((all[By] = slopes[next++]), ...);
-  const auto results = detail::call_on_duals(f, cstd::make_tuple(detail::with_slope(get<I>(at), all[I])...));
+  return cstd::make_tuple(detail::with_slope(get<I>(at), all[I])...);
+}
+
+/// The slopes of `f`'s results numbered `Of`.
+template <class Real, class F, class Duals, int... Of>
+STRIDEWISE_FN batch<rate<Real>, sizeof...(Of)> slopes_at(const F& f, const Duals& duals, indices<Of...>) {
+  [[maybe_unused]] const auto results = detail::call_on_duals(f, duals);
   if constexpr (length_of<decltype(results)> == 0) return {};  // it has been said why
   else return {detail::slope_of<Real>(get<Of>(results))...};
 }
@@ -116,7 +119,7 @@ STRIDEWISE_FN batch<rate<Real>, sizeof...(Of)> slopes_at(const F& f, const Argum
 /// Forward mode: the slopes of `f`'s smooth results, given those of its arguments numbered `By`.
 template <class Real, size_t N, class F, class Arguments, class By>
 STRIDEWISE_FN auto push_forward(const F& f, const Arguments& at, By by, const cstd::array<rate<Real>, N>& slopes) {
-  return detail::slopes_at<Real>(f, at, make_indices<length_of<Arguments>>{}, by, slopes,
+  return detail::slopes_at<Real>(f, detail::as_duals(at, make_indices<length_of<Arguments>>{}, by, slopes),
                                  smooth_indices<tuple_result_t<F, Arguments>>{});
 }
 
@@ -126,7 +129,7 @@ STRIDEWISE_FN rate<Real> weighted_slope(const F& f, const Arguments& at, const c
   const auto slopes = detail::push_forward(f, at, indices<By>{}, batch<rate<Real>, 1>{rate<Real>{1, true}});
   rate<Real> total{};
   STRIDEWISE_DETAIL_UNROLL
-  for (int o = 0; o < int{N}; ++o) total = total + (weights[o].exists ? slopes[o] * weights[o].amount : rate<Real>{});
+  for (int o = 0; o != int{N}; ++o) total = total + (weights[o].exists ? slopes[o] * weights[o].amount : rate<Real>{});
   return total;
 }
 

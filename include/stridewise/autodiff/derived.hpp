@@ -1,13 +1,11 @@
 // sw::backward and sw::tangent, and what they do as elementwise functors.
 #pragma once
 
+#include "../reducers/reducer.hpp"
 #include "chain_rule.hpp"
 
 namespace stridewise {
 namespace detail {
-
-struct reverse_mode {};
-struct forward_mode {};
 
 /// The inputs that derivatives are taken by: those that the user chose, or else every smooth one.
 template <class Chosen, class Inputs>
@@ -66,6 +64,36 @@ struct derived {
     }
   }
 };
+
+/// A functor or a row functor with only its results numbered `Of`, so that the others have no derivatives.
+template <class F, class Of>
+struct some_results {
+  F f;
+
+  template <class Own = F>
+  constexpr reducer_t<Own> reducer() const {
+    return detail::reducer_of(f);
+  }
+
+  template <class... Args, class = result_t<F, plain_t<Args>...>>
+  STRIDEWISE_FN auto operator()(const Args&... arguments) const {
+    return detail::select(detail::as_tuple(stridewise::call(f, arguments...)), Of{});
+  }
+};
+
+template <int... Of>
+struct select_results {
+  template <class... Ts>
+  STRIDEWISE_FN auto operator()(const Ts&... results) const {
+    return detail::select(tuple<Ts...>(results...), indices<Of...>{});
+  }
+};
+
+template <int... Of, class F>
+constexpr auto with_results(const F& f, indices<Of...> = {}) {
+  if constexpr (is_reducer<F>) return f.then(select_results<Of...>{});
+  else return some_results<F, indices<Of...>>{f};
+}
 
 }  // namespace detail
 

@@ -1,62 +1,107 @@
-// sw::saving, and the types that the derivatives of a reducer or a row functor take and give.
+// sw::saving, with which a reducer or a row functor keeps the state that its derivatives need.
 #pragma once
 
-#include "derived_rows.hpp"
+#include "derived.hpp"
+#include "reducer_slopes.hpp"
 
 namespace stridewise {
 namespace detail {
 
-/// A reducer, or a row functor's reduction as a reducer of the inputs themselves.
+template <class F, int... S>
+constexpr auto stages_over_inputs(const F& f, indices<S...>) {
+  const auto stages = detail::stages_of(f);
+  return cstd::make_tuple(get<S>(stages).of(row_term<F, S>{f})...);
+}
+
+/// A tuple of the stages, each as a reducer of the earlier results and the inputs. A reducer is its own one stage.
 template <class F>
-constexpr auto reducer_over_inputs(const F& f) {
-  if constexpr (is_reducer<F>) return f;
-  else return mapped<reducer_t<F>, row_term<F>>{{}, detail::reducer_of(f), {f}};
+constexpr auto stages_over_inputs(const F& f) {
+  if constexpr (is_reducer<F>) return tuple<F>(f);
+  else if constexpr (is_instance<F, derived> || is_instance<F, some_results>) return detail::stages_over_inputs(f.f);
+  else return detail::stages_over_inputs(f, make_indices<stage_count<F>>{});
 }
 
-template <class F, class Arguments>
-using bound_reducer_t =
-    decltype(detail::bind_differentiable(detail::reducer_over_inputs(cstd::declval<F>()), type_tag<Arguments>{}));
+template <class F>
+using stages_over_inputs_t = decltype(detail::stages_over_inputs(cstd::declval<F>()));
 
-template <class F, class Arguments>
-using saved_state_of = saved_state<typename bound_reducer_t<F, Arguments>::kept>;
+template <class First, class Rest>
+struct kept_stages {
+  First first;
+  Rest rest;
+};
 
-/// What the map of a functor or a row functor takes, or what a reducer gives, for inputs seen as `Arguments`.
-template <class F, class Arguments>
-auto map_arguments() {
-  if constexpr (is_reducer<F> || compiles<reducer_t, F>) {
-    using results = decltype(cstd::declval<finished_reduction<bound_reducer_t<F, Arguments>>>().results());
-    using both = decltype(cstd::tuple_cat(cstd::declval<results>(), cstd::declval<Arguments>()));
-    return type_tag<cstd::conditional_t<is_reducer<F>, results, both>>{};
+/// The stages' states as one.
+template <class First, class... Rest>
+STRIDEWISE_FN auto join_states(const saved_state<First>& first, const saved_state<Rest>&... rest) {
+  if constexpr (sizeof...(Rest) == 0) {
+    return first;
   } else {
-    return type_tag<Arguments>{};
+    const auto later = detail::join_states(rest...);
+    return saved_state<kept_stages<First, decltype(later.state)>>{{first.state, later.state}};
   }
 }
 
-/// The tuple of the results of any of those, for inputs that are seen as `Inputs`.
+template <int Stage, int Stages, class State>
+STRIDEWISE_FN auto state_of_stage(const saved_state<State>& all) {
+  if constexpr (Stages == 1 || !is_instance<State, kept_stages>) return all;
+  else if constexpr (Stage == 0) return saved_state<decltype(State::first)>{all.state.first};
+  else return detail::state_of_stage<Stage - 1, Stages - 1>(saved_state<decltype(State::rest)>{all.state.rest});
+}
+
+/// The types of some stages as their derivatives bind them, for inputs that are seen as `Inputs`.
+template <class Stages, class Inputs, class... Bound>
+constexpr auto differentiable_stages() {
+  if constexpr (sizeof...(Bound) == length_of<Stages>) {
+    return type_tag<tuple<Bound...>>{};
+  } else {
+    using Next = decltype(detail::bind_differentiable(cstd::declval<element_t<sizeof...(Bound), Stages>>(),
+                                                      type_tag<joined_t<finished_t<Bound>..., Inputs>>{}));
+    return differentiable_stages<Stages, Inputs, Bound..., Next>();
+  }
+}
+
+template <class F, class Inputs,
+          class = typename decltype(differentiable_stages<stages_over_inputs_t<F>, Inputs>())::type>
+struct saved_stages;
+
+template <class F, class Inputs, class... Bound>
+struct saved_stages<F, Inputs, tuple<Bound...>> {
+  using state = decltype(detail::join_states(cstd::declval<saved_state<typename Bound::kept>>()...));
+  static constexpr bool needs_positions = (Bound::slopes_need_positions() || ...);
+
+  template <class Extras>
+  using results = joined_t<finished_t<Bound, Extras>...>;
+};
+
 template <class F, class Inputs>
-constexpr auto op_results() {
-  using arguments = typename decltype(detail::map_arguments<F, Inputs>())::type;
-  if constexpr (is_reducer<F>) return type_tag<arguments>{};
-  else return type_tag<tuple_result_t<F, arguments>>{};
-}
+using saved_state_of = typename saved_stages<F, Inputs>::state;
 
-/// Says what is wrong with a derivative that is given `Rates` gradients or tangents, if anything is.
-template <class Mode, class F, class By, class Inputs, int Rates>
-constexpr bool check_rates() {
-  if constexpr (extra_count<decltype(detail::reducer_over_inputs(cstd::declval<F>()))> > 0) {
-    static_assert(never<F>, "Stridewise: a .then with inputs of its own is not differentiated; use a row functor");
-    return false;
-  } else if constexpr (!detail::is_differentiable_by(type_tag<Inputs>{}, By{})) {
-    detail::refuse_derivative(type_tag<Inputs>{});
-    return false;
-  } else {
-    using Of = smooth_indices<typename decltype(detail::op_results<F, Inputs>())::type>;
-    constexpr bool matches = Rates == (cstd::is_same_v<Mode, forward_mode> ? By::size() : Of::size());
-    static_assert(matches,
-                  "Stridewise: sw::backward takes a gradient for each floating result, and sw::tangent a tangent "
-                  "for each input that it is taken by");
-    return matches;
+/// `F`, with its row's state as one more result. Each stage gives its own after its results, which `F` is not shown.
+template <class F, class Stages>
+struct saving_row {
+  static constexpr uint64_t per_row_inputs = per_row_inputs_of<F>;
+  F f;
+  Stages reducer;
+
+  template <class... Args>
+  STRIDEWISE_FN auto term(const Args&... arguments) const {
+    return detail::select(tuple<Args...>(arguments...),
+                          typename numbers_where<!is_instance<Args, saved_state>...>::type{});
   }
+
+  template <class... Args>
+  STRIDEWISE_FN auto operator()(const Args&... arguments) const {
+    const auto states =
+        detail::select(tuple<Args...>(arguments...), typename numbers_where<is_instance<Args, saved_state>...>::type{});
+    const auto joined = cstd::apply([](const auto&... each) { return detail::join_states(each...); }, states);
+    return cstd::tuple_cat(detail::as_tuple(detail::call_with(f, term(arguments...))), cstd::make_tuple(joined));
+  }
+};
+
+template <class F, class... Stages, int... S>
+constexpr auto saving_stages(const F& f, const tuple<Stages...>& stages, indices<S...>) {
+  using Saving = staged<saving_reducer<Stages>...>;
+  return saving_row<F, Saving>{f, {decltype(Saving::each)(saving_reducer<Stages>{{}, get<S>(stages)}...)}};
 }
 
 }  // namespace detail
@@ -65,7 +110,7 @@ constexpr bool check_rates() {
 template <class F>
 constexpr auto saving(const F& f) {
   if constexpr (detail::is_reducer<F>) return detail::saving_reducer<F>{{}, f};
-  else return detail::saving_row<F>{f, {{}, detail::reducer_over_inputs(f)}};
+  else return detail::saving_stages(f, detail::stages_over_inputs(f), detail::make_indices<detail::stage_count<F>>{});
 }
 
 }  // namespace stridewise

@@ -33,6 +33,9 @@ struct random_input {
   random_key key;
 };
 
+template <class Input>
+inline constexpr bool is_random = cstd::is_base_of_v<random_input, Input>;
+
 struct index_input {
   int64_t axis;
 };
@@ -46,6 +49,10 @@ template <class Seen, class Input>
 struct cast_input {
   Input input;
 };
+
+/// Follows a view of pairs, and holds the second one's place among the inputs or outputs.
+template <class T>
+struct pair_partner {};
 
 template <class... Outputs>
 struct output_list {

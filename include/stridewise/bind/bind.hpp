@@ -7,9 +7,9 @@
 namespace stridewise::detail {
 
 template <class Input>
-struct precision_vote : type_tag<stored_t<without_per_row_t<Input>>> {};
+struct precision_vote : type_tag<unpaired_t<stored_t<without_per_row_t<Input>>>> {};
 template <class Seen, class Input>
-struct precision_vote<cast_input<Seen, Input>> : cstd::conditional<is_view<Input>, Seen, void> {};
+struct precision_vote<cast_input<Seen, Input>> : cstd::conditional<is_view<Input>, unpaired_t<Seen>, void> {};
 
 /// The precision that these inputs' views ask for, as what they are cast to.
 template <class... Inputs>
@@ -17,7 +17,9 @@ using load_precision = precision_of<typename precision_vote<Inputs>::type...>;
 
 /// The tuple of an output's element types.
 template <class Output>
-struct elements_in : type_tag<tuple<stored_t<without_per_row_t<Output>>>> {};
+struct elements_in : type_tag<tuple<unpaired_t<stored_t<without_per_row_t<Output>>>>> {};
+template <class T>
+struct elements_in<pair_partner<T>> : type_tag<tuple<>> {};
 template <class Reducer, class... Views>
 struct elements_in<reduced_output<Reducer, Views...>> : type_tag<tuple<stored_t<Views>...>> {};
 
@@ -46,16 +48,18 @@ auto bind_input_as(const Input& input) {
   if constexpr (is_per_row<Input>) return uniform_input<stored_t<without_per_row_t<Input>>, Seen>{};
   else if constexpr (is_view<Input>) return array_input<stored_t<Input>, Seen>{};
   else if constexpr (is_counter<Input>) return counter_input<Seen>{};
-  else if constexpr (cstd::is_same_v<Input, random_input>) return philox_input<Seen>{input.key};
+  else if constexpr (is_random<Input>) return philox_input<Seen>{input.key};
+  else if constexpr (is_instance<Input, pair_partner>) return partner_input<Seen>{};
   else return scalar_input<Seen>{stridewise::convert<Seen>(input)};
 }
 
 template <class Precision, class Input>
 auto bind_input(const Input& input) {
   using Stored = stored_t<without_per_row_t<Input>>;
-  if constexpr (!cstd::is_void_v<Stored>) return detail::bind_input_as<with_precision<Stored, Precision>>(input);
+  if constexpr (!cstd::is_void_v<Stored>)
+    return detail::bind_input_as<paired_like<Stored, with_precision<unpaired_t<Stored>, Precision>>>(input);
   else if constexpr (is_counter<Input>) return detail::bind_input_as<int64_t>(input);
-  else if constexpr (cstd::is_same_v<Input, random_input>) return detail::bind_input_as<uint32_t>(input);
+  else if constexpr (is_random<Input>) return detail::bind_input_as<uint32_t>(input);
   else return detail::bind_input_as<with_precision<Input, Precision>>(input);
 }
 
@@ -64,10 +68,15 @@ auto bind_input(const cast_input<Seen, Input>& cast) {
   return detail::bind_input_as<Seen>(cast.input);
 }
 
+template <class Precision, class T>
+partner_input<with_precision<T, Precision>> bind_input(pair_partner<T>) {
+  return {};
+}
+
 /// What a functor sees of these inputs.
 template <class... Inputs>
-using seen_t =
-    tuple<typename decltype(detail::bind_input<load_precision<Inputs...>>(cstd::declval<Inputs>()))::seen...>;
+using seen_t = tuple<
+    unpaired_t<typename decltype(detail::bind_input<load_precision<Inputs...>>(cstd::declval<Inputs>()))::seen>...>;
 
 template <class Precision, class Outputs, int First = 0, class F, class... Inputs>
 auto bind_mapping(const F& f, const Inputs&... inputs) {
@@ -151,7 +160,10 @@ auto bind_elementwise(const F& f, const tuple<const Outputs&...>& outputs, const
 
 template <bool IsCompact, bool PerRowInputs = false, class Reducer, class... Views, class... Inputs>
 auto bind_reduce(const Reducer& reducer, const tuple<const Views&...>& outputs, const Inputs&... inputs) {
-  if constexpr (!is_reducer<Reducer> || sizeof...(Views) == 0 || sizeof...(Inputs) == 0) {
+  if constexpr (is_instance<Reducer, staged>) {
+    static_assert(never<Reducer>, "Stridewise: sw::stages is the `reducer` of a row functor, for sw::rowwise");
+    return refused{};
+  } else if constexpr (!is_reducer<Reducer> || sizeof...(Views) == 0 || sizeof...(Inputs) == 0) {
     static_assert(never<Reducer>,
                   "Stridewise: sw::reduce takes where to run, a reducer, sw::axes or sw::all_axes, the outputs, and "
                   "one input or more");
@@ -168,30 +180,49 @@ auto bind_reduce(const Reducer& reducer, const tuple<const Views&...>& outputs, 
   }
 }
 
+/// Binds the stages that follow those that are `bound`.
+template <class Precision, class Inputs, class F, class... Bound>
+auto bind_stages([[maybe_unused]] const F& f, [[maybe_unused]] const Bound&... bound) {
+  constexpr int stage = sizeof...(Bound);
+  using Arguments = joined_t<finished_t<Bound>..., Inputs>;
+  if constexpr (stage == stage_count<F>) {
+    return bound_stages<Bound...>{tuple<Bound...>(bound...)};
+  } else if constexpr (!detail::check_term<F, stage>(type_tag<Arguments>{})) {
+    return refused{};
+  } else {
+    using Binder = reducer_binder<accumulation<Precision>, tuple_result_t<row_term<F, stage>, Arguments>>;
+    return detail::bind_stages<Precision, Inputs>(f, bound..., Binder::make(get<stage>(detail::stages_of(f))));
+  }
+}
+
+template <bool IsCompact, class Precision, class Map, class Stages, class... Outputs>
+auto bind_row_outputs(const Map& map, const Stages& stages, const tuple<const Outputs&...>& outputs) {
+  using F = decltype(Map::f);
+  using Arguments = joined_t<typename Stages::results, typename Map::arguments>;
+  if constexpr (!accepts<F, Arguments>) {
+    static_assert(never<F>,
+                  "Stridewise: a row functor's const operator() takes each result of its reducer, then each input");
+    return refused{};
+  } else if constexpr (!detail::check_result_count<F, sizeof...(Outputs)>(type_tag<Arguments>{})) {
+    return refused{};
+  } else {
+    using RowOutputs = mapping<pass_through, row_outputs<Outputs...>, tuple<>, term_operands<Map>>;
+    auto columns = detail::bind_reduced<Precision, tuple_result_t<F, Arguments>, RowOutputs::end>(outputs);
+    if constexpr (!check_state<Stages>() || !check_state<decltype(columns)>()) return refused{};
+    else return bound_rows<Map, RowOutputs, Stages, decltype(columns), IsCompact>{map, stages, columns};
+  }
+}
+
 template <bool IsCompact, class F, class... Outputs, class... Inputs>
 auto bind_rowwise(const F& f, const tuple<const Outputs&...>& outputs, const Inputs&... inputs) {
   if constexpr (!check_row_functor<F, Inputs...>() || !check_outputs<without_per_row_t<Outputs>...>()) {
     return refused{};
   } else {
     using Precision = decltype(detail::call_precision<Inputs...>(outputs));
-    using Map = decltype(detail::bind_mapping<Precision, stored_outputs<Outputs...>>(f, inputs...));
-    using RowOutputs = mapping<pass_through, row_outputs<Outputs...>, tuple<>, term_operands<Map>>;
-    auto terms = detail::bind_mapping<Precision, tuple<>, Map::first_input>(row_term<F>{f}, inputs...);
-    auto reducer = reducer_binder<accumulation<Precision>, results_t<decltype(terms)>>::make(detail::reducer_of(f));
-    using Reducer = decltype(reducer);
-    using Arguments =
-        decltype(cstd::tuple_cat(cstd::declval<finished_t<Reducer>>(), cstd::declval<typename Map::arguments>()));
-    if constexpr (!accepts<F, Arguments>) {
-      static_assert(never<F>,
-                    "Stridewise: a row functor's const operator() takes each result of its reducer, then each input");
-      return refused{};
-    } else if constexpr (!detail::check_result_count<F, sizeof...(Outputs)>(type_tag<Arguments>{})) {
-      return refused{};
-    } else {
-      auto columns = detail::bind_reduced<Precision, tuple_result_t<F, Arguments>, RowOutputs::end>(outputs);
-      if constexpr (!check_state<Reducer>() || !check_state<decltype(columns)>()) return refused{};
-      else return bound_rows<Map, RowOutputs, Reducer, decltype(columns), IsCompact>{terms, reducer, columns};
-    }
+    const auto map = detail::bind_mapping<Precision, stored_outputs<Outputs...>>(f, inputs...);
+    [[maybe_unused]] const auto stages = detail::bind_stages<Precision, typename decltype(map)::arguments>(f);
+    if constexpr (is_refused<decltype(stages)>) return refused{};
+    else return detail::bind_row_outputs<IsCompact, Precision>(map, stages, outputs);
   }
 }
 

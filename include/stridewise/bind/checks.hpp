@@ -53,10 +53,15 @@ constexpr bool check_output(type_tag<Output>) {
   return is_view<Output> && !is_const;
 }
 
+template <class T>
+constexpr bool check_output(type_tag<pair_partner<T>>) {
+  return true;
+}
+
 template <class Reducer, class... Views>
 constexpr bool check_output(type_tag<reduced_output<Reducer, Views...>>) {
   using Extras = decltype(detail::extras_of(cstd::declval<Reducer>()));
-  return (detail::check_output<Views>({}) && ...) && detail::check_inputs(type_tag<Extras>{});
+  return (detail::check_output(type_tag<Views>{}) && ...) && detail::check_inputs(type_tag<Extras>{});
 }
 
 template <class... Outputs>

@@ -2,7 +2,7 @@
 // gradients or tangents.
 #pragma once
 
-#include "../autodiff/saving.hpp"
+#include "../autodiff/second_order.hpp"
 #include "bind.hpp"
 
 namespace stridewise::detail {
@@ -21,35 +21,118 @@ auto per_row_if(const Argument& argument) {
   else return argument;
 }
 
-template <bool IsCompact, class Mode, class F, class By, int N, class Outputs, int... A, int... R, class... Args>
-auto bind_checked_derivative(const F& f, int64_t row_length, const Outputs& outputs, indices<A...>, indices<R...>,
-                             const Args&... arguments) {
-  constexpr bool is_backward = cstd::is_same_v<Mode, reverse_mode>;
-  if constexpr (is_reducer<F>) {
-    const derived_reduction<Mode, F, N, By> slope{f, row_length};
-    if constexpr (is_backward)
-      return detail::bind_elementwise<IsCompact, true>(slope, outputs, detail::per_row_if<(A >= N)>(arguments)...);
-    else
-      return detail::bind_reduce<IsCompact, true>(sum_each{}.of(slope), outputs,
-                                                  detail::per_row_if<A == N>(arguments)...);
+template <class Precision, class Extras>
+struct extras_seen_in;
+template <class Precision, class... Extras>
+struct extras_seen_in<Precision, tuple<Extras...>>
+    : type_tag<tuple<typename decltype(detail::bind_input<Precision>(cstd::declval<Extras>()))::seen...>> {};
+
+/// What a reducer's `.then` sees of its own inputs, beside others that are seen as `Inputs`.
+template <class F, class Inputs>
+using extras_seen = typename extras_seen_in<real_t<Inputs>, decltype(detail::extras_of(cstd::declval<F>()))>::type;
+
+/// What the map of a functor or a row functor takes, or what a reducer gives, for inputs seen as `Inputs`.
+template <class F, class Inputs>
+auto map_arguments() {
+  if constexpr (is_reducer<F>)
+    return type_tag<typename saved_stages<F, Inputs>::template results<extras_seen<F, Inputs>>>{};
+  else if constexpr (compiles<reducer_t, F>)
+    return type_tag<joined_t<typename saved_stages<F, Inputs>::template results<tuple<>>, Inputs>>{};
+  else return type_tag<Inputs>{};
+}
+
+/// The tuple of the results of any of those.
+template <class F, class Inputs>
+constexpr auto op_results() {
+  using arguments = typename decltype(detail::map_arguments<F, Inputs>())::type;
+  if constexpr (is_reducer<F>) return type_tag<arguments>{};
+  else return type_tag<tuple_result_t<F, arguments>>{};
+}
+
+/// Says what is wrong with a derivative that is given `Rates` gradients or tangents, if anything is.
+template <class Mode, class F, class By, class Inputs, int Rates>
+constexpr bool check_rates() {
+  using All = joined_t<Inputs, extras_seen<F, Inputs>>;
+  if constexpr (!detail::is_differentiable_by(type_tag<All>{}, By{})) {
+    detail::refuse_derivative(type_tag<All>{});
+    return false;
   } else {
-    using Backward = row_backward<F, N, By, is_per_row<element_t<N + 1 + R, tuple<Args...>>>...>;
-    const cstd::conditional_t<is_backward, Backward, row_tangent<F, N, By>> row{
-        {detail::reducer_over_inputs(f), row_length}};
-    if constexpr (is_backward && (is_per_row<element_t<N + 1 + R, tuple<Args...>>> || ...))
-      return detail::bind_rowwise<IsCompact>(row, outputs, detail::per_row_if<A == N>(arguments)..., position_input{});
-    else return detail::bind_rowwise<IsCompact>(row, outputs, detail::per_row_if<A == N>(arguments)...);
+    using Of = smooth_indices<typename decltype(detail::op_results<F, Inputs>())::type>;
+    constexpr bool matches = Rates == (cstd::is_same_v<Mode, forward_mode> ? By::size() : Of::size());
+    static_assert(matches,
+                  "Stridewise: sw::backward takes a gradient for each floating result, and sw::tangent a tangent "
+                  "for each input that it is taken by");
+    return matches;
   }
 }
 
-/// A reducer's backward pass is an elementwise call, its tangent a reduction, and a row functor's are row calls.
-/// driver/rows.hpp marks the same operands as per row.
-template <bool IsCompact, bool HasRows, class Mode, class F, class Chosen, class Outputs, class... Args>
-auto bind_derivative(const derived<Mode, F, Chosen>& d, int64_t row_length, const Outputs& outputs,
+template <bool HasPosition, class Bind, class... Args>
+auto with_position(const Bind& bind, const Args&... arguments) {
+  if constexpr (HasPosition) return bind(arguments..., position_input{});
+  else return bind(arguments...);
+}
+
+/// A reducer's backward pass is an elementwise call, and its tangent a reduction. All that is shaped like its results
+/// is read once for a row.
+template <bool IsCompact, class Mode, class Inputs, class F, int... By, class Outputs, int... A, int... E,
+          class... Args>
+auto bind_derived_reduction(const F& f, indices<By...>, int64_t row_length, const Outputs& outputs, indices<A...>,
+                            indices<E...>, const Args&... arguments) {
+  constexpr int N = length_of<Inputs>;
+  constexpr bool is_backward = cstd::is_same_v<Mode, reverse_mode>;
+  constexpr bool has_position = saved_stages<F, Inputs>::needs_positions || ((By >= N) || ...);
+  constexpr uint64_t per_row = (is_backward ? ~uint64_t{0} : bits_where<true, (By >= N)...>()) << N;
+  const derived_reduction<Mode, F, N, indices<By...>, has_position> slope{f, row_length};
+  const auto bind = [&](const auto&... all) {
+    if constexpr (is_backward) return detail::bind_elementwise<IsCompact, true>(slope, outputs, all...);
+    else return detail::bind_reduce<IsCompact, true>(sum_each{}.then(spread_batch{}).of(slope), outputs, all...);
+  };
+  [[maybe_unused]] const auto extras = detail::extras_of(f);
+  return detail::with_position<has_position>(bind, detail::per_row_if<(per_row >> A & 1) != 0>(arguments)...,
+                                             detail::per_row_if<true>(get<E>(extras))...);
+}
+
+/// A row functor's derivatives are row calls. With tangents `Along` some inputs, it is the second. `G` numbers the
+/// gradients among the arguments.
+template <bool IsCompact, class Mode, class Inputs, class By, class Along, class F, class Outputs, int... A, int... G,
+          class... Args>
+auto bind_derived_row(const F& f, int64_t row_length, const Outputs& outputs, indices<A...>, indices<G...>,
+                      const Args&... arguments) {
+  constexpr int N = length_of<Inputs>;
+  using All = tuple<Args...>;
+  constexpr bool has_position = saved_stages<F, Inputs>::needs_positions || (is_per_row<element_t<G, All>> || ...);
+  using Backward =
+      cstd::conditional_t<Along::size() == 0, row_backward<F, N, By, has_position, is_per_row<element_t<G, All>>...>,
+                          row_double_backward<F, N, By, Along, has_position, is_per_row<element_t<G, All>>...>>;
+  const cstd::conditional_t<cstd::is_same_v<Mode, reverse_mode>, Backward, row_tangent<F, N, By, has_position>> row{
+      {f, detail::stages_over_inputs(f), row_length}};
+  const auto bind = [&](const auto&... all) { return detail::bind_rowwise<IsCompact>(row, outputs, all...); };
+  return detail::with_position<has_position>(bind, detail::per_row_if<A == N>(arguments)...);
+}
+
+/// What is differentiated: in `backward(tangent(f))` that is `f`, `along` the inputs of the tangent.
+template <class Mode, class F>
+struct derivative_of : type_tag<F> {
+  template <class Inputs>
+  using along = indices<>;
+  static const F& functor(const F& f) { return f; }
+};
+
+template <class F, class Chosen>
+struct derivative_of<reverse_mode, derived<forward_mode, F, Chosen>> : type_tag<F> {
+  template <class Inputs>
+  using along = by_t<Chosen, Inputs>;
+  static const F& functor(const derived<forward_mode, F, Chosen>& tangent) { return tangent.f; }
+};
+
+template <bool IsCompact, bool HasRows, class Mode, class Given, class Chosen, class Outputs, class... Args>
+auto bind_derivative(const derived<Mode, Given, Chosen>& d, int64_t row_length, const Outputs& outputs,
                      const Args&... arguments) {
+  using Of = derivative_of<Mode, Given>;
+  using F = typename Of::type;
   constexpr int count = state_among<Args...>;
-  constexpr int rates = int{sizeof...(Args)} - count - 1;
-  if constexpr (count == 0 || rates < 1 || !(HasRows ? compiles<reducer_t, F> : is_reducer<F>)) {
+  constexpr int end = sizeof...(Args);
+  if constexpr (count == 0 || count + 1 >= end || !(HasRows ? compiles<reducer_t, F> : is_reducer<Given>)) {
     static_assert(
         never<F>,
         "Stridewise: sw::reduce differentiates a reducer, and sw::rowwise a row functor; they take its inputs, "
@@ -58,10 +141,19 @@ auto bind_derivative(const derived<Mode, F, Chosen>& d, int64_t row_length, cons
   } else {
     using Inputs = typename seen_in<part_t<0, count, tuple<Args...>>>::type;
     using By = by_t<Chosen, Inputs>;
-    if constexpr (!detail::check_rates<Mode, F, By, Inputs, rates>()) return refused{};
-    else
-      return detail::bind_checked_derivative<IsCompact, Mode, F, By, count>(
-          d.f, row_length, outputs, make_indices<sizeof...(Args)>{}, make_indices<rates>{}, arguments...);
+    using Along = typename Of::template along<Inputs>;
+    constexpr int first = count + 1 + Along::size();
+    constexpr make_indices<end> all;
+    if constexpr (!detail::check_rates<Mode, F, By, Inputs, end - first>()) {
+      return refused{};
+    } else if constexpr (HasRows) {
+      constexpr make_indices<(cstd::is_same_v<Mode, reverse_mode> ? end - first : 0)> gradients;
+      return detail::bind_derived_row<IsCompact, Mode, Inputs, By, Along>(Of::functor(d.f), row_length, outputs, all,
+                                                                          shifted<first>(gradients), arguments...);
+    } else {
+      return detail::bind_derived_reduction<IsCompact, Mode, Inputs>(d.f, By{}, row_length, outputs, all,
+                                                                     make_indices<extra_count<F>>{}, arguments...);
+    }
   }
 }
 

@@ -1,7 +1,7 @@
 // Says what keeps a functor from being an operator, whether nvcc or NVRTC compiles it.
 #pragma once
 
-#include "../autodiff/saving.hpp"
+#include "derivatives.hpp"
 
 namespace stridewise::detail {
 
@@ -14,9 +14,6 @@ struct number_in<T, cstd::enable_if_t<cstd::is_convertible_v<T, typename T::valu
 
 template <class F, class... Args>
 using mutable_result_t = decltype(cstd::declval<F&>()(cstd::declval<const Args&>()...));
-
-template <class F, class... Args>
-using mutable_term_t = decltype(cstd::declval<F&>().term(cstd::declval<const Args&>()...));
 
 template <class F, class... Args>
 constexpr bool check_op_map(type_tag<tuple<Args...>>) {
@@ -32,17 +29,25 @@ constexpr bool check_op_map(type_tag<tuple<Args...>>) {
   }
 }
 
+template <class... Extras>
+constexpr bool has_view(type_tag<tuple<Extras...>>) {
+  return (is_view<Extras> || ...);
+}
+
 /// For inputs that are seen as `Inputs`.
 template <class F, class... Inputs>
 constexpr bool check_op_functor(type_tag<tuple<Inputs...>>) {
-  if constexpr (extra_count<F> > 0) {
-    static_assert(never<F>, "Stridewise: an operator's .then takes no inputs; use a row functor");
+  if constexpr (detail::has_view(type_tag<decltype(detail::extras_of(cstd::declval<F>()))>{})) {
+    static_assert(never<F>, "Stridewise: an operator's .then takes no views; use a row functor");
     return false;
   } else if constexpr (compiles<reducer_t, F> && !is_reducer<F>) {
-    if constexpr (names_term<F>() && !compiles<term_t, F, Inputs...> && !cstd::is_final_v<F>) {
+    if constexpr (stage_count<F> == 1 && names_term<F>() && !compiles<term_t, F, Inputs...> && !cstd::is_final_v<F>) {
       if constexpr (compiles<mutable_term_t, F, Inputs...>)
         static_assert(never<F>, "Stridewise: a row functor's term must be const");
       else static_assert(never<F>, "Stridewise: an operator names an input for each parameter of its functor's term");
+      return false;
+    } else if constexpr (is_refused<decltype(detail::bind_stages<real_t<tuple<Inputs...>>, tuple<Inputs...>>(
+                             cstd::declval<F>()))>) {
       return false;
     } else {
       return detail::check_op_map<F>(decltype(detail::map_arguments<F, tuple<Inputs...>>()){});

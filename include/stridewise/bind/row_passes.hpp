@@ -5,29 +5,41 @@
 
 namespace stridewise::detail {
 
-template <class Rows>
-using saved_row_of = saved_row<finished_t<typename Rows::reducer_type>>;
+template <class Rows, int Stage>
+using stage_pass = bound_stage_pass<element_t<Stage, decltype(Rows::reducer_type::each)>>;
 
-/// Reduces each row, and saves its results.
-template <class Rows>
-auto bind_row_reduction(const Rows& rows) {
-  using Map = mapping<decltype(rows.terms.f), tuple<>, decltype(rows.terms.inputs)>;
-  using Saved = mapping<pass_through, tuple<array_output<0, saved_row_of<Rows>>>, tuple<>, term_operands<Map>>;
-  using Reducer = bound_output<bound_then<typename Rows::reducer_type, save_row>, Saved>;
-  return bound_call<Map, Reducer, Rows::is_compact>{{rows.terms.f, rows.terms.inputs}, {{rows.reducer, {}}, {}}};
+template <bool IsPacked, class Saved>
+using saved_input = cstd::conditional_t<(IsPacked && sizeof(Saved) > max_packed_saved_bytes),
+                                        uniform_input<Saved, Saved>, array_input<Saved, Saved>>;
+
+/// A term or the map, whose last inputs are the results that the stages `S` saved.
+template <class Outputs, bool IsPacked, class F, class Rows, int... S>
+auto resumed(const F& f, const Rows& rows, indices<S...>) {
+  if constexpr (sizeof...(S) == 0) {
+    return mapping<F, Outputs, decltype(rows.map.inputs)>{f, rows.map.inputs};
+  } else {
+    auto inputs =
+        cstd::tuple_cat(rows.map.inputs, tuple<saved_input<IsPacked, typename stage_pass<Rows, S>::saved>...>{});
+    return mapping<resume_row<F, sizeof...(S)>, Outputs, decltype(inputs)>{{f}, inputs};
+  }
 }
 
-/// The row functor's map, whose last input is the saved row.
-template <class Outputs, template <class, class> class Saved, class Rows>
-auto resumed(const Rows& rows) {
-  auto inputs = cstd::tuple_cat(rows.terms.inputs, tuple<Saved<saved_row_of<Rows>, saved_row_of<Rows>>>{});
-  return mapping<resume_row<decltype(rows.terms.f.f)>, Outputs, decltype(inputs)>{{rows.terms.f.f}, inputs};
+/// Reduces each row, and saves the stage's results.
+template <int Stage, class Rows>
+auto bind_stage_pass(const Rows& rows) {
+  using Pass = stage_pass<Rows, Stage>;
+  auto map =
+      detail::resumed<tuple<>, true>(row_term<decltype(rows.map.f), Stage>{rows.map.f}, rows, make_indices<Stage>{});
+  using Map = decltype(map);
+  using Saved = mapping<pass_through, tuple<array_output<0, typename Pass::saved>>, tuple<>, term_operands<Map>>;
+  return bound_call<Map, bound_output<Pass, Saved>, Rows::is_compact>{map, {{get<Stage>(rows.stages.each)}, {}}};
 }
 
 /// Maps each row's first element, for the per-row outputs.
 template <class Rows>
 auto bind_first_elements(const Rows& rows) {
-  auto map = detail::resumed<typename Rows::row_outputs::output_types, array_input>(rows);
+  using Outputs = typename Rows::row_outputs::output_types;
+  auto map = detail::resumed<Outputs, false>(rows.map.f, rows, make_indices<Rows::reducer_type::count>{});
   return bound_call<decltype(map), no_reducer, true>{map, {}};
 }
 
@@ -54,12 +66,9 @@ auto renumbered(const bound_pair<First, Second>& reducer) {
 template <class Rows>
 auto bind_all_elements(const Rows& rows) {
   using Outputs = typename Rows::map_type::output_types;
-  auto map = [&] {
-    if constexpr (sizeof(saved_row_of<Rows>) > max_packed_saved_bytes)
-      return detail::resumed<Outputs, uniform_input>(rows);
-    else return detail::resumed<Outputs, array_input>(rows);
-  }();
-  auto columns = detail::renumbered<1 - Rows::row_outputs::output_count>(rows.columns);
+  constexpr int stages = Rows::reducer_type::count;
+  auto map = detail::resumed<Outputs, true>(rows.map.f, rows, make_indices<stages>{});
+  auto columns = detail::renumbered<stages - Rows::row_outputs::output_count>(rows.columns);
   return bound_call<decltype(map), decltype(columns), Rows::is_compact>{map, columns};
 }
 

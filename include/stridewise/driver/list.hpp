@@ -53,110 +53,177 @@ class member_entries {
   std::vector<int64_t> blocks_;
 };
 
+/// One for each set of dtypes among the members. In a reduction they have the same state.
+using list_sources = std::vector<const kernel_source*>;
+
 /// Sorts the members into the list kernels' tables, and numbers their blocks.
 struct list_plan {
-  member_entries flat;
-  member_entries strided;
-  int64_t block_elements;
-  int64_t blocks = 0;
-  std::vector<partial_range> ranges{};  // for each member
+  struct variant {
+    const kernel_source& source;
+    member_entries flat;
+    member_entries strided;
+    int64_t block_elements;
+  };
 
-  list_plan(const list_members& members, const call_facts& facts, launch_sink& sink, const list_tuning& tune,
-            bool counts_on)
-      : flat(type_tag<flat_member>{}, facts, kernel_kind::list),
-        strided(type_tag<strided_member>{}, facts, kernel_kind::strided_list),
-        block_elements(tune.threads * facts.pack() * facts.unroll() *
-                       (facts.reducer.state_bytes > 0 ? tune.reduce_rounds : 1)) {
-    int64_t terms = 0;
-    members.for_each(facts.reducer, [&](size_t position, const problem& p) {
+  std::vector<variant> variants;
+  std::vector<partial_range> ranges;  // for each member
+  int64_t blocks = 0;
+  int64_t terms = 0;
+
+  /// With `counts_on`, a member's positions follow those of the one before.
+  list_plan(const list_members& members, const list_sources& sources, launch_sink& sink, const list_tuning& tune,
+            bool counts_on) {
+    for (const kernel_source* source : sources) {
+      const call_facts& facts = source->facts();
+      const int64_t rounds = facts.reducer.state_bytes > 0 ? tune.reduce_rounds : 1;
+      variants.push_back({*source,
+                          {type_tag<flat_member>{}, facts, kernel_kind::list},
+                          {type_tag<strided_member>{}, facts, kernel_kind::strided_list},
+                          tune.threads * facts.pack() * facts.unroll() * rounds});
+    }
+    members.for_each(sources[0]->facts().reducer, [&](size_t position, const problem& p) {
+      variant& own = variants[members.variant_at(position)];
       const int64_t size = p.results * p.terms;
-      const int64_t own = ceil_div(size, block_elements);
-      if (blocks + own > std::numeric_limits<int32_t>::max()) fail("the lists are too large for one call");
-      ranges.push_back({static_cast<uint32_t>(blocks), static_cast<uint32_t>(own), size});
+      const int64_t own_blocks = ceil_div(size, own.block_elements);
+      if (blocks + own_blocks > std::numeric_limits<int32_t>::max()) fail("the lists are too large for one call");
+      ranges.push_back({static_cast<uint32_t>(blocks), static_cast<uint32_t>(own_blocks), size});
       if (size == 0) return;
       sink.check(p.operands);
-      const auto packable = [&](const operand& each) { return is_packable(p, each, facts.pack()); };
+      const auto packable = [&](const operand& each) { return is_packable(p, each, own.source.facts().pack()); };
       const flat_member member{size, counts_on ? terms : 0, static_cast<uint32_t>(blocks),
                                all_of(p.operands, packable)};
       if (p.rank == 1) {
         kernel_params<flat_member> made(p);
         made.params = member;
-        members.write_values(position, flat.add(made, own));
+        members.write_values(position, own.flat.add(made, own_blocks));
       } else {
         kernel_params<strided_member> made(p);
         static_cast<flat_member&>(made.params) = member;
         number(made.params.places, made.records, p, first_axes(p.rank));
-        members.write_values(position, strided.add(made, own));
+        members.write_values(position, own.strided.add(made, own_blocks));
       }
-      blocks += own;
+      blocks += own_blocks;
       terms += size;
     });
-    if (counts_on) ranges = {{0, static_cast<uint32_t>(blocks), terms}};
   }
 
-  void run(const kernel_source& source, launch_sink& sink, const launch_shape& shape,
-           const thread_layout& block_layout = {}, void* partials = nullptr) const {
-    for (const member_entries* each : {&flat, &strided})
-      each->run(source, sink, {static_cast<uint32_t>(block_elements), 0, block_layout, partials}, shape);
+  void run(launch_sink& sink, const launch_shape& shape, const thread_layout& block_layout = {},
+           void* partials = nullptr) const {
+    for (const variant& own : variants) {
+      for (const member_entries* each : {&own.flat, &own.strided})
+        each->run(own.source, sink, {static_cast<uint32_t>(own.block_elements), 0, block_layout, partials}, shape);
+    }
   }
 };
 
 template <class Lazily = void>
-void drive_list_map(const list_members& members, const kernel_source& source, launch_sink& sink, const tuning& tune) {
+void drive_list_map(const list_members& members, const list_sources& sources, launch_sink& sink, const tuning& tune) {
   list_overlap_check<Lazily> overlaps;
   members.check(overlaps);
-  if (sink.is_host()) return members.run_on_host(nullptr, false);
-  list_plan(members, source.facts(), sink, tune.list, false).run(source, sink, {0, tune.list.threads, 0});
+  if (sink.is_host()) return members.run_on_host(nullptr, nullptr);
+  list_plan(members, sources, sink, tune.list, false).run(sink, {0, tune.list.threads, 0});
 }
 
-/// `operands` are the reducer's own. To them the lists are one axis, which a rank-0 output reduces.
-template <class Lazily = void>
-void drive_list_reduce(const list_members& members, call_operands& operands, const kernel_source& source,
-                       launch_sink& sink, const tuning& tune) {
-  const call_facts& facts = source.facts();
-  for (int k = 0; k < facts.mapped; ++k) operands.add();
-  operands.add_counters();
-  broadcast(operands);
-  const operand& output = operands[facts.mapped + counter_count];
-  const dims shape{members.size()};
-  const bool is_whole = output.array->rank() == 0;
-  if (!is_whole && output.array->shape() != shape)
-    fail(output, " must have shape ", shape,
-         " for a result at each position of the lists, or [] for one over them all");
-  for (operand& each : operands) each.strides[0] = 0;
-  line_up_results(operands, shape, is_whole ? 1 : 0);
-  check_memory(operands, 1);
-  list_overlap_check<Lazily> overlaps;
-  overlaps.add(operands, overlaps.no_position);
-  members.check(overlaps);
-  if (facts.reducer.allows_empty == 0) {
-    const auto refuse = [&] { fail(output, " is reduced over no elements, and its reducer has no result for that"); };
-    bool has_terms = false;
-    members.for_each(facts.reducer, [&](size_t, const problem& p) {
-      has_terms |= p.terms > 0;
-      if (p.terms == 0 && !is_whole) refuse();
-    });
-    if (is_whole && !has_terms) refuse();
+/// The outputs of a reduction over lists, with the inputs of their `.then`. To them the lists are one axis, which an
+/// output of rank 0 reduces.
+class list_results {
+ public:
+  list_results(call_operands& operands, const call_facts& facts, size_t length) : shape_{length} {
+    for (int k = 0; k < facts.mapped; ++k) operands.add();
+    operands.add_counters();
+    broadcast(operands);
+    for (operand& each : operands) {
+      each.strides[0] = 0;
+      each.group -= each.group > 0 ? 1 : 0;
+      if (each.kind == role::output && each.array->rank() > 0 && each.array->shape() != shape_)
+        fail(each, " must have shape ", shape_,
+             " for a result at each position of the lists, or [] for one over them all");
+    }
+    for (const operand& each : operands) {
+      if (each.kind != role::output || each.group < static_cast<int>(firsts_.size())) continue;
+      firsts_.add(&each);
+      line_up_reduced(operands, shape_, each.group);
+      if (facts.reducer.needs_positions && is_over_all(each.group) != is_over_all(0))
+        fail(each, " and ", *firsts_[0], " would count the positions in the lists in two ways; make two calls");
+    }
+    check_memory(operands, 1);
   }
-  const problem results = simplify(operands, shape, is_whole ? 1 : 0);
-  if (sink.is_host()) return members.run_on_host(&results, is_whole);
-  sink.check(results.operands);
 
-  const list_plan plan(members, facts, sink, tune.list, is_whole);
-  void* const partials = sink.take_scratch(plan.blocks * facts.reducer.state_bytes);
-  const thread_layout block_layout = make_thread_layout(tune.list.threads, 1, true);
-  const int64_t shared_bytes = merge_bytes(block_layout, tune.list.threads, facts.reducer.state_bytes);
-  map_plan merge{kernel_kind::merge_list, 1, {0, tune.list.threads, shared_bytes}};
-  plan.run(source, sink, merge.shape, block_layout, partials);
+  bool is_over_all(int group) const { return firsts_[static_cast<size_t>(group)]->array->rank() == 0; }
 
+  void check_terms(const list_members& members, const reducer_facts& reducer) const {
+    for (const operand* output : firsts_) {
+      if ((reducer.allows_empty >> output->group & 1) != 0) continue;
+      const auto refuse = [&] {
+        fail(*output, " is reduced over no elements, and its reducer has no result for that");
+      };
+      bool has_terms = false;
+      members.for_each(reducer, [&](size_t, const problem& p) {
+        has_terms |= p.terms > 0;
+        if (p.terms == 0 && !is_over_all(output->group)) refuse();
+      });
+      if (is_over_all(output->group) && !has_terms) refuse();
+    }
+  }
+
+  /// Those of one kind, if there are any. `copy` is of the operands, and holds the problem's.
+  std::optional<problem> of_kind(bool over_all, operand_list& copy) const {
+    if (!any_of(firsts_, [&](const operand* each) { return is_over_all(each->group) == over_all; }))
+      return std::nullopt;
+    for (operand& each : copy) {
+      if (is_ungrouped(each) || is_over_all(each.group) == over_all) continue;
+      each.kind = role::none;
+      each.data = nullptr;
+    }
+    return simplify(copy, shape_, over_all ? 1 : 0);
+  }
+
+ private:
+  dims shape_;
+  per_operand<const operand*> firsts_;  // of each group's outputs
+};
+
+/// A block merges the states that make up each result.
+inline void run_list_merge(const kernel_source& source, launch_sink& sink, const problem& results,
+                           const std::vector<partial_range>& ranges, launch_shape shape,
+                           const thread_layout& block_layout, void* partials) {
   kernel_params<list_merge_params> made(results);
   set_destination(made, results, 1, partials, 1, false);
   made.params.block_layout = block_layout;
-  for (size_t first = 0; first < plan.ranges.size(); first += list_merge_params::capacity) {
-    merge.shape.grid = static_cast<int64_t>(std::min(plan.ranges.size() - first, list_merge_params::capacity));
+  for (size_t first = 0; first < ranges.size(); first += list_merge_params::capacity) {
+    shape.grid = static_cast<int64_t>(std::min(ranges.size() - first, list_merge_params::capacity));
     made.params.first_result = first;
-    std::copy_n(&plan.ranges[first], merge.shape.grid, made.params.ranges);
-    sink.run(source, {1, {merge.shape.grid}}, merge, made);
+    std::copy_n(&ranges[first], shape.grid, made.params.ranges);
+    sink.run(source, {1, {shape.grid}}, {kernel_kind::merge_list, 1, shape}, made);
+  }
+}
+
+/// For `sw::reduce`, and for an elementwise call with reduced outputs. `operands` are the reducers' own.
+template <class Lazily = void>
+void drive_list_reduce(const list_members& members, call_operands& operands, const list_sources& sources,
+                       launch_sink& sink, const tuning& tune) {
+  const call_facts& facts = sources[0]->facts();
+  const list_results results(operands, facts, members.size());
+  list_overlap_check<Lazily> overlaps;
+  overlaps.add(operands, overlaps.no_position);
+  members.check(overlaps);
+  results.check_terms(members, facts.reducer);
+  operand_list copies[] = {operands, operands};
+  const std::optional<problem> for_each = results.of_kind(false, copies[0]);
+  const std::optional<problem> over_all = results.of_kind(true, copies[1]);
+  if (sink.is_host()) return members.run_on_host(for_each ? &*for_each : nullptr, over_all ? &*over_all : nullptr);
+  sink.check(operands);
+
+  const list_plan plan(members, sources, sink, tune.list, results.is_over_all(0));
+  void* const partials = sink.take_scratch(plan.blocks * facts.reducer.state_bytes);
+  const thread_layout block_layout = make_thread_layout(tune.list.threads, 1, true);
+  const launch_shape shape{0, tune.list.threads,
+                           merge_bytes(block_layout, tune.list.threads, facts.reducer.state_bytes)};
+  plan.run(sink, shape, block_layout, partials);
+  if (for_each) run_list_merge(*sources[0], sink, *for_each, plan.ranges, shape, block_layout, partials);
+  if (over_all) {
+    const partial_range all{0, static_cast<uint32_t>(plan.blocks), plan.terms};
+    run_list_merge(*sources[0], sink, *over_all, {all}, shape, block_layout, partials);
   }
 }
 

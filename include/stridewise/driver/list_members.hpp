@@ -30,8 +30,11 @@ class list_members {
   /// The bound call's `member_values` there.
   virtual void write_values(size_t position, void* to) const = 0;
 
-  /// `results` is null in an elementwise call. A reduction that `is_whole` has one for all the members.
-  virtual void run_on_host(const problem* /*results*/, bool /*is_whole*/) const {}
+  /// Which of the call's sources takes that position. Each has its own dtypes.
+  virtual size_t variant_at(size_t /*position*/) const { return 0; }
+
+  /// Either is null if there are no such results.
+  virtual void run_on_host(const problem* /*results_for_each*/, const problem* /*results_over_all*/) const {}
 
   template <class Check>
   void check(Check& overlaps) const {

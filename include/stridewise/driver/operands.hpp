@@ -62,10 +62,16 @@ void describe_operand([[maybe_unused]] operand& into, [[maybe_unused]] const Arg
   } else if constexpr (cstd::is_same_v<Argument, position_input>) {
     into.kind = role::index;
     into.counted = argument.axes;
-  } else if constexpr (cstd::is_same_v<Argument, random_input>) {
+  } else if constexpr (cstd::is_same_v<Argument, any_view>) {
+    describe_array(into, kind, layout_of(argument), argument.data(), alignment_of(argument.dtype()));
+    if (kind == role::output && argument.read_only()) fail(into, " is read-only");
+  } else if constexpr (cstd::is_same_v<Argument, random_argument>) {
     into.kind = role::index;
     into.counted = first_axes(max_rank);
-    into.key_words = {argument.key.seed.address, argument.key.offset.address};
+    for (const int k : {0, 1}) {
+      if (argument.keys && argument.is_several[k]) into.keys[k] = &*argument.keys;
+      if (!into.keys[k] || into.keys[k]->size() > 0) into.key_words[k] = argument.data(k);
+    }
   }
 }
 
@@ -91,7 +97,8 @@ void describe_results(call_operands& all, int number, int group, const Reducer& 
 template <class Output>
 void describe_output(call_operands& all, int number, const Output& output) {
   if constexpr (is_reduced<Output>) detail::describe_results(all, number, ++all.groups, output.reducer, output.views);
-  else detail::describe_each(all, role::output, number, whole_shape, output);
+  else if constexpr (!is_instance<Output, pair_partner>)
+    detail::describe_each(all, role::output, number, whole_shape, output);
 }
 
 template <class... Outputs, class... Inputs>

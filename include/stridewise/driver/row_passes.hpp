@@ -10,9 +10,9 @@ namespace stridewise::detail {
 /// A row call, and the calls that bind/row_passes.hpp makes of it.
 struct row_sources {
   const kernel_source& on_chip;
-  const kernel_source& reduction;
   const kernel_source& first_elements;
   const kernel_source& all_elements;
+  batch<const kernel_source*, max_stages> stages;
 };
 
 inline bool is_row_output(const operand& each) {
@@ -38,7 +38,8 @@ class pass_sink final : public launch_sink {
   void* scratch_;
 };
 
-struct two_passes {
+/// A pass for each stage, and then the map.
+struct row_passes {
   const call_operands& described;
   any_axes along;
   const row_shape& rows;
@@ -47,50 +48,71 @@ struct two_passes {
 
   /// A call asks for scratch once, so the passes are rehearsed to learn how much.
   int64_t scratch_bytes(launch_sink& sink) const {
-    const int64_t saved = saved_bytes();
+    const int64_t saved = saved_bytes(stages());
     explain_sink rehearsal(sink.device());
-    if (!sink.is_host()) drive(rehearsal, unused_address<void>());
+    if (!sink.is_host()) drive(rehearsal, unused_address<char>());
     return saved + static_cast<int64_t>(rehearsal.explained()->scratch_bytes);
   }
 
   void run(launch_sink& sink) const {
     char* const memory = static_cast<char*>(sink.take_scratch(scratch_bytes(sink)));
-    pass_sink passes(sink, memory + saved_bytes());
+    pass_sink passes(sink, memory + saved_bytes(stages()));
     drive(passes, memory);
   }
 
  private:
-  int64_t saved_bytes() const {
+  int stages() const { return sources.on_chip.facts().reducer.stages; }
+
+  /// Of the results of the first stages.
+  int64_t saved_bytes(int stage_count) const {
     const int64_t count = count_elements(rows.kept());
-    const int64_t each = sources.on_chip.facts().saved_row.bytes;
-    if (count > max_span / each) fail("the call has ", count, " rows, whose results would overflow memory");
-    return round_up(count * each, chunk_bytes);
+    int64_t bytes = 0;
+    for (int stage = 0; stage < stage_count; ++stage) {
+      const int64_t each = sources.stages[stage]->facts().saved_row.bytes;
+      if (count > (max_span - bytes) / each) fail("the call has ", count, " rows, whose results would overflow memory");
+      bytes += round_up(count * each, chunk_bytes);
+    }
+    return bytes;
   }
 
-  void drive(launch_sink& sink, void* memory) const {
-    const type_facts saved = sources.on_chip.facts().saved_row;
-    const layout each_row(rows.kept(), static_cast<size_t>(saved.bytes));
-    const auto is_input = [](const operand& each) { return is_ungrouped(each) && each.kind != role::output; };
-    const auto with_saved = [&](role kind, const auto& is_wanted) {
-      call_operands some;
-      for (const operand& each : described) {
-        if (is_input(each) || is_wanted(each)) some.add(each);
-      }
-      describe_array(some.add_operand(0, kind == role::output ? 0 : whole_shape), kind, each_row, memory,
-                     saved.alignment);
-      return some;
-    };
+  void add_saved(call_operands& to, int stage, role kind, char* memory) const {
+    const type_facts saved = sources.stages[stage]->facts().saved_row;
+    describe_array(to.add_operand(0, kind == role::output ? 0 : whole_shape), kind,
+                   to.layouts.add(layout(rows.kept(), static_cast<size_t>(saved.bytes))), memory + saved_bytes(stage),
+                   saved.alignment);
+  }
 
+  /// The outputs that `is_wanted` picks, the inputs, and the results of the first stages.
+  void describe(call_operands& pass, const kernel_source& source, bool (*is_wanted)(const operand&), int stage_count,
+                char* memory) const {
+    int inputs = 0;
+    for (const operand& each : described) {
+      const bool is_input = is_ungrouped(each) && each.kind != role::output;
+      if (is_input || is_wanted(each)) pass.add(each);
+      inputs += is_input ? 1 : 0;
+    }
+    for (int stage = 0; stage < stage_count; ++stage) {
+      add_saved(pass, stage, role::input, memory);
+      pass.end()[-1].is_uniform = (source.facts().uniform_inputs >> (inputs + stage) & 1) != 0;
+    }
+  }
+
+  void drive(launch_sink& sink, char* memory) const {
     // With no elements no row is needed, though a reduced output may be.
     if (count_elements(rows.shape) > 0) {
-      call_operands terms = with_saved(role::output, is_input);
-      drive_reduce(terms, &along, sources.reduction, sink, tune);
-      call_operands firsts = with_saved(role::input, is_row_output);
+      for (int stage = 0; stage < stages(); ++stage) {
+        call_operands terms;
+        describe(terms, *sources.stages[stage], [](const operand&) { return false; }, stage, memory);
+        add_saved(terms, stage, role::output, memory);
+        drive_reduce(terms, &along, *sources.stages[stage], sink, tune);
+      }
+      call_operands firsts;
+      describe(firsts, sources.first_elements, is_row_output, stages(), memory);
       for (operand& each : firsts) take_first_of_rows(each, firsts.layouts);
       if (firsts[0].kind == role::output) drive_map(firsts, sources.first_elements, sink, tune);
     }
-    call_operands all = with_saved(role::input, [](const operand& each) { return each.group != 0; });
-    all[all.size() - 1].is_uniform = saved.bytes > max_packed_saved_bytes;
+    call_operands all;
+    describe(all, sources.all_elements, [](const operand& each) { return each.group != 0; }, stages(), memory);
     all.groups = described.groups;
     if (all.groups > 0) drive_reduce(all, nullptr, sources.all_elements, sink, tune);
     else if (all[0].kind == role::output) drive_map(all, sources.all_elements, sink, tune);
@@ -101,11 +123,11 @@ struct two_passes {
     each.group = whole_shape;
     if (!each.is_array()) return;
     const dims kept = rows.kept();
-    layout& first = layouts.add(each.kind == role::output ? each.array->reshape(kept) : *each.array);
+    layout first = each.kind == role::output ? each.array->reshape(kept) : *each.array;
     int64_t offset = 0;
     for (int back = 1; back <= first.rank(); ++back)
       first = first.slice(first.rank() - back, 0, extent_from_end(kept, back), 1, offset);
-    each.array = &first;
+    if (first.shape() != each.array->shape()) each.array = &layouts.add(first);
   }
 };
 

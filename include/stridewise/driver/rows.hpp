@@ -1,6 +1,7 @@
 // Finds a call's rows, and gives its per-row inputs the call's axes.
 #pragma once
 
+#include "../kernel/call_facts.hpp"
 #include "../plan/row_shape.hpp"
 #include "operands.hpp"
 
@@ -25,20 +26,45 @@ inline void line_up_per_row_inputs(call_operands& operands, const row_shape& row
   }
 }
 
-/// For the derivative of a reducer or a row functor, whose input number `state` is the saved state. It marks the
-/// operands that bind/derivatives.hpp takes to be per row, and returns the length of a row.
-inline int64_t line_up_derivative(call_operands& operands, any_axes along, int state, bool is_backward, bool has_rows) {
-  const row_shape rows = find_rows(operands, along, state);
-  bool has_row_gradients = false;
+/// A `.then`'s inputs broadcast to the shape of its results. Where those keep the reduced axes, so must they.
+inline void keep_axes_of_extras(call_operands& operands, const operand& result, int first, int rank) {
   for (operand& each : operands) {
-    if (!has_rows && !is_backward && each.kind == role::output) each.group = 0;  // the results of a reduction
-    if (!each.has_whole_shape() || each.kind != role::input || each.number < state) continue;
-    has_row_gradients |= is_backward && has_rows && each.number > state && each.is_uniform;
-    each.is_uniform |= each.number == state || (is_backward && !has_rows);
+    if (!each.is_uniform || each.number < first || !result.array || result.array->rank() < rank) continue;
+    dims padded;
+    for (int back = std::max(rank, each.array->rank()); back > 0; --back)
+      padded.push_back(extent_from_end(each.array->shape(), back));
+    each.array = &operands.layouts.add(each.array->reshape(padded));
   }
-  if (!has_rows) line_up_per_row_inputs(operands, rows);  // else the driver does
-  if (has_row_gradients) describe_operand(operands.add(), position_input{rows.axes}, role::input);
-  return rows.length();
 }
+
+/// The operands of the derivative of a reducer or a row functor.
+struct derivative_operands {
+  int state;   // the number of the input that is the saved state
+  int extras;  // the last inputs, which are those of a `.then`
+  bool is_backward;
+  bool has_rows;
+
+  /// Makes them what bind/derivatives.hpp took them to be, and returns the length of a row.
+  int64_t line_up(call_operands& operands, any_axes along, const call_facts& facts) const {
+    const row_shape rows = find_rows(operands, along, state);
+    int inputs = 0;
+    for (operand& each : operands) {
+      if (!has_rows && !is_backward && each.kind == role::output) each.group = 0;  // the results of a reduction
+      if (is_ungrouped(each) && each.kind != role::output)
+        each.is_uniform = (facts.uniform_inputs >> inputs++ & 1) != 0;
+    }
+    if (extras > 0) {
+      const operand& result = is_backward ? operands.end()[state + 1 - inputs] : operands[0];
+      keep_axes_of_extras(operands, result, is_backward ? inputs - extras : state + 1, rows.shape.size());
+    }
+    if (!has_rows) line_up_per_row_inputs(operands, rows);  // else the driver does
+    if (std::count_if(operands.begin(), operands.end(), is_ungrouped) < facts.mapped) {
+      if (extras > 0 && rows.length() == 0 && count_elements(rows.kept()) > 0)
+        fail("the derivative by an input of .then needs a term for each result, but the shape is ", rows.shape);
+      describe_operand(operands.add(), position_input{rows.axes}, role::input);
+    }
+    return rows.length();
+  }
+};
 
 }  // namespace stridewise::detail

@@ -53,7 +53,7 @@ inline void drive_rowwise(call_operands& described, any_axes along, const row_so
   const kernel_source& source = sources.on_chip;
   const call_facts& facts = source.facts();
   const row_shape rows = check_rows(operands, along, facts.per_row_inputs);
-  const two_passes passes{described, along, rows, sources, tune};
+  const row_passes passes{described, along, rows, sources, tune};
   if (sink.is_host()) return passes.run(sink);
 
   // Positions also keep the rows from being reversed, so that each one's first element stays first.
@@ -62,7 +62,7 @@ inline void drive_rowwise(call_operands& described, any_axes along, const row_so
   const problem work = simplify(operands, rows.shape, rows.axes);
   sink.check(work.operands);
 
-  // What sw::explain asks for must also do for a lesser GPU, which may take two passes.
+  // What sw::explain asks for must also do for a lesser GPU, which may take several passes.
   const planning given{facts, tune, sink.device()};
   if (operands.groups > 0) {
     const auto plan = plan_with_clusters(plan_rows_and_columns, work, given, source, sink);

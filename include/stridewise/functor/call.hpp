@@ -29,6 +29,9 @@ STRIDEWISE_FN auto as_tuple(const T& value) {
 template <class F, class... Args>
 using result_t = cstd::decay_t<decltype(cstd::declval<const F&>()(cstd::declval<const Args&>()...))>;
 
+template <class F, class... Args>
+using derivative_t = decltype(cstd::declval<const F&>().derivative(cstd::declval<const Args&>()...));
+
 template <class F, class Arguments>
 inline constexpr bool accepts = false;
 template <class F, class... Args>
@@ -66,6 +69,17 @@ STRIDEWISE_FN auto part(const Tuple& all) {
 
 template <int First, int End, class Tuple>
 using part_t = decltype(detail::part<First, End>(cstd::declval<Tuple>()));
+
+template <class... Tuples>
+using joined_t = decltype(cstd::tuple_cat(cstd::declval<Tuples>()...));
+
+template <int I>
+struct pick {
+  template <class... Ts>
+  STRIDEWISE_FN auto operator()(const Ts&... results) const {
+    return get<I>(cstd::tie(results...));
+  }
+};
 
 /// Defines `names_MEMBER<F>()`: whether `F` has any member of that name, callable or not. Beside a
 /// second one, the name is ambiguous. Of a final class there is no telling, and the answer is yes.

@@ -1,7 +1,7 @@
 // An operand as a kernel knows it at compile time: what is stored, and what the functor sees.
 #pragma once
 
-#include "../scalar/convert.hpp"
+#include "../scalar/element_pair.hpp"
 #include "call.hpp"
 
 namespace stridewise::detail {
@@ -26,6 +26,13 @@ struct scalar_input {
   Seen value;
 };
 
+/// The second of a pair. The input before this one loads both, and is itself the first.
+template <class Seen>
+struct partner_input {
+  using stored = void;
+  using seen = Seen;
+};
+
 /// `sw::index`. It has strides like any operand, and its offset is its value.
 template <class Seen>
 struct counter_input {
@@ -33,19 +40,20 @@ struct counter_input {
   using seen = Seen;
 };
 
-/// A number in the kernel's parameters, or in memory.
+/// A number in the kernel's parameters, or one of those in memory.
 struct key_word {
-  uint64_t value;
+  uint64_t value;  // with an address, the bits of the counter that say which
   const uint64_t* address;
 };
 
 struct random_key {
   key_word seed;
   key_word offset;
-  uint64_t first_position;
+  uint64_t first_count;
+  uint32_t shift;  // the counter's low bits choose among several keys, and the rest is the position
 };
 
-/// `sw::random_bits`. Like an index it has strides, and its offset is the element's position in C order.
+/// `sw::random_bits`. Like an index it has strides, and its offset is a counter.
 template <class Seen>
 struct philox_input {
   using stored = void;
@@ -53,7 +61,7 @@ struct philox_input {
   random_key key;
 };
 
-/// An output, which takes element `Result` of a tuple of results.
+/// An output, which takes element `Result` of a tuple of results, and the next too if it stores pairs.
 template <int Result, class Stored>
 struct array_output {
   using stored = Stored;
@@ -67,7 +75,7 @@ struct mapping;
 template <class F, class... Outputs, class... Inputs, int First>
 struct mapping<F, tuple<Outputs...>, tuple<Inputs...>, First> {
   using output_types = tuple<Outputs...>;
-  using arguments = tuple<typename Inputs::seen...>;
+  using arguments = tuple<unpaired_t<typename Inputs::seen>...>;
   static constexpr int output_count = sizeof...(Outputs);
   static constexpr int input_count = sizeof...(Inputs);
   static constexpr int first_output = First;
@@ -96,13 +104,5 @@ struct pass_through {
 /// The tuple that a mapping gives at each position.
 template <class Map>
 using results_t = tuple_result_t<decltype(Map::f), typename Map::arguments>;
-
-template <int I>
-struct pick {
-  template <class... Ts>
-  STRIDEWISE_FN auto operator()(const Ts&... results) const {
-    return get<I>(cstd::tie(results...));
-  }
-};
 
 }  // namespace stridewise::detail

@@ -66,7 +66,7 @@ inline constexpr size_t unbounded = ~size_t{0};
 
 /// A pass that reduces is a kernel and a merge.
 template <class Output>
-inline constexpr size_t most_launches_for = is_list<Output> ? unbounded : (is_reduced<Output> ? 2 : 1);
+inline constexpr size_t most_launches_for = is_reduced<Output> ? 2 : 1;
 template <class... Outputs>
 inline constexpr size_t most_launches_for<output_list<Outputs...>> =
     (is_list<Outputs> || ...) ? unbounded : std::max<size_t>(1, (0 + ... + (is_reduced<Outputs> ? 2 : 0)));
@@ -91,8 +91,9 @@ struct call_work {
   /// It only saves spare links that could never be used.
   template <class... Arguments>
   static constexpr size_t most_launches() {
-    if constexpr (Kind == call_kind::elementwise) return most_launches_for<element_t<1, tuple<Arguments...>>>;
-    else return Kind == call_kind::reduce && !(is_list<Arguments> || ...) ? 2 : unbounded;
+    if constexpr ((is_list<Arguments> || ...)) return unbounded;
+    else if constexpr (Kind == call_kind::elementwise) return most_launches_for<element_t<1, tuple<Arguments...>>>;
+    else return Kind == call_kind::reduce ? 2 : unbounded;
   }
 
   template <class... Arguments>

@@ -71,11 +71,16 @@ auto read_piece(counter_input<Seen>, const piece& from, Buffer&) {
 template <class Seen, class Buffer>
 auto read_piece(const philox_input<Seen>& input, const piece& from, Buffer& buffer) {
   const records<global_operand, 1> counter{{{nullptr, from.stride}}};
-  for (int first = 0; first < from.length; first += 4) {
-    fetched<philox_input<Seen>, 4> bits(input, counter, 0, from.offset + first * from.stride);
-    bits.draw();
-    for (int j = first; j < std::min(first + 4, from.length); ++j) buffer.set(j, bits[j - first]);
-  }
+  int next = 0;
+  const auto draw = [&](auto count) {
+    for (; next + count <= from.length; next += count) {
+      fetched<philox_input<Seen>, decltype(count)::value> bits(input, counter, 0, from.offset + next * from.stride);
+      bits.draw();
+      for (int j = 0; j < count; ++j) buffer.set(next + j, bits[j]);
+    }
+  };
+  draw(cstd::integral_constant<int, 4>{});
+  draw(cstd::integral_constant<int, 1>{});
   return [values = buffer.data()](int j) { return values[j]; };
 }
 
@@ -88,12 +93,25 @@ struct buffered<philox_input<Seen>> : type_tag<Seen> {};
 template <class Operand, int Length>
 using operand_buffer = piece_buffer<typename buffered<Operand>::type, Length>;
 
+/// The same for input `I` of a mapping, which may be one of a pair.
+template <int I, class Map, class Pieces, class Buffers>
+auto read_input(const Map& map, const Pieces& pieces, Buffers& buffers) {
+  using Operand = element_t<I, decltype(Map::inputs)>;
+  constexpr bool is_second = is_instance<Operand, partner_input>;
+  constexpr int input = is_second ? I - 1 : I;
+  auto read = detail::read_piece(get<input>(map.inputs), pieces[Map::first_input + input],
+                                 get<Map::first_input + input>(buffers));
+  if constexpr (is_second) return [read](int j) { return read(j).second; };
+  else if constexpr (is_pair<typename Operand::seen>) return [read](int j) { return read(j).first; };
+  else return read;
+}
+
 template <class Map, class F, class Buffers, int... O, class... Readers>
 void map_buffers(F f, int length, Buffers& buffers, indices<O...>, Readers... inputs) {
   for (int j = 0; j < length; ++j) {
     const auto results = detail::as_tuple(f(inputs(j)...));
     (get<O>(buffers).set(
-         j, stridewise::convert<typename Map::template stored<O>>(get<Map::template operand_type<O>::result>(results))),
+         j, detail::stored_value<typename Map::template stored<O>, Map::template operand_type<O>::result>(results)),
      ...);
   }
 }
@@ -103,9 +121,7 @@ void map_piece(const Map& map, const batch<piece, Map::end>& pieces, indices<O..
   tuple<operand_buffer<typename Map::template operand_type<O>, Length>...,
         operand_buffer<element_t<I, decltype(Map::inputs)>, Length>...>
       buffers;
-  detail::map_buffers<Map>(
-      map.f, pieces[0].length, buffers, outputs,
-      detail::read_piece(get<I>(map.inputs), pieces[Map::first_input + I], get<Map::first_input + I>(buffers))...);
+  detail::map_buffers<Map>(map.f, pieces[0].length, buffers, outputs, detail::read_input<I>(map, pieces, buffers)...);
   (get<O>(buffers).scatter(pieces[O]), ...);
 }
 

@@ -2,6 +2,8 @@
 // and describes the operands to its driver.
 #pragma once
 
+#include <deque>
+
 #include "../driver/list.hpp"
 #include "../driver/rowwise.hpp"
 #include "call_text.hpp"
@@ -13,46 +15,45 @@ class untyped_call final : list_members {
  public:
   untyped_call(verb kind, const functor_text& f, any_axes along, const jit::operands& outputs,
                const jit::operands& inputs)
-      : kind_(kind), f_(f), along_(along), outputs_(outputs), inputs_(inputs) {
+      : kind_(kind), f_(f), along_(along), outputs_(&outputs), inputs_(&inputs) {
     if (outputs.empty()) fail("a call needs an output");
     if (inputs.empty() && kind != verb::elementwise) fail("jit::reduce and jit::rowwise need an input");
-    if (outputs.size() + inputs.size() > max_jit_operands)
-      fail("the call has ", outputs.size() + inputs.size(), " operands; the limit for a jit::functor is ",
-           max_jit_operands);
     check_states();
     for (size_t o = 0; o < outputs.size(); ++o) check_kind(outputs[o], role::output, o);
     for (size_t i = 0; i < inputs.size(); ++i) check_kind(inputs[i], role::input, i);
-    if (!has_lists_) return;
-    if (kind == verb::rowwise || takes_state()) fail("lists are for jit::elementwise and jit::reduce");
-    if (kind == verb::reduce && along.given) fail("lists are reduced over sw::all_axes");
-    for (const jit::operand& each : outputs) {
-      if (each.is_list() != (kind == verb::elementwise))
-        fail("with lists, each output of jit::elementwise is a list, and each of jit::reduce is a view");
-    }
+    if (has_lists_) check_lists();
+    if (any_of(outputs, is_paired) || any_of(inputs, is_paired)) take_out_pairs();
+    if (const size_t count = outputs_->size() + inputs_->size(); count > max_jit_operands)
+      fail("the call has ", count, " operands; the limit for a jit::functor is ", max_jit_operands);
   }
 
+  untyped_call(const untyped_call&) = delete;
+  untyped_call& operator=(const untyped_call&) = delete;
+
   void run(launch_sink& sink, int architecture, const tuning& tune, bool is_compact) {
-    generated_call call{
-        *f_.source, architecture, has_lists_, spell_state(), spell_binder(is_compact), std::string(text_.size(), 0)};
-    text_.write_values(0, call.values.data());
-    facts_ = &call.facts([&] { return find_facts(call, is_compact); });
+    is_compact |= splits_pairs_;
+    if (has_lists_) return run_lists(sink, architecture, tune, is_compact);
+    generated_call call = generate(text_, architecture, is_compact);
     const auto source = [&](call_part part = call_part::whole) { return compiling_source(call, *facts_, part); };
 
     call_operands operands;
-    if (has_results()) describe_results(operands, f_, outputs_, 0, 0);
-    if (has_lists_ && kind_ == verb::reduce) return drive_list_reduce(*this, operands, source(), sink, tune);
-    if (has_lists_) return drive_list_map(*this, source(), sink, tune);
+    describe_results(operands);
     describe(0, operands);
     if (takes_state()) {
-      const int64_t row_length =
-          line_up_derivative(operands, along_, state_input(), is_backward(), kind_ == verb::rowwise);
+      const int extras = kind_ == verb::reduce ? facts_->extras[0] : 0;
+      describe_extras(operands, f_, extras, static_cast<int>(inputs_->size()), whole_shape);
+      const derivative_operands given{state_input(), extras, is_backward(), kind_ == verb::rowwise};
+      const int64_t row_length = given.line_up(operands, along_, facts_->parts[0]);
       std::memcpy(call.values.data(), &row_length, sizeof row_length);
     }
     if (kind_ == verb::rowwise) {
+      std::optional<compiling_source> passes[max_stages];
+      batch<const kernel_source*, max_stages> stages{};
+      for (int stage = 0; stage < facts_->parts[0].reducer.stages; ++stage)
+        stages[stage] = &passes[stage].emplace(source(stage_part(stage)));
       return drive_rowwise(operands, along_,
-                           {source(), source(call_part::row_reduction), source(call_part::first_elements),
-                            source(call_part::all_elements)},
-                           sink, tune);
+                           {source(), source(call_part::first_elements), source(call_part::all_elements), stages}, sink,
+                           tune);
     }
     if (!is_map()) drive_reduce(operands, &along_, source(), sink, tune);
     else if (operands.groups > 0) drive_reduce(operands, nullptr, source(), sink, tune);
@@ -67,19 +68,19 @@ class untyped_call final : list_members {
   static bool is_state(const untyped_operand& each) { return each.as<state_array>() != nullptr; }
 
   int state_input() const {
-    return static_cast<int>(std::find_if(inputs_.begin(), inputs_.end(), is_state) - inputs_.begin());
+    return static_cast<int>(std::find_if(inputs_->begin(), inputs_->end(), is_state) - inputs_->begin());
   }
 
   void check_states() const {
     const bool saves = f_.step == derivation::saving;
-    if (saves && (kind_ == verb::elementwise || !is_state(outputs_.back())))
+    if (saves && (kind_ == verb::elementwise || !is_state(outputs_->back())))
       fail("jit::saving is for jit::reduce and jit::rowwise, with a jit::state as the last output");
-    if (takes_state() && (state_input() == 0 || state_input() + 2 > static_cast<int>(inputs_.size())))
+    if (takes_state() && (state_input() == 0 || state_input() + 2 > static_cast<int>(inputs_->size())))
       fail(
           "the derivative of a reduction or a row functor takes its inputs, the jit::state, then the gradients or "
           "tangents");
     const auto count = [](const jit::operands& some) { return std::count_if(some.begin(), some.end(), is_state); };
-    if (count(outputs_) != (saves ? 1 : 0) || count(inputs_) != (takes_state() ? 1 : 0))
+    if (count(*outputs_) != (saves ? 1 : 0) || count(*inputs_) != (takes_state() ? 1 : 0))
       fail(
           "a jit::state is the last output of a jit::saving, or follows the inputs of a reducer's or a row functor's "
           "derivative");
@@ -105,46 +106,127 @@ class untyped_call final : list_members {
     has_lists_ |= each.is_list();
   }
 
-  std::string spell_state() const {
-    if (!takes_state() && f_.step != derivation::saving) return "char";
-    return call_text::spell_state(f_, f_.before_step, inputs_, state_input());
+  void check_lists() const {
+    if (kind_ == verb::rowwise || takes_state()) fail("lists are for jit::elementwise and jit::reduce");
+    if (kind_ == verb::reduce && along_.given) fail("lists are reduced over sw::all_axes");
+    for (const jit::operand& each : *outputs_) {
+      if ((each.is_list() || each.reducer) != (kind_ == verb::elementwise))
+        fail("with lists, each output of jit::elementwise is a list or reduced, and each of jit::reduce is a view");
+    }
   }
 
-  std::string spell_binder(bool is_compact) {
+  /// Outputs that are a reduction's results are always split.
+  void take_out_pairs() {
+    const bool are_results = kind_ == verb::reduce && !is_backward();
+    splits_pairs_ = !have_whole_pairs(*inputs_) || !(are_results || have_whole_pairs(*outputs_));
+    outputs_ = &(own_outputs_ = without_pairs(*outputs_, !splits_pairs_ && !are_results));
+    inputs_ = &(own_inputs_ = without_pairs(*inputs_, !splits_pairs_));
+  }
+
+  generated_call generate(call_text& text, int architecture, bool is_compact) {
+    generated_call call{*f_.source,
+                        architecture,
+                        has_lists_,
+                        spell_state(),
+                        spell_binder(text, is_compact),
+                        std::string(text.size(), 0)};
+    text.write_values(0, call.values.data());
+    facts_ = &call.facts([&] { return find_facts(call, text, is_compact); });
+    return call;
+  }
+
+  /// Each set of dtypes among the positions is a call of its own.
+  void run_lists(launch_sink& sink, int architecture, const tuning& tune, bool is_compact) {
+    std::vector<size_t> firsts{0};  // position with each set
+    const auto are_alike = [&](size_t a, size_t b) {
+      const auto is_alike = [&](const untyped_operand& each) { return each.member(a).type == each.member(b).type; };
+      return all_of(*outputs_, is_alike) && all_of(*inputs_, is_alike);
+    };
+    for (size_t position = 0; position < size(); ++position) {
+      const auto found =
+          std::find_if(firsts.begin(), firsts.end(), [&](size_t first) { return are_alike(first, position); });
+      variants_.push_back(static_cast<size_t>(found - firsts.begin()));
+      if (found == firsts.end()) firsts.push_back(position);
+    }
+    const bool reduces =
+        has_results() || any_of(*outputs_, [](const untyped_operand& each) { return each.reducer != nullptr; });
+    if (reduces && firsts.size() > 1) share_precision();
+
+    std::deque<generated_call> calls;
+    std::deque<compiling_source> sources;
+    list_sources pointers;
+    for (const size_t first : firsts) {
+      calls.push_back(generate(text_ = call_text(first), architecture, is_compact));
+      pointers.push_back(&sources.emplace_back(calls.back(), *facts_));
+    }
+    if (!reduces) return drive_list_map(*this, pointers, sink, tune);
+    call_operands results;
+    describe_results(results);
+    for (int o = 0; o < static_cast<int>(outputs_->size()); ++o) {
+      if ((*outputs_)[o].reducer) describe_output(results, o, 0);
+    }
+    drive_list_reduce(*this, results, pointers, sink, tune);
+  }
+
+  /// The members of a reduction share one precision, which is double if any of them is.
+  void share_precision() {
+    inputs_ = &(own_inputs_ = jit::operands(*inputs_));
+    for (jit::operand& each : own_inputs_) {
+      const auto differs = [&](const untyped_operand& member) { return member.type != each.type; };
+      if (!each.is_list() || !each.seen.empty() || !any_of(*each.items, differs)) continue;
+      const auto dtype_in = [](const untyped_operand& member) { return paired_view(member).dtype(); };
+      if (!all_of(*each.items, [&](const untyped_operand& member) { return is_real_float_dtype(dtype_in(member)); }))
+        fail("the dtypes of a mixed list that is reduced must all be real floating ones");
+      if (any_of(*each.items, [&](const untyped_operand& member) { return dtype_in(member) == dtype::float64; }))
+        each.cast_to(dtype::float64);
+    }
+  }
+
+  std::string spell_state() const {
+    if (!takes_state() && f_.step != derivation::saving) return "char";
+    return call_text::spell_state(f_, f_.before_step, *inputs_, state_input());
+  }
+
+  std::string spell_binder(call_text& text, bool is_compact) const {
     constexpr const char* binders[] = {"bind_elementwise<", "bind_reduce<", "bind_rowwise<"};
-    const std::string row_length = takes_state() ? ", " + text_.reserve("int64_t", sizeof(int64_t)) : "";
+    const std::string row_length = takes_state() ? ", " + text.reserve("int64_t", sizeof(int64_t)) : "";
     std::string all = takes_state() ? "bind_derivative<" : binders[static_cast<int>(kind_)];
     all += is_compact ? "true" : "false";
     all += !takes_state() ? ">(" : kind_ == verb::rowwise ? ", true>(" : ", false>(";
-    all += text_.spell(f_);
+    all += text.spell(f_);
     std::string outputs;
-    for (const untyped_operand& each : outputs_)
-      append(outputs, is_row_state(each) ? "per_row_operand<" + each.type + ">{}" : text_.spell(each));
+    for (const untyped_operand& each : *outputs_)
+      append(outputs, is_row_state(each) ? "per_row_operand<" + each.type + ">{}" : text.spell(each));
     all += row_length + ", each_output(outputs(" + outputs + "))";
-    for (const untyped_operand& each : inputs_) append(all, text_.spell(each));
+    for (const untyped_operand& each : *inputs_) append(all, text.spell(each));
     return all + ')';
   }
 
   bool is_row_state(const untyped_operand& output) const { return kind_ == verb::rowwise && is_state(output); }
 
   /// A plain map's follow from its operands, which spares a new functor a compile.
-  program_facts find_facts(const generated_call& call, bool is_compact) const {
-    if (kind_ != verb::elementwise || !text_.reducer_types().empty()) {
+  program_facts find_facts(const generated_call& call, const call_text& text, bool is_compact) const {
+    if (kind_ != verb::elementwise || !text.reducer_types().empty()) {
       std::string types = "given_call, given_state";
-      if (has_results()) append(types, call_text::spell_type(f_, f_.expression));
-      else if (!text_.reducer_types().empty()) append(types, text_.reducer_types());
+      if (kind_ == verb::reduce)
+        append(types, call_text::spell_type(f_, takes_state() ? f_.before_step : f_.expression));
+      if (!text.reducer_types().empty()) append(types, text.reducer_types());
       return f_.source->evaluate<program_facts>(call.definitions(), "facts_of_program<" + types + ">()",
                                                 call.architecture);
     }
     program_facts found{};
     call_facts& facts = found.parts[0];
-    facts.call = facts.member_values = {static_cast<int64_t>(text_.size()), chunk_bytes};
+    facts.call = facts.member_values = {static_cast<int64_t>(text.size()), chunk_bytes};
     facts.is_compact = is_compact;
-    for (const jit::operands* some : {&outputs_, &inputs_}) {
-      for (const untyped_operand& each : *some) {
+    for (const jit::operands* some : {outputs_, inputs_}) {
+      for (const untyped_operand& given : *some) {
+        const untyped_operand& each = given.member(text.position());
+        if (some == outputs_ && each.as<std::monostate>()) continue;
         if (const auto* const view = each.as<any_view>())
-          facts.add_array(layout_of(*view).element_size(), facts.mapped < static_cast<int>(outputs_.size()));
-        facts.has_random_bits |= each.as<random_input>() != nullptr;
+          facts.add_array(layout_of(*view).element_size(), some == outputs_);
+        if (const auto* const array = each.as<pair_array>())
+          facts.add_array(array->pairs.element_size(), some == outputs_);
+        facts.has_random_bits |= each.as<random_argument>() != nullptr;
         ++facts.mapped;
       }
     }
@@ -153,8 +235,8 @@ class untyped_call final : list_members {
 
   void describe_one(call_operands& all, const untyped_operand& each, role kind, int number, int group) const {
     operand& into = all.add_operand(number, group);
-    if (const auto* const view = each.as<any_view>()) {
-      describe_array(into, kind, layout_of(*view), view->data(), alignment_of(view->dtype()));
+    if (const auto* const array = each.as<pair_array>()) {
+      describe_array(into, kind, array->pairs, array->data, array->alignment);
     } else if (const auto* const state = each.as<state_array>()) {
       const layout& states =
           all.layouts.add(layout(state->shape, state->strides, static_cast<size_t>(facts_->state.bytes)));
@@ -167,35 +249,54 @@ class untyped_call final : list_members {
   }
 
   /// The inputs of a `.then` that is in the source are scalars, and come first.
-  template <class Views>
-  void describe_results(call_operands& all, const functor_text& reducer, const Views& views, int number,
-                        int group) const {
-    for (const untyped_operand& each : views) describe_one(all, each, role::output, number++, group);
-    const int count = facts_->extras[std::max(group - 1, 0)];
+  void describe_extras(call_operands& all, const functor_text& reducer, int count, int number, int group) const {
     const auto first_given = count - static_cast<int>(reducer.values.size() - reducer.members.size());
     for (int i = 0; i < count; ++i) {
-      if (i < first_given) all.add_operand(i, group);
-      else describe_one(all, reducer.values.end()[i - count], role::input, i, group);
+      if (i < first_given) all.add_operand(number + i, group);
+      else describe_one(all, reducer.values.end()[i - count], role::input, number + i, group);
     }
+  }
+
+  /// Those of `jit::reduce`.
+  void describe_results(call_operands& all) const {
+    if (!has_results()) return;
+    for (int o = 0; o < static_cast<int>(outputs_->size()); ++o) describe_one(all, (*outputs_)[o], role::output, o, 0);
+    describe_extras(all, f_, facts_->extras[0], 0, 0);
+  }
+
+  void describe_output(call_operands& all, int number, size_t position) const {
+    const untyped_operand& each = (*outputs_)[number].member(position);
+    if (each.as<std::monostate>()) return;
+    if (!each.reducer) return describe_one(all, each, role::output, number, whole_shape);
+    const int group = ++all.groups;
+    for (const untyped_operand& view : *each.items) describe_one(all, view, role::output, number++, group);
+    describe_extras(all, *each.reducer, facts_->extras[kind_ == verb::reduce ? group : group - 1], 0, group);
   }
 
   void describe(size_t position, call_operands& all) const override {
-    for (int o = 0; o < static_cast<int>(outputs_.size()) && !has_results(); ++o) {
-      const untyped_operand& each = outputs_[o].member(position);
-      if (each.reducer) describe_results(all, *each.reducer, *each.items, o, ++all.groups);
-      else describe_one(all, each, role::output, o, whole_shape);
+    for (int o = 0; o < static_cast<int>(outputs_->size()) && !has_results(); ++o) {
+      if (!has_lists_ || !(*outputs_)[o].reducer) describe_output(all, o, position);
     }
-    for (int i = 0; i < static_cast<int>(inputs_.size()); ++i)
-      describe_one(all, inputs_[i].member(position), role::input, i, whole_shape);
+    for (int i = 0; i < static_cast<int>(inputs_->size()); ++i) {
+      const untyped_operand& each = (*inputs_)[i].member(position);
+      if (has_lists_ && each.as<random_argument>())
+        member_of(*each.as<random_argument>(), position);  // which checks it
+      describe_one(all, each, role::input, i, whole_shape);
+    }
   }
 
+  size_t variant_at(size_t position) const override { return variants_[position]; }
   void write_values(size_t position, void* to) const override { text_.write_values(position, static_cast<char*>(to)); }
 
   verb kind_;
   const functor_text& f_;
   any_axes along_;
-  const jit::operands& outputs_;
-  const jit::operands& inputs_;
+  const jit::operands* outputs_;
+  const jit::operands* inputs_;
+  jit::operands own_outputs_;  // where the caller's need a change
+  jit::operands own_inputs_;
+  std::vector<size_t> variants_;  // for each position of the lists
+  bool splits_pairs_ = false;
   bool has_lists_ = false;
   call_text text_;
   const program_facts* facts_ = nullptr;

@@ -3,12 +3,16 @@
 #pragma once
 
 #include "functor.hpp"
+#include "pairs.hpp"
 
 namespace stridewise::detail {
 
 /// It points to the operands that it has spelled.
 class call_text {
  public:
+  /// The lists have their types at `position`.
+  explicit call_text(size_t position = 0) : position_(position) {}
+
   /// Room for a value that the caller writes.
   std::string reserve(const std::string& type, size_t bytes) {
     const std::string spelled = "given.at<" + type + ">(" + std::to_string(size_) + ')';
@@ -24,9 +28,9 @@ class call_text {
       return "stridewise::reduced(" + arguments + ')';
     }
     const auto* const scalar = each.as<scalar_bytes>();
-    if (!scalar && !each.as<random_input>()) return each.type + "{}";
+    if (!scalar && !each.as<random_argument>()) return each.spelled(position_) + "{}";
     values_.emplace_back(size_, &each);
-    return reserve(each.type, scalar ? scalar->bytes.size() : sizeof(random_input));
+    return reserve(each.spelled(), scalar ? scalar->bytes.size() : sizeof(random_input));
   }
 
   std::string spell(const functor_text& f) {
@@ -38,14 +42,14 @@ class call_text {
   /// The type of `expression`, which is `f`'s own or the one before its last step.
   static std::string spell_type(const functor_text& f, std::string expression) {
     for (const untyped_operand& each : f.values)
-      expression.replace(expression.find('$'), 1, "cstd::declval<" + each.type + ">()");
+      expression.replace(expression.find('$'), 1, "cstd::declval<" + each.spelled() + ">()");
     return "decltype(" + expression + ')';
   }
 
   /// What a functor sees of the first `count` inputs.
   static std::string spell_seen(const jit::operands& inputs, size_t count) {
     std::string types;
-    for (size_t i = 0; i < count; ++i) append(types, inputs[i].type);
+    for (size_t i = 0; i < count; ++i) append(types, inputs[i].spelled());
     return "seen_t<" + types + '>';
   }
 
@@ -53,6 +57,8 @@ class call_text {
                                  size_t count) {
     return "saved_state_of<" + spell_type(f, expression) + ", " + spell_seen(inputs, count) + '>';
   }
+
+  size_t position() const { return position_; }
 
   /// Those of the reduced outputs.
   const std::string& reducer_types() const { return reducer_types_; }
@@ -64,9 +70,9 @@ class call_text {
   void write_values(size_t position, char* to) const {
     for (const auto& [offset, each] : values_) {
       if (each->is_list() && position >= each->items->size()) continue;
-      const auto* const bits = each->as<random_input>();
-      const std::string bytes =
-          bits ? object_bytes(member_of(*bits, position)) : each->member(position).as<scalar_bytes>()->bytes;
+      const auto* const bits = each->as<random_argument>();
+      const std::string bytes = bits ? object_bytes<random_input>(position == 0 ? *bits : member_of(*bits, position))
+                                     : each->member(position).as<scalar_bytes>()->bytes;
       bytes.copy(to + offset, bytes.size());
     }
   }
@@ -74,11 +80,13 @@ class call_text {
  private:
   std::vector<std::pair<size_t, const untyped_operand*>> values_;
   std::string reducer_types_;
+  size_t position_;
   size_t size_ = 0;
 };
 
 inline size_t state_bytes_of(const functor_text& f, const jit::operands& inputs) {
-  const std::string type = call_text::spell_state(f, f.expression, inputs, inputs.size());
+  const jit::operands spread = without_pairs(inputs, false);
+  const std::string type = call_text::spell_state(f, f.expression, spread, spread.size());
   return static_cast<size_t>(f.source->evaluate<type_facts>("", "facts_of_type<" + type + '>').bytes);
 }
 

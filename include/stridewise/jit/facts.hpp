@@ -8,8 +8,12 @@ namespace stridewise::detail {
 inline constexpr int max_jit_operands = 30;
 
 /// A call itself, and the calls that bind/row_passes.hpp makes of a row call.
-enum class call_part : uint8_t { whole, row_reduction, first_elements, all_elements };
-inline constexpr int call_parts = 4;
+enum class call_part : uint8_t { whole, first_elements, all_elements, first_stage };
+inline constexpr int call_parts = static_cast<int>(call_part::first_stage) + max_stages;
+
+constexpr call_part stage_part(int stage) {
+  return static_cast<call_part>(static_cast<int>(call_part::first_stage) + stage);
+}
 
 struct program_facts {
   call_facts parts[call_parts];

@@ -14,6 +14,12 @@ inline void append(std::string& list, const std::string& item) {
   list += item;
 }
 
+inline std::string listed(const std::vector<int>& numbers) {
+  std::string list;
+  for (const int each : numbers) append(list, std::to_string(each));
+  return list;
+}
+
 /// Anything but a name would be code, and is refused.
 inline std::string checked_name(const std::string& name, const char* what) {
   for (size_t start = 0, end = 0; end != std::string::npos; start = end + 2) {
@@ -74,8 +80,7 @@ struct functor_text {
   }
 
   functor_text derived(derivation how, const std::vector<int>& by = {}) const {
-    std::string numbers;
-    for (const int each : by) append(numbers, std::to_string(each));
+    const std::string numbers = listed(by);
     const std::string function = how == derivation::saving     ? "saving"
                                  : how == derivation::backward ? "backward<" + numbers + '>'
                                                                : "tangent<" + numbers + '>';
@@ -86,6 +91,8 @@ struct functor_text {
 
 inline untyped_operand reduced_into(functor_text reducer, untyped_operands views) {
   if (views.empty()) fail("jit::reduced takes a view for each of its reducer's results");
+  if (any_of(views, [&](const untyped_operand& each) { return each.is_paired != views[0].is_paired; }))
+    fail("all the views of a jit::reduced are sw::pairs, or none is");
   untyped_operand output = views[0];
   output.reducer = std::make_shared<const functor_text>(std::move(reducer));
   output.items = std::make_shared<const untyped_operands>(std::move(views));
@@ -138,8 +145,8 @@ inline functor then(const functor& reducer, const std::string& g, const operands
   detail::functor_text made = text_of(reducer);
   made.expression += ".then(" + detail::value_named(g);
   for (const operand& each : inputs) {
-    if (each.items || each.is_per_row || each.as<detail::state_array>() || each.as<detail::random_input>() ||
-        each.as<detail::index_input>())
+    if (each.items || each.is_per_row || each.as<detail::state_array>() || each.is_paired ||
+        each.as<detail::random_argument>() || each.as<detail::index_input>())
       detail::fail("the inputs of jit::then are views and scalars");
     made.expression += ", $";
     made.values.push_back(each);
@@ -155,8 +162,8 @@ inline operand reduced(const functor& reducer, const operands& views) {
 
 /// The same by its name there, such as "sw::max".
 template <class... Views>
-operand reduced(const std::string& reducer, const any_view& view, const Views&... others) {
-  return operand(detail::reduced_into({nullptr, detail::value_named(reducer)}, {operand(view), operand(others)...}));
+operand reduced(const std::string& reducer, const operand& view, const Views&... others) {
+  return operand(detail::reduced_into({nullptr, detail::value_named(reducer)}, {view, operand(others)...}));
 }
 
 /// As `sw::backward<By...>`, `sw::tangent<By...>` and `sw::saving`.

@@ -8,10 +8,6 @@
 namespace stridewise {
 namespace detail {
 
-inline bool is_real_float_dtype(dtype type) {
-  return dispatch(all_dtypes, type, [](auto tag) { return is_real_float<typename decltype(tag)::type>; });
-}
-
 /// It takes the dtypes from the views, and so has every variant.
 class untyped_op : op_arguments {
  public:
@@ -19,28 +15,16 @@ class untyped_op : op_arguments {
 
   untyped_op(op_arguments given, std::vector<dtype> dtypes)
       : op_arguments(std::move(given)), dtypes_(std::move(dtypes)), instances_(dtypes_.size()) {
+    split_tensors();
     const auto real = std::find_if(dtypes_.begin(), dtypes_.end(), is_real_float_dtype);
     const functor_facts facts = facts_for(real == dtypes_.end() ? dtypes_.back() : *real);
-    const auto require = [&](bool holds, const char* what) {
-      if (!holds) fail("the operator ", signature.name, " ", what);
-    };
     signature.kind = facts.is_reducer ? verb::reduce : facts.has_reducer ? verb::rowwise : verb::elementwise;
-    const bool is_elementwise = signature.kind == verb::elementwise;
-    require(parts == 1 || (is_elementwise && facts.result_count % 2 == 0),
-            "takes halves, so its functor must be elementwise, and return both halves of each result");
-    if (results.empty()) results.resize(static_cast<size_t>(facts.result_count / parts));
-    require(static_cast<int>(results.size()) * parts == facts.result_count,
-            "needs a result() in sw::args::returns for each of its functor's");
-    require(order < 2 || is_elementwise, "is not elementwise, and so has no second derivatives");
-    for (size_t o = 0; o < results.size(); ++o) {
-      const bool is_smooth = facts.is_smooth[o * parts];
-      signature.results.push_back(
-          {facts.is_reducer || results[o].is_per_row, is_smooth, is_smooth && !results[o].held});
-    }
-    const pass_table backward(signature, op_pass::backward);
-    for (const pass_tensor& each : backward.outputs)
-      require(parts == 1 || !each.traits.is_broadcast, "takes halves, so no tensor is marked .broadcast()");
-    signature.derivatives = real != dtypes_.end() && has_smooth_result(facts) && !backward.outputs.empty() ? order : 0;
+    signature_check{signature}.require(order < 2 || !facts.is_reducer,
+                                       "is a reducer, which has no second derivatives; put it in a row functor");
+    describe_results(facts);
+    const bool has_gradients = signature.count_tensors(&tensor_parameter::is_differentiable) > 0;
+    signature.derivatives =
+        real != dtypes_.end() && !of(facts).empty() && has_gradients && !signature.has_lists() ? order : 0;
     complete(signature);
     for (const op_pass pass : op_passes_in_order) tables_.emplace_back(signature, pass);
   }
@@ -60,14 +44,75 @@ class untyped_op : op_arguments {
     std::vector<int> by{};
   };
 
-  static bool has_smooth_result(const functor_facts& facts) {
-    return std::count(facts.is_smooth, facts.is_smooth + facts.result_count, true) > 0;
+  tensor_parameter& traits_of(const tensor& each) {
+    return std::get<tensor_parameter>(signature.parameters[each.position].kind);
+  }
+  const tensor_parameter& traits_of(const tensor& each) const { return *signature.parameters[each.position].tensor(); }
+
+  void split_tensors() {
+    for (const auto& each : inputs) {
+      const auto* const own = std::get_if<tensor>(&each);
+      if (!own || own->is_seed || own->is_offset) continue;
+      tensor_parameter& traits = traits_of(*own);
+      if (!traits.is_per_row && traits.parts == split::whole) traits.parts = split_in(split_of_all);
+    }
   }
 
-  void add_parts(jit::operands& to, const any_view& whole, bool is_per_row, role kind) const {
-    for (int part = 0; part < parts; ++part)
-      to.emplace_back(parts == 1 ? whole : half_of(whole, part, kind == role::input));
-    if (is_per_row && signature.kind == verb::rowwise) to.back().make_per_row();
+  /// Gathers the functor's results into tensors.
+  void describe_results(const functor_facts& facts) {
+    std::vector<result> updates;
+    int own = facts.result_count;
+    for (const auto& each : inputs) {
+      const auto* const updated = std::get_if<tensor>(&each);
+      if (!updated || !traits_of(*updated).is_updated) continue;
+      const tensor_parameter& traits = traits_of(*updated);
+      const unsigned parts = traits.parts == split::pairs    ? option::pairs
+                             : traits.parts == split::halves ? option::halves
+                                                             : 0;
+      updates.push_back({updated->held, option::constant | parts | (traits.is_per_row ? option::per_row : 0)});
+      own -= count_of(traits.parts);
+    }
+    const unsigned all = facts.is_reducer ? 0 : split_of_all;
+    results_ = results.value_or(std::vector<result>(static_cast<size_t>(std::max(own, 0) / count_of(split_in(all)))));
+    for (result& each : results_)
+      each.options |= (each.options & (option::per_row | option::halves | option::pairs)) == 0 ? all : 0;
+    results_.insert(results_.end(), updates.begin(), updates.end());
+
+    int next = 0;
+    for (const result& each : results_) {
+      firsts_.push_back(next);
+      const bool is_smooth = next < facts.result_count && facts.is_smooth[next];
+      signature.results.push_back({facts.is_reducer || (each.options & option::per_row) != 0,
+                                   is_smooth && (each.options & option::constant) == 0, is_smooth && !each.held,
+                                   split_in(each.options)});
+      next += count_of(split_in(each.options));
+    }
+    signature_check{signature}.require(
+        next == facts.result_count,
+        "needs a result() in sw::args::returns for each of its functor's, but those that "
+        "update a tensor; one that is split into halves or pairs stands for two");
+  }
+
+  /// The functor's results that derivatives are taken of.
+  std::vector<int> of(const functor_facts& facts) const {
+    std::vector<int> numbers;
+    for (size_t o = 0; o < results_.size(); ++o) {
+      if (!facts.is_smooth[firsts_[o]] || (results_[o].options & option::constant) != 0) continue;
+      for (int part = 0; part < count_of(signature.results[o].parts); ++part) numbers.push_back(firsts_[o] + part);
+    }
+    return numbers;
+  }
+
+  static jit::operands parts_of(const any_view& tensor, split parts, role kind) {
+    if (parts == split::whole) return {tensor};
+    const any_view whole = to_split(tensor, kind == role::input);
+    if (parts == split::pairs) return {stridewise::pairs(whole)};
+    return {half_of(whole, 0), half_of(whole, 1)};
+  }
+
+  void add_parts(jit::operands& to, const any_view& tensor, const tensor_parameter& traits, role kind) const {
+    for (const jit::operand& each : parts_of(tensor, traits.parts, kind))
+      to.emplace_back(each).is_per_row = traits.is_per_row && signature.kind == verb::rowwise;
   }
 
   /// Without a call, only their types mean anything.
@@ -75,32 +120,43 @@ class untyped_op : op_arguments {
     static constexpr int64_t any_key = 0;
     functor_call made{f};
     size_t tensors = 0;
+    size_t lists = 0;
     size_t scalars = 0;
+    int next = 0;  // of the functor's inputs
+    int differentiable = 0;
+    const auto take_tensor = [&](const tensor& own) {
+      return call ? (*call)[tensor_role::parameter][tensors++] : any_view(nullptr, own.held(type), {0});
+    };
     for (const auto& each : inputs) {
-      if (const auto* const own = std::get_if<tensor>(&each)) {
-        const size_t number = tensors++;
-        const auto given = [&](size_t later) { return (*call)[tensor_role::parameter][number + later]; };
-        if (own->is_seed && call)
-          made.inputs.emplace_back(random_bits(given(0).as<const int64_t>(), given(1).as<const int64_t>()));
-        else if (own->is_seed) made.inputs.emplace_back(random_bits(any_key, any_key));
-        if (own->is_seed || own->is_offset) continue;
-        for (int part = 0; part < parts && own->traits.is_differentiable; ++part)
-          made.by.push_back(static_cast<int>(made.inputs.size()) + part);
-        add_parts(made.inputs, call ? given(0) : any_view(nullptr, own->held(type), {0}), own->traits.is_per_row,
-                  role::input);
-      } else if (const auto* const number = std::get_if<scalar>(&each)) {
+      const auto* const own = std::get_if<tensor>(&each);
+      const auto* const number = std::get_if<scalar>(&each);
+      if (own && own->is_offset) continue;
+      if (own && own->is_seed) {
+        const any_view seed = take_tensor(*own);
+        made.inputs.emplace_back(call ? random_bits(seed.as<const int64_t>(), take_tensor(*own).as<const int64_t>())
+                                      : random_bits(any_key, any_key));
+      } else if (own) {
+        const tensor_parameter& traits = traits_of(*own);
+        if (traits.is_list && call) made.inputs.emplace_back(call->lists[lists++]);
+        else add_parts(made.inputs, take_tensor(*own), traits, role::input);
+        const bool is_wanted = traits.is_differentiable && (!call || (call->gradients >> differentiable++ & 1) != 0);
+        for (int part = 0; part < count_of(traits.parts) && is_wanted; ++part) made.by.push_back(next + part);
+        next += count_of(traits.parts) - 1;
+      } else if (number) {
         const op_scalar value = call ? call->scalars[scalars++] : op_scalar{};
-        if (!number->member) made.inputs.emplace_back(scalar_operand(number->type, value, number->name));
-        else if (call) made.f.set_member(number->name, *number->member, value);
+        if (number->member && call) made.f.set_member(number->name, *number->member, value);
+        if (!number->is_input) continue;
+        made.inputs.emplace_back(scalar_operand(number->type, value, number->name));
       } else {
         made.inputs.emplace_back(std::get<index_input>(each));
       }
+      ++next;
     }
     return made;
   }
 
   functor_facts facts_for(dtype type) const {
-    const jit::operands seen = read_parameters(type, nullptr).inputs;
+    const jit::operands seen = without_pairs(read_parameters(type, nullptr).inputs, false);
     return f.source->evaluate<functor_facts>(
         "", text("facts_of_functor<", call_text::spell_type(f, f.expression), ", ", spelling_of(type), ", ",
                  call_text::spell_seen(seen, seen.size()), ">()"));
@@ -112,14 +168,18 @@ class untyped_op : op_arguments {
     for (const auto& each : inputs) {
       if (const auto* const own = std::get_if<tensor>(&each)) made.tensors.push_back(own->held(type));
     }
-    for (size_t o = 0; o < results.size(); ++o)
-      made.results.push_back(results[o].held ? results[o].held(type) : facts.usual_results[o * parts]);
+    for (size_t o = 0; o < results_.size(); ++o)
+      made.results.push_back(results_[o].held ? results_[o].held(type) : facts.usual_results[firsts_[o]]);
     const auto is_double = [](dtype each) { return each == dtype::float64 || each == dtype::complex128; };
     made.precision = any_of(made.tensors, is_double) ? dtype::float64 : dtype::float32;
-    made.has_derivatives = signature.derivatives > 0 && is_real_float_dtype(type) && has_smooth_result(facts);
+    made.has_derivatives = signature.derivatives > 0 && is_real_float_dtype(type) && !of(facts).empty();
+    made.gives_any_gradients = true;
     if (made.has_derivatives && signature.kind != verb::elementwise)
       made.state_bytes = state_bytes_of(f, read_parameters(type, nullptr).inputs);
-    made.run = [this, type, first = made, included = f.source->included()](const op_call& call) {
+    const auto smooth_count =
+        static_cast<size_t>(std::count(facts.is_smooth, facts.is_smooth + facts.result_count, true));
+    const std::string chosen = of(facts).size() == smooth_count ? "" : listed(of(facts));
+    made.run = [this, type, chosen, first = made, included = f.source->included()](const op_call& call) {
       // Kernels follow the files that the source includes, but the callers go on allocating what they were first told.
       if (f.source->included() != included) {
         if (const op_instance now = make_instance(type);
@@ -127,31 +187,43 @@ class untyped_op : op_arguments {
           fail("an included file has changed the results or the state of the operator ", signature.name,
                "; make it again");
       }
-      run(type, call, first.state_bytes > 0);
+      run(type, call, first.state_bytes > 0, chosen);
     };
     return made;
   }
 
-  void run(dtype type, const op_call& call, bool has_state) const {
+  /// `chosen` lists the results that have derivatives, if some floating ones have none.
+  void run(dtype type, const op_call& call, bool has_state, const std::string& chosen) const {
     if (!call.stream) fail("the operator ", signature.name, " is compiled at run time, so it runs only on a GPU");
     functor_call made = read_parameters(type, &call);
     jit::operands outputs;
     size_t taken[tensor_roles] = {};
+    size_t gradients = 0;
     const auto add = [&](jit::operands& to, const pass_tensor& each, role kind) {
       if (each.is == tensor_role::parameter || (each.is == tensor_role::state && !has_state)) return;
-      const any_view& view = call[each.is][taken[static_cast<int>(each.is)]++];
-      if (each.is == tensor_role::state)
+      if (each.is == tensor_role::parameter_gradient && (call.gradients >> gradients++ & 1) == 0) return;
+      const tensor_role is = each.is == tensor_role::update ? tensor_role::result : each.is;
+      const size_t number = taken[static_cast<int>(is)]++;
+      if (each.traits.is_list) {
+        to.emplace_back(call.lists[call.lists.size() - results_.size() + number]);
+      } else if (const any_view& view = call[is][number]; is == tensor_role::state) {
         to.emplace_back(
             untyped_operand{state_array{view.data(), view.shape(), view.strides()}, "array_of<given_state>"});
-      else if (each.is != tensor_role::parameter_gradient) add_parts(to, view, each.traits.is_per_row, kind);
-      else if (each.traits.is_broadcast && !is_compact(call.pass)) to.push_back(jit::reduced("stridewise::sum", view));
-      else add_parts(to, view, false, kind);
+      } else if (is != tensor_role::parameter_gradient) {
+        add_parts(to, view, each.traits, kind);
+      } else {
+        const bool is_summed = each.traits.is_broadcast && !is_compact(call.pass);
+        for (const jit::operand& part : parts_of(view, each.traits.parts, kind))
+          to.push_back(is_summed ? jit::reduced("stridewise::sum", part) : part);
+      }
     };
     const pass_table& table = tables_[static_cast<size_t>(call.pass)];
     for (const pass_tensor& each : table.inputs) add(made.inputs, each, role::input);
     for (const pass_tensor& each : table.outputs) add(outputs, each, role::output);
 
     if (has_state && call.pass == op_pass::forward) made.f = made.f.derived(derivation::saving);
+    if (call.pass != op_pass::forward && !chosen.empty())
+      made.f.expression = "with_results<" + chosen + ">(" + made.f.expression + ')';
     if (takes_tangents(call.pass)) made.f = made.f.derived(derivation::tangent, made.by);
     if (takes_gradients(call.pass)) made.f = made.f.derived(derivation::backward, made.by);
     run_untyped(*call.stream, {signature.kind, made.f, call.along, outputs, made.inputs}, usual_tuning,
@@ -159,6 +231,8 @@ class untyped_op : op_arguments {
   }
 
   std::vector<dtype> dtypes_;
+  std::vector<result> results_;  // with those that update a tensor
+  std::vector<int> firsts_;      // the number of the first of each among the functor's
   std::vector<pass_table> tables_;
   std::mutex mutex_;
   std::vector<std::optional<op_instance>> instances_;

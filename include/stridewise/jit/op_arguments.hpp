@@ -18,7 +18,7 @@ dtype apply_rule(dtype call) {
 struct op_arguments {
   struct tensor {
     dtype_rule held;
-    tensor_parameter traits;
+    size_t position;  // among the signature's parameters
     bool is_seed;
     bool is_offset;
   };
@@ -26,18 +26,19 @@ struct op_arguments {
     std::string name;
     dtype type;
     std::optional<member_facts> member;
+    bool is_input = !member;
   };
   struct result {
     dtype_rule held;  // or the usual one
-    bool is_per_row;
+    unsigned options;
   };
 
   functor_text f;
   op_signature signature{};
   std::vector<std::variant<tensor, scalar, index_input>> inputs{};
-  std::vector<result> results{};
+  std::optional<std::vector<result>> results{};
   int order = 1;
-  int parts = 1;  // of each tensor
+  unsigned split_of_all = 0;
 
   template <class Arg>
   void read(const Arg& arg) {
@@ -65,9 +66,9 @@ struct op_arguments {
   }
 
  private:
-  template <class Rule, bool PerRow, bool Broadcast>
-  void add(const tensor_arg<Rule, PerRow, Broadcast>&) {
-    inputs.emplace_back(tensor{apply_rule<Rule>, *signature.parameters.back().tensor(), cstd::is_same_v<Rule, as_seed>,
+  template <class Rule, unsigned Options>
+  void add(const tensor_arg<Rule, Options>&) {
+    inputs.emplace_back(tensor{apply_rule<Rule>, signature.parameters.size() - 1, cstd::is_same_v<Rule, as_seed>,
                                cstd::is_same_v<Rule, as_offset>});
   }
 
@@ -77,11 +78,19 @@ struct op_arguments {
   }
 
   void add(const index_input& index) { inputs.emplace_back(index); }
-  void add(const halves_arg&) { parts = 2; }
+  void add(const keepdim_arg& arg) { inputs.emplace_back(scalar{arg.name, dtype::boolean, std::nullopt, false}); }
 
-  template <class... Rules, bool... PerRow>
-  void add(const returns_arg<result_arg<Rules, PerRow>...>&) {
-    results = {result{cstd::is_same_v<Rules, in_call_dtype> ? nullptr : apply_rule<Rules>, PerRow}...};
+  template <unsigned Option>
+  void add(const split_arg<Option>&) {
+    if (split_of_all != 0 && split_of_all != Option)
+      fail("the operator ", signature.name, " takes halves or pairs, and not both");
+    split_of_all = Option;
+  }
+
+  template <class... Rules, unsigned... Options>
+  void add(const returns_arg<result_arg<Rules, Options>...>&) {
+    results =
+        std::vector<result>{result{cstd::is_same_v<Rules, in_call_dtype> ? nullptr : apply_rule<Rules>, Options}...};
   }
 
   template <class Option>

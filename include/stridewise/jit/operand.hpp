@@ -3,7 +3,7 @@
 
 #include <variant>
 
-#include "../array/list.hpp"
+#include "../array/pairs.hpp"
 
 namespace stridewise {
 namespace detail {
@@ -15,8 +15,8 @@ inline std::string spelling_of(dtype type) {
   return spellings[static_cast<int>(type)];
 }
 
-inline int64_t alignment_of(dtype type) {
-  return dispatch(all_dtypes, type, [](auto tag) { return int64_t{alignof(typename decltype(tag)::type)}; });
+inline bool is_real_float_dtype(dtype type) {
+  return dispatch(all_dtypes, type, [](auto tag) { return is_real_float<typename decltype(tag)::type>; });
 }
 
 template <class T>
@@ -31,6 +31,13 @@ struct state_array {
   dims strides;
 };
 
+/// An array whose elements are pairs.
+struct pair_array {
+  const void* data;
+  layout pairs;
+  int64_t alignment;
+};
+
 struct scalar_bytes {
   std::string bytes;
 };
@@ -38,9 +45,11 @@ struct scalar_bytes {
 struct functor_text;
 
 struct untyped_operand {
-  std::variant<scalar_bytes, any_view, state_array, index_input, random_input> value;
-  std::string type;  // as a typed call would have it, with `array_of` for `view`
+  std::variant<scalar_bytes, any_view, state_array, pair_array, index_input, random_argument, std::monostate> value;
+  std::string type;    // as a typed call would have it, with `array_of` for `view`
+  std::string seen{};  // the type that it is cast to
   bool is_per_row = false;
+  bool is_paired = false;
   std::shared_ptr<const functor_text> reducer{};                // of a reduced output
   std::shared_ptr<const std::vector<untyped_operand>> items{};  // that output's views, or a list's members
 
@@ -50,12 +59,20 @@ struct untyped_operand {
   }
 
   bool is_list() const { return items && !reducer; }
-  const untyped_operand& member(size_t position) const { return is_list() ? (*items)[position] : *this; }
+  const untyped_operand& member(size_t position) const {
+    return is_list() && position < items->size() ? (*items)[position] : *this;
+  }
 
-  untyped_operand& make_per_row() {
-    type = "per_row_operand<" + type + '>';
-    is_per_row = true;
-    return *this;
+  /// Its whole type at one position of the lists.
+  std::string spelled(size_t position = 0) const {
+    std::string own = member(position).type;
+    if (!seen.empty()) own = "cast_input<" + seen + ", " + own + '>';
+    return is_per_row ? "per_row_operand<" + own + '>' : own;
+  }
+
+  void cast_to(dtype to) {
+    if (!seen.empty()) fail("an input takes one sw::cast");
+    seen = spelling_of(to);
   }
 };
 
@@ -73,7 +90,7 @@ class operand : public detail::untyped_operand {
 
   operand(const any_view& view) : untyped_operand{view, "array_of<" + detail::spelling_of(view.dtype()) + '>'} {}
   operand(detail::index_input index) : untyped_operand{index, "index_input"} {}
-  operand(const detail::random_input& bits) : untyped_operand{bits, "random_input"} {}
+  operand(const detail::random_argument& bits) : untyped_operand{bits, "random_input"} {}
 
   template <class T>
   operand(const view<T>& typed) : operand(any_view(typed)) {}
@@ -84,12 +101,17 @@ class operand : public detail::untyped_operand {
 
   template <class View>
   operand(const detail::per_row_operand<View>& per_row) : operand(per_row.view) {
-    make_per_row();
+    is_per_row = true;
+  }
+
+  template <class View>
+  operand(const detail::paired<View>& pairs) : operand(pairs.view) {
+    is_paired = true;
   }
 
   template <class Seen, class Input>
   operand(const detail::cast_input<Seen, Input>& cast) : operand(cast.input) {
-    type = "cast_input<" + detail::spelling_of(dtype_of<Seen>) + ", " + type + '>';
+    cast_to(dtype_of<Seen>);
   }
 
   template <class Item>
@@ -97,11 +119,18 @@ class operand : public detail::untyped_operand {
     detail::untyped_operands all;
     for (const Item& each : members) {
       all.push_back(operand(each));
-      if (all.back().type != type || all.back().items)
-        detail::fail("position ", all.size() - 1, " of a list is no view or scalar of the first one's dtype");
+      const untyped_operand& added = all.back();
+      const bool is_alike = added.as<any_view>() ? as<any_view>() != nullptr : added.type == type;
+      if (!is_alike || added.items || added.is_paired || added.seen != seen)
+        detail::fail("position ", all.size() - 1,
+                     " of a list is not a view, or a scalar of one dtype, as the first is");
     }
     items = std::make_shared<const detail::untyped_operands>(std::move(all));
   }
+
+  /// Any list of `any_view` may be mixed here.
+  template <class... Ts>
+  operand(const detail::mixed_list<Ts...>& mixed) : operand(mixed.views) {}
 
  private:
   template <class Item>
@@ -116,7 +145,7 @@ using operands = std::vector<operand>;
 
 /// As `sw::cast`, to a dtype that is known only at run time.
 inline operand cast(dtype seen, operand input) {
-  input.type = "cast_input<" + detail::spelling_of(detail::known_dtype(seen)) + ", " + input.type + '>';
+  input.cast_to(detail::known_dtype(seen));
   return input;
 }
 

@@ -9,10 +9,12 @@
 #include "../ops/activations.cuh"
 #include "../ops/adamw.cuh"
 #include "../ops/cross_entropy.cuh"
+#include "../ops/divergences.cuh"
 #include "../ops/dropout.cuh"
 #include "../ops/norms.cuh"
 #include "../ops/quantize.cuh"
 #include "../ops/rotary.cuh"
+#include "../ops/rounding.cuh"
 #include "facts.hpp"
 
 namespace stridewise::detail {
@@ -58,28 +60,30 @@ struct deferred_call {
 
   auto bound() const {
     if constexpr (Part == call_part::whole) return Binder::bind(values);
-    else if constexpr (Part == call_part::row_reduction) return detail::bind_row_reduction(Binder::bind(values));
     else if constexpr (Part == call_part::first_elements) return detail::bind_first_elements(Binder::bind(values));
-    else return detail::bind_all_elements(Binder::bind(values));
+    else if constexpr (Part == call_part::all_elements) return detail::bind_all_elements(Binder::bind(values));
+    else
+      return detail::bind_stage_pass<static_cast<int>(Part) - static_cast<int>(call_part::first_stage)>(
+          Binder::bind(values));
   }
 
   static auto inputs_of(const member_values& of_member) { return Binder::bind(of_member).map.inputs; }
 };
 
-template <class Binder, call_part Part>
-constexpr call_facts facts_of_part() {
-  using Whole = bound_t<deferred_call<Binder, call_part::whole>>;
-  if constexpr (is_refused<Whole>) return {};
-  else if constexpr (Whole::has_rows || Part == call_part::whole) return facts_of<deferred_call<Binder, Part>>;
-  else return {};
+template <class Binder, int... Part>
+constexpr void add_parts(program_facts& facts, indices<Part...>) {
+  ((facts.parts[Part] = facts_of<deferred_call<Binder, static_cast<call_part>(Part)>>), ...);
 }
 
 template <class Binder, class State, class... Reducers>
 constexpr program_facts facts_of_program() {
-  return {{facts_of_part<Binder, call_part::whole>(), facts_of_part<Binder, call_part::row_reduction>(),
-           facts_of_part<Binder, call_part::first_elements>(), facts_of_part<Binder, call_part::all_elements>()},
-          facts_of_type<State>,
-          {extra_count<Reducers>...}};
+  program_facts facts{{}, facts_of_type<State>, {extra_count<Reducers>...}};
+  using Whole = deferred_call<Binder, call_part::whole>;
+  if constexpr (!is_refused<bound_t<Whole>>) {
+    constexpr int row_parts = static_cast<int>(stage_part(facts_of<Whole>.reducer.stages));
+    detail::add_parts<Binder>(facts, make_indices<(bound_t<Whole>::has_rows ? row_parts : 1)>{});
+  }
+  return facts;
 }
 
 template <class Binder, call_part Part, kernel_kind Kind, bool HasLists>

@@ -42,18 +42,18 @@ struct bound_call {
 
 /// A row call. `Map` has the functor, its inputs and the whole-shaped outputs, and `RowOutputs` those for each row.
 /// `Columns` reduces the reduced outputs.
-template <class Map, class RowOutputs, class Reducer, class Columns, bool IsCompact>
+template <class Map, class RowOutputs, class Stages, class Columns, bool IsCompact>
 struct bound_rows {
   using map_type = Map;
   using row_outputs = RowOutputs;
-  using reducer_type = Reducer;
+  using reducer_type = Stages;
   using columns_type = Columns;
   static constexpr bool is_compact = IsCompact;
   static constexpr bool has_rows = true;
   static constexpr int operand_count = operands_through<Columns, RowOutputs::end>;
 
-  mapping<row_term<decltype(Map::f)>, tuple<>, decltype(Map::inputs), Map::first_input> terms;
-  Reducer reducer;
+  Map map;
+  Stages stages;
   Columns columns;
 
   STRIDEWISE_FN const bound_rows& bound() const { return *this; }

@@ -63,16 +63,18 @@ struct reducer_facts {
   int64_t state_bytes = 0;  // 0 if there is no reducer
   bool needs_positions = false;
   uint64_t allows_empty = 0;  // a bit for each group of outputs
+  int stages = 1;             // of a row, whose state is the largest of theirs
 };
 
 struct call_facts {
   type_facts call;
   type_facts member_values;  // the scalars of one member of the lists
-  type_facts saved_row;      // a row's results, between two passes
+  type_facts saved_row;      // what a stage that is a pass of its own gives
   reducer_facts reducer;
   reducer_facts columns;
-  int mapped = 0;  // the operands before the counters
-  uint64_t per_row_inputs = 0;
+  int mapped = 0;               // the operands before the counters
+  uint64_t per_row_inputs = 0;  // a bit for each that the functor needs to be the same along a row
+  uint64_t uniform_inputs = 0;  // and for each that is read once for a row
   bool is_compact = false;
   bool has_random_bits = false;
 
@@ -147,11 +149,16 @@ constexpr reducer_facts facts_of_reducer() {
   else return {sizeof(typename Reducer::state), Reducer::needs_positions, groups_allowing_empty<Reducer>};
 }
 
+template <class Reducer>
+using saved_by_t = typename Reducer::saved;
+
+/// Outputs have negative numbers.
 template <class Operand>
-constexpr void add_operand(call_facts& facts, bool is_output) {
+constexpr void add_operand(call_facts& facts, int input) {
+  if (is_instance<Operand, uniform_input>) facts.uniform_inputs |= uint64_t{1} << input;
   facts.has_random_bits |= is_instance<Operand, philox_input>;
   if constexpr (!cstd::is_void_v<typename Operand::stored> && !is_instance<Operand, uniform_input>)
-    facts.add_array(sizeof(typename Operand::stored), is_output);
+    facts.add_array(sizeof(typename Operand::stored), input < 0);
 }
 
 template <class Call, int... K>
@@ -161,13 +168,15 @@ constexpr call_facts find_facts(indices<K...>) {
   call_facts facts;
   facts.call = facts_of_type<Call>;
   facts.member_values = facts_of_type<typename Call::member_values>;
-  if constexpr (Bound::has_rows) facts.saved_row = facts_of_type<saved_row<finished_t<typename Bound::reducer_type>>>;
-  facts.reducer = detail::facts_of_reducer<typename Bound::reducer_type>();
+  using Reducer = typename Bound::reducer_type;
+  if constexpr (compiles<saved_by_t, Reducer>) facts.saved_row = facts_of_type<typename Reducer::saved>;
+  facts.reducer = detail::facts_of_reducer<Reducer>();
+  if constexpr (Bound::has_rows) facts.reducer.stages = Reducer::count;
   facts.columns = detail::facts_of_reducer<typename Bound::columns_type>();
   facts.mapped = Map::end;
   facts.per_row_inputs = per_row_inputs_of<decltype(Map::f)>;
   facts.is_compact = Bound::is_compact;
-  (detail::add_operand<typename Map::template operand_type<K>>(facts, K < Map::first_input), ...);
+  (detail::add_operand<typename Map::template operand_type<K>>(facts, K - Map::first_input), ...);
   return facts;
 }
 

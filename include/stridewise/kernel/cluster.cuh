@@ -6,10 +6,10 @@
 
 namespace stridewise::detail {
 
-/// A state padded to the words that travel between blocks.
+/// Room for a state, in the words that travel between blocks.
 template <class State>
 struct alignas(alignof(State) < 4 ? 4 : alignof(State)) padded_state {
-  State state;
+  char bytes[sizeof(State)];
 };
 
 /// A barrier for this thread's row alone, which has two warps or more.
@@ -32,53 +32,62 @@ __device__ inline void sync_cluster([[maybe_unused]] uint32_t times) {
 #endif
 }
 
-/// Shared memory starts with a barrier, then a state for each warp of the cluster. Only code built
-/// for sm_90 or newer is launched with more than one block to a cluster.
+/// Shared memory starts with a barrier for each stage, then a state for each warp of the cluster and each stage. So no
+/// stage waits for the one before to be read. `Room` holds any stage's state. Only code built for sm_90 or newer is
+/// launched with more than one block to a cluster.
 /// With `RowsDrift` the rows of a block do not wait for one another, which takes all of the block's 16 barriers.
-template <class State, bool RowsDrift = false>
+template <class Room, int Stages = 1, bool RowsDrift = false>
 class cluster_exchange {
+  using entry = padded_state<Room>;
+
  public:
   /// Every thread of the cluster makes one, early.
   __device__ explicit cluster_exchange(uint32_t blocks) : blocks_(blocks) {
 #ifdef STRIDEWISE_DETAIL_HAS_CLUSTERS
     if (blocks == 1) return;
-    if (threadIdx.x == 0) mbarrier_expect(blocks * (blockDim.x / warp_threads) * sizeof(padded_state<State>));
+    if (threadIdx.x < Stages)
+      mbarrier_expect(Stages > 1 ? threadIdx.x : 0, blocks * (blockDim.x / warp_threads) * sizeof(entry));
     __cluster_barrier_arrive_relaxed();
 #endif
   }
 
-  __device__ const State& operator[](uint32_t warp) const { return entries()[warp].state; }
+  template <class State>
+  __device__ State& at(uint32_t warp, uint32_t stage) const {
+    return *reinterpret_cast<State*>(shared_memory() + offset_of(warp, stage));
+  }
 
   /// Posts the state that all of this warp's lanes hold, in every block, and waits for the other warps'.
   /// A barrier that counts bytes needs no fence, which a cluster's own barrier would.
-  __device__ void post(uint32_t warp, const State& state, [[maybe_unused]] uint32_t row_lanes) const {
+  template <class State>
+  __device__ void post(uint32_t warp, uint32_t stage, const State& state, [[maybe_unused]] uint32_t row_lanes) const {
     const uint32_t lane = threadIdx.x % warp_threads;
 #ifdef STRIDEWISE_DETAIL_HAS_CLUSTERS
     if (blocks_ > 1) {
-      __cluster_barrier_wait();  // every block has started, and made its barrier
-      if (lane < blocks_) send(lane, warp, state);
-      return mbarrier_wait();
+      if (stage == 0) __cluster_barrier_wait();  // every block has started, and made its barriers
+      if (lane < blocks_) send(lane, warp, stage, state);
+      return mbarrier_wait(stage);
     }
 #endif
-    if (lane == 0) entries()[warp].state = state;
+    if (lane == 0) at<State>(warp, stage) = state;
     if constexpr (RowsDrift) sync_row(row_lanes);
     else __syncthreads();
   }
 
  private:
-  __device__ static padded_state<State>* entries() {
-    return reinterpret_cast<padded_state<State>*>(shared_memory() + chunk_bytes);
+  __device__ static uint32_t offset_of(uint32_t warp, uint32_t stage) {
+    return mbarriers_bytes(Stages) + (warp * Stages + stage) * uint32_t{sizeof(entry)};
   }
 
 #ifdef STRIDEWISE_DETAIL_HAS_CLUSTERS
-  __device__ static void send(uint32_t block, uint32_t warp, const State& state) {
-    uint32_t words[sizeof(padded_state<State>) / 4] = {};
+  template <class State>
+  __device__ static void send(uint32_t block, uint32_t warp, uint32_t stage, const State& state) {
+    uint32_t words[sizeof(entry) / 4] = {};
     memcpy(words, &state, sizeof(State));
-    const uint32_t remote = mbarrier_address(block);
-    uint32_t to = remote + chunk_bytes + warp * sizeof(words);
+    const uint32_t remote = cluster_address(block);
+    uint32_t to = remote + offset_of(warp, stage);
     STRIDEWISE_DETAIL_UNROLL
     for (const uint32_t bits : words) {
-      store_async(to, bits, remote);
+      store_async(to, bits, remote + stage * mbarrier_bytes);
       to += 4;
     }
   }
@@ -90,7 +99,7 @@ class cluster_exchange {
 /// Merges the states of a row's `lanes`, of which this thread is `lane`, and gives them all the same bits.
 template <class Reducer, class State, class Exchange>
 __device__ State merge_row(const Reducer& reducer, State state, const Exchange& exchange, uint32_t lane, uint32_t lanes,
-                           uint32_t first_warp) {
+                           uint32_t first_warp, uint32_t stage = 0) {
   const auto merge_and_share = [&](uint32_t width) {
     detail::merge_in_warp(reducer, state, width);
     state =
@@ -99,11 +108,11 @@ __device__ State merge_row(const Reducer& reducer, State state, const Exchange& 
   merge_and_share(lanes < warp_threads ? lanes : warp_threads);
   const uint32_t warps = lanes / warp_threads;
   if (warps <= 1) return state;
-  exchange.post(first_warp + lane / warp_threads, state, lanes);
-  state = exchange[first_warp + (lane & ((warps - 1) % warp_threads))];
+  exchange.post(first_warp + lane / warp_threads, stage, state, lanes);
+  state = exchange.template at<State>(first_warp + (lane & ((warps - 1) % warp_threads)), stage);
   STRIDEWISE_DETAIL_ROLLED
   for (uint32_t next = warp_threads; next < warps; next += warp_threads)
-    state = reducer.merge(state, exchange[next + lane % warp_threads]);
+    state = reducer.merge(state, exchange.template at<State>(next + lane % warp_threads, stage));
   merge_and_share(warps < warp_threads ? warps : warp_threads);
   return state;
 }

@@ -1,6 +1,7 @@
 // The instructions with which the blocks of a cluster reach one another's shared memory.
 #pragma once
 
+#include "params.hpp"
 #include "staging.cuh"
 
 // The tests' simulator has its own. Other code is never launched in clusters.
@@ -9,31 +10,32 @@
 
 namespace stridewise::detail {
 
-/// Where shared memory starts, which is where the mbarrier lies.
-__device__ inline uint32_t mbarrier_address() {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(shared_memory()));
+/// The mbarriers lie where shared memory starts.
+__device__ inline uint32_t mbarrier_address(uint32_t number) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(shared_memory())) + number * mbarrier_bytes;
 }
 
-/// The same in another block of the cluster.
-__device__ inline uint32_t mbarrier_address(uint32_t block) {
+/// Where shared memory starts in a block of the cluster.
+__device__ inline uint32_t cluster_address(uint32_t block) {
   uint32_t remote = 0;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(mbarrier_address()), "r"(block));
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(mbarrier_address(0)), "r"(block));
   return remote;
 }
 
-/// Makes the mbarrier, which completes when so many bytes have been stored.
-__device__ inline void mbarrier_expect(uint32_t bytes) {
-  asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(mbarrier_address()) : "memory");
-  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(mbarrier_address()), "r"(bytes) : "memory");
+/// Makes an mbarrier, which completes when so many bytes have been stored.
+__device__ inline void mbarrier_expect(uint32_t number, uint32_t bytes) {
+  const uint32_t address = mbarrier_address(number);
+  asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(address) : "memory");
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-__device__ inline void mbarrier_wait() {
+__device__ inline void mbarrier_wait(uint32_t number) {
   for (uint32_t is_complete = 0; is_complete == 0;) {
     asm volatile(
         "{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
         : "=r"(is_complete)
-        : "r"(mbarrier_address())
+        : "r"(mbarrier_address(number))
         : "memory");
   }
 }

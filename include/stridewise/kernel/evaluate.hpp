@@ -64,6 +64,12 @@ struct fetched<scalar_input<Seen>, N> : fetch_steps {
 };
 
 template <class Seen, int N>
+struct fetched<partner_input<Seen>, N> : fetch_steps {
+  template <class Memory, class Int>
+  STRIDEWISE_FN fetched(partner_input<Seen>, const Memory&, int, Int) {}
+};
+
+template <class Seen, int N>
 struct fetched<counter_input<Seen>, N> : fetch_steps {
   int64_t first;
   int64_t step;
@@ -104,7 +110,15 @@ struct fetched_inputs<Map, N, Fetched, indices<I...>, indices<J...>>
 
  private:
   STRIDEWISE_FN typename Map::arguments arguments([[maybe_unused]] int j) const {
-    return typename Map::arguments(input<I>::operator[](j)...);
+    return typename Map::arguments(argument<I>(j)...);
+  }
+
+  template <int Input>
+  STRIDEWISE_FN auto argument(int j) const {
+    using Operand = element_t<Input, decltype(Map::inputs)>;
+    if constexpr (is_instance<Operand, partner_input>) return input<Input - 1>::operator[](j).second;
+    else if constexpr (is_pair<typename Operand::seen>) return input<Input>::operator[](j).first;
+    else return input<Input>::operator[](j);
   }
 };
 

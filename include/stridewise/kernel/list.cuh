@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(max_threads)
   });
 }
 
-/// Leaves one state for each block.
+/// Leaves one state for each block, and stores the mapping's own outputs on the way.
 template <int N, int U, class Call, class Member>
 __global__ void __launch_bounds__(max_threads, 3)
     reduce_list(const __grid_constant__ Call call, const __grid_constant__ list_params p,
@@ -92,6 +92,7 @@ __global__ void __launch_bounds__(max_threads, 3)
   await_predecessor(true);
   batch<state_in<Call>, 1> state{bound.reducer.identity()};
   block.template for_each<N, U>(bound.map.f, [&](const auto& terms, const auto& at) {
+    detail::store<map_of<Call>>(block.operands(), at, terms);
     state[0] =
         bound.reducer.add(state[0], terms, {member.first_position + at[position], block.operands().step(position)});
   });

@@ -1,7 +1,7 @@
 // N neighbouring elements, moved with the widest accesses that their size allows.
 #pragma once
 
-#include "../scalar/convert.hpp"
+#include "../scalar/element_pair.hpp"
 #include "indexer.hpp"
 
 namespace stridewise::detail {
@@ -103,11 +103,26 @@ STRIDEWISE_FN auto convert_pair(float2 pair) {
   else return __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, __NV_E4M3);
 }
 
+/// Member `I` of the results as a `T`, or two from there on as a pair.
+template <class T, int I, class Tuple>
+STRIDEWISE_FN T stored_value(const Tuple& results) {
+  using Element = unpaired_t<T>;
+  if constexpr (!is_pair<T>) {
+    return stridewise::convert<T>(get<I>(results));
+  } else if constexpr (converts_in_pairs<Element, element_t<I, Tuple>> &&
+                       converts_in_pairs<Element, element_t<I + 1, Tuple>>) {
+    const auto both = convert_pair<Element>({get<I>(results), get<I + 1>(results)});
+    return detail::from_bytes<T>(&both);
+  } else {
+    return {stridewise::convert<Element>(get<I>(results)), stridewise::convert<Element>(get<I + 1>(results))};
+  }
+}
+
 /// Stores member `I` of each tuple, as neighbouring elements of type `T`.
 template <class T, int I, class Tuple, size_t N>
 STRIDEWISE_FN void store_pack(char* to, const cstd::array<Tuple, N>& results) {
   if constexpr (N == 1) {
-    *reinterpret_cast<T*>(to) = stridewise::convert<T>(get<I>(results[0]));
+    *reinterpret_cast<T*>(to) = detail::stored_value<T, I>(results[0]);
   } else {
     pack<T, N> values;
     if constexpr (converts_in_pairs<T, element_t<I, Tuple>>) {
@@ -115,7 +130,7 @@ STRIDEWISE_FN void store_pack(char* to, const cstd::array<Tuple, N>& results) {
       for (int j = 0; j < int{N}; j += 2) values.set(j, convert_pair<T>({get<I>(results[j]), get<I>(results[j + 1])}));
     } else {
       STRIDEWISE_DETAIL_UNROLL
-      for (int j = 0; j < int{N}; ++j) values.set(j, stridewise::convert<T>(get<I>(results[j])));
+      for (int j = 0; j < int{N}; ++j) values.set(j, detail::stored_value<T, I>(results[j]));
     }
     values.store(to);
   }

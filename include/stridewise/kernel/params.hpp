@@ -14,6 +14,13 @@ inline constexpr int max_row_threads = 512;
 /// The most blocks in a cluster that every GPU with clusters allows.
 inline constexpr uint32_t max_cluster = 8;
 
+/// A row's warps meet in shared memory, which starts with an mbarrier for each stage.
+inline constexpr uint32_t mbarrier_bytes = 8;
+
+STRIDEWISE_FN constexpr uint32_t mbarriers_bytes(int stages) {
+  return (stages * mbarrier_bytes + 15) / 16 * 16;
+}
+
 template <class Params, int K>
 using records_of = records<typename Params::record, K>;
 
@@ -151,7 +158,7 @@ struct row_params {
 
   // Where outputs are reduced over the rows:
   thread_layout block_layout;  // in which a block's rows are the lanes
-  uint32_t stage_bytes;        // from a slot to the same one of the next row
+  uint32_t buffer_bytes;       // from a slot to the same one of the next row
   void* partials;              // [blocks][length] states
 };
 

@@ -1,4 +1,4 @@
-// A row functor's two mappings, for one row.
+// A row functor's mappings, for one row: each stage's terms, and then its outputs.
 #pragma once
 
 #include "../functor/row.hpp"
@@ -14,29 +14,35 @@ STRIDEWISE_FN auto settled(const Operand& input, [[maybe_unused]] int k, [[maybe
   else return input;
 }
 
-template <class F, class... Inputs, int First, class Memory, class Offsets, int... I>
-STRIDEWISE_FN decltype(auto) terms_of_row(const mapping<F, tuple<>, tuple<Inputs...>, First>& terms,
-                                          [[maybe_unused]] const Memory& memory, [[maybe_unused]] const Offsets& start,
-                                          indices<I...>) {
-  if constexpr ((is_instance<Inputs, uniform_input> || ...)) {
-    auto operands = cstd::make_tuple(detail::settled(get<I>(terms.inputs), First + I, memory, start)...);
-    return mapping<F, tuple<>, decltype(operands), First>{terms.f, operands};
+template <class F, class Outputs, class... Inputs, class Memory, class Offsets, int... I>
+STRIDEWISE_FN auto inputs_of_row(const mapping<F, Outputs, tuple<Inputs...>>& map,
+                                 [[maybe_unused]] const Memory& memory, [[maybe_unused]] const Offsets& start,
+                                 indices<I...>) {
+  return cstd::make_tuple(detail::settled(get<I>(map.inputs), length_of<Outputs> + I, memory, start)...);
+}
+
+/// The inputs of the row at `start`. The uniform ones are read now, and are scalars from then on.
+template <class Map, class Memory, class Offsets>
+STRIDEWISE_FN auto inputs_of_row(const Map& map, const Memory& memory, const Offsets& start) {
+  return detail::inputs_of_row(map, memory, start, make_indices<Map::input_count>{});
+}
+
+/// Runs the stages of a row of `length` elements, and returns the mapping of its outputs.
+/// `reduce(stage, reducer, terms)` gives the state of the whole row, where `terms` is a mapping.
+template <int Stage = 0, class Rows, class Inputs, class Reduce, class Results = tuple<>>
+STRIDEWISE_FN auto run_stages(const Rows& rows, const Inputs& inputs, int64_t length, const Reduce& reduce,
+                              const Results& earlier = {}) {
+  using Map = typename Rows::map_type;
+  using F = const decltype(Map::f)&;
+  if constexpr (Stage == Rows::reducer_type::count) {
+    return mapping<given_results<F, Results>, typename Map::output_types, Inputs>{{rows.map.f, earlier}, inputs};
   } else {
-    return terms;
+    using Terms = mapping<given_results<row_term<F, Stage>, Results>, tuple<>, Inputs, Map::first_input>;
+    const auto& reducer = get<Stage>(rows.stages.each);
+    const auto state = reduce(cstd::integral_constant<int, Stage>{}, reducer, Terms{{{rows.map.f}, earlier}, inputs});
+    return detail::run_stages<Stage + 1>(rows, inputs, length, reduce,
+                                         cstd::tuple_cat(earlier, reducer.finish(state, length, tuple<>{})));
   }
-}
-
-/// The terms' mapping for the row at `start`. Its uniform inputs are read now, and are scalars from then on.
-template <class Terms, class Memory, class Offsets>
-STRIDEWISE_FN decltype(auto) terms_of_row(const Terms& terms, const Memory& memory, const Offsets& start) {
-  return detail::terms_of_row(terms, memory, start, make_indices<Terms::input_count>{});
-}
-
-/// The mapping of a row whose `results` are known.
-template <class Operands, class Terms, class Results>
-STRIDEWISE_FN auto mapping_given(const Terms& terms, const Results& results) {
-  using Map = mapping<row_map<decltype(terms.f.f), Results>, typename Operands::output_types, decltype(terms.inputs)>;
-  return Map{{terms.f.f, results}, terms.inputs};
 }
 
 }  // namespace stridewise::detail

@@ -13,9 +13,9 @@ class pack_cursor {
   static constexpr int K = Records::size;
 
  public:
-  __device__ pack_cursor(const Records& operands, const offsets<K>& first, uint32_t stage)
+  __device__ pack_cursor(const Records& operands, const offsets<K>& first, uint32_t buffer)
       : operands_(operands), at_(first) {
-    char* shared = shared_memory() + stage;
+    char* shared = shared_memory() + buffer;
 #ifdef __CUDA_ARCH__
     asm("" : "+l"(shared));  // or each operand would get a branch, and work out the generic address again
 #endif
@@ -26,8 +26,8 @@ class pack_cursor {
     }
   }
 
-  __device__ static char* slot(const input_staging& staging, char* stage) {
-    return stage + (staging.base + threadIdx.x * staging.bytes);
+  __device__ static char* slot(const input_staging& staging, char* buffer) {
+    return buffer + (staging.base + threadIdx.x * staging.bytes);
   }
 
   __device__ const offsets<K>& at() const { return at_; }
@@ -57,12 +57,12 @@ class row_share {
   static constexpr int K = Records::size;
 
  public:
-  /// `stage` is the offset of this row's slots, where a thread has those of two rows.
-  __device__ row_share(const row_params& p, const Records& operands, uint32_t row, uint32_t lane, uint32_t stage = 0)
+  /// `buffer` is the offset of this row's slots, where a thread has those of two rows.
+  __device__ row_share(const row_params& p, const Records& operands, uint32_t row, uint32_t lane, uint32_t buffer = 0)
       : p_(p),
         operands_(operands),
         lane_(lane),
-        stage_(stage),
+        buffer_(buffer),
         start_(p.rows.locate(operands, row < p.row_count ? row : 0)) {
     if (p.ragged.operand >= 0) head_ = detail::head_of_row<N, Operands>(p.ragged, operands, start_);
     if (row < p.row_count) packs_ = (p.length - head_) / N;
@@ -90,7 +90,7 @@ class row_share {
 
   template <class Visit>
   __device__ void for_each_pack(Visit visit) const {
-    cursor next(operands_, first_, stage_);
+    cursor next(operands_, first_, buffer_);
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t index = lane_; index < packs_; index += p_.lanes, next.advance()) visit(next, next.at());
   }
@@ -98,7 +98,7 @@ class row_share {
   /// The same for a thread with `Most` packs at most, which `visit` is given the number of.
   template <int Most, class Visit>
   __device__ void for_each_numbered_pack(Visit visit) const {
-    cursor next(operands_, first_, stage_);
+    cursor next(operands_, first_, buffer_);
     STRIDEWISE_DETAIL_UNROLL
     for (int u = 0; u < Most; ++u, next.advance()) {
       // Since each visit comes only after the one before, it can reuse what that worked out for the row.
@@ -121,7 +121,7 @@ class row_share {
   template <int Most, class T>
   __device__ void copy(int k) const {
     const char* from = operands_.address(k, first_[k]);
-    char* to = cursor::slot(operands_[k].staging, shared_memory() + stage_);
+    char* to = cursor::slot(operands_[k].staging, shared_memory() + buffer_);
     const auto copy_next = [&](uint32_t index) {
       if (index < packs_) start_copy<N * sizeof(T)>(to, from);
       from += operands_[k].advance;
@@ -137,7 +137,7 @@ class row_share {
   template <class T>
   __device__ void gather(int k) const {
     const offsets<K> first_pack = operands_.step_from(start_, head_);
-    char* to = cursor::slot(operands_[k].staging, shared_memory() + stage_);
+    char* to = cursor::slot(operands_[k].staging, shared_memory() + buffer_);
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t index = lane_; index < packs_; index += p_.lanes, to += operands_[k].staging.advance) {
       const char* const from =
@@ -153,7 +153,7 @@ class row_share {
   const row_params& p_;
   const Records& operands_;
   uint32_t lane_;
-  uint32_t stage_;
+  uint32_t buffer_;
   uint32_t head_ = 0;
   uint32_t packs_ = 0;
   uint32_t ends_ = 0;

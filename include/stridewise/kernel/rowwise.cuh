@@ -1,5 +1,5 @@
-// The fused row kernels in which threads share a row. Each holds its packs of it, reduces them, learns the row's
-// results, and maps them.
+// The fused row kernels in which threads share a row. Each holds its packs of it. For each stage it reduces them
+// and learns the row's results, and then it maps them.
 #pragma once
 
 #include "cluster.cuh"
@@ -22,8 +22,7 @@ __global__ void __launch_bounds__(max_row_threads)
   using RowOutputs = typename bound_t<Call>::row_outputs;
   constexpr int position = position_counter<Operands>;
   const auto& bound = call.bound();
-  const auto& reducer = bound.reducer;
-  const cluster_exchange<state_in<Call>> exchange(p.cluster);
+  const cluster_exchange<state_in<Call>, bound_t<Call>::reducer_type::count> exchange(p.cluster);
 
   // The grid's threads take the rows in order, whether a row has part of a warp or several blocks.
   const uint64_t thread = uint64_t{blockIdx.x} * blockDim.x + threadIdx.x;
@@ -32,27 +31,30 @@ __global__ void __launch_bounds__(max_row_threads)
   const row_share<N, Operands, Records> share(p, operands, row, lane);
 
   await_predecessor();
-  auto state = reducer.identity();
   share.stage_inputs();
-  const auto& terms = detail::terms_of_row(bound.terms, operands, share.start());
-  using Terms = cstd::decay_t<decltype(terms)>;
-  const auto add_element = [&](const auto& at) {
-    state = reducer.add(state, fetched_inputs<Terms, 1>(terms, operands, at).evaluate(terms), {at[position], 1});
+  const auto reduce = [&](auto stage, const auto& reducer, const auto& terms) {
+    using Terms = cstd::decay_t<decltype(terms)>;
+    constexpr bool is_first = decltype(stage)::value == 0;
+    auto state = reducer.identity();
+    const auto add_element = [&](const auto& at) {
+      state = reducer.add(state, fetched_inputs<Terms, 1>(terms, operands, at).evaluate(terms), {at[position], 1});
+    };
+    if constexpr (is_first && has_one_term<decltype(Operands::f)>) {
+      if (lane == 0 && row < p.row_count) add_element(share.start());
+      cp_async_wait_all();
+    } else {
+      share.for_each_end(add_element);
+      if constexpr (is_first) cp_async_wait_all();
+      share.for_each_pack([&](const auto& packs, const auto& at) {
+        state = reducer.add(state, fetched_inputs<Terms, N>(terms, packs, at).evaluate(terms),
+                            {at[position], operands.step(position)});
+      });
+    }
+    return detail::merge_row(reducer, state, exchange, lane, p.lanes, (threadIdx.x & -p.lanes) / warp_threads,
+                             decltype(stage)::value);
   };
-  if constexpr (has_one_term<decltype(Operands::f)>) {
-    if (lane == 0 && row < p.row_count) add_element(share.start());
-    cp_async_wait_all();
-  } else {
-    share.for_each_end(add_element);
-    cp_async_wait_all();
-    share.for_each_pack([&](const auto& packs, const auto& at) {
-      state = reducer.add(state, fetched_inputs<Terms, N>(terms, packs, at).evaluate(terms),
-                          {at[position], operands.step(position)});
-    });
-  }
 
-  state = detail::merge_row(reducer, state, exchange, lane, p.lanes, (threadIdx.x & -p.lanes) / warp_threads);
-  auto map = detail::mapping_given<Operands>(terms, reducer.finish(state, p.length, tuple<>{}));
+  auto map = detail::run_stages(bound, detail::inputs_of_row(bound.map, operands, share.start()), p.length, reduce);
   using Map = decltype(map);
   if (RowOutputs::output_count > 0 && lane == 0 && row < p.row_count)
     detail::store_per_row<RowOutputs>(map, operands, share.start());
@@ -80,8 +82,7 @@ __global__ void __launch_bounds__(max_row_threads, 1)
   using Share = row_share<N, Operands, Records>;
   constexpr int position = position_counter<Operands>;
   const auto& bound = call.bound();
-  const auto& reducer = bound.reducer;
-  const cluster_exchange<state_in<Call>, true> exchange(1);
+  const cluster_exchange<state_in<Call>, bound_t<Call>::reducer_type::count, true> exchange(1);
   const uint32_t lane = threadIdx.x & (p.lanes - 1);
   const uint32_t own_row = threadIdx.x >> p.lanes_log2;
   const uint32_t block_rows = blockDim.x >> p.lanes_log2;
@@ -90,38 +91,40 @@ __global__ void __launch_bounds__(max_row_threads, 1)
       detail::tabulate<Packs>([&](int) { return detail::tabulate<N>([&](int) { return bound.columns.identity(); }); });
 
   // The rows go from last to first, since L2 still has the end of what the kernel before went through.
-  const auto share_of = [&](uint32_t row, uint32_t stage) {
-    return Share(p, operands, p.row_count - 1 - row, lane, stage * p.stage_bytes);  // past the end, it wraps to no row
+  const auto share_of = [&](uint32_t row, uint32_t buffer) {
+    return Share(p, operands, p.row_count - 1 - row, lane,
+                 buffer * p.buffer_bytes);  // past the end, it wraps to no row
   };
-  const auto start_fetching = [&](uint32_t row, uint32_t stage) {
-    const Share share = share_of(row, stage);
+  const auto start_fetching = [&](uint32_t row, uint32_t buffer) {
+    const Share share = share_of(row, buffer);
     share.template stage_inputs<Packs>();
     cp_async_commit();
-    return detail::terms_of_row(bound.terms, operands, share.start());
+    return detail::inputs_of_row(bound.map, operands, share.start());
   };
-  auto next_terms = start_fetching(blockIdx.x * block_rows + own_row, 0);
-  using Terms = decltype(next_terms);
+  auto next_inputs = start_fetching(blockIdx.x * block_rows + own_row, 0);
+  using Inputs = decltype(next_inputs);
 
   STRIDEWISE_DETAIL_ROLLED
-  for (uint32_t first = blockIdx.x * block_rows, stage = 0; first < p.row_count;
-       first += gridDim.x * block_rows, stage ^= 1) {
+  for (uint32_t first = blockIdx.x * block_rows, buffer = 0; first < p.row_count;
+       first += gridDim.x * block_rows, buffer ^= 1) {
     const uint32_t row = first + own_row;
-    const Terms terms = next_terms;
-    new (&next_terms)
-        Terms(start_fetching(row + gridDim.x * block_rows, stage ^ 1));  // a functor may not be assignable
+    const Inputs inputs = next_inputs;
+    new (&next_inputs) Inputs(start_fetching(row + gridDim.x * block_rows, buffer ^ 1));  // one may not be assignable
     cp_async_wait<1>();
 
-    const Share share = share_of(row, stage);
-    auto state = reducer.identity();
-    share.template for_each_numbered_pack<Packs>([&](int, const auto& packs, const auto& at) {
-      state = reducer.add(state, fetched_inputs<Terms, N>(terms, packs, at).evaluate(terms),
-                          {at[position], operands.step(position)});
-    });
-
-    // Each stage has its own half of the exchange, so that one barrier a row is enough.
-    const uint32_t first_warp = (stage * blockDim.x + (threadIdx.x & -p.lanes)) / warp_threads;
-    state = detail::merge_row(reducer, state, exchange, lane, p.lanes, first_warp);
-    auto map = detail::mapping_given<Operands>(terms, reducer.finish(state, p.length, tuple<>{}));
+    const Share share = share_of(row, buffer);
+    const auto reduce = [&](auto stage, const auto& reducer, const auto& terms) {
+      using Terms = cstd::decay_t<decltype(terms)>;
+      auto state = reducer.identity();
+      share.template for_each_numbered_pack<Packs>([&](int, const auto& packs, const auto& at) {
+        state = reducer.add(state, fetched_inputs<Terms, N>(terms, packs, at).evaluate(terms),
+                            {at[position], operands.step(position)});
+      });
+      // Each buffer has its own half of the exchange, so that one barrier a stage is enough.
+      const uint32_t first_warp = (buffer * blockDim.x + (threadIdx.x & -p.lanes)) / warp_threads;
+      return detail::merge_row(reducer, state, exchange, lane, p.lanes, first_warp, decltype(stage)::value);
+    };
+    auto map = detail::run_stages(bound, inputs, p.length, reduce);
     using Map = decltype(map);
     if (RowOutputs::output_count > 0 && lane == 0 && row < p.row_count)
       detail::store_per_row<RowOutputs>(map, operands, share.start());

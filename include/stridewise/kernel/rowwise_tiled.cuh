@@ -25,7 +25,6 @@ __global__ void __launch_bounds__(max_threads)
   using RowOutputs = typename bound_t<Call>::row_outputs;
   constexpr int position = position_counter<Operands>;
   const auto& bound = call.bound();
-  const auto& reducer = bound.reducer;
   await_predecessor();
 
   STRIDEWISE_DETAIL_ROLLED
@@ -45,18 +44,20 @@ __global__ void __launch_bounds__(max_threads)
     };
 
     const auto take_row = [&](const auto& first) {
-      const auto& terms = detail::terms_of_row(bound.terms, staged, first[0]);
-      auto state = reducer.identity();
-      const auto add = [&](const auto& some, const auto& at) {
-        state =
-            reducer.add(state, some, {staged.count(position, at[0][position]), p.terms.step_of(operands, position)});
+      const auto reduce = [&](auto stage, const auto& reducer, const auto& terms) {
+        auto state = reducer.identity();
+        const auto add = [&](const auto& some, const auto& at) {
+          state =
+              reducer.add(state, some, {staged.count(position, at[0][position]), p.terms.step_of(operands, position)});
+        };
+        const auto add_pack = [&](const auto& at) { add(of_pack(terms, at), at); };
+        const auto add_elements = [&](const auto& at) { add(of_elements(terms, at), at); };
+        if constexpr (decltype(stage)::value == 0 && has_one_term<decltype(Operands::f)>) add_elements(first);
+        else walk(first[0], add_pack, add_elements);
+        return state;
       };
-      const auto add_pack = [&](const auto& at) { add(of_pack(terms, at), at); };
-      const auto add_elements = [&](const auto& at) { add(of_elements(terms, at), at); };
-      if constexpr (has_one_term<decltype(Operands::f)>) add_elements(first);
-      else walk(first[0], add_pack, add_elements);
 
-      auto map = detail::mapping_given<Operands>(terms, reducer.finish(state, p.to.term_count, tuple<>{}));
+      auto map = detail::run_stages(bound, detail::inputs_of_row(bound.map, staged, first[0]), p.to.term_count, reduce);
       if constexpr (RowOutputs::output_count > 0) {
         const int64_t row = staged.count(result_counter<Operands>, first[0][result_counter<Operands>]);
         detail::store<RowOutputs>(operands, p.to.results.locate(operands, static_cast<uint64_t>(row)),

@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "../array/any_view.hpp"
+#include "../array/list.hpp"
 #include "../runtime/context.hpp"
 
 namespace stridewise {
@@ -18,6 +18,9 @@ enum class verb : uint8_t { elementwise, reduce, rowwise };
 
 using op_scalar = std::variant<bool, int64_t, double>;
 
+/// Whether a tensor is one of the functor's inputs or results, or two, and how its last axis parts them.
+enum class split : uint8_t { whole, halves, pairs };
+
 struct tensor_parameter {
   bool is_promoted;  // its dtype follows the call's, in which it has a say
   bool is_per_row;
@@ -26,6 +29,10 @@ struct tensor_parameter {
   bool is_precise = false;  // it has no say in the dtype of a narrow call
   bool is_exact = false;    // it has the shape of the rows, and does not broadcast to it
   bool is_drawn = false;    // the adapter takes it from a generator, and the caller never sees it
+  bool is_updated = false;  // a result replaces it
+  bool is_list = false;
+  split parts = split::whole;
+  std::optional<double> otherwise{};  // the value of an optional one that is left out
 };
 
 struct scalar_parameter {
@@ -54,6 +61,7 @@ struct op_result {
   bool is_per_row;
   bool is_differentiable;
   bool follows_call = false;  // it is rounded to the call's dtype
+  split parts = split::whole;
 };
 
 /// What is the same for every dtype.
@@ -61,17 +69,24 @@ struct op_signature {
   std::string name;
   verb kind = verb::elementwise;
   std::vector<op_parameter> parameters;
-  std::vector<op_result> results;
+  std::vector<op_result> results;  // the caller's, then one for each tensor that is updated
   bool has_in_place_form = false;
   int derivatives = 0;  // the highest order
   std::vector<int64_t> indexed_axes = {};
   bool is_random = false;  // so its results depend on each element's position in the whole shape
 
+  std::optional<size_t> keepdim{};  // where that parameter stands
+
   bool saves_state() const { return kind != verb::elementwise && derivatives > 0; }
 
-  bool draws_key() const {
-    return any_of(parameters, [](const op_parameter& each) { return each.tensor() && each.tensor()->is_drawn; });
+  size_t count_tensors(bool tensor_parameter::* flag) const {
+    const auto has = [flag](const op_parameter& each) { return each.tensor() && each.tensor()->*flag; };
+    return static_cast<size_t>(std::count_if(parameters.begin(), parameters.end(), has));
   }
+
+  bool draws_key() const { return count_tensors(&tensor_parameter::is_drawn) > 0; }
+  bool has_lists() const { return count_tensors(&tensor_parameter::is_list) > 0; }
+  size_t returned() const { return results.size() - count_tensors(&tensor_parameter::is_updated); }
 };
 
 /// What a call computes. operator/pass_table.hpp lists the tensors of each.
@@ -97,11 +112,12 @@ enum class tensor_role : uint8_t {
   tangent,   // of a parameter
   gradient,  // of a result
   result,
+  update,  // the new value of a parameter, which a call has after its results
   result_tangent,
   parameter_gradient,
 };
 
-inline constexpr int tensor_roles = 7;
+inline constexpr int tensor_roles = 8;
 
 /// The last two passes are rare. They are compiled for the load precision alone, which every floating view of
 /// theirs must have, and give gradients in the call's whole shape.
@@ -128,7 +144,9 @@ struct op_call {
   std::vector<op_scalar> scalars;
   stridewise::axes along;
   op_variant variant = op_variant::usual;
+  uint64_t gradients = ~uint64_t{0};  // a bit for each differentiable parameter, if the pass gives its gradient
   std::vector<any_view> tensors[tensor_roles] = {};
+  std::vector<list<any_view>> lists = {};  // the parameters that are lists, then those to update again
 
   std::vector<any_view>& operator[](tensor_role role) { return tensors[static_cast<int>(role)]; }
   const std::vector<any_view>& operator[](tensor_role role) const { return tensors[static_cast<int>(role)]; }
@@ -142,6 +160,7 @@ struct op_instance {
   size_t state_bytes = 0;
   bool has_derivatives = false;
   std::function<void(const op_call&)> run;
+  bool gives_any_gradients = false;  // else all of them, or all but those of the broadcast tensors
 };
 
 /// The instance and the variant that a call runs.

@@ -3,7 +3,7 @@
 
 #include <tuple>
 
-#include "../array/operands.hpp"
+#include "../array/pairs.hpp"
 #include "../bind/op_checks.hpp"
 #include "any_op.hpp"
 
@@ -15,8 +15,6 @@ struct in_call_dtype {};
 struct in_precision {};
 struct as_seed {};  // of random bits, whose offset is the next tensor
 struct as_offset {};
-template <class Rule>
-struct as_constant {};  // by that rule, and with no derivative
 
 template <class Rule, class T>
 struct held_by : type_tag<cstd::conditional_t<is_one_of<Rule, as_seed, as_offset>, int64_t, Rule>> {};
@@ -26,51 +24,83 @@ template <class T>
 struct held_by<in_precision, T> : type_tag<with_precision<T, precision_of<T>>> {};
 
 template <class Rule, class T>
-struct held_by<as_constant<Rule>, T> : held_by<Rule, T> {};
-
-template <class Rule, class T>
 using held_t = typename held_by<Rule, T>::type;
 
-/// It has no more options, since a later one would replace the rule.
-template <class Rule, bool PerRow, bool Broadcast>
-struct constant_arg {
-  std::string name;
+/// The options of a tensor or a result, a bit for each.
+struct option {
+  static constexpr unsigned per_row = 1, broadcast = 2, constant = 4, updated = 8, list = 16, halves = 32, pairs = 64;
 };
 
-template <class Rule = in_call_dtype, bool PerRow = false, bool Broadcast = false>
-struct tensor_arg {
+constexpr split split_in(unsigned options) {
+  return (options & option::pairs) != 0 ? split::pairs : (options & option::halves) != 0 ? split::halves : split::whole;
+}
+
+constexpr int count_of(split parts) {
+  return parts == split::whole ? 1 : 2;
+}
+
+template <class Rule, unsigned Options>
+struct with_options {
+  static_assert((Options & option::halves) == 0 || (Options & option::pairs) == 0,
+                "Stridewise: a tensor is split into halves or into pairs, and not both");
+  using rule = Rule;
+  static constexpr unsigned options = Options;
+  static constexpr split parts = split_in(Options);
+  static constexpr bool has(unsigned some) { return (Options & some) != 0; }
+};
+
+template <class Rule = in_call_dtype, unsigned Options = 0>
+struct tensor_arg : with_options<Rule, Options> {
   std::string name;
+  std::optional<double> otherwise{};
 
   /// It is converted to `T`, and has no say in the call's dtype.
   template <class T>
-  tensor_arg<T, PerRow, Broadcast> as() const {
-    return {name};
+  tensor_arg<T, Options> as() const {
+    return {{}, name, otherwise};
   }
 
   /// Beside 16-bit data it may be float, and is then neither rounded nor the cause of a wider call.
-  tensor_arg<in_precision, PerRow, Broadcast> precise() const { return {name}; }
+  auto precise() const { return as<in_precision>(); }
 
   /// It is usually smaller than the others, so its gradient is summed in the pass that writes theirs.
-  tensor_arg<Rule, PerRow, true> broadcast() const { return {name}; }
+  auto broadcast() const { return with<option::broadcast>(); }
 
   /// Its gradient is never needed, so none is computed.
-  constant_arg<Rule, PerRow, Broadcast> constant() const { return {name}; }
+  auto constant() const { return with<option::constant>(); }
 
   /// It has an element for each row, and lacks the rows' axes. Only with `broadcast` may rows share an element.
-  tensor_arg<Rule, true, Broadcast> per_row() const { return {name}; }
+  auto per_row() const { return with<option::per_row>(); }
+
+  /// It is two inputs: the halves of its last axis, or the even and the odd elements.
+  auto halves() const { return with<option::halves>(); }
+  auto pairs() const { return with<option::pairs>(); }
+
+  /// One more result of the functor replaces it. It is a constant to derivatives.
+  auto updated() const { return with<option::updated | option::constant>(); }
+
+  /// It may be None, and then every element is `value`.
+  tensor_arg optional(double value) const { return {{}, name, value}; }
+
+  template <unsigned More>
+  tensor_arg<Rule, Options | More> with() const {
+    return {{}, name, otherwise};
+  }
 };
 
-template <class Rule = in_call_dtype, bool PerRow = false>
-struct result_arg {
-  using rule = Rule;
-  static constexpr bool is_per_row = PerRow;
-
+template <class Rule = in_call_dtype, unsigned Options = 0>
+struct result_arg : with_options<Rule, Options> {
   template <class T>
-  result_arg<T, PerRow> as() const {
+  result_arg<T, Options> as() const {
     return {};
   }
-  result_arg<in_precision, PerRow> precise() const { return {}; }
-  result_arg<Rule, true> per_row() const { return {}; }
+  result_arg<in_precision, Options> precise() const { return {}; }
+  result_arg<Rule, Options | option::per_row> per_row() const { return {}; }
+  result_arg<Rule, Options | option::halves> halves() const { return {}; }
+  result_arg<Rule, Options | option::pairs> pairs() const { return {}; }
+
+  /// It has no derivative, though it is floating.
+  result_arg<Rule, Options | option::constant> constant() const { return {}; }
 };
 
 template <class... Results>
@@ -95,13 +125,20 @@ S scalar_from(const op_scalar& given, const std::string& name) {
   }
 }
 
-/// For `sw::args::halves`. Both halves share an input that is broadcast along its last axis.
+/// A tensor that is split. Both parts share an input that is broadcast along its last axis.
 template <class View>
-View half_of(const View& whole, size_t half, bool is_input) {
+View to_split(const View& whole, bool is_input) {
   const int64_t length = whole.rank() == 0 ? 1 : whole.extent(-1);
-  if (length == 1 && is_input) return whole;
-  if (length % 2 != 0) fail("the operator takes the halves of the last axis, but a tensor has shape ", whole.shape());
-  return half == 0 ? whole.slice(-1, 0, length / 2) : whole.slice(-1, length / 2, length);
+  if (length % 2 == 0) return whole;
+  if (length > 1 || !is_input) fail("the operator splits the last axis in two, but a tensor has shape ", whole.shape());
+  dims shape = whole.rank() == 0 ? dims{1} : whole.shape();
+  shape[shape.size() - 1] = 2;
+  return whole.broadcast_to(shape);
+}
+
+template <class View>
+View half_of(const View& whole, int64_t half) {
+  return whole.slice(-1, half * whole.extent(-1) / 2, (half + 1) * whole.extent(-1) / 2);
 }
 
 template <class T>
@@ -133,7 +170,14 @@ struct axes_arg {
 using random_args = std::tuple<tensor_arg<as_seed>, tensor_arg<as_offset>>;
 
 struct in_place_arg {};
-struct halves_arg {};
+struct keepdim_arg {
+  std::string name;
+};
+
+/// For every tensor and result that is not per row.
+template <unsigned Option>
+struct split_arg {};
+
 struct unconverted_arg {};  // from an adapter that converts no operand, and so never asks for the wide variants
 
 template <int Order>
@@ -145,7 +189,12 @@ namespace args {
 
 /// An input in the call's dtype. A bare name means the same.
 inline detail::tensor_arg<> tensor(std::string name) {
-  return {std::move(name)};
+  return {{}, std::move(name)};
+}
+
+/// An input that is a list of tensors. The operator takes each position in turn, and updates some of the lists.
+inline auto tensors(std::string name) {
+  return tensor(std::move(name)).with<detail::option::list | detail::option::constant>();
 }
 
 /// An input that is passed by value, with or without a default.
@@ -166,7 +215,7 @@ inline detail::random_args random_bits() {
 
 /// The same with a key that the caller chooses, as two parameters: int64 tensors of rank 0.
 inline detail::random_args random_bits(std::string seed, std::string offset) {
-  return {{std::move(seed)}, {std::move(offset)}};
+  return {tensor(std::move(seed)).as<detail::as_seed>(), tensor(std::move(offset)).as<detail::as_offset>()};
 }
 
 /// A parameter that sets a member of the functor. Its default is the value that the member has.
@@ -189,6 +238,11 @@ inline detail::axes_arg axes(std::string name, all_axes_t) {
   return {std::move(name), std::nullopt};
 }
 
+/// A parameter that is false by default. If it is true, results keep the reduced axes as 1.
+inline detail::keepdim_arg keepdim(std::string name = "keepdim") {
+  return {std::move(name)};
+}
+
 inline detail::result_arg<> result() {
   return {};
 }
@@ -202,8 +256,9 @@ detail::returns_arg<Results...> returns(Results...) {
 /// Adds the form `NAME_`, whose one result replaces the first tensor.
 inline constexpr detail::in_place_arg in_place{};
 
-/// The functor takes each tensor as two inputs, the halves of its last axis, and gives each result as two.
-inline constexpr detail::halves_arg halves{};
+/// The same as `.halves()` or `.pairs()` on every tensor and result that is not per row.
+inline constexpr detail::split_arg<detail::option::halves> halves{};
+inline constexpr detail::split_arg<detail::option::pairs> pairs{};
 
 inline constexpr detail::derivatives_arg<0> no_derivatives{};
 inline constexpr detail::derivatives_arg<2> second_derivatives{};

@@ -8,18 +8,21 @@
 
 namespace stridewise::detail {
 
-template <bool Reduced, class Reducer, class View>
-auto reduced_if([[maybe_unused]] const Reducer& reducer, const View& view) {
-  if constexpr (Reduced) return stridewise::reduced(reducer, view);
-  else return view;
+/// A tuple of the operands that a tensor is.
+template <split Parts, class T>
+auto parts_of(const any_view& tensor) {
+  if constexpr (Parts == split::whole) {
+    return cstd::make_tuple(tensor.as<T>());
+  } else {
+    const view<T> whole = detail::to_split(tensor.as<T>(), cstd::is_const_v<T>);
+    if constexpr (Parts == split::pairs) return cstd::make_tuple(stridewise::pairs(whole));
+    else return cstd::make_tuple(detail::half_of(whole, 0), detail::half_of(whole, 1));
+  }
 }
 
-/// Part `number` of the tensors from `first` on, each of which has `Parts`.
-template <class T, int Parts>
-view<T> part_among(const std::vector<any_view>& tensors, size_t first, size_t number) {
-  const view<T> whole = tensors[first + number / Parts].as<T>();
-  if constexpr (Parts == 1) return whole;
-  else return detail::half_of(whole, number % 2, cstd::is_const_v<T>);
+template <class T>
+list<view<T>> typed_list(const list<any_view>& tensors) {
+  return detail::map_members(tensors, [](const any_view& each) { return each.as<T>(); });
 }
 
 template <class State>
@@ -37,14 +40,23 @@ constexpr size_t count_before() {
   return count;
 }
 
-template <bool Flag, class... Ts>
-tuple<cstd::bool_constant<Flag && !never<Ts>>...> flag_each(const tuple<Ts...>&) {
+/// How many of the functor's inputs an argument stands for.
+template <class Arg>
+inline constexpr int inputs_in = is_instance<Arg, scalar_arg> || is_one_of<Arg, index_input>;
+template <class Rule, unsigned Options>
+inline constexpr int inputs_in<tensor_arg<Rule, Options>> =
+    is_one_of<Rule, as_offset> ? 0 : count_of(split_in(Options));
+
+/// Of items that each take so many numbers, the numbers of those that are chosen.
+template <int First = 0>
+constexpr indices<> numbers_of(indices<>, indices<>) {
   return {};
 }
 
-template <class... Flags>
-typename numbers_where<Flags::value...>::type numbers_flagged(const tuple<Flags...>&) {
-  return {};
+template <int First = 0, int Count, int... Counts, int IsChosen, int... AreChosen>
+constexpr auto numbers_of(indices<Count, Counts...>, indices<IsChosen, AreChosen...>) {
+  return joined(shifted<First>(make_indices<Count * IsChosen>{}),
+                detail::numbers_of<First + Count>(indices<Counts...>{}, indices<AreChosen...>{}));
 }
 
 /// What a pass is compiled for. In a compact pass `T` is the load precision, and every floating view has it.
@@ -58,7 +70,7 @@ struct pass_form {
   template <class Rule, class Usual = held_t<Rule, T>>
   using held = cstd::conditional_t<
       Compact, with_precision<Usual, T>,
-      cstd::conditional_t<Variant == op_variant::narrow && has_rule<tensor_arg<Rule>, in_precision>, T, Usual>>;
+      cstd::conditional_t<Variant == op_variant::narrow && is_one_of<Rule, in_precision>, T, Usual>>;
 };
 
 template <class Form, class... Args>
@@ -68,9 +80,6 @@ class typed_call {
 
   /// A tuple of the functor's inputs.
   auto inputs() const { return inputs(make_indices<sizeof...(Args)>{}); }
-
-  /// The numbers of those that derivatives are taken by.
-  auto differentiable_inputs() const { return differentiable_inputs(make_indices<sizeof...(Args)>{}); }
 
   template <class F>
   F with_members(F f) const {
@@ -85,18 +94,20 @@ class typed_call {
   }
 
   // Each of these gives a tuple of the input that argument `I` stands for, or an empty one.
-  template <int I, class Rule, bool PerRow, bool Broadcast>
-  auto input(const tensor_arg<Rule, PerRow, Broadcast>&) const {
+  template <int I, class Rule, unsigned Options>
+  auto input(const tensor_arg<Rule, Options>&) const {
+    using Arg = tensor_arg<Rule, Options>;
     using Element = const typename Form::template held<Rule>;
-    constexpr size_t first = count_before<I, is_tensor_arg<Args>...>();
-    constexpr int parts = is_one_of<Rule, as_seed, as_offset> ? 1 : parts_of_tensor<Args...>;
-    const auto given = [this](size_t number) {
-      return part_among<Element, parts>(call_[tensor_role::parameter], first, number);
-    };
-    if constexpr (cstd::is_same_v<Rule, as_seed>) return cstd::make_tuple(stridewise::random_bits(given(0), given(1)));
+    constexpr size_t lists = count_before<I, has_option<Args, option::list>...>();
+    [[maybe_unused]] const any_view* const own =
+        call_[tensor_role::parameter].data() + (count_before<I, is_tensor_arg<Args>...>() - lists);
+    if constexpr (cstd::is_same_v<Rule, as_seed>)
+      return cstd::make_tuple(stridewise::random_bits(own[0].as<Element>(), own[1].as<Element>()));
     else if constexpr (cstd::is_same_v<Rule, as_offset>) return tuple<>{};
-    else if constexpr (parts == 2) return cstd::make_tuple(given(0), given(1));
-    else return cstd::make_tuple(detail::per_row_if<PerRow>(given(0)));
+    else if constexpr (Arg::has(option::list)) return cstd::make_tuple(detail::typed_list<Element>(call_.lists[lists]));
+    else if constexpr (Arg::has(option::per_row) && Arg::parts == split::whole)
+      return cstd::make_tuple(stridewise::per_row(own->as<Element>()));
+    else return detail::parts_of<Arg::parts, Element>(*own);
   }
 
   template <int I, class Arg>
@@ -110,12 +121,6 @@ class typed_call {
   template <int... I>
   auto inputs(indices<I...>) const {
     return cstd::tuple_cat(input<I>(std::get<I>(args_))...);
-  }
-
-  template <int... I>
-  auto differentiable_inputs(indices<I...>) const {
-    return detail::numbers_flagged(
-        cstd::tuple_cat(detail::flag_each<is_differentiable_arg<Args>>(input<I>(std::get<I>(args_)))...));
   }
 
   template <int I, class F, class Arg>

@@ -10,12 +10,15 @@ namespace detail {
 inline std::string spelling_of(const op_signature& signature) {
   std::ostringstream out;
   out << signature.name << ' ' << static_cast<int>(signature.kind) << signature.has_in_place_form
-      << signature.derivatives << signature.is_random;
+      << signature.derivatives << signature.is_random << " keepdim "
+      << signature.keepdim.value_or(signature.parameters.size());
   for (const op_parameter& each : signature.parameters) {
     out << ", " << each.name;
     if (const tensor_parameter* tensor = each.tensor()) {
       out << " tensor " << tensor->is_promoted << tensor->is_per_row << tensor->is_broadcast
-          << tensor->is_differentiable << tensor->is_precise << tensor->is_exact << tensor->is_drawn;
+          << tensor->is_differentiable << tensor->is_precise << tensor->is_exact << tensor->is_drawn
+          << tensor->is_updated << tensor->is_list << static_cast<int>(tensor->parts);
+      if (tensor->otherwise) out << " or " << std::hexfloat << *tensor->otherwise;
     } else if (const scalar_parameter* scalar = each.scalar()) {
       out << " scalar " << scalar->value.index() << scalar->has_default << ' ';
       std::visit([&](auto value) { out << std::hexfloat << value; }, scalar->value);
@@ -24,7 +27,8 @@ inline std::string spelling_of(const op_signature& signature) {
     }
   }
   for (const op_result& each : signature.results)
-    out << ", result " << each.is_per_row << each.is_differentiable << each.follows_call;
+    out << ", result " << each.is_per_row << each.is_differentiable << each.follows_call
+        << static_cast<int>(each.parts);
   for (const int64_t axis : signature.indexed_axes) out << ", index " << axis;
   return out.str();
 }

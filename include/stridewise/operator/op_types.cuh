@@ -12,54 +12,105 @@ inline constexpr verb verb_of = is_reducer<F>            ? verb::reduce
                                 : compiles<reducer_t, F> ? verb::rowwise
                                                          : verb::elementwise;
 
-/// The `result_arg`s that were given, if any were.
+/// The `returns_arg` that was given, or void.
 template <class... Args>
-struct returns_in : type_tag<tuple<>> {};
+struct returns_in : type_tag<void> {};
 template <class... Results, class... Rest>
-struct returns_in<returns_arg<Results...>, Rest...> : type_tag<tuple<Results...>> {};
+struct returns_in<returns_arg<Results...>, Rest...> : type_tag<returns_arg<Results...>> {};
 template <class Arg, class... Rest>
 struct returns_in<Arg, Rest...> : returns_in<Rest...> {};
 
+/// A tuple of the views and scalars that an input is at one position.
+template <class Input>
+struct plain_inputs : type_tag<tuple<member_t<Input>>> {};
+template <class View>
+struct plain_inputs<paired<View>> : type_tag<tuple<View, View>> {};
+template <class... Inputs>
+struct plain_inputs<tuple<Inputs...>> : type_tag<joined_t<typename plain_inputs<Inputs>::type...>> {};
+
 template <class Form, class... Args>
-using seen_in_call = typename seen_in<decltype(cstd::declval<typed_call<Form, Args...>>().inputs())>::type;
+using seen_in_call =
+    typename seen_in<typename plain_inputs<decltype(cstd::declval<typed_call<Form, Args...>>().inputs())>::type>::type;
+
+/// A tuple of the result that replaces an argument, or an empty one.
+template <class Arg, bool = has_option<Arg, option::updated>>
+struct update_of : type_tag<tuple<>> {};
+template <class Rule, unsigned Options>
+struct update_of<tensor_arg<Rule, Options>, true> : type_tag<tuple<result_arg<Rule, Options>>> {};
+
+template <class... Results>
+constexpr int count_parts(type_tag<tuple<Results...>>) {
+  return (0 + ... + count_of(Results::parts));
+}
+
+template <int... O>
+returns_arg<cstd::enable_if_t<(O >= 0), result_arg<>>...> usual_returns(indices<O...>);
+
+/// `Split` is for those that are not per row, or split already.
+template <unsigned Split, class... Rules, unsigned... Options>
+tuple<result_arg<Rules,
+                 (Options & (option::per_row | option::halves | option::pairs)) != 0 ? Options : Options | Split>...>
+    split_returns(returns_arg<result_arg<Rules, Options>...>);
+
+/// A tuple of a `result_arg` for each tensor that the functor's `Count` results make up.
+template <verb Kind, int Count, class... Args>
+auto find_result_args() {
+  using Updates = joined_t<typename update_of<Args>::type...>;
+  using Given = typename returns_in<Args...>::type;
+  constexpr unsigned all = Kind == verb::reduce ? 0 : split_of_all<Args...>;
+  constexpr int own = static_cast<int>(larger(Count - detail::count_parts(type_tag<Updates>{}), 0));
+  using Usual = decltype(detail::usual_returns(make_indices<own / count_of(split_in(all))>{}));
+  using Returns = cstd::conditional_t<cstd::is_void_v<Given>, Usual, Given>;
+  return type_tag<joined_t<decltype(detail::split_returns<all>(Returns{})), Updates>>{};
+}
 
 template <class Form, class F, class... Args>
 struct op_types {
   using T = typename Form::type;
   static constexpr verb kind = verb_of<F>;
-  static constexpr int parts = parts_of_tensor<Args...>;
   using call = typed_call<Form, Args...>;
   using inputs = decltype(cstd::declval<call>().inputs());
   using seen = seen_in_call<Form, Args...>;
-  using returns = typename returns_in<Args...>::type;
-
-  using results = typename decltype(op_results<F, seen>())::type;
-  static constexpr int result_count = length_of<results>;
-  static_assert(parts == 1 || (kind == verb::elementwise && result_count % 2 == 0),
-                "Stridewise: sw::args::halves is for an elementwise functor, which returns both halves of each result");
-  static_assert(length_of<returns> == 0 || length_of<returns> * parts == result_count,
-                "Stridewise: sw::args::returns takes a result() for each of the functor's");
-
-  /// The inputs that derivatives are taken by, and the results that they are taken of.
-  using by = decltype(cstd::declval<call>().differentiable_inputs());
-  using of = smooth_indices<results>;
   using precision = real_t<seen>;
-  static constexpr bool has_derivatives = derivative_order<Args...> > 0 &&
-                                          is_real_float<T>&& by::size() * of::size() > 0;
-  static constexpr bool saves_state = has_derivatives && kind != verb::elementwise;
+
+  /// The functor's results, and the tensors that they make up, which `O` numbers below.
+  using results = typename decltype(op_results<F, seen>())::type;
+  using result_args = typename decltype(find_result_args<kind, length_of<results>, Args...>())::type;
+  using result_numbers = make_indices<length_of<result_args>>;
+  static constexpr bool is_sound = detail::count_parts(type_tag<result_args>{}) == length_of<results>;
 
   template <int O>
-  static auto find_arg() {
-    if constexpr (length_of<returns> == 0) return result_arg<>{};
-    else return element_t<O / parts, returns>{};
+  using arg = element_t<O, result_args>;
+
+  template <int O>
+  using result = element_t<detail::count_parts(type_tag<part_t<0, O, result_args>>{}), results>;
+
+  template <int O>
+  static constexpr bool is_per_row = kind == verb::reduce || arg<O>::has(option::per_row);
+
+  template <int O>
+  static constexpr bool is_differentiable = is_smooth<result<O>> && !arg<O>::has(option::constant);
+
+  template <int O>
+  static constexpr bool follows_call = cstd::is_same_v<typename arg<O>::rule, in_call_dtype> &&
+                                       is_one_of<result<O>, float, double> && !arg<O>::has(option::updated);
+
+  /// The functor's inputs that derivatives are taken by.
+  template <bool WithSummed = true>
+  using by = decltype(detail::numbers_of(
+      indices<inputs_in<Args>...>{}, indices<(is_differentiable_arg<Args> && (WithSummed || !is_summed<Args>))...>{}));
+
+  /// The functor's results that they are taken of.
+  template <int... O>
+  static constexpr auto of(indices<O...>) {
+    return detail::numbers_of(indices<count_of(arg<O>::parts)...>{}, indices<is_differentiable<O>...>{});
   }
 
-  template <int O>
-  static constexpr bool is_per_row = kind == verb::reduce || decltype(find_arg<O>())::is_per_row;
+  static constexpr bool has_derivatives() {
+    return derivative_order<Args...> > 0 && is_real_float<T> && by<>::size() * of(result_numbers{}).size() > 0;
+  }
 
-  template <int O>
-  static constexpr bool follows_call = cstd::is_same_v<typename decltype(find_arg<O>())::rule, in_call_dtype> &&
-                                       is_one_of<element_t<O, results>, float, double>;
+  static constexpr bool saves_state() { return has_derivatives() && kind != verb::elementwise; }
 
   template <int... O>
   static constexpr bool rounds_rows(indices<O...>) {
@@ -68,9 +119,11 @@ struct op_types {
 
   template <int O>
   static auto find_stored() {
-    using Rule = typename decltype(find_arg<O>())::rule;
-    if constexpr (Form::variant == op_variant::wide_rows && is_per_row<O> && follows_call<O>) return type_tag<float>{};
-    else if constexpr (cstd::is_same_v<Rule, in_call_dtype>) return usual_result<element_t<O, results>, T>();
+    using Rule = typename arg<O>::rule;
+    if constexpr (arg<O>::has(option::updated)) return type_tag<typename Form::template held<Rule>>{};
+    else if constexpr (Form::variant == op_variant::wide_rows && is_per_row<O> && follows_call<O>)
+      return type_tag<float>{};
+    else if constexpr (cstd::is_same_v<Rule, in_call_dtype>) return usual_result<result<O>, T>();
     else return type_tag<held_t<Rule, T>>{};
   }
 

@@ -12,11 +12,12 @@ struct pass_tensor {
   tensor_role is;
   std::string name;
   size_t of;        // its number among the parameters' tensors, or among the results
-  size_t position;  // among the pass's arguments; for a parameter's gradient, the parameter's
+  size_t position;  // among the pass's arguments; for a parameter's gradient or update, the parameter's
   tensor_parameter traits;
 };
 
-/// A pass's arguments are all of the operator's parameters, then the rest of these inputs.
+/// A pass's arguments are all of the operator's parameters, then the rest of these inputs. The backward pass then takes
+/// `op_call::gradients`, for those that are needed.
 struct pass_table {
   std::vector<pass_tensor> inputs;
   std::vector<pass_tensor> outputs;
@@ -38,9 +39,17 @@ struct pass_table {
         inputs.push_back({tensor_role::tangent, "_tangent_" + each.name, each.of, position++, each.traits});
       if (takes_gradients(pass)) outputs.emplace_back(each).is = tensor_role::parameter_gradient;
     }
-    for (size_t o = 0; o < signature.results.size(); ++o) {
-      const tensor_parameter traits{false, signature.results[o].is_per_row, false,
-                                    signature.results[o].is_differentiable};
+    auto updated = parameters.begin();
+    for (size_t o = 0, returned = signature.returned(); o < signature.results.size(); ++o) {
+      if (o >= returned) {
+        while (!updated->traits.is_updated) ++updated;
+        if (pass == op_pass::forward) outputs.emplace_back(*updated).is = tensor_role::update;
+        ++updated;
+        continue;
+      }
+      const op_result& result = signature.results[o];
+      tensor_parameter traits{false, result.is_per_row, false, result.is_differentiable};
+      traits.parts = result.parts;
       if (pass == op_pass::forward) outputs.push_back({tensor_role::result, {}, o, 0, traits});
       if (!traits.is_differentiable) continue;
       if (pass == op_pass::tangent) outputs.push_back({tensor_role::result_tangent, {}, o, 0, traits});

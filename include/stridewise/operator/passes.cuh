@@ -18,8 +18,8 @@ class op_passes : op_types<Form, F, Args...> {
         inputs_(typename types::call(args, call).inputs()) {}
 
   void forward() const {
-    const auto outputs = results(make_indices<types::result_count>{});
-    if constexpr (types::saves_state) {
+    const auto outputs = results(result_numbers{});
+    if constexpr (types::saves_state()) {
       const auto state = state_view<state_type<>>(call_[tensor_role::state][0]);
       run(stridewise::saving(f_), cstd::tuple_cat(outputs, cstd::make_tuple(in_rows<true>(state))), tuple<>{});
     } else {
@@ -27,26 +27,58 @@ class op_passes : op_types<Form, F, Args...> {
     }
   }
 
+  /// The gradients that are sums cost most, so there are kernels without them.
   void backward() const {
-    run(derived<reverse_mode, F, typename types::by>{f_}, tensor_gradients(),
-        cstd::tuple_cat(state(), result_gradients(typename types::of{})));
+    constexpr int whole = types::template by<false>::size();
+    if constexpr (whole > 0 && whole < By::size()) {
+      if ((call_.gradients & summed_gradients()) == 0) return backward<false>();
+    }
+    backward<true>();
   }
 
   void tangent() const {
-    run(tangent_functor{f_}, result_tangents(typename types::of{}),
-        cstd::tuple_cat(state(), tensor_tangents(typename types::by{})));
+    run(tangent_functor(), of_results<precision>(tensor_role::result_tangent, result_numbers{}),
+        cstd::tuple_cat(state(), tensor_tangents(arg_numbers{})));
   }
 
   void double_backward() const {
-    run(derived<reverse_mode, tangent_functor, typename types::by>{{f_}}, tensor_gradients(),
-        cstd::tuple_cat(tensor_tangents(typename types::by{}), result_gradients(typename types::of{})));
+    run(derived<reverse_mode, decltype(tangent_functor()), By>{tangent_functor()},
+        tensor_gradients<true>(arg_numbers{}),
+        cstd::tuple_cat(state(), tensor_tangents(arg_numbers{}),
+                        of_results<void>(tensor_role::gradient, result_numbers{})));
   }
 
   template <class Functor = F>
   using state_type = saved_state_of<Functor, typename types::seen>;
 
  private:
-  using tangent_functor = derived<forward_mode, F, typename types::by>;
+  using result_numbers = typename types::result_numbers;
+  using arg_numbers = make_indices<sizeof...(Args)>;
+  using By = typename types::template by<>;
+
+  template <bool WithSummed>
+  void backward() const {
+    run(derived<reverse_mode, decltype(differentiable()), typename types::template by<WithSummed>>{differentiable()},
+        tensor_gradients<WithSummed>(arg_numbers{}),
+        cstd::tuple_cat(state(), of_results<void>(tensor_role::gradient, result_numbers{})));
+  }
+
+  static constexpr uint64_t summed_gradients() {
+    uint64_t bits = 0;
+    int next = 0;
+    ((bits |= uint64_t{is_differentiable_arg<Args> && is_summed<Args>} << next, next += is_differentiable_arg<Args>),
+     ...);
+    return bits;
+  }
+
+  /// The functor without its constant results.
+  auto differentiable() const {
+    constexpr auto of = types::of(result_numbers{});
+    if constexpr (of.size() == smooth_indices<typename types::results>::size()) return f_;
+    else return detail::with_results(f_, of);
+  }
+
+  auto tangent_functor() const { return derived<forward_mode, decltype(differentiable()), By>{differentiable()}; }
 
   /// In `sw::reduce` and `sw::elementwise` the shape says it all.
   template <bool PerRow, class View>
@@ -54,73 +86,82 @@ class op_passes : op_types<Form, F, Args...> {
     return detail::per_row_if<(PerRow && kind == verb::rowwise)>(view);
   }
 
-  template <class Element>
-  view<Element> part(tensor_role role, size_t number, size_t first = 0) const {
-    return part_among<Element, types::parts>(call_[role], first, number);
+  /// A tuple of the operands for a tensor that is shaped like that of `Arg`.
+  template <class Arg, class Element>
+  auto operands(tensor_role role, size_t number) const {
+    const auto parts = detail::parts_of<Arg::parts, Element>(call_[role][number]);
+    if constexpr (Arg::has(option::per_row) && Arg::parts == split::whole)
+      return cstd::make_tuple(in_rows<true>(get<0>(parts)));
+    else return parts;
   }
 
   auto state() const {
-    if constexpr (types::saves_state)
+    if constexpr (types::saves_state())
       return cstd::make_tuple(state_view<const state_type<>>(call_[tensor_role::state][0]));
     else return tuple<>{};
   }
 
+  template <int O>
+  auto result() const {
+    using Arg = typename types::template arg<O>;
+    using Element = typename types::template stored<O>;
+    if constexpr (!Arg::has(option::list)) return operands<Arg, Element>(tensor_role::result, O);
+    else
+      return cstd::make_tuple(
+          detail::typed_list<Element>(call_.lists[call_.lists.size() - result_numbers::size() + O]));
+  }
+
   template <int... O>
   auto results(indices<O...>) const {
-    return cstd::make_tuple(
-        in_rows<types::template is_per_row<O>>(part<typename types::template stored<O>>(tensor_role::result, O))...);
+    return cstd::tuple_cat(result<O>()...);
   }
 
-  template <int... O>
-  auto result_gradients(indices<O...> of) const {
-    return cstd::make_tuple(in_rows<types::template is_per_row<O>>(
-        part<const typename types::template rate<O>>(tensor_role::gradient, place_of<O>(of)))...);
+  /// The results' tangents, which are written as `Written`; or with void, their gradients.
+  template <class Written, int... O>
+  auto of_results(tensor_role role, indices<O...>) const {
+    return cstd::tuple_cat(of_result<Written, O>(role, count_before<O, types::template is_differentiable<O>...>())...);
   }
 
-  template <int... O>
-  auto result_tangents(indices<O...> of) const {
-    return cstd::make_tuple(
-        in_rows<types::template is_per_row<O>>(part<precision>(tensor_role::result_tangent, place_of<O>(of)))...);
+  template <class Written, int O>
+  auto of_result([[maybe_unused]] tensor_role role, [[maybe_unused]] size_t number) const {
+    using Element = cstd::conditional_t<cstd::is_void_v<Written>, const typename types::template rate<O>, Written>;
+    if constexpr (types::template is_differentiable<O>)
+      return operands<typename types::template arg<O>, Element>(role, number);
+    else return tuple<>{};
   }
-
-  template <int... I>
-  auto tensor_tangents(indices<I...> by) const {
-    return cstd::make_tuple(in_rows<is_per_row<element_t<I, typename types::inputs>>>(
-        part<const precision>(tensor_role::tangent, place_of<I>(by)))...);
-  }
-
-  auto tensor_gradients() const { return tensor_gradients(make_indices<sizeof...(Args)>{}); }
 
   template <int... A>
-  auto tensor_gradients(indices<A...>) const {
-    return cstd::tuple_cat(gradient<A>(type_tag<Args>{})...);
+  auto tensor_tangents(indices<A...>) const {
+    return cstd::tuple_cat(tangent_of<Args>(count_before<A, is_differentiable_arg<Args>...>())...);
   }
 
-  /// A tuple of the outputs for the gradient of argument `A`, or an empty one.
-  template <int A, class Rule, bool PerRow, bool Broadcast>
-  auto gradient(type_tag<tensor_arg<Rule, PerRow, Broadcast>>) const {
-    if constexpr (is_differentiable_arg<tensor_arg<Rule, PerRow, Broadcast>>) {
-      static_assert(types::parts == 1 || !Broadcast,
-                    "Stridewise: with sw::args::halves no tensor is marked .broadcast()");
-      constexpr size_t first = count_before<A, is_differentiable_arg<Args>...>();
-      using Stored = typename Form::template held<Rule>;
-      constexpr bool is_summed = (PerRow || Broadcast) && !Form::is_compact;
-      const auto output = [this](size_t half) { return part<Stored>(tensor_role::parameter_gradient, half, first); };
-      if constexpr (types::parts == 2) return cstd::make_tuple(output(0), output(1));
-      else return cstd::make_tuple(detail::reduced_if<is_summed>(sum, output(0)));
+  template <class Arg>
+  auto tangent_of([[maybe_unused]] size_t number) const {
+    if constexpr (is_differentiable_arg<Arg>) return operands<Arg, const precision>(tensor_role::tangent, number);
+    else return tuple<>{};
+  }
+
+  template <class Arg, bool WithSummed>
+  static constexpr bool has_gradient = is_differentiable_arg<Arg> && (WithSummed || !is_summed<Arg>);
+
+  template <bool WithSummed, int... A>
+  auto tensor_gradients(indices<A...>) const {
+    return cstd::tuple_cat(gradient_of<Args, WithSummed>(count_before<A, has_gradient<Args, WithSummed>...>())...);
+  }
+
+  /// A tuple of the outputs for an argument's gradient, or an empty one.
+  template <class Arg, bool WithSummed>
+  auto gradient_of([[maybe_unused]] size_t number) const {
+    if constexpr (has_gradient<Arg, WithSummed>) {
+      using Element = typename Form::template held<typename Arg::rule>;
+      const auto parts = detail::parts_of<Arg::parts, Element>(call_[tensor_role::parameter_gradient][number]);
+      if constexpr (!is_summed<Arg> || Form::is_compact) return parts;
+      else
+        return cstd::apply([](const auto&... each) { return cstd::make_tuple(stridewise::reduced(sum, each)...); },
+                           parts);
     } else {
       return tuple<>{};
     }
-  }
-
-  template <int A, class Other>
-  tuple<> gradient(type_tag<Other>) const {
-    return {};
-  }
-
-  template <int Number, int... Numbers>
-  static constexpr size_t place_of(indices<Numbers...>) {
-    return (size_t{Numbers < Number} + ...);
   }
 
   template <class G, class... Outputs, class Extras>

@@ -9,29 +9,39 @@ namespace stridewise::detail {
 
 template <class Arg>
 inline constexpr bool is_tensor_arg = false;
-template <class Rule, bool PerRow, bool Broadcast>
-inline constexpr bool is_tensor_arg<tensor_arg<Rule, PerRow, Broadcast>> = true;
+template <class Rule, unsigned Options>
+inline constexpr bool is_tensor_arg<tensor_arg<Rule, Options>> = true;
+
+/// Whether an argument is a tensor with any of these options.
+template <class Arg, unsigned Some>
+inline constexpr bool has_option = false;
+template <class Rule, unsigned Options, unsigned Some>
+inline constexpr bool has_option<tensor_arg<Rule, Options>, Some> = (Options & Some) != 0;
+
+template <class Arg>
+inline constexpr bool is_summed = has_option<Arg, option::per_row | option::broadcast>;
 
 /// In a call of a real floating dtype.
 template <class Arg>
 inline constexpr bool is_differentiable_arg = false;
-template <class Rule, bool PerRow, bool Broadcast>
-inline constexpr bool is_differentiable_arg<tensor_arg<Rule, PerRow, Broadcast>> =
-    is_real_float<held_t<Rule, float>> && !is_instance<Rule, as_constant>;
+template <class Rule, unsigned Options>
+inline constexpr bool is_differentiable_arg<tensor_arg<Rule, Options>> =
+    is_real_float<held_t<Rule, float>> && (Options & option::constant) == 0;
 
-/// Whether an argument is a tensor that is held by `Wanted`, be it constant or not.
+/// Whether an argument is a tensor that is held by `Wanted`.
 template <class Arg, class Wanted>
 inline constexpr bool has_rule = false;
-template <class Rule, bool PerRow, bool Broadcast, class Wanted>
-inline constexpr bool has_rule<tensor_arg<Rule, PerRow, Broadcast>, Wanted> =
-    is_one_of<Rule, Wanted, as_constant<Wanted>>;
+template <class Rule, unsigned Options, class Wanted>
+inline constexpr bool has_rule<tensor_arg<Rule, Options>, Wanted> = is_one_of<Rule, Wanted>;
 
-/// How many of the functor's inputs or results make up one tensor.
+/// The option that splits every tensor, or 0.
 template <class... Args>
-inline constexpr int parts_of_tensor = is_one_of<halves_arg, Args...> ? 2 : 1;
+inline constexpr unsigned split_of_all = (is_one_of<split_arg<option::halves>, Args...> ? option::halves : 0) |
+                                         (is_one_of<split_arg<option::pairs>, Args...> ? option::pairs : 0);
 
 template <class Arg>
-inline constexpr bool takes_scalar = is_instance<Arg, scalar_arg> || is_instance<Arg, member_arg>;
+inline constexpr bool takes_scalar =
+    is_instance<Arg, scalar_arg> || is_instance<Arg, member_arg> || is_one_of<Arg, keepdim_arg>;
 
 template <class Arg>
 inline constexpr int order_asked = 1;
@@ -40,9 +50,9 @@ inline constexpr int order_asked<derivatives_arg<Order>> = Order;
 
 /// The highest derivative that an operator has: the first, unless an option says otherwise.
 template <class... Args>
-inline constexpr int derivative_order = ((order_asked<Args> == 0) || ...)   ? 0
-                                        : ((order_asked<Args> == 2) || ...) ? 2
-                                                                            : 1;
+inline constexpr int derivative_order = ((order_asked<Args> == 0 || has_option<Args, option::list>) || ...) ? 0
+                                        : ((order_asked<Args> == 2) || ...)                                 ? 2
+                                                                                                            : 1;
 
 /// A bare name stands for a tensor.
 template <class Arg>
@@ -51,9 +61,13 @@ auto spelled_out(const Arg& arg) {
   else return arg;
 }
 
-template <class Rule, bool PerRow, bool Broadcast>
-tensor_arg<as_constant<Rule>, PerRow, Broadcast> spelled_out(const constant_arg<Rule, PerRow, Broadcast>& arg) {
-  return {arg.name};
+/// The same with the option that splits every tensor.
+template <unsigned Split, class Arg>
+auto with_split(const Arg& arg) {
+  constexpr bool is_key = has_rule<Arg, as_seed> || has_rule<Arg, as_offset>;
+  if constexpr (is_tensor_arg<Arg> && !is_key && !has_option<Arg, option::per_row | option::halves | option::pairs>)
+    return arg.template with<Split>();
+  else return arg;
 }
 
 /// A tuple of the arguments that one stands for.
@@ -69,13 +83,17 @@ struct signature_reader {
   op_signature& into;
   const F& f;
 
-  template <class Rule, bool PerRow, bool Broadcast>
-  void operator()(const tensor_arg<Rule, PerRow, Broadcast>& arg) const {
-    using Arg = tensor_arg<Rule, PerRow, Broadcast>;
-    tensor_parameter tensor{has_rule<Arg, in_call_dtype> || has_rule<Arg, in_precision>, PerRow, PerRow || Broadcast,
+  template <class Rule, unsigned Options>
+  void operator()(const tensor_arg<Rule, Options>& arg) const {
+    using Arg = tensor_arg<Rule, Options>;
+    tensor_parameter tensor{is_one_of<Rule, in_call_dtype, in_precision>, Arg::has(option::per_row), is_summed<Arg>,
                             is_differentiable_arg<Arg>};
     tensor.is_precise = has_rule<Arg, in_precision>;
-    tensor.is_exact = PerRow && !Broadcast;
+    tensor.is_exact = tensor.is_per_row && !Arg::has(option::broadcast) && !arg.otherwise;
+    tensor.is_updated = Arg::has(option::updated);
+    tensor.is_list = Arg::has(option::list);
+    tensor.parts = Arg::parts;
+    tensor.otherwise = arg.otherwise;
     tensor.is_drawn = is_one_of<Rule, as_seed, as_offset> && arg.name.empty();
     into.parameters.push_back(
         {tensor.is_drawn ? text(has_rule<Arg, as_seed> ? "_seed" : "_offset", into.parameters.size()) : arg.name,
@@ -112,8 +130,14 @@ struct signature_reader {
   }
 
   void operator()(in_place_arg) const { into.has_in_place_form = true; }
-  void operator()(halves_arg) const { into.indexed_axes.push_back(-1); }  // which no shard may cut either
 
+  void operator()(const keepdim_arg& arg) const {
+    into.keepdim = into.parameters.size();
+    (*this)(scalar_arg<bool>{arg.name, false});
+  }
+
+  template <unsigned Option>
+  void operator()(split_arg<Option>) const {}
   void operator()(unconverted_arg) const {}
   template <class... Results>
   void operator()(returns_arg<Results...>) const {}
@@ -132,41 +156,82 @@ inline void check_identifier(const std::string& name, const char* what) {
     fail("\"", name, "\" cannot name ", what, "; expected a letter, then letters, digits and underscores");
 }
 
+/// Says what is wrong with a signature.
+struct signature_check {
+  const op_signature& signature;
+
+  void require(bool holds, const char* what) const {
+    if (!holds) fail("the operator ", signature.name, " ", what);
+  }
+
+  template <class Test>
+  bool has_tensor(const Test& test) const {
+    return any_of(signature.parameters,
+                  [&](const op_parameter& each) { return each.tensor() && test(*each.tensor()); });
+  }
+
+  bool has_split() const {
+    const auto is_split = [](const auto& each) { return each.parts != split::whole; };
+    return has_tensor(is_split) || any_of(signature.results, is_split);
+  }
+
+  void names() const {
+    check_identifier(signature.name, "an operator");
+    std::set<std::string> names;
+    for (const op_parameter& each : signature.parameters) {
+      if (!each.is_visible()) continue;
+      check_identifier(each.name, "a parameter");
+      require(names.insert(each.name).second, "has two parameters of one name");
+    }
+  }
+
+  void shapes() const {
+    using tensor = const tensor_parameter&;
+    const bool is_elementwise = signature.kind == verb::elementwise;
+    require(has_tensor([](tensor each) { return each.is_promoted && !each.is_per_row && !each.otherwise; }),
+            "needs a tensor in the call's dtype that is not per row, nor optional");
+    const auto is_per_row = [](const auto& each) { return each.is_per_row; };
+    require(signature.kind == verb::rowwise || !has_tensor(is_per_row), "has a per-row tensor, but no row functor");
+    require(!is_elementwise || !any_of(signature.results, is_per_row), "has a per-row result, but no row functor");
+    require(!is_elementwise || !signature.keepdim, "has a keepdim, but reduces no axes");
+    const auto is_split_row = [](const auto& each) { return each.is_per_row && each.parts != split::whole; };
+    require(!has_tensor(is_split_row) && !any_of(signature.results, is_split_row),
+            "splits something that is per row; make two of it");
+    require(signature.kind != verb::reduce || signature.returned() == signature.results.size(),
+            "updates a tensor, so it needs a functor or a row functor");
+    const tensor_parameter* const first = signature.parameters[0].tensor();
+    require(!signature.has_in_place_form ||
+                (first && !first->is_per_row && !first->is_drawn && !first->otherwise &&
+                 signature.results.size() == 1 && signature.returned() == 1 && !signature.results[0].is_per_row),
+            "has an in-place form only with a tensor first, and one result of that shape");
+  }
+
+  void lists() const {
+    require(signature.kind == verb::elementwise && signature.returned() == 0,
+            "takes lists, so its functor is elementwise, and each result replaces a list that is .updated()");
+    require(!has_tensor(
+                [](const tensor_parameter& each) { return each.otherwise || (each.is_updated && !each.is_list); }) &&
+                !has_split() && !signature.is_random,
+            "takes lists, so it has no random bits, and no tensor that is optional, split, or updated but no list");
+  }
+};
+
 /// Checks a signature, and gives a reduction or a row functor its usual axes if it has none.
 inline void complete(op_signature& signature) {
   auto& parameters = signature.parameters;
-  const auto count = [&](const auto& is) { return std::count_if(parameters.begin(), parameters.end(), is); };
-  const auto require = [&](bool holds, const char* what) {
-    if (!holds) fail("the operator ", signature.name, " ", what);
-  };
-  check_identifier(signature.name, "an operator");
-  std::set<std::string> names;
-  for (const op_parameter& each : parameters) {
-    if (!each.is_visible()) continue;
-    check_identifier(each.name, "a parameter");
-    require(names.insert(each.name).second, "has two parameters of one name");
-  }
-
-  const auto axes_count = count([](const op_parameter& each) { return each.axes(); });
+  const signature_check check{signature};
+  check.names();
+  const auto axes_count =
+      std::count_if(parameters.begin(), parameters.end(), [](const op_parameter& each) { return each.axes(); });
   const bool is_elementwise = signature.kind == verb::elementwise;
-  require(axes_count <= (is_elementwise ? 0 : 1), "has more sets of axes than it can use");
+  check.require(axes_count <= (is_elementwise ? 0 : 1), "has more sets of axes than it can use");
   if (!is_elementwise && axes_count == 0) {
     const auto usual = signature.kind == verb::reduce ? std::nullopt : std::optional(dims{-1});
     parameters.push_back({"", axes_parameter{usual, true}});
   }
-  require(count([](const op_parameter& each) {
-            return each.tensor() && each.tensor()->is_promoted && !each.tensor()->is_per_row;
-          }) > 0,
-          "needs a tensor in the call's dtype that is not per row");
-  const auto is_per_row = [](const op_result& each) { return each.is_per_row; };
-  require(signature.kind == verb::rowwise ||
-              count([](const op_parameter& each) { return each.tensor() && each.tensor()->is_per_row; }) == 0,
-          "has a per-row tensor, but no row functor");
-  require(!is_elementwise || !any_of(signature.results, is_per_row), "has a per-row result, but no row functor");
-  const tensor_parameter* const first = parameters[0].tensor();
-  require(!signature.has_in_place_form || (first && !first->is_per_row && !first->is_drawn &&
-                                           signature.results.size() == 1 && !signature.results[0].is_per_row),
-          "has an in-place form only with a tensor first, and one result of that shape");
+  check.shapes();
+  if (signature.has_lists()) check.lists();
+  if (check.has_split()) signature.indexed_axes.push_back(-1);  // which no shard may cut either
 }
 
 }  // namespace stridewise::detail

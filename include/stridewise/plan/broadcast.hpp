@@ -46,6 +46,31 @@ inline dims broadcast_shape(const operand_list& operands, bool with_outputs) {
   }
 }
 
+[[gnu::noinline]] inline bool broadcasts_to(const dims& from, const dims& to) {
+  for (int back = 1; back <= from.size(); ++back) {
+    const int64_t extent = extent_from_end(from, back);
+    if (back > to.size() || (extent != 1 && extent != extent_from_end(to, back))) return false;
+  }
+  return true;
+}
+
+/// The counter of random bits with several keys. Its low bits step through those, and the rest count the positions
+/// along the other axes.
+[[gnu::cold]] inline void count_with_keys(operand& each, const layout& keys, const dims& shape) {
+  if (!broadcasts_to(keys.shape(), shape))
+    fail(each, " has random keys of shape ", keys.shape(), ", which do not broadcast to ", shape);
+  int64_t stride = 1;
+  while (stride * keys.element_size() < keys.end_byte() - keys.begin_byte()) stride *= 2;
+  for (int back = 1; back <= shape.size(); ++back) {
+    const int axis = shape.size() - back;
+    const bool has_keys = extent_from_end(keys.shape(), back) != 1;
+    each.strides[axis] = has_keys ? keys.strides()[keys.rank() - back] : stride;
+    if (has_keys) continue;
+    if (product_exceeds(stride, shape[axis], max_span)) fail(each, " has random keys that lie too far apart");
+    stride *= shape[axis];
+  }
+}
+
 /// Returns the call's shape, and lines up the operands that have it.
 [[gnu::noinline]] inline dims broadcast(operand_list& operands, bool with_outputs = true) {
   const dims shape = broadcast_shape(operands, with_outputs);
@@ -62,7 +87,9 @@ inline dims broadcast_shape(const operand_list& operands, bool with_outputs) {
     if (each.kind != role::index) continue;
     if (each.group != whole_shape) fail(each, " depends on the position; .then takes views and scalars");
     if (each.counted) {
-      count_along(each, (each.counted_shape ? *each.counted_shape : shape).begin(), rank, *each.counted, true);
+      const dims& counted = each.counted_shape ? *each.counted_shape : shape;
+      if (const layout* keys = each.keys[0] ? each.keys[0] : each.keys[1]) count_with_keys(each, *keys, counted);
+      else count_along(each, counted.begin(), rank, *each.counted, true);
       continue;
     }
     if (each.axis < -rank || each.axis >= rank)
@@ -70,14 +97,6 @@ inline dims broadcast_shape(const operand_list& operands, bool with_outputs) {
     each.strides[each.axis < 0 ? each.axis + rank : each.axis] = 1;
   }
   return shape;
-}
-
-[[gnu::noinline]] inline bool broadcasts_to(const dims& from, const dims& to) {
-  for (int back = 1; back <= from.size(); ++back) {
-    const int64_t extent = extent_from_end(from, back);
-    if (back > to.size() || (extent != 1 && extent != extent_from_end(to, back))) return false;
-  }
-  return true;
 }
 
 /// Lines up the inputs of a group's `.then` with its first output, which lies along `present`.

@@ -21,9 +21,10 @@ inline bool is_in_place(const operand& output, const operand& input, int rank) {
 }
 
 [[gnu::cold]] inline void check_key_words(const operand& output, const operand& input) {
-  for (const void* const word : input.key_words) {
-    if (word && find_overlap(output.data, *output.array, static_cast<const char*>(word),
-                             layout({}, sizeof(uint64_t))) != overlap::no)
+  for (const size_t k : {0, 1}) {
+    const auto* const word = static_cast<const char*>(input.key_words[k]);
+    const layout words = input.keys[k] ? *input.keys[k] : layout({}, sizeof(uint64_t));
+    if (word && find_overlap(output.data, *output.array, word, words) != overlap::no)
       fail(output, " may overlap the seed or the offset of ", input);
   }
 }

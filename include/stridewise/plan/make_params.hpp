@@ -95,7 +95,7 @@ inline kernel_params<row_params> make_row_params(const problem& p, const row_pla
 inline kernel_params<row_params> make_row_column_params(const problem& p, const row_column_plan& plan, void* partials) {
   kernel_params<row_params> made = make_row_params(p, plan);
   made.params.block_layout = plan.block_layout;
-  made.params.stage_bytes = static_cast<uint32_t>(plan.stage_bytes);
+  made.params.buffer_bytes = static_cast<uint32_t>(plan.buffer_bytes);
   made.params.partials = partials;
   return made;
 }

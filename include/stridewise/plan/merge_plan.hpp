@@ -20,8 +20,8 @@ inline int64_t merge_bytes(const thread_layout& block_layout, int64_t threads, i
 }
 
 /// The shared memory of a `cluster_exchange` with a state for each of `warps`.
-inline int64_t exchange_bytes(int64_t warps, int64_t state_bytes) {
-  return chunk_bytes + warps * round_up(state_bytes, 4);
+inline int64_t exchange_bytes(int64_t warps, const reducer_facts& reducer) {
+  return mbarriers_bytes(reducer.stages) + warps * reducer.stages * round_up(reducer.state_bytes, 4);
 }
 
 [[gnu::noinline]] inline int64_t scratch_limit(const problem& p, const tuning& tune) {

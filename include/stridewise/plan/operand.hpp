@@ -46,7 +46,8 @@ struct operand {
   int64_t axis = 0;                      // of an index,
   std::optional<axis_set> counted;       // unless it counts along all of these
   const dims* counted_shape = nullptr;   // if that is not the call's
-  batch<const void*, 2> key_words = {};  // the seed and offset of random bits, where they are in memory
+  batch<const void*, 2> key_words = {};  // the seed and offset of random bits, where they are in memory,
+  batch<const layout*, 2> keys = {};     // and their layouts, where there are several
 
   // In bytes, along the call's axes and later along the merged ones. Clearing them would show in a small call's time.
   int64_t strides[max_rank];

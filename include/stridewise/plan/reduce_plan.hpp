@@ -100,8 +100,7 @@ inline std::optional<reduce_plan> plan_clusters(const problem& p, const planning
   if (!can || !pays || packs > lanes * tune.cluster_thread_packs) return std::nullopt;
   reduce_plan plan = split;
   static_cast<merge_plan&>(plan) = {};
-  plan.shape = {p.results * max_cluster, threads, exchange_bytes(lanes / 32, given.facts.reducer.state_bytes),
-                max_cluster};
+  plan.shape = {p.results * max_cluster, threads, exchange_bytes(lanes / 32, given.facts.reducer), max_cluster};
   plan.block_layout = make_thread_layout(lanes, 1, true);
   plan.groups = p.results;
   return plan;

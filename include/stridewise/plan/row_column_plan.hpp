@@ -7,7 +7,7 @@ namespace stridewise::detail {
 
 struct row_column_plan : row_plan, merge_plan {
   thread_layout block_layout{};
-  int64_t stage_bytes = 0;
+  int64_t buffer_bytes = 0;
 };
 
 /// The same call as a reduction over its rows.
@@ -47,8 +47,8 @@ inline bool share_rows(const problem& p, const planning& given, int largest_clus
   const int64_t state_bytes = given.facts.columns.state_bytes;
   const int64_t in_waves = round_up(ceil_div(p.results, given.tune.max_thread_terms), tune.blocks);
   const int64_t state_rows = std::min({p.results, in_waves, scratch_limit(p, given.tune) / (p.terms * state_bytes)});
-  const bool is_deep = in_waves == tune.blocks && plan.stage_bytes > tune.light_stage_bytes;
-  int64_t blocks = std::min({in_waves, is_deep ? tune.deep_stage_blocks : in_waves,
+  const bool is_deep = in_waves == tune.blocks && plan.buffer_bytes > tune.light_buffer_bytes;
+  int64_t blocks = std::min({in_waves, is_deep ? tune.deep_buffer_blocks : in_waves,
                              ceil_div(p.results, plan.block_layout.lanes), given.tune.max_grid});
   if (in_waves == tune.blocks) blocks = std::min<int64_t>(blocks, given.device.sm_count);  // an SM holds one
 
@@ -80,19 +80,19 @@ inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, co
 
   const int64_t packs = p.terms / facts.row_pack();
   const int64_t threads = plan.shape.threads = tune.threads;
-  const int64_t slots = first_slot(2 * threads / 32, facts.reducer.state_bytes);
+  const int64_t slots = first_slot(2 * threads / 32, facts.reducer);
   plan.lanes = floor_pow2(std::max(2 * ceil_div(packs, facts.column_packs()) - 1, std::min<int64_t>(packs, 4)));
   if (plan.lanes > threads) return std::nullopt;
   for (;; plan.lanes *= 2) {
-    plan.stage_bytes = round_up(lay_out_slots(p, plan, slots) - slots, 128);
+    plan.buffer_bytes = round_up(lay_out_slots(p, plan, slots) - slots, 128);
     const bool is_light = facts.columns.state_bytes <= given.tune.light_state_bytes;
-    const int64_t most = is_light ? tune.light_stage_bytes : tune.stage_bytes;
-    const bool is_small = plan.stage_bytes <= std::min(most, (shared_bytes - slots) / 2);
+    const int64_t most = is_light ? tune.light_buffer_bytes : tune.buffer_bytes;
+    const bool is_small = plan.buffer_bytes <= std::min(most, (shared_bytes - slots) / 2);
     if (is_small || plan.lanes >= std::min(threads, packs)) break;
   }
   plan.block_layout = make_thread_layout(threads / plan.lanes, plan.lanes, false);
   plan.shape.shared_bytes =
-      std::max(slots + 2 * plan.stage_bytes,
+      std::max(slots + 2 * plan.buffer_bytes,
                merge_bytes(plan.block_layout, threads, facts.row_pack() * facts.columns.state_bytes));
   if (plan.shape.shared_bytes > shared_bytes) return std::nullopt;
   if (!share_rows(p, given, largest_cluster, plan)) return std::nullopt;

@@ -46,8 +46,8 @@ inline staging_mode choose_staging(const problem& p, const row_tuning& tune, con
 
 /// The slots come after the exchange. A copy is much slower if it takes a sector of global memory to two of shared
 /// memory.
-inline int64_t first_slot(int64_t warps, int64_t state_bytes) {
-  return round_up(exchange_bytes(warps, state_bytes), 128);
+inline int64_t first_slot(int64_t warps, const reducer_facts& reducer) {
+  return round_up(exchange_bytes(warps, reducer), 128);
 }
 
 /// Lays out the slots of a block from byte `next` on, and returns the byte after them.
@@ -109,7 +109,6 @@ inline int64_t most_row_bytes(int64_t shared_bytes) {
 inline std::optional<row_plan> plan_lanes(const problem& p, const planning& given, const row_tuning& tune,
                                           int largest_cluster, int64_t most_bytes) {
   const int pack = given.facts.row_pack();
-  const int64_t state_bytes = given.facts.reducer.state_bytes;
   std::optional<row_plan> found = plan_staging(p, tune, pack);
   if (!found) return found;
   row_plan& plan = *found;
@@ -125,7 +124,7 @@ inline std::optional<row_plan> plan_lanes(const problem& p, const planning& give
     plan.shape.threads =
         std::max(std::clamp(plan.lanes, tune.min_threads, tune.max_threads), plan.lanes / largest_cluster);
     plan.shape.shared_bytes =
-        lay_out_slots(p, plan, first_slot(std::max(plan.lanes, plan.shape.threads) / 32, state_bytes));
+        lay_out_slots(p, plan, first_slot(std::max(plan.lanes, plan.shape.threads) / 32, given.facts.reducer));
     const int64_t room = packs <= plan.lanes * tune.unspread_packs ? most_bytes : tune.block_bytes;
     const bool needs_room = plan.shape.shared_bytes > room && plan.lanes < tune.max_threads * largest_cluster;
     const bool has_spare = 2 * plan.lanes * p.results <= given.device.sm_count * tune.busy_threads &&
@@ -142,9 +141,9 @@ inline std::optional<row_plan> plan_rows(const problem& p, const planning& given
   row_tuning tune = given.tune.rows;
   if (given.facts.reducer.state_bytes > tune.light_state_bytes) tune.suit_heavy_states();
 
-  // With nothing to map, nothing need be staged, and the reduction's kernel spends less on a long row.
+  // With one stage and nothing to map, nothing need be staged, and the reduction's kernel spends less on a long row.
   const bool is_large = p.terms >= tune.min_streamed_terms && p.results * p.terms >= tune.min_streamed_elements;
-  if (is_large && !any_of(p.operands, is_stored)) return std::nullopt;
+  if (is_large && given.facts.reducer.stages == 1 && !any_of(p.operands, is_stored)) return std::nullopt;
 
   const int64_t most_bytes = most_row_bytes(std::min(given.device.shared_bytes, gpu{}.shared_bytes));
   const auto fits = [&](const row_plan& plan) {

@@ -12,6 +12,7 @@ namespace stridewise::detail::py {
 /// Or a null object, if it has none.
 inline nb::object default_of(const op_parameter& each) {
   if (const axes_parameter* axes = each.axes()) return axes->value ? nb::object(tuple_from(*axes->value)) : nb::none();
+  if (each.tensor() && each.tensor()->otherwise) return nb::none();
   if (!each.scalar() || !each.scalar()->has_default) return {};
   return std::visit([](auto value) { return nb::cast(value); }, each.scalar()->value);
 }

@@ -31,13 +31,15 @@ using saved_accumulation = accumulation<precision_of<Arguments...>, ~uint64_t{0}
 /// The inputs of every `.then` in a reducer, in the order that they were written.
 template <class Reducer>
 auto extras_of(const Reducer& reducer) {
-  if constexpr (is_instance<Reducer, mapped> || is_instance<Reducer, saving_reducer>) {
+  if constexpr (is_instance<Reducer, mapped> || is_instance<Reducer, counted> || is_instance<Reducer, saving_reducer>) {
     return detail::extras_of(reducer.inner);
   } else if constexpr (is_instance<Reducer, finished>) {
     return cstd::tuple_cat(detail::extras_of(reducer.inner), reducer.inputs);
   } else if constexpr (is_instance<Reducer, fused>) {
     return cstd::apply([](const auto&... parts) { return cstd::tuple_cat(detail::extras_of(parts)...); },
                        reducer.parts);
+  } else if constexpr (is_instance<Reducer, staged>) {
+    return cstd::apply([](const auto&... each) { return cstd::tuple_cat(detail::extras_of(each)...); }, reducer.each);
   } else {
     return tuple<>{};
   }
@@ -140,6 +142,20 @@ struct reducer_binder<Accumulation, tuple<Args...>, FirstExtra> {
   template <class... Reducers>
   STRIDEWISE_FN static constexpr auto make(const fused<Reducers...>& reducer) {
     return pair_up<0>(reducer.parts);
+  }
+
+  template <class Reducer>
+  STRIDEWISE_FN static constexpr auto make(const counted<Reducer>& reducer) {
+    auto inner = make(reducer.inner);
+    return bound_counted<decltype(inner)>{inner};
+  }
+
+  template <class Reducer>
+  STRIDEWISE_FN static constexpr auto make(const pooling<Reducer>& reducer) {
+    static_assert(extra_count<Reducer> == 0 && (is_one_of<element_t<0, arguments>, Args> && ...),
+                  "Stridewise: sw::pooled takes values of one type, and a .then with inputs comes after it");
+    auto inner = reducer_binder<Accumulation, part_t<0, 1, arguments>>::make(reducer.inner);
+    return bound_pooling<decltype(inner), sizeof...(Args)>{inner};
   }
 
   template <class Reducer>

@@ -35,6 +35,12 @@ template <class R, class State>
 using condense_t = decltype(cstd::declval<const R&>().condense(cstd::declval<State>(), int64_t{}));
 
 template <class R, class State, class T>
+inline constexpr bool derives_by_position =
+    !compiles<derivative_t, R, State, T, int64_t> && (compiles<derivative_t, R, State, T, term_position> ||
+                                                      compiles<derivative_t, R, State, T, int64_t, term_position> ||
+                                                      compiles<derivative_t, R, State, T, term_position, int64_t>);
+
+template <class R, class State, class T>
 inline constexpr bool adds = compiles<add_t, R, State, T> || compiles<add_t, R, State, T, int64_t>;
 
 /// The accumulator type that goes with terms of type `T`: for several inputs a number, if `add` takes such a state.
@@ -77,6 +83,13 @@ struct bound_leaf {
   using kept = cstd::conditional_t<is_saved, final_state, nothing_kept>;
 
   Reducer reducer;
+
+  STRIDEWISE_FN static constexpr bool slopes_need_positions() { return derives_by_position<Reducer, final_state, T>; }
+
+  /// How many results the leaves give, before any `.then`.
+  STRIDEWISE_FN static constexpr int leaf_results() {
+    return length_of<decltype(cstd::declval<bound_leaf>().finish(cstd::declval<state>(), 0, tuple<>{}))>;
+  }
 
   STRIDEWISE_FN state identity() const { return detail::identity_of<T>(reducer); }
 
@@ -175,6 +188,41 @@ struct bound_then : Inner {
   }
 };
 
+/// `.with_count()`
+template <class Inner>
+struct bound_counted : Inner {
+  template <class State, class Extras>
+  STRIDEWISE_FN auto finish(const State& s, int64_t count, const Extras& extras) const {
+    return cstd::tuple_cat(Inner::finish(s, count, extras), tuple<int64_t>(count));
+  }
+};
+
+/// `pooled(inner)`, for terms of `K` values.
+template <class Inner, int K>
+struct bound_pooling : Inner {
+  using typename Inner::state;
+
+  template <int Value = 0, class Arguments, size_t N>
+  STRIDEWISE_FN state add(state s, const cstd::array<Arguments, N>& items, positions at) const {
+    s = Inner::add(s, values<Value>(items, make_indices<N>{}), {at.first * K + Value, at.step * K});
+    if constexpr (Value + 1 < K) return add<Value + 1>(s, items, at);
+    else return s;
+  }
+
+  template <class State, class Extras>
+  STRIDEWISE_FN auto finish(const State& s, int64_t count, const Extras& extras) const {
+    return Inner::finish(s, count * K, extras);
+  }
+
+  STRIDEWISE_FN auto keep(const state& s, int64_t count) const { return Inner::keep(s, count * K); }
+
+ private:
+  template <int Value, class Items, int... J>
+  STRIDEWISE_FN static auto values(const Items& items, indices<J...>) {
+    return batch<decltype(detail::part<0, 1>(items[0])), sizeof...(J)>{detail::part<Value, Value + 1>(items[J])...};
+  }
+};
+
 /// `fuse(first, second)`. More parts nest in the second.
 template <class First, class Second>
 struct bound_pair {
@@ -200,6 +248,11 @@ struct bound_pair {
 
   First first;
   Second second;
+
+  STRIDEWISE_FN static constexpr int leaf_results() { return First::leaf_results() + Second::leaf_results(); }
+  STRIDEWISE_FN static constexpr bool slopes_need_positions() {
+    return First::slopes_need_positions() || Second::slopes_need_positions();
+  }
 
   STRIDEWISE_FN state identity() const { return {first.identity(), second.identity()}; }
 
@@ -230,9 +283,37 @@ struct bound_pair {
   }
 };
 
-/// The results of a bound reducer that takes no extras.
-template <class Bound>
-using finished_t = decltype(cstd::declval<Bound>().finish(cstd::declval<typename Bound::state>(), 0, tuple<>{}));
+template <class Bound, class Extras = tuple<>>
+using finished_t =
+    decltype(cstd::declval<Bound>().finish(cstd::declval<typename Bound::state>(), 0, cstd::declval<Extras>()));
+
+/// The reducers of a row's stages.
+template <class... Stages>
+struct bound_stages {
+  static constexpr int count = sizeof...(Stages);
+  static constexpr bool needs_positions = (Stages::needs_positions || ...);
+  static constexpr bool allows_empty = (Stages::allows_empty && ...);
+  using results = joined_t<finished_t<Stages>...>;
+
+  /// Room for any stage's.
+  struct alignas(greatest_of(alignof(typename Stages::state)...)) state {
+    char bytes[greatest_of(sizeof(typename Stages::state)...)];
+  };
+
+  tuple<Stages...> each;
+};
+
+/// A stage that is a pass of its own, and so has one result to save.
+template <class Inner>
+struct bound_stage_pass : Inner {
+  using saved = saved_row<finished_t<Inner>>;
+
+  template <class Extras>
+  STRIDEWISE_FN tuple<saved> finish(const typename Inner::state& s, int64_t count, const Extras& extras) const {
+    const auto results = Inner::finish(s, count, extras);
+    return tuple<saved>(detail::from_bytes<saved>(&results));
+  }
+};
 
 /// What a forward pass leaves for its derivatives.
 template <class State>

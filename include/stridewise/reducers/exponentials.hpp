@@ -61,12 +61,22 @@ struct logsumexp_reducer : exponential<logsumexp_reducer> {
   STRIDEWISE_FN T derivative(scaled_sum<T> state, T term) const {
     return fast::exp(term - state.greatest) * (1 / state.sum);  // beside +inf, a finite term has no share
   }
+
+  template <class T, class D>
+  STRIDEWISE_FN D derivative_from_results(scaled_sum<T> state, D term, int64_t /*count*/, D result) const {
+    return fast::exp(term - state.greatest - (result - detach(result))) * (1 / state.sum);
+  }
 };
 
 struct detached_max_and_sum_exp_reducer : exponential<detached_max_and_sum_exp_reducer> {
   template <class T>
   STRIDEWISE_FN tuple<T, T> derivative(scaled_sum<T> state, T term) const {
     return {0, fast::exp(term - base_for(state.greatest))};
+  }
+
+  template <class T, class D>
+  STRIDEWISE_FN tuple<D, D> derivative_from_results(scaled_sum<T>, D term, int64_t, D greatest, D total) const {
+    return derivative(scaled_sum<D>{greatest, total}, term);
   }
 };
 

@@ -50,18 +50,28 @@ struct counting_ties : fractional_reducer<counting_ties<Inner, Greatest>> {
     return Inner{}.finish(all.state);
   }
 
+  template <class State, class T>
+  STRIDEWISE_FN auto derivative(tied<State, T> all, T term) const {
+    return Inner::derivative_given(all.state, term, share_of(all, term));
+  }
+
+  template <class State, class T, class D, class... Results>
+  STRIDEWISE_FN auto derivative_from_results(tied<State, T> all, D term, int64_t, Results... results) const {
+    return Inner::derivative_given({results...}, term, D(share_of(all, term.value)));
+  }
+
+ private:
   /// A compiler may round a term differently here than in the forward pass, so it is a tie if it is nearer
   /// to the extreme than to the runner-up. Nothing ties with NaN: there every share is 0 × inf, as in PyTorch.
   template <class State, class T>
-  STRIDEWISE_FN auto derivative(tied<State, T> all, T term) const {
+  STRIDEWISE_FN static T share_of(tied<State, T> all, T term) {
     const T extreme = Inner::extreme(all.state);
     const T halfway = extreme / 2 + all.runner_up / 2;
     const bool is_tie = term == extreme || (Greatest ? term > halfway : term < halfway);
     const T each = 1 / all.ties;
-    return Inner::derivative_given(all.state, term, is_tie ? each : 0 * each);
+    return is_tie ? each : 0 * each;
   }
 
- private:
   /// Counts some terms of one value, once the extreme is known.
   template <class State, class T>
   STRIDEWISE_FN static void rank(tied<State, T>& all, T value, T count) {

@@ -149,6 +149,15 @@ struct deviation_reducer : centering<deviation_reducer<IsScaled>> {
     if constexpr (IsScaled) return cstd::make_tuple(of_mean, of_deviation, 0);
     else return cstd::make_tuple(of_mean, of_deviation);
   }
+
+  template <class T, class D, class... Scale>
+  STRIDEWISE_FN auto derivative_from_results(spread<T> row, D term, int64_t count, D mean, D deviation,
+                                             Scale...) const {
+    const T unit = IsScaled ? row.scale.factor : 1;
+    const D distance = term * unit - mean - row.scale.residual * (unit / row.scale.factor);
+    const D of_deviation = deviation == 0 ? D(0) : distance / deviation * (unit * this->template weight<T>(count));
+    return cstd::make_tuple(unit / static_cast<T>(count), of_deviation, Scale{}.factor...);
+  }
 };
 
 struct moments_reducer : centering<moments_reducer> {
@@ -169,6 +178,12 @@ struct moments_reducer : centering<moments_reducer> {
   STRIDEWISE_FN tuple<T, T> derivative(centered_sums<T> state, T term, int64_t count) const {
     const T distance = term * state.scale().factor - state.center - state.shift(count);
     return {1 / static_cast<T>(count), distance * (2 * weight<T>(count) * state.scale().inverse)};
+  }
+
+  template <class T, class D>
+  STRIDEWISE_FN tuple<T, D> derivative_from_results(centered_sums<T> state, D term, int64_t count, D mean, D) const {
+    const auto [of_mean, of_variance] = derivative(state, term.value, count);
+    return {of_mean, D(of_variance, (term.slope - mean.slope) * (2 * weight<T>(count)))};
   }
 };
 

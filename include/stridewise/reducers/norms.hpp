@@ -74,6 +74,14 @@ struct root_reducer : fractional_reducer<root_reducer<IsMean, IsScaled>> {
     else return slope;
   }
 
+  template <class Real, class D, class... Scale>
+  STRIDEWISE_FN auto derivative_from_results(scaled_root<Real> row, D term, int64_t count, D root, Scale...) const {
+    const Real unit = IsScaled ? row.factor : 1;
+    const D slope = root == 0 ? D(0) : term * unit / root * (unit / static_cast<Real>(IsMean ? count : 1));
+    if constexpr (IsScaled) return tuple<D, Real>(slope, 0);
+    else return slope;
+  }
+
  private:
   template <class Real>
   STRIDEWISE_FN static Real merge_outlying(Real a, Real b) {

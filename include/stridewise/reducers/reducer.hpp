@@ -1,7 +1,7 @@
-// The reducer protocol, and the three ways to compose reducers: `.of`, `.then` and `fuse`.
+// The reducer protocol, and the ways to compose reducers.
 #pragma once
 
-#include "../functor/call.hpp"
+#include "../functor/row.hpp"
 
 namespace stridewise {
 namespace detail {
@@ -10,6 +10,8 @@ template <class Reducer, class F>
 struct mapped;
 template <class Reducer, class G, class... Inputs>
 struct finished;
+template <class Reducer>
+struct counted;
 
 /// What every reducer has, composed or not.
 template <class Self>
@@ -25,6 +27,9 @@ struct composable {
   constexpr finished<Self, G, Inputs...> then(G g, const Inputs&... inputs) const {
     return {{}, static_cast<const Self&>(*this), g, tuple<Inputs...>(inputs...)};
   }
+
+  /// Gives the number of terms as one more result.
+  constexpr counted<Self> with_count() const { return {{}, static_cast<const Self&>(*this)}; }
 };
 
 template <class Reducer, class F>
@@ -46,6 +51,16 @@ struct fused : composable<fused<Reducers...>> {
 };
 
 template <class Reducer>
+struct counted : composable<counted<Reducer>> {
+  Reducer inner;
+};
+
+template <class Reducer>
+struct pooling : composable<pooling<Reducer>> {
+  Reducer inner;
+};
+
+template <class Reducer>
 struct saving_reducer : composable<saving_reducer<Reducer>> {
   Reducer inner;
 };
@@ -53,11 +68,42 @@ struct saving_reducer : composable<saving_reducer<Reducer>> {
 /// `sw::backward` or `sw::tangent` of something, which autodiff/derived.hpp defines.
 template <class Mode, class F, class Chosen>
 struct derived;
+struct reverse_mode {};
+struct forward_mode {};
+
+template <class F>
+inline constexpr bool is_backward = false;
+template <class F, class Chosen>
+inline constexpr bool is_backward<derived<reverse_mode, F, Chosen>> = true;
 
 template <class T>
 inline constexpr bool is_reducer = cstd::is_base_of_v<composable<T>, T>;
 
+/// Passes on the values of a term of `sw::each`.
+template <int... I>
+struct one_for_each {
+  template <class... Ts>
+  STRIDEWISE_FN auto operator()([[maybe_unused]] const Ts&... values) const {
+    constexpr bool matches = sizeof...(Ts) == sizeof...(I);
+    static_assert(matches, "Stridewise: the term of sw::each is a tuple with one value for each of its reducers");
+    if constexpr (matches) return tuple<Ts...>(values...);
+    else return cstd::make_tuple(float{I}...);
+  }
+};
+
+template <int... I, class... Reducers>
+constexpr auto each_its_own(indices<I...>, const Reducers&... reducers) {
+  using Parts = fused<mapped<Reducers, pick<I>>...>;
+  return Parts{{}, decltype(Parts::parts)(reducers.of(pick<I>{})...)}.of(one_for_each<I...>{});
+}
+
 }  // namespace detail
+
+/// A term's position in C order over the reduced axes, as a reducer's `derivative` takes it. It is no integer, so that
+/// it cannot change places with the count.
+struct term_position {
+  detail::int64_t value;
+};
 
 /// The base of a reducer `Self`, which supplies these const STRIDEWISE_FN members:
 ///
@@ -74,8 +120,12 @@ inline constexpr bool is_reducer = cstd::is_base_of_v<composable<T>, T>;
 /// For gradients it also gives each result's partial derivative by one term, from the final state;
 /// or, where that state does not tell enough, another reducer with the same results that does:
 ///
-///     Partials derivative(State, T term [, int64_t count]);
+///     Partials derivative(State, T term [, int64_t count] [, term_position position]);
 ///     Other differentiable();
+///
+/// For second derivatives it gives the same partials again, from a term and results that are duals:
+///
+///     template <class D> Partials derivative_from_results(State, D term, int64_t count, Results...);
 ///
 /// A final state may be made into a smaller one, which `finish` and `derivative` then take, and `sw::saving` keeps:
 ///
@@ -102,6 +152,30 @@ constexpr detail::fused<Reducers...> fuse(const Reducers&... reducers) {
   static_assert(sizeof...(Reducers) > 0 && (detail::is_reducer<Reducers> && ...),
                 "Stridewise: sw::fuse takes one reducer or more");
   return {{}, detail::tuple<Reducers...>(reducers...)};
+}
+
+/// The same for a term with one value for each reducer.
+template <class... Reducers>
+constexpr auto each(const Reducers&... reducers) {
+  constexpr bool are_reducers = sizeof...(Reducers) > 0 && (detail::is_reducer<Reducers> && ...);
+  static_assert(are_reducers, "Stridewise: sw::each takes one reducer or more");
+  if constexpr (are_reducers) return detail::each_its_own(detail::make_indices<sizeof...(Reducers)>{}, reducers...);
+}
+
+/// Each of a term's values, such as the two of a pair, is a term of `reducer`.
+template <class Reducer>
+constexpr detail::pooling<Reducer> pooled(const Reducer& reducer) {
+  static_assert(detail::is_reducer<Reducer>, "Stridewise: sw::pooled takes a reducer");
+  return {{}, reducer};
+}
+
+/// For a row functor: reducers that run one after another. Each stage's `term` sees the results of those before it.
+template <class... Reducers>
+constexpr detail::staged<Reducers...> stages(const Reducers&... reducers) {
+  static_assert(
+      sizeof...(Reducers) > 0 && 2 * sizeof...(Reducers) <= detail::max_stages && (detail::is_reducer<Reducers> && ...),
+      "Stridewise: sw::stages takes from one to eight reducers");
+  return {detail::tuple<Reducers...>(reducers...)};
 }
 
 }  // namespace stridewise

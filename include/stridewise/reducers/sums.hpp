@@ -45,7 +45,8 @@ struct monoid : reducer<Self> {
 template <class T>
 using wrapping = cstd::conditional_t<cstd::is_integral_v<T>, uint64_t, T>;
 
-struct sum_reducer : monoid<sum_reducer> {
+template <class Self>
+struct summing : monoid<Self> {
   template <class T>
   STRIDEWISE_FN T identity() const {
     return T{};
@@ -60,6 +61,20 @@ struct sum_reducer : monoid<sum_reducer> {
   STRIDEWISE_FN T derivative(T /*total*/, T /*term*/) const {
     return 1;
   }
+
+  template <class T, class D>
+  STRIDEWISE_FN T derivative_from_results(T /*total*/, D /*term*/, int64_t /*count*/, D /*result*/) const {
+    return 1;
+  }
+};
+
+struct unsaved_sum_reducer : summing<unsaved_sum_reducer> {
+  static constexpr bool is_saved = false;
+};
+
+struct sum_reducer : summing<sum_reducer> {
+  /// `sw::saving` leaves this one out, and derivatives see 0. That is right where no slope depends on its value.
+  STRIDEWISE_FN constexpr unsaved_sum_reducer unsaved() const { return {}; }
 };
 
 template <class T>
@@ -102,6 +117,11 @@ struct mean_reducer : fractional_reducer<mean_reducer> {
   template <class T>
   STRIDEWISE_FN T derivative(T /*average*/, T /*term*/, int64_t count) const {
     return 1 / static_cast<T>(count);
+  }
+
+  template <class T, class D>
+  STRIDEWISE_FN T derivative_from_results(T average, D term, int64_t count, D /*result*/) const {
+    return derivative(average, term.value, count);
   }
 
  private:

@@ -96,6 +96,13 @@ STRIDEWISE_FN constexpr uint64_t bits_where() {
   return bits;
 }
 
+template <class... Sizes>
+STRIDEWISE_FN constexpr size_t greatest_of(Sizes... sizes) {
+  size_t greatest = 0;
+  ((greatest = sizes > greatest ? sizes : greatest), ...);
+  return greatest;
+}
+
 template <class...>
 inline constexpr bool never = false;
 

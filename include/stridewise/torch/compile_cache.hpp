@@ -11,7 +11,7 @@
 namespace stridewise::detail {
 
 /// Change it whenever the adapter would trace the same operator into another graph.
-inline constexpr int tracing_revision = 1;
+inline constexpr int tracing_revision = 2;
 
 /// A hash of all that a traced graph takes for granted. The kernels are not part of that, since it calls them by name.
 inline std::string fingerprint(const op_definition& op, const op_choice& choice) {

@@ -6,6 +6,7 @@
 #include "op_autograd.hpp"
 #include "op_forms.hpp"
 #include "op_layout.hpp"
+#include "op_lists.hpp"
 #include "op_vmap.hpp"
 
 namespace stridewise {
@@ -21,10 +22,14 @@ class op_registrar {
 
   void define() const {
     const std::string& name = signature_.name;
-    const bool is_own_pass = signature_.kind == verb::elementwise && !signature_.draws_key();
+    if (signature_.has_lists()) return define_over_lists();
+    const auto needs_form = [](const pass_tensor& each) {
+      return each.traits.is_drawn || each.traits.is_updated || each.traits.otherwise;
+    };
+    const bool is_own_pass = signature_.kind == verb::elementwise && !any_of(op_->inputs(op_pass::forward), needs_form);
     define_passes(is_own_pass ? name : "_" + name + "_forward", "");
     define_form("_" + name + "_layout", {}, layout_returns(), describe_layout);
-    if (!is_own_pass) define_form(name, parameters(true), returns(signature_.results.size()), run_public);
+    if (!is_own_pass) define_form(name, parameters(true), returns(signature_.returned()), run_public);
     if (rounds_rows()) define_autocast();
     if (!signature_.has_in_place_form) return;
 
@@ -49,6 +54,22 @@ class op_registrar {
     handler run;
   };
 
+  /// Only the public form writes a tensor, or does without one. Each that it writes is an alias set of its own.
+  static c10::Argument tensor_argument(const std::string& name, const tensor_parameter& tensor, bool is_public,
+                                       size_t position) {
+    if (!is_public) return {name, c10::TensorType::get()};
+    const std::string schema = text("f(Tensor", tensor.is_updated ? text("(a", position, "!)") : "",
+                                    tensor.is_list ? "[]" : "", tensor.otherwise ? "? x=None" : " x", ") -> ()");
+    const c10::Argument parsed = ::torch::schema(schema.c_str()).arguments()[0];
+    return renamed(parsed, name, parsed.default_value());
+  }
+
+  static c10::Argument renamed(const c10::Argument& like, const std::string& name,
+                               const std::optional<c10::IValue>& otherwise) {
+    return {name,      like.type(), like.N(),
+            otherwise, false,       like.alias_info() ? std::optional(*like.alias_info()) : std::nullopt};
+  }
+
   static c10::Argument scalar_argument(const std::string& name, const scalar_parameter& scalar, bool is_public) {
     const c10::IValue value = std::visit([](auto each) { return c10::IValue(each); }, scalar.value);
     return {name, value.type(), std::nullopt, is_public && scalar.has_default ? std::optional(value) : std::nullopt};
@@ -66,13 +87,13 @@ class op_registrar {
     std::vector<c10::Argument> arguments;
     for (const op_parameter& each : signature_.parameters) {
       if (is_public && !each.is_visible()) continue;
-      if (each.tensor()) arguments.emplace_back(each.name, c10::TensorType::get());
+      if (each.tensor()) arguments.push_back(tensor_argument(each.name, *each.tensor(), is_public, arguments.size()));
       if (each.scalar()) arguments.push_back(scalar_argument(each.name, *each.scalar(), is_public));
       if (each.axes()) arguments.push_back(axes_argument(each.name, *each.axes(), is_public));
     }
     const auto is_required = [](const c10::Argument& each) { return !each.default_value(); };
     for (auto each = std::find_if(arguments.rbegin(), arguments.rend(), is_required); each != arguments.rend(); ++each)
-      *each = c10::Argument(each->name(), each->type(), each->N());
+      *each = renamed(*each, each->name(), std::nullopt);
     return arguments;
   }
 
@@ -98,6 +119,7 @@ class op_registrar {
     for (const pass_tensor& entry : op_->inputs(pass)) {
       if (entry.is != tensor_role::parameter) arguments.emplace_back(entry.name, c10::TensorType::get());
     }
+    if (pass == op_pass::backward) arguments.emplace_back("_needed", c10::IntType::get(), std::nullopt, -1);
     define_schema(name, arguments, returns(op_->outputs(pass).size()));
     op_->add_handle(c10::Dispatcher::singleton().findSchemaOrThrow(library_._resolve(name.c_str()).name.c_str(), ""));
     add_kernel(name, c10::DispatchKey::CompositeExplicitAutograd, pass, run_backend);
@@ -111,6 +133,12 @@ class op_registrar {
     define_pass(op_pass::tangent, text('_', signature_.name, "_tangent", suffix));
     // Exported programs hold these names.
     define_pass(op_pass::double_backward, text('_', signature_.name, "_curvature", suffix));
+  }
+
+  void define_over_lists() const {
+    define_schema(signature_.name, parameters(true), {});
+    add_kernel(signature_.name, c10::DispatchKey::CompositeExplicitAutograd, op_pass::forward, run_list_backend);
+    add_kernel(signature_.name, c10::DispatchKey::Autograd, op_pass::forward, run_list_autograd);
   }
 
   bool rounds_rows() const {

@@ -95,7 +95,8 @@ inline void run_autograd(const shared_op& op, op_pass pass, const c10::OperatorH
   tensors tracked(outputs.size());
   for (size_t o = 0; o < outputs.size(); ++o) {
     const at::Tensor& output = outputs[o].toTensor();
-    if (!::torch::autograd::isDifferentiableType(output.scalar_type())) continue;
+    if (!::torch::autograd::isDifferentiableType(output.scalar_type()) || !op->is_needed(pass, arguments, o)) continue;
+    if (op->outputs(pass)[o].is == tensor_role::update) continue;
     if (!is_derived || signature.results[o].is_differentiable) tracked[o] = output;
   }
   if (!any_of(tracked, is_defined)) return;

@@ -9,8 +9,6 @@
 
 namespace stridewise::detail {
 
-using tensors = std::vector<at::Tensor>;
-
 /// One pass at its arguments. A list of tensors here has one for each of the pass's inputs, or for each output.
 class pass_derivatives {
  public:
@@ -33,8 +31,10 @@ class pass_derivatives {
     tensors of_inputs(inputs.size());
     for (const kind group : {kind::parameter, kind::tangent, kind::gradient}) {
       const std::vector<size_t> members = numbers_of(group);
-      if (!any_of(members, [&](size_t i) { return is_needed[i]; })) continue;
-      const tensors gradients = reverse(group, of_outputs);
+      uint64_t needed = 0;
+      for (size_t i = 0; i < members.size(); ++i) needed |= uint64_t{is_needed[members[i]]} << i;
+      if (needed == 0) continue;
+      const tensors gradients = reverse(group, of_outputs, needed);
       for (size_t i = 0; i < members.size(); ++i) {
         if (is_needed[members[i]]) of_inputs[members[i]] = gradients[i];
       }
@@ -84,16 +84,18 @@ class pass_derivatives {
   }
 
   /// The gradients of one kind of input, given the outputs' `u`.
-  tensors reverse(kind group, const tensors& u) const {
+  tensors reverse(kind group, const tensors& u, uint64_t needed) const {
     const bool is_by_x = group == kind::parameter;
     switch (pass_) {
       case op_pass::forward:
         return call(op_pass::backward,
-                    c10::fmap(op_.outputs(op_pass::tangent), [&](const pass_tensor& each) { return u[each.of]; }));
+                    c10::fmap(op_.outputs(op_pass::tangent), [&](const pass_tensor& each) { return u[each.of]; }), {},
+                    needed);
       case op_pass::backward:
         return is_by_x ? call(op_pass::double_backward, u, pick(kind::gradient, own_)) : call(op_pass::tangent, u);
       case op_pass::tangent:
-        return is_by_x ? call(op_pass::double_backward, pick(kind::tangent, own_), u) : call(op_pass::backward, u);
+        return is_by_x ? call(op_pass::double_backward, pick(kind::tangent, own_), u)
+                       : call(op_pass::backward, u, {}, needed);
       default:
         require(group == kind::tangent, "has no third derivatives");
         return call(op_pass::double_backward, u, pick(kind::gradient, own_));
@@ -101,14 +103,15 @@ class pass_derivatives {
   }
 
   /// A rate that autograd leaves undefined is a zero, which broadcasts.
-  tensors call(op_pass pass, const tensors& first, const tensors& second = {}) const {
+  tensors call(op_pass pass, const tensors& first, const tensors& second = {}, uint64_t needed = ~uint64_t{0}) const {
     require(op_.has(pass),
-            "has no second derivatives; an elementwise operator gets them from sw::args::second_derivatives");
+            "has no second derivatives; a functor or a row functor gets them from sw::args::second_derivatives");
     c10::Stack stack(arguments_.begin(), arguments_.begin() + static_cast<int64_t>(op_.signature().parameters.size()));
     if (op_.signature().saves_state()) stack.emplace_back(state_);
     for (const tensors* some : {&first, &second}) {
       for (const at::Tensor& each : *some) stack.emplace_back(each.defined() ? each : at::zeros({}, at::kFloat));
     }
+    if (pass == op_pass::backward) stack.emplace_back(static_cast<int64_t>(needed));
     return op_.call(pass, std::move(stack));
   }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/full.h>
 #include <ATen/ops/randint.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
@@ -28,25 +29,38 @@ inline std::vector<int64_t> resolve_dims(const c10::IValue& given, int64_t rank,
   return rank == 0 ? std::vector<int64_t>() : list;
 }
 
-/// The key is an ordinary random tensor, so whatever replays or captures PyTorch's generator does so for it too.
+/// Makes the tensors that the caller did not give: the optional ones, and the keys of random bits.
+/// A key is an ordinary random tensor, so whatever replays or captures PyTorch's generator does so for it too.
 /// It is `randint`, which torch.compile knows not to merge with another.
-inline void draw_keys(const registered_op& op, c10::Stack& arguments) {
+inline void make_missing_tensors(const registered_op& op, c10::Stack& arguments) {
+  const auto& inputs = op.inputs(op_pass::forward);
+  const auto is_missing = [&](const pass_tensor& entry) { return arguments[entry.position].isNone(); };
+  if (!any_of(inputs, is_missing)) return;
   device_vote vote;
-  for (const pass_tensor& entry : op.inputs(op_pass::forward)) {
-    if (!entry.traits.is_drawn) vote.add(arguments[entry.position].toTensor(), op.name_of(entry));
+  for (const pass_tensor& entry : inputs) {
+    if (!is_missing(entry)) vote.add(arguments[entry.position].toTensor(), op.name_of(entry));
   }
+  const op_choice choice = op.choose(arguments);
   at::Tensor seed;
-  for (const pass_tensor& entry : op.inputs(op_pass::forward)) {
-    if (!entry.traits.is_drawn) continue;
-    // Each seed serves as its own offset, which saves a launch.
-    const bool is_seed = !seed.defined();
-    if (is_seed) seed = at::randint(int64_t{1} << 62, {}, at::dtype(at::kLong).device(vote.device()));
-    arguments[entry.position] = is_seed ? seed : std::exchange(seed, {});
+  for (const pass_tensor& entry : inputs) {
+    if (!is_missing(entry)) continue;
+    if (const std::optional<double> value = entry.traits.otherwise) {
+      const dtype held = choice.tensor(entry.of, entry.traits);
+      const auto is_rounded = [&](auto type) { return round_to<typename decltype(type)::type>(*value) != *value; };
+      const bool widens = is_narrow(held) && dispatch(floats + float8s, held, is_rounded);
+      arguments[entry.position] =
+          at::full({}, *value, at::dtype(widens ? at::kFloat : to_torch(held)).device(vote.device()));
+    } else {
+      // Each seed serves as its own offset, which saves a launch.
+      const bool is_seed = !seed.defined();
+      if (is_seed) seed = at::randint(int64_t{1} << 62, {}, at::dtype(at::kLong).device(vote.device()));
+      arguments[entry.position] = is_seed ? seed : std::exchange(seed, {});
+    }
   }
 }
 
-/// Takes the public arguments off the stack, and gives those of the forward pass.
-inline c10::Stack pop_forward_arguments(const registered_op& op, const c10::OperatorHandle& handle, c10::Stack& stack) {
+/// Takes the public arguments off the stack, and puts each where the forward pass has it.
+inline c10::Stack pop_arguments(const registered_op& op, const c10::OperatorHandle& handle, c10::Stack& stack) {
   const size_t count = handle.schema().arguments().size();
   c10::Stack arguments = ::torch::jit::last(stack, count).vec();
   ::torch::jit::drop(stack, count);
@@ -54,11 +68,16 @@ inline c10::Stack pop_forward_arguments(const registered_op& op, const c10::Oper
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!parameters[i].is_visible()) arguments.emplace(arguments.begin() + static_cast<int64_t>(i));
   }
-  if (op.signature().draws_key()) draw_keys(op, arguments);
+  return arguments;
+}
+
+/// The arguments of the forward pass.
+inline c10::Stack completed(const registered_op& op, c10::Stack arguments) {
+  make_missing_tensors(op, arguments);
   if (op.signature().kind == verb::elementwise) return arguments;
 
   const size_t position = op.axes_position();
-  const op_parameter& parameter = parameters[position];
+  const op_parameter& parameter = op.signature().parameters[position];
   const auto& [fixed, is_fixed] = *parameter.axes();
   if (is_fixed) {
     if (fixed) arguments[position] = std::vector<int64_t>(fixed->begin(), fixed->end());
@@ -78,53 +97,96 @@ inline bool is_under_autocast(const c10::Stack& arguments) {
                                                                              : c10::DispatchKey::AutocastCPU);
 }
 
-/// The results of the forward pass, without its state.
-inline void run_public(const shared_op& op, op_pass, const c10::OperatorHandle& handle, c10::DispatchKeySet,
-                       c10::Stack& stack) {
-  c10::Stack arguments = pop_forward_arguments(*op, handle, stack);
-  const registered_op& passes = op->under_autocast && is_under_autocast(arguments) ? *op->under_autocast : *op;
-  std::vector<at::Tensor> outputs = passes.call(op_pass::forward, std::move(arguments));
-  outputs.resize(op->signature().results.size());
-  stack.insert(stack.end(), outputs.begin(), outputs.end());
+/// Whether anything sees the operators that run on these arguments, as autograd or a tracer does.
+inline bool is_watched(const registered_op& op, const c10::Stack& arguments) {
+  return any_of(op.inputs(op_pass::forward), [&](const pass_tensor& entry) {
+    const at::Tensor& tensor = arguments[entry.position].toTensor();
+    check_strided(tensor, op.name_of(entry));
+    return ::torch::autograd::compute_requires_grad(tensor) || tensor._fw_grad(0).defined() ||
+           at::isTensorSubclassLike(tensor) || tensor.key_set().has(c10::DispatchKey::Functionalize) ||
+           tensor.is_conj() || tensor.is_neg() || tensor._is_zerotensor();
+  });
 }
 
-/// On plain tensors the kernel writes over the first. Where anything watches, such as autograd or a tracer, it
-/// sees the forward pass and a copy; the pass then reads a clone, since its derivative needs the old values.
-inline void run_in_place(const shared_op& op, op_pass, const c10::OperatorHandle& handle, c10::DispatchKeySet,
-                         c10::Stack& stack) {
-  c10::Stack arguments = pop_forward_arguments(*op, handle, stack);
-  const at::Tensor target = arguments[0].toTensor();
-  bool is_saved = false;
-  bool is_watched = false;
-  for (const pass_tensor& entry : op->inputs(op_pass::forward)) {
-    const at::Tensor& tensor = arguments[entry.position].toTensor();
-    check_strided(tensor, op->name_of(entry));
-    is_saved |= ::torch::autograd::compute_requires_grad(tensor) || tensor._fw_grad(0).defined();
-    is_watched |= at::isTensorSubclassLike(tensor) || tensor.key_set().has(c10::DispatchKey::Functionalize) ||
-                  tensor.is_conj() || tensor.is_neg() || tensor._is_zerotensor();
-  }
-  stack.emplace_back(target);
-  if (!is_saved && !is_watched) {
-    pass_runner runner(*op, op_pass::forward, arguments);
-    if (runner.fits(target)) {
-      ::torch::autograd::impl::bump_version(target);
-      runner.run(target);
-      return;
+/// Runs the forward pass, and gives its outputs. `targets` has the parameter that each replaces, or null.
+/// On plain tensors the kernel writes over those. Anything that watches sees the forward pass and a copy; the pass then
+/// reads a clone, since its derivative needs the old values.
+inline tensors run_replacing(const registered_op& op, c10::Stack arguments,
+                             const std::vector<const pass_tensor*>& targets) {
+  const auto& entries = op.outputs(op_pass::forward);
+  const tensors replaced = c10::fmap(
+      targets, [&](const pass_tensor* each) { return each ? arguments[each->position].toTensor() : at::Tensor(); });
+  // Under torch.func, a level further out may save the arguments though this one does not.
+  if (is_watched(op, arguments)) {
+    for (const at::Tensor& target : replaced) {
+      const at::Tensor before = target.defined() ? target.clone() : target;
+      for (c10::IValue& each : arguments) {
+        if (each.isTensor() && each.toTensor().is_same(target)) each = before;
+      }
+    }
+  } else {
+    pass_runner runner(op, op_pass::forward, arguments);
+    bool fits = true;
+    for (size_t o = 0; o < targets.size(); ++o)
+      fits &= !targets[o] || (!entries[o].traits.is_per_row && runner.fits(entries[o], replaced[o]));
+    if (fits) {
+      for (const at::Tensor& target : replaced) {
+        if (target.defined()) ::torch::autograd::impl::bump_version(target);
+      }
+      const auto outputs = runner.run(replaced);
+      return {outputs.begin(), outputs.end()};
     }
   }
 
-  // Under torch.func, a level further out may save the arguments though this one does not.
-  const at::Tensor before = is_saved || is_watched ? target.clone() : target;
-  for (const pass_tensor& entry : op->inputs(op_pass::forward)) {
-    if (arguments[entry.position].toTensor().is_same(target)) arguments[entry.position] = before;
+  const tensors outputs = op.call(op_pass::forward, std::move(arguments));
+  for (size_t o = 0; o < targets.size(); ++o) {
+    if (!targets[o]) continue;
+    const tensor_name name = op.name_of(*targets[o]);
+    TORCH_CHECK(outputs[o].sym_sizes() == replaced[o].sym_sizes(), "Stridewise: ", name, " has shape ",
+                replaced[o].sym_sizes(), ", and cannot hold a result of shape ", outputs[o].sym_sizes());
+    TORCH_CHECK(c10::canCast(outputs[o].scalar_type(), replaced[o].scalar_type()), "Stridewise: ", name, " has dtype ",
+                name_of(replaced[o].scalar_type()), ", and cannot hold a result of dtype ",
+                name_of(outputs[o].scalar_type()));
   }
-  const at::Tensor result = op->call(op_pass::forward, std::move(arguments))[0];
-  const tensor_name name = op->name_of(op->inputs(op_pass::forward)[0]);
-  TORCH_CHECK(result.sym_sizes() == target.sym_sizes(), "Stridewise: ", name, " has shape ", target.sym_sizes(),
-              ", and cannot hold a result of shape ", result.sym_sizes());
-  TORCH_CHECK(c10::canCast(result.scalar_type(), target.scalar_type()), "Stridewise: ", name, " has dtype ",
-              name_of(target.scalar_type()), ", and cannot hold a result of dtype ", name_of(result.scalar_type()));
-  target.copy_(result);
+  for (size_t o = 0; o < targets.size(); ++o) {
+    if (targets[o]) replaced[o].copy_(outputs[o]);
+  }
+  return outputs;
+}
+
+/// The results of the forward pass, without its updates and its state.
+inline void run_public(const shared_op& op, op_pass, const c10::OperatorHandle& handle, c10::DispatchKeySet,
+                       c10::Stack& stack) {
+  const op_signature& signature = op->signature();
+  c10::Stack arguments = pop_arguments(*op, handle, stack);
+  std::vector<const pass_tensor*> targets;
+  for (size_t o = signature.returned(); o < signature.results.size(); ++o) {
+    const pass_tensor& update = op->outputs(op_pass::forward)[o];
+    if (arguments[update.position].isNone()) continue;
+    targets.resize(o);
+    targets.push_back(&update);
+  }
+  arguments = completed(*op, std::move(arguments));
+  std::vector<int64_t> kept;
+  if (signature.keepdim && arguments[*signature.keepdim].toBool()) kept = arguments[op->axes_position()].toIntVector();
+  std::sort(kept.rbegin(), kept.rend());
+
+  const registered_op& passes = op->under_autocast && is_under_autocast(arguments) ? *op->under_autocast : *op;
+  tensors outputs = targets.empty() ? passes.call(op_pass::forward, std::move(arguments))
+                                    : run_replacing(passes, std::move(arguments), targets);
+  for (size_t o = 0, count = signature.returned(); o < count; ++o) {
+    for (const int64_t axis : kept) {
+      if (signature.results[o].is_per_row) outputs[o] = outputs[o].unsqueeze(axis);
+    }
+    stack.emplace_back(std::move(outputs[o]));
+  }
+}
+
+inline void run_in_place(const shared_op& op, op_pass, const c10::OperatorHandle& handle, c10::DispatchKeySet,
+                         c10::Stack& stack) {
+  const c10::Stack arguments = completed(*op, pop_arguments(*op, handle, stack));
+  run_replacing(*op, arguments, {op->inputs(op_pass::forward).data()});
+  stack.push_back(arguments[0]);
 }
 
 }  // namespace stridewise::detail

@@ -5,55 +5,66 @@
 
 #include "../plan/row_shape.hpp"
 #include "compile_cache.hpp"
-#include "registered_op.hpp"
-#include "shapes.hpp"
+#include "op_shapes.hpp"
 
 namespace stridewise::detail {
+
+inline std::vector<op_scalar> scalars_in(const op_signature& signature, c10::ArrayRef<c10::IValue> arguments) {
+  std::vector<op_scalar> scalars;
+  for (size_t i = 0; i < signature.parameters.size(); ++i) {
+    if (const scalar_parameter* scalar = signature.parameters[i].scalar())
+      scalars.push_back(
+          std::visit([&](auto like) -> op_scalar { return arguments[i].to<decltype(like)>(); }, scalar->value));
+  }
+  return scalars;
+}
 
 class pass_runner {
  public:
   pass_runner(const registered_op& op, op_pass pass, c10::ArrayRef<c10::IValue> arguments)
-      : op_(op), arguments_(arguments), device_(find_device(op, pass, arguments)), choice_(op.choose(arguments)) {
+      : op_(op),
+        arguments_(arguments),
+        device_(find_device(op, pass, arguments)),
+        choice_(op.choose(arguments)),
+        shapes_(op, arguments) {
     call_.pass = pass;
     call_.variant = choice_.variant;
-    for (const pass_tensor& entry : op.inputs(pass)) {
-      if (device_.is_meta() && tensor(entry).key_set().has(c10::DispatchKey::Python)) is_traced_ = true;
-      if (entry.is != tensor_role::parameter || entry.traits.is_per_row) continue;
-      broadcast_with(shape_, tensor(entry), op.name_of(entry));
-      models_.push_back(tensor(entry));
-    }
+    call_.along = axes(shapes_.along);
     TORCH_CHECK_NOT_IMPLEMENTED(pass == op_pass::forward || choice_.instance.has_derivatives,
                                 "Stridewise: ", op.signature().name, "() has no derivative for this dtype");
-    if (op.signature().kind != verb::elementwise) find_rows();
-    for (const pass_tensor& entry : op.inputs(pass)) check(entry);
+    for (const pass_tensor& entry : op.inputs(pass)) {
+      if (device_.is_meta() && tensor(entry).key_set().has(c10::DispatchKey::Python)) is_traced_ = true;
+      check(entry);
+    }
   }
 
-  /// Whether the one result has the dtype, shape and device of this tensor.
-  bool fits(const at::Tensor& output) const {
-    return output.scalar_type() == op_.result_dtype(choice_, 0) && output.device() == device_ &&
-           output.sym_sizes() == c10::SymIntArrayRef(shape_);
+  /// Whether the kernel can write an output of the forward pass into this tensor.
+  bool fits(const pass_tensor& entry, const at::Tensor& output) const {
+    return output.scalar_type() == result_dtype(entry) && output.device() == device_ &&
+           output.sym_sizes() == c10::SymIntArrayRef(shapes_.of(entry.traits));
   }
 
-  /// `first_result`, if there is one, `fits`.
-  c10::SmallVector<at::Tensor, 4> run(const at::Tensor& first_result = {}) {
-    const op_signature& signature = op_.signature();
+  /// `given` has a tensor that `fits` for each output, or an undefined one; or it is empty.
+  c10::SmallVector<at::Tensor, 4> run(c10::ArrayRef<at::Tensor> given = {}) {
     if (is_traced_) add_to_compile_cache_key(op_.definition(), choice_);
+    if (call_.pass == op_pass::backward) choose_gradients();
     for (const pass_tensor& entry : op_.outputs(call_.pass)) {
+      const size_t o = outputs_.size();
       if (entry.is == tensor_role::state) {
         add_state();
       } else if (entry.is == tensor_role::parameter_gradient) {
         add_gradient(entry);
       } else if (entry.is == tensor_role::result_tangent) {
-        add_output(entry.is, empty_result(entry.of, rate_dtype(op_.result_dtype(choice_, entry.of))), precision());
+        add_output(entry.is, empty_result(entry, rate_dtype(result_dtype(entry))), precision());
       } else {
-        const bool is_given = entry.of == 0 && first_result.defined();
-        add_output(entry.is, is_given ? first_result : empty_result(entry.of, op_.result_dtype(choice_, entry.of)),
-                   written_dtype(entry.of));
+        add_output(tensor_role::result,
+                   o < given.size() && given[o].defined() ? given[o] : empty_result(entry, result_dtype(entry)),
+                   entry.is == tensor_role::update ? held_dtype(entry) : written_dtype(entry.of));
       }
     }
     // Empty rows have no state, and need none if there is no result for them.
     const auto has_elements = [](const at::Tensor& each) { return each.numel() > 0; };
-    const bool gives_state = call_.pass == op_pass::forward && signature.saves_state();
+    const bool gives_state = call_.pass == op_pass::forward && op_.signature().saves_state();
     if (!device_.is_meta() && std::any_of(outputs_.begin(), outputs_.end() - (gives_state ? 1 : 0), has_elements))
       launch();
     return outputs_;
@@ -75,6 +86,10 @@ class pass_runner {
     return to_torch(choice_.result(result, op_.signature().results[result]));
   }
 
+  at::ScalarType result_dtype(const pass_tensor& entry) const {
+    return entry.is == tensor_role::update ? held_dtype(entry) : op_.result_dtype(choice_, entry.of);
+  }
+
   /// Of the gradient and the tangent of such a result.
   at::ScalarType rate_dtype(at::ScalarType result) const { return at::isFloatingType(result) ? result : precision(); }
 
@@ -83,16 +98,6 @@ class pass_runner {
     const at::ScalarType own = entry.is == tensor_role::gradient ? rate_dtype(written_dtype(entry.of))
                                                                  : to_torch(choice_.tensor(entry.of, entry.traits));
     return is_compact(call_.pass) && at::isFloatingType(own) ? precision() : own;
-  }
-
-  /// The axes count from the last, and come checked from the public operator.
-  void find_rows() {
-    const dims list(arguments_[op_.axes_position()].toDimVector());
-    const auto rank = static_cast<int64_t>(shape_.size());
-    call_.along = axes(list);
-    for (int64_t axis = 0; axis < rank; ++axis) {
-      if (std::find(list.begin(), list.end(), axis - rank) == list.end()) rows_.push_back(shape_[axis]);
-    }
   }
 
   void check(const pass_tensor& entry) const {
@@ -106,7 +111,7 @@ class pass_runner {
       check_castable(given, held_dtype(entry), op_.name_of(entry));
     }
     if (entry.is == tensor_role::parameter && !entry.traits.is_per_row) return;
-    const c10::SymIntArrayRef whole = entry.traits.is_per_row ? rows_ : shape_;
+    const c10::SymIntArrayRef whole = shapes_.of(entry.traits);
     const bool is_exact = entry.is == tensor_role::parameter && entry.traits.is_exact;
     TORCH_CHECK(
         is_exact ? std::equal(own.begin(), own.end(), whole.begin(), whole.end(), may_be) : expands_to(own, whole),
@@ -114,48 +119,89 @@ class pass_runner {
         entry.traits.is_per_row ? ", an element for each row" : "");
   }
 
-  at::Tensor empty_result(size_t o, at::ScalarType type) const {
-    if (op_.signature().results[o].is_per_row) return empty_after({}, rows_, options(type));
-    return empty_after(models_, shape_, options(type));
+  at::Tensor empty_result(const pass_tensor& entry, at::ScalarType type) const {
+    const c10::ArrayRef<at::Tensor> models = entry.traits.is_per_row ? c10::ArrayRef<at::Tensor>() : shapes_.models;
+    return empty_after(models, shapes_.of(entry.traits), options(type));
   }
 
-  /// Where the kernel cannot write the output itself, it writes `staged`, which is then summed and converted.
-  void add_output(tensor_role is, const at::Tensor& output, at::ScalarType written, bool is_whole = false) {
+  /// The kernel writes `shape`, or else the output's own. Where it cannot write the output itself, it writes
+  /// `staged`, which is then summed and converted.
+  void add_output(tensor_role is, const at::Tensor& output, at::ScalarType written, const dims* shape = nullptr) {
     outputs_.push_back(output);
     if (device_.is_meta()) return;
-    const at::DimVector shape(is_whole ? C10_AS_INTARRAYREF_SLOW(shape_) : output.sizes());
-    const bool is_direct = output.scalar_type() == written && output.numel() == c10::multiply_integers(shape);
-    staged_.push_back(is_direct ? at::Tensor()
-                                : empty_after(is_whole ? c10::ArrayRef<at::Tensor>(models_) : output,
-                                              c10::fromIntArrayRefSlow(shape), options(written)));
+    const bool is_direct = output.scalar_type() == written && (!shape || output.numel() == count_elements(*shape));
+    staged_.push_back(is_direct ? at::Tensor() : scratch(shape ? *shape : dims(output.sizes()), written));
     const any_view view = view_of(is_direct ? output : staged_.back(), true, {op_.signature().name, "the result"});
-    call_[is].push_back(view.shape() == dims(shape) ? view : view.broadcast_to(shape));
+    call_[is].push_back(shape && view.shape() != *shape ? view.reshape(*shape) : view);
+  }
+
+  at::Tensor scratch(const dims& shape, at::ScalarType type) const {
+    return empty_after(shapes_.models, sym_dims(shape.begin(), shape.end()), options(type));
   }
 
   void add_state() {
-    sym_dims shape = rows_;
+    sym_dims shape = shapes_.rows;
     shape.push_back(state_bytes());
     outputs_.push_back(empty_after({}, shape, options(at::kByte)));
     if (!device_.is_meta() && state_bytes() > 0)
       call_[tensor_role::state].push_back(states_in(outputs_.back(), outputs_.back().mutable_data_ptr()));
   }
 
+  bool is_needed(size_t output) const { return registered_op::is_needed(call_.pass, arguments_, output); }
+
+  /// The kernels may give more gradients than are needed.
+  void choose_gradients() {
+    const auto& gradients = op_.outputs(op_pass::backward);
+    for (size_t o = gradients.size(); o-- > 0;) {
+      if (is_needed(o) && gradients[o].traits.is_broadcast) summed_ = &gradients[o];
+    }
+    call_.gradients = 0;
+    for (size_t o = 0; o < gradients.size(); ++o) {
+      const bool comes_too = !choice_.instance.gives_any_gradients && (summed_ || !gradients[o].traits.is_broadcast);
+      if (is_needed(o) || comes_too) call_.gradients |= uint64_t{1} << o;
+    }
+  }
+
   /// A gradient has its tensor's dtype, shape and order, or autograd would copy it.
   void add_gradient(const pass_tensor& entry) {
     const at::Tensor& own = tensor(entry);
+    const at::ScalarType type = at::isFloatingType(own.scalar_type()) ? own.scalar_type() : held_dtype(entry);
+    if (!is_needed(outputs_.size())) return add_unneeded_gradient(entry, type);
     c10::SmallVector<at::Tensor, 4> models{own};
     const c10::SymIntArrayRef shape = own.sym_sizes();
-    if (std::equal(shape.begin(), shape.end(), shape_.begin(), shape_.end(), is_surely)) models.append(models_);
-    const at::ScalarType type = at::isFloatingType(own.scalar_type()) ? own.scalar_type() : held_dtype(entry);
-    add_output(entry.is, empty_after(models, shape, options(type)), held_dtype(entry),
-               !entry.traits.is_broadcast || is_compact(call_.pass));
-    if (entry.traits.is_per_row && !device_.is_meta()) call_[entry.is].back() = with_row_axes(call_[entry.is].back());
+    const sym_dims& whole = shapes_.of(entry.traits);
+    if (!entry.traits.is_per_row && std::equal(shape.begin(), shape.end(), whole.begin(), whole.end(), is_surely))
+      models.append(shapes_.models);
+    const dims written = device_.is_meta() ? dims() : written_shape(entry, entry);
+    add_output(entry.is, empty_after(models, shape, options(type)), held_dtype(entry), &written);
   }
 
-  any_view with_row_axes(const any_view& per_row) const {
-    row_shape rows{C10_AS_INTARRAYREF_SLOW(shape_)};
+  /// One that is a sum takes the shape of a needed one, so that they share a pass.
+  void add_unneeded_gradient(const pass_tensor& entry, at::ScalarType type) {
+    const bool is_written = !device_.is_meta() && (call_.gradients >> outputs_.size() & 1) != 0;
+    outputs_.push_back(empty_after({}, sym_dims{0}, options(type)));
+    staged_.emplace_back();
+    if (!is_written) return;
+    held_.push_back(scratch(written_shape(entry, entry.traits.is_broadcast ? *summed_ : entry), held_dtype(entry)));
+    call_[entry.is].push_back(view_of(held_.back(), true, op_.name_of(entry)));
+  }
+
+  /// Of the gradient of `entry`, if it is summed as that of `like` is.
+  dims written_shape(const pass_tensor& entry, const pass_tensor& like) const {
+    dims shape = C10_AS_INTARRAYREF_SLOW(shapes_.whole);
+    if (like.traits.is_broadcast && !is_compact(call_.pass)) {
+      shape = like.traits.is_per_row ? with_row_axes(tensor(like).sizes()) : dims(tensor(like).sizes());
+      if (shape.size() == 0) shape = dims(shapes_.whole.empty() ? dims() : dims{1});
+      if (like.traits.parts != split::whole) shape[shape.size() - 1] = (shape[shape.size() - 1] + 1) / 2;
+    }
+    if (entry.traits.parts != split::whole) shape[shape.size() - 1] *= 2;
+    return shape;
+  }
+
+  dims with_row_axes(const dims& per_row) const {
+    row_shape rows{C10_AS_INTARRAYREF_SLOW(shapes_.whole)};
     rows.axes = resolve_axes(call_.along, rows.shape, {});
-    return per_row.reshape(rows.keep_axes(per_row.shape(), 0));
+    return rows.keep_axes(per_row, 0);
   }
 
   template <class Pointer>
@@ -171,26 +217,25 @@ class pass_runner {
   }
 
   void launch() {
-    c10::SmallVector<at::Tensor, 6> held;
     call_[tensor_role::parameter].reserve(op_.inputs(op_pass::forward).size());
     for (const pass_tensor& entry : op_.inputs(call_.pass)) {
       const bool is_state = entry.is == tensor_role::state;
-      held.push_back(is_state ? tensor(entry) : held_as(tensor(entry), held_dtype(entry), device_));
-      call_[entry.is].push_back(is_state ? states_in(held.back(), held.back().const_data_ptr())
-                                         : view_of(held.back(), false, op_.name_of(entry)));
+      held_.push_back(is_state ? tensor(entry) : held_as(tensor(entry), held_dtype(entry), device_));
+      call_[entry.is].push_back(is_state ? states_in(held_.back(), held_.back().const_data_ptr())
+                                         : view_of(held_.back(), false, op_.name_of(entry)));
     }
-    const auto& parameters = op_.signature().parameters;
-    for (size_t i = 0; i < parameters.size(); ++i) {
-      if (!parameters[i].scalar()) continue;
-      call_.scalars.push_back(std::visit([&](auto like) -> op_scalar { return arguments_[i].to<decltype(like)>(); },
-                                         parameters[i].scalar()->value));
-    }
+    call_.scalars = scalars_in(op_.signature(), arguments_);
 
     std::optional<torch_stream> stream;
     if (device_.is_cuda()) call_.stream = &stream.emplace(device_).where();
     choice_.instance.run(call_);
     for (size_t o = 0; o < staged_.size(); ++o) {
-      if (staged_[o].defined()) outputs_[o].copy_(at::sum_to(staged_[o], outputs_[o].sizes()));
+      if (!staged_[o].defined()) continue;
+      const pass_tensor& entry = op_.outputs(call_.pass)[o];
+      const bool lacks_axes = entry.is == tensor_role::parameter_gradient && entry.traits.is_per_row;
+      const dims shape = lacks_axes ? with_row_axes(outputs_[o].sizes()) : dims(outputs_[o].sizes());
+      outputs_[o].copy_(
+          at::sum_to(staged_[o], at::IntArrayRef(shape.begin(), shape.end())).reshape(outputs_[o].sizes()));
     }
   }
 
@@ -198,12 +243,12 @@ class pass_runner {
   c10::ArrayRef<c10::IValue> arguments_;
   at::Device device_;
   op_choice choice_;
-  bool is_traced_ = false;  // the tensors are fake
-  sym_dims shape_;          // of the parameters, broadcast
-  sym_dims rows_;           // the same without the rows' axes
-  c10::SmallVector<at::Tensor, 4> models_;
+  call_shapes shapes_;
+  bool is_traced_ = false;               // the tensors are fake
+  const pass_tensor* summed_ = nullptr;  // the first needed gradient that is a sum
   c10::SmallVector<at::Tensor, 4> outputs_;
   c10::SmallVector<at::Tensor, 4> staged_;
+  c10::SmallVector<at::Tensor, 6> held_;  // what else the kernel reads or writes
   op_call call_;
 };
 

@@ -87,24 +87,23 @@ inline void run_vmap(const shared_op& op, op_pass pass, const c10::OperatorHandl
   }
 
   std::vector<at::Tensor> outputs = op->call(pass, std::move(batched));
-  if (takes_gradients(pass)) {
-    auto gradient = outputs.begin();
-    for (const pass_tensor& entry : op->outputs(op_pass::backward)) {
+  for (size_t o = 0; o < outputs.size(); ++o) {
+    const pass_tensor& entry = op->outputs(pass)[o];
+    at::Tensor& output = outputs[o];
+    if (!op->is_needed(pass, given, o)) {
+      stack.emplace_back(std::move(output));
+      continue;
+    }
+    if (entry.is == tensor_role::parameter_gradient) {
       const at::Tensor& own = given[entry.position].toTensor();
-      while (gradient->dim() > own.dim() + 1) *gradient = gradient->squeeze(1);
-      if (own.is_floating_point()) *gradient = gradient->to(own.scalar_type());
-      ++gradient;
+      while (output.dim() > own.dim() + 1) output = output.squeeze(1);
+      if (own.is_floating_point()) output = output.to(own.scalar_type());
+    } else if (entry.is == tensor_role::result || entry.is == tensor_role::result_tangent) {
+      const at::ScalarType type = op->result_dtype(choice, entry.of);
+      if (at::isFloatingType(type)) output = output.to(type);
     }
-  } else {
-    auto output = outputs.begin();
-    for (size_t o = 0; o < op->signature().results.size(); ++o) {
-      if (pass == op_pass::tangent && !op->signature().results[o].is_differentiable) continue;
-      const at::ScalarType type = op->result_dtype(choice, o);
-      if (at::isFloatingType(type)) *output = output->to(type);
-      ++output;
-    }
+    stack.emplace_back(at::functorch::makeBatched(std::move(output), 0, level->number));
   }
-  for (at::Tensor& each : outputs) stack.emplace_back(at::functorch::makeBatched(std::move(each), 0, level->number));
 }
 
 }  // namespace stridewise::detail

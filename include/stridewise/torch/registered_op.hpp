@@ -9,6 +9,8 @@
 
 namespace stridewise::detail {
 
+using tensors = std::vector<at::Tensor>;
+
 class registered_op {
  public:
   /// With `widens_rows`, these are the passes that autocast runs.
@@ -27,7 +29,13 @@ class registered_op {
   }
 
   size_t argument_count(op_pass pass) const {
-    return std::max(signature().parameters.size(), inputs(pass).back().position + 1);
+    return std::max(signature().parameters.size(), inputs(pass).back().position + 1) +
+           (pass == op_pass::backward ? 1 : 0);
+  }
+
+  /// Whether a pass gives that output. In the place of a gradient that is not needed it gives an empty tensor.
+  static bool is_needed(op_pass pass, c10::ArrayRef<c10::IValue> arguments, size_t output) {
+    return pass != op_pass::backward || (static_cast<uint64_t>(arguments.back().toInt()) >> output & 1) != 0;
   }
 
   /// Where the axes stand, for an operator that has them.
@@ -36,7 +44,7 @@ class registered_op {
     return std::find_if(all.begin(), all.end(), [](const op_parameter& each) { return each.axes(); }) - all.begin();
   }
 
-  /// The dtype that these arguments promote to, and the operator for it.
+  /// The dtype that these arguments promote to, and the operator for it. A tensor that is still None has no say.
   op_choice choose(c10::ArrayRef<c10::IValue> arguments) const {
     const std::vector<dtype>& listed = definition().dtypes;
     promotion promoted = promote(arguments, false);
@@ -82,7 +90,7 @@ class registered_op {
   promotion promote(c10::ArrayRef<c10::IValue> arguments, bool with_precise) const {
     promotion promoted;
     for (const pass_tensor& entry : inputs(op_pass::forward)) {
-      if (entry.traits.is_promoted && (with_precise || !entry.traits.is_precise))
+      if (entry.traits.is_promoted && !arguments[entry.position].isNone() && (with_precise || !entry.traits.is_precise))
         promoted.add(arguments[entry.position].toTensor(), name_of(entry));
     }
     return promoted;
@@ -92,6 +100,7 @@ class registered_op {
     if (!promoted.is_narrow()) return op_variant::usual;
     bool has_wide_precise = false;
     for (const pass_tensor& entry : inputs(op_pass::forward)) {
+      if (arguments[entry.position].isNone()) continue;
       const at::Tensor& tensor = arguments[entry.position].toTensor();
       if (entry.traits.is_precise) has_wide_precise |= tensor.scalar_type() != promoted.type();
       else if (entry.traits.is_promoted && promoted.would_round(tensor)) return op_variant::wide;

@@ -29,9 +29,8 @@ inline bool expands_to(c10::SymIntArrayRef own, c10::SymIntArrayRef whole) {
   return own.size() <= whole.size() && std::equal(own.rbegin(), own.rend(), whole.rbegin(), fits);
 }
 
-/// Grows `shape` so that the tensor broadcasts to it.
-inline void broadcast_with(sym_dims& shape, const at::Tensor& tensor, const tensor_name& name) {
-  const c10::SymIntArrayRef own = tensor.sym_sizes();
+/// Grows `shape` so that a tensor's `own` broadcasts to it.
+inline void broadcast_with(sym_dims& shape, c10::SymIntArrayRef own, const tensor_name& name) {
   if (own.size() > shape.size()) shape.insert(shape.begin(), own.size() - shape.size(), 1);
   for (size_t back = 1; back <= own.size(); ++back) {
     c10::SymInt& extent = shape[shape.size() - back];

@@ -22,8 +22,8 @@ template <class T, class Otherwise>
 using or_else_t = cstd::conditional_t<cstd::is_void_v<T>, Otherwise, T>;
 
 /// Gives an operand of a verb with each tensor in it replaced by `f(tensor, type_tag<T>{})`. `T` is void
-/// for the call's dtype.
-template <class F>
+/// for the call's dtype. A list of that dtype becomes an `sw::mixed` one, if there are dtypes to `Mix`.
+template <class F, class Mix>
 struct tensor_replacer {
   F f;
 
@@ -34,7 +34,8 @@ struct tensor_replacer {
     } else if constexpr (cstd::is_convertible_v<const Argument&, at::TensorList>) {
       std::vector<decltype(f(at::Tensor(), type))> members;
       for (const at::Tensor& each : at::TensorList(argument)) members.push_back(f(each, type));
-      return list(members);
+      if constexpr (cstd::is_void_v<T> && !cstd::is_void_v<Mix>) return stridewise::mixed(Mix{}, members);
+      else return list(members);
     } else {
       return argument;
     }
@@ -51,6 +52,12 @@ struct tensor_replacer {
   }
 
   template <class View>
+  auto operator()(const paired<View>& pairs) const {
+    auto replaced = (*this)(pairs.view);
+    return paired<decltype(replaced)>{replaced};
+  }
+
+  template <class View>
   auto operator()(const per_row_operand<View>& operand) const {
     return stridewise::per_row((*this)(operand.view));
   }
@@ -63,13 +70,13 @@ struct tensor_replacer {
 };
 
 /// Calls `f(tensor, name, type_tag<T>{})` for each tensor in the operands, and gives a tuple of them with its results.
-template <class F, int... I, class... Operands>
+template <class Mix = void, class F, int... I, class... Operands>
 auto replace_tensors(const F& f, const char* noun, indices<I...>, const tuple<const Operands&...>& operands) {
   [[maybe_unused]] const auto replace = [&](int number, const auto& operand) {
     const auto named = [&](const at::Tensor& tensor, auto type) {
       return f(tensor, tensor_name{{}, noun, number}, type);
     };
-    return tensor_replacer<decltype(named)>{named}(operand);
+    return tensor_replacer<decltype(named), Mix>{named}(operand);
   };
   return std::tuple<decltype(replace(I, get<I>(operands)))...>{replace(I, get<I>(operands))...};
 }
@@ -79,6 +86,76 @@ inline bool is_tracked(const at::Tensor& tensor) {
   const bool is_recording = at::GradMode::is_enabled() && tensor.requires_grad();
   return (is_recording || tensor._fw_grad(0).defined()) &&
          !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality);
+}
+
+template <class Run, class Outputs, class Inputs>
+void run_on_device(at::Device device, const Run& run, const Outputs& outputs, const Inputs& inputs) {
+  const auto run_at = [&](const auto& where) {
+    const auto all = std::apply([](const auto&... each) { return stridewise::outputs(each...); }, outputs);
+    std::apply([&](const auto&... each) { run(where, all, each...); }, inputs);
+  };
+  if (device.is_cpu()) return run_at(host);
+#ifdef STRIDEWISE_DETAIL_HAS_KERNELS
+  run_at(torch_stream(device).where());
+#else
+  fail("this call was not compiled by nvcc, so it takes only CPU tensors");
+#endif
+}
+
+/// A bit for each way in which an operand has tensors of the call's dtype: 1 alone, and 2 in a list.
+template <class Operand>
+inline constexpr int untyped_in = cstd::is_same_v<Operand, at::Tensor>                     ? 1
+                                  : cstd::is_convertible_v<const Operand&, at::TensorList> ? 2
+                                                                                           : 0;
+template <class Seen, class Input>
+inline constexpr int untyped_in<cast_input<Seen, Input>> = untyped_in<Input>;
+template <class View>
+inline constexpr int untyped_in<paired<View>> = untyped_in<View>;
+template <class View>
+inline constexpr int untyped_in<per_row_operand<View>> = untyped_in<View>;
+template <class Reducer, class... Views>
+inline constexpr int untyped_in<reduced_output<Reducer, Views...>> = (0 | ... | untyped_in<Views>);
+
+/// Whether the lists' dtypes differ from one position to another, but not within one, and are all `listed`.
+template <class... Operands>
+bool are_mixed(c10::ArrayRef<dtype> listed, const tuple<const Operands&...>& operands) {
+  std::vector<std::vector<at::ScalarType>> lists(sizeof...(Operands));
+  const auto note = [&](const at::Tensor& tensor, const tensor_name& name, auto type) {
+    if (cstd::is_void_v<typename decltype(type)::type>) lists[name.number].push_back(tensor.scalar_type());
+    return 0;
+  };
+  detail::replace_tensors(note, "", make_indices<sizeof...(Operands)>{}, operands);
+  const auto& first = *std::max_element(lists.begin(), lists.end());
+  const auto is_listed = [&](at::ScalarType each) {
+    return std::count(listed.begin(), listed.end(), from_torch(each)) > 0;
+  };
+  return all_of(lists, [&](const auto& each) { return each.empty() || each == first; }) && all_of(first, is_listed) &&
+         any_of(first, [&](at::ScalarType each) { return each != first[0]; });
+}
+
+/// The lists of the call's dtype keep their members' own.
+template <class Dtypes, class Run, class... Outputs, class... Inputs>
+void run_on_mixed_lists(at::Device device, const Run& run, const tuple<const Outputs&...>& outputs,
+                        const tuple<const Inputs&...>& inputs) {
+  std::vector<at::Tensor> converted;
+  const auto input_view = [&](const at::Tensor& tensor, const tensor_name& name, auto type) {
+    using T = typename decltype(type)::type;
+    at::ScalarType held = tensor.scalar_type();
+    if constexpr (!cstd::is_void_v<T>) check_castable(tensor, held = to_torch(dtype_of<T>), name);
+    const any_view view =
+        view_of(converted.emplace_back(held_as(tensor.resolve_conj().resolve_neg(), held, device)), false, name);
+    if constexpr (cstd::is_void_v<T>) return view;
+    else return view.as<const T>();
+  };
+  const auto output_view = [](const at::Tensor& tensor, const tensor_name& name, auto type) {
+    using T = typename decltype(type)::type;
+    ::torch::autograd::impl::bump_version(tensor);
+    if constexpr (cstd::is_void_v<T>) return view_of(tensor, true, name);
+    else return view_of(tensor, true, name).as<T>();
+  };
+  detail::run_on_device(
+      device, run, detail::replace_tensors<Dtypes>(output_view, "output", make_indices<sizeof...(Outputs)>{}, outputs),
+      detail::replace_tensors<Dtypes>(input_view, "input", make_indices<sizeof...(Inputs)>{}, inputs));
 }
 
 /// Calls `run(where, outputs, inputs...)` with views in place of the tensors.
@@ -92,6 +169,10 @@ void run_on_tensors(dtype_list<Ts...> dtypes, const Run& run, const tuple<const 
     return detail::replace_tensors(f, "output", make_indices<sizeof...(Outputs)>{}, outputs);
   };
 
+  const dtype listed[] = {dtype_of<Ts>...};
+  constexpr bool may_mix = ((0 | ... | untyped_in<Outputs>) | ... | untyped_in<Inputs>) == 2 && sizeof...(Ts) > 1 &&
+                           (is_real_float<Ts> && ...);
+  const bool is_mixed = may_mix && detail::are_mixed(listed, cstd::tuple_cat(outputs, inputs));
   device_vote vote;
   promotion promoted;
   const auto survey = [&](bool is_input) {
@@ -99,7 +180,7 @@ void run_on_tensors(dtype_list<Ts...> dtypes, const Run& run, const tuple<const 
       vote.add(tensor, name, is_input);
       TORCH_CHECK(!is_tracked(tensor), "Stridewise: ", name, " requires a gradient, and a verb records none; ",
                   "register an operator, detach the tensor, or call under NoGradGuard");
-      if (cstd::is_void_v<typename decltype(type)::type> && (is_input || promoted.is_empty()))
+      if (!is_mixed && cstd::is_void_v<typename decltype(type)::type> && (is_input || promoted.is_empty()))
         promoted.add(tensor, name);
       return 0;
     };
@@ -108,8 +189,10 @@ void run_on_tensors(dtype_list<Ts...> dtypes, const Run& run, const tuple<const 
   each_output(survey(false));
   const at::Device device = vote.device();
   if (device.is_meta()) return;
+  if constexpr (may_mix) {
+    if (is_mixed) return detail::run_on_mixed_lists<dtype_list<Ts...>>(device, run, outputs, inputs);
+  }
 
-  const dtype listed[] = {dtype_of<Ts>...};
   const dtype call_dtype = listed[promoted.position_in(listed)];
   bool is_widened = false;
   each_input([&](const at::Tensor& tensor, const tensor_name& name, auto type) {
@@ -142,17 +225,7 @@ void run_on_tensors(dtype_list<Ts...> dtypes, const Run& run, const tuple<const 
       staged.emplace_back(tensor, empty_after(tensor, tensor.sym_sizes(), tensor.options().dtype(at::kFloat)));
       return view_of(staged.back().second, true, name).as<T>();
     });
-
-    const auto run_at = [&](const auto& where) {
-      const auto all = std::apply([](const auto&... each) { return stridewise::outputs(each...); }, output_views);
-      std::apply([&](const auto&... each) { run(where, all, each...); }, input_views);
-    };
-    if (device.is_cpu()) return run_at(host);
-#ifdef STRIDEWISE_DETAIL_HAS_KERNELS
-    run_at(torch_stream(device).where());
-#else
-    fail("this call was not compiled by nvcc, so it takes only CPU tensors");
-#endif
+    detail::run_on_device(device, run, output_views, input_views);
   });
   for (const auto& [output, floats] : staged) output.copy_(floats);
 }
@@ -181,7 +254,7 @@ inline at::Tensor empty_result(at::TensorList inputs) {
     const detail::tensor_name name{{}, "input", static_cast<int>(i)};
     vote.add(inputs[i], name);
     promoted.add(inputs[i], name);
-    detail::broadcast_with(shape, inputs[i], name);
+    detail::broadcast_with(shape, inputs[i].sym_sizes(), name);
   }
   TORCH_CHECK_VALUE(!inputs.empty(), "Stridewise: empty_result needs an input");
   const at::TensorOptions options = at::dtype(promoted.type()).device(vote.device());

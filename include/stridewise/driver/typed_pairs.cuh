@@ -1,0 +1,31 @@
+// Takes the sw::pairs out of a typed call.
+#pragma once
+
+#include "../array/pairs.hpp"
+#include "../plan/explanation.hpp"
+#include "../plan/tuning.hpp"
+
+namespace stridewise::detail {
+
+/// Returns `run(tune, outputs, inputs...)` with the pairs in one of their two forms. Outputs that are a reduction's
+/// results are always split.
+template <bool AreResults, class Tuning, class Run, class... Outputs, class... Inputs>
+explanation run_with_pairs(const Tuning& tune, const Run& run, const tuple<const Outputs&...>& outputs,
+                           const Inputs&... inputs) {
+  const auto run_as = [&](auto is_whole, const auto& tuned) {
+    constexpr bool whole = decltype(is_whole)::value;
+    const auto listed = cstd::apply([](const auto&... each) { return stridewise::outputs(each...); },
+                                    spread_pairs<(whole && !AreResults)>{}.each(outputs));
+    return cstd::apply([&](const auto&... each) { return run(tuned, listed, each...); },
+                       spread_pairs<whole>{}.each(cstd::tie(inputs...)));
+  };
+  const auto are_whole = [](const auto&... each) {
+    return (detail::has_whole_pairs(detail::without_cast(each)) && ...);
+  };
+  if constexpr (!Tuning::is_compact) {
+    if ((AreResults || cstd::apply(are_whole, outputs)) && are_whole(inputs...)) return run_as(cstd::true_type{}, tune);
+  }
+  return run_as(cstd::false_type{}, compact_tuning{static_cast<const tuning&>(tune)});
+}
+
+}  // namespace stridewise::detail

@@ -1,0 +1,55 @@
+// Divergences between the softmax of a student's logits and of a teacher's, for sw::rowwise. Those two are the inputs,
+// and the output is for each row. A logit of -inf is a class with no probability.
+#pragma once
+
+#include "probability.cuh"
+#include "softmax.cuh"
+
+namespace stridewise::ops {
+
+/// Kullback and Leibler's: the sum of p (log p - log q), where p is the teacher's and q the student's.
+struct kl_divergence {
+  static constexpr auto reducer = stages(each(log_normalizer, log_normalizer), sum.unsaved());
+
+  template <class T>
+  STRIDEWISE_FN T term(T student_max, T student_log, T teacher_max, T teacher_log, T student, T teacher) const {
+    const T log_q = (student - student_max) - student_log;
+    const T log_p = (teacher - teacher_max) - teacher_log;
+    const T p = fast::exp(log_p);
+    return p == 0 ? T{0} : p * (log_p - log_q);
+  }
+
+  template <class T>
+  STRIDEWISE_FN T operator()(T, T, T, T, T divergence, T /*student*/, T /*teacher*/) const {
+    return divergence;
+  }
+};
+
+/// Jensen and Shannon's: beta KL(p, m) + (1 - beta) KL(q, m), where m is the mixture beta p + (1 - beta) q.
+struct js_divergence {
+  static constexpr auto reducer = kl_divergence::reducer;
+  probability beta = 0.5;
+
+  template <class T>
+  STRIDEWISE_FN T term(T student_max, T student_log, T teacher_max, T teacher_log, T student, T teacher) const {
+    using Real = plain_t<T>;
+    const T log_q = (student - student_max) - student_log;
+    const T log_p = (teacher - teacher_max) - teacher_log;
+    // In units of the greater probability, the mixture cannot underflow.
+    const T log_unit = stridewise::detach(log_p > log_q ? log_p : log_q);
+    const T p = static_cast<Real>(beta) * fast::exp(log_p - log_unit);
+    const T q = static_cast<Real>(1 - beta) * fast::exp(log_q - log_unit);
+    const T log_m = stridewise::log(p + q);
+    const T of_p = p == 0 ? T{0} : p * ((log_p - log_unit) - log_m);
+    const T of_q = q == 0 ? T{0} : q * ((log_q - log_unit) - log_m);
+    const T unit = fast::exp(log_unit);
+    return unit == 0 && !stridewise::isnan(log_p) ? T{0} : unit * (of_p + of_q);
+  }
+
+  template <class T>
+  STRIDEWISE_FN T operator()(T, T, T, T, T divergence, T /*student*/, T /*teacher*/) const {
+    return divergence;
+  }
+};
+
+}  // namespace stridewise::ops

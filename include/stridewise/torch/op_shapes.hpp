@@ -1,0 +1,64 @@
+// The shapes of an operator's call, as its functor sees them and as its tensors have them.
+#pragma once
+
+#include "registered_op.hpp"
+#include "shapes.hpp"
+
+namespace stridewise::detail {
+
+struct call_shapes {
+  sym_dims whole;    // of the parameters, broadcast
+  sym_dims doubled;  // the same for a tensor that is split in two, whose last axis is twice as long
+  sym_dims rows;     // the same without the rows' axes
+  dims along;        // those axes, counted from the last
+  c10::SmallVector<at::Tensor, 4> models;  // whose order the results take
+
+  call_shapes(const registered_op& op, c10::ArrayRef<c10::IValue> arguments) {
+    const pass_tensor* longest = nullptr;
+    bool are_all_split = true;
+    for (const pass_tensor& entry : op.inputs(op_pass::forward)) {
+      if (entry.traits.is_per_row) continue;
+      const at::Tensor& tensor = models.emplace_back(arguments[entry.position].toTensor());
+      const bool is_split = entry.traits.parts != split::whole;
+      broadcast_with(is_split ? doubled : whole, tensor.sym_sizes(), op.name_of(entry));
+      if (is_split && (!longest || (tensor.dim() > 0 && !is_surely(tensor.sym_size(-1), 1)))) longest = &entry;
+      are_all_split &= is_split;
+    }
+    const auto is_split = [](const op_result& each) { return each.parts != split::whole; };
+    if (longest) join_split(op.name_of(*longest), arguments[longest->position].toTensor(), are_all_split);
+    else if (any_of(op.signature().results, is_split))
+      join_split({op.signature().name, "the first tensor"}, models[0], false);
+
+    if (op.signature().kind == verb::elementwise) return;
+    along = dims(arguments[op.axes_position()].toDimVector());  // which the public operator has checked
+    const auto rank = static_cast<int64_t>(whole.size());
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      if (std::find(along.begin(), along.end(), axis - rank) == along.end()) rows.push_back(whole[axis]);
+    }
+  }
+
+  const sym_dims& of(const tensor_parameter& traits) const {
+    return traits.is_per_row ? rows : traits.parts == split::whole ? whole : doubled;
+  }
+
+ private:
+  /// Each shape takes in the other's tensors. `longest` is the split tensor that sets the last extent.
+  void join_split(const tensor_name& name, const at::Tensor& longest, bool are_all_split) {
+    const c10::SymInt extent = doubled.empty() ? 1 : doubled.back();
+    const bool is_shared = is_surely(extent, 1);
+    TORCH_CHECK(is_shared ? !are_all_split && !(whole.empty() && doubled.empty()) : may_be(extent % 2, 0),
+                "Stridewise: ", name, " has shape ", longest.sym_sizes(),
+                ", but the operator splits the last axis in two; expected an even extent");
+    if (!is_shared) {
+      doubled.back() = extent / 2;
+      TORCH_CHECK(whole.empty() || is_surely(whole.back(), 1) || may_be(whole.back() * 2, extent), "Stridewise: ", name,
+                  " has shape ", longest.sym_sizes(), ", and is split in two; expected a last extent of ",
+                  whole.back() * 2);
+    }
+    broadcast_with(whole, doubled, name);
+    doubled = whole;
+    doubled.back() = is_shared ? whole.back() * 2 : extent;
+  }
+};
+
+}  // namespace stridewise::detail

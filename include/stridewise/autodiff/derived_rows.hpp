@@ -145,11 +145,10 @@ template <class Element, int Stage>
 inline constexpr int results_before =
     length_of<decltype(cstd::declval<Element>().template arguments<Stage>())> - Element::input_count;
 
-template <int>
-using summing_stage = sum_each;
-
-template <int... S>
-staged<summing_stage<S>...> summing_stages(indices<S...>);
+template <int Count, class... Stages>
+struct summing_stages : summing_stages<Count - 1, sum_each, Stages...> {};
+template <class... Stages>
+struct summing_stages<0, Stages...> : type_tag<staged<Stages...>> {};
 
 /// What every derivative of a row functor holds. Each of its own stages sums some rates over the row.
 template <class F, int N, bool HasPosition, int Order = 1>
@@ -160,7 +159,7 @@ struct derived_row {
   stages_over_inputs_t<F> reducers;
   int64_t count;
 
-  constexpr decltype(summing_stages(make_indices<Order * stages>{})) reducer() const { return {}; }
+  constexpr typename summing_stages<Order * stages>::type reducer() const { return {}; }
 
   template <class... Args>
   STRIDEWISE_FN static derivative_arguments<N, HasPosition, Args...> take_apart(const Args&... arguments) {

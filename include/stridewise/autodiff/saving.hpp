@@ -76,12 +76,18 @@ struct saved_stages<F, Inputs, tuple<Bound...>> {
 template <class F, class Inputs>
 using saved_state_of = typename saved_stages<F, Inputs>::state;
 
+template <class... Stages>
+constexpr staged<saving_reducer<Stages>...> saving_each(const tuple<Stages...>& stages) {
+  const auto wrap = [](const Stages&... each) { return cstd::make_tuple(saving_reducer<Stages>{{}, each}...); };
+  return {cstd::apply(wrap, stages)};
+}
+
 /// `F`, with its row's state as one more result. Each stage gives its own after its results, which `F` is not shown.
-template <class F, class Stages>
+template <class F>
 struct saving_row {
   static constexpr uint64_t per_row_inputs = per_row_inputs_of<F>;
   F f;
-  Stages reducer;
+  decltype(detail::saving_each(cstd::declval<stages_over_inputs_t<F>>())) reducer;
 
   template <class... Args>
   STRIDEWISE_FN auto term(const Args&... arguments) const {
@@ -98,19 +104,13 @@ struct saving_row {
   }
 };
 
-template <class F, class... Stages, int... S>
-constexpr auto saving_stages(const F& f, const tuple<Stages...>& stages, indices<S...>) {
-  using Saving = staged<saving_reducer<Stages>...>;
-  return saving_row<F, Saving>{f, {decltype(Saving::each)(saving_reducer<Stages>{{}, get<S>(stages)}...)}};
-}
-
 }  // namespace detail
 
 /// A reducer or a row functor with one more result: the state that its derivatives need.
 template <class F>
 constexpr auto saving(const F& f) {
   if constexpr (detail::is_reducer<F>) return detail::saving_reducer<F>{{}, f};
-  else return detail::saving_stages(f, detail::stages_over_inputs(f), detail::make_indices<detail::stage_count<F>>{});
+  else return detail::saving_row<F>{f, detail::saving_each(detail::stages_over_inputs(f))};
 }
 
 }  // namespace stridewise

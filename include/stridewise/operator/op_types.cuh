@@ -44,7 +44,7 @@ constexpr int count_parts(type_tag<tuple<Results...>>) {
 }
 
 template <int... O>
-returns_arg<cstd::enable_if_t<(O >= 0), result_arg<>>...> usual_returns(indices<O...>);
+returns_arg<result_arg<in_call_dtype, 0 * O>...> usual_returns(indices<O...>);
 
 /// `Split` is for those that are not per row, or split already.
 template <unsigned Split, class... Rules, unsigned... Options>

@@ -124,6 +124,23 @@ def test_dropout(my, dtype, device):
 
 
 @devices
+def test_swiglu_and_batch_norm(my, device):
+    check(my.swiglu, lambda x: functional.silu(x[:, :4]) * x[:, 4:], torch.randn(3, 8, device=device))
+    x, (weight, bias) = torch.randn(4, 3, 2, 5, device=device), torch.randn(2, 3, device=device)
+    check(my.batch_norm, lambda x, *rest: functional.batch_norm(x, None, None, *rest, True), x, weight, bias)
+    mean, variance = torch.zeros(2, 3, device=device)
+    my.batch_norm(x, weight, bias, mean, variance)
+    assert_close((10 * variance, 10 * mean), torch.var_mean(x, (0, 2, 3)))
+
+
+@devices
+def test_adamw(my, device):
+    lists = [[torch.full([3], value, device=device)] for value in (2.0, -5.0, 0.0, 0.0)]
+    my.adamw(*lists, torch.tensor(0.5), torch.tensor(1))
+    assert_close(lists[0], [torch.full([3], 2 * (1 - 0.005) + 0.5, device=device)])
+
+
+@devices
 def test_the_verbs(library, device):
     y, x = torch.randn(2, 7, device=device)
     assert_close(torch.ops.my_verbs.axpy(y, x, 3), y + 3 * x)

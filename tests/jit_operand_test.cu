@@ -103,7 +103,7 @@ TEST_CASE("the gradient of an input of .then") {
   const array<float> y(layout{2});
   const array<float> saved(layout{2});
   const array<float> dx(x.shape());
-  const array<float> dw(layout{2, 1});
+  const array<float> dw(layout{2});
   const jit::functor weighted = jit::then(compiled(source, "tripled_sum"), "Times", {weights.in()});
   const jit::operand state = jit::state(saved.view().data(), {2});
   jit::reduce(stream, jit::saving(weighted), sw::axes{1}, {y.view(), state}, {x.in()});

@@ -151,11 +151,12 @@ TEST_CASE("a derivative that takes the position tells ties apart, on any axes an
 TEST_CASE("the inputs of a .then are constants, or have gradients where they are named") {
   const array<double> x(layout{2, 2, 2}, {1, 2, 3, 4, 5, 6, 7, 8});
   const array<double> weights(std::vector<double>{2, 3});
-  const array<double> dx(x.shape()), dw(layout{2, 1});
+  const array<double> dx(x.shape());
   for (const bool keeps : {false, true}) {
     // Either way a weight goes with the middle axis.
     const sw::dims shape = keeps ? sw::dims{2, 2, 1} : sw::dims{2, 2};
     const auto w = keeps ? weights.in().reshape({2, 1}) : weights.in();
+    const array<double> dw(w.shape());
     const auto r = sw::sum.then(Affine{}, w, 0.5);
     const array<double> y(shape), g(shape, {1, 10, 100, 1000});
     const array<sw::state_of<decltype(r), double>> state(shape);

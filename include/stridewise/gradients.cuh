@@ -8,6 +8,12 @@
 namespace stridewise {
 namespace detail {
 
+/// A bit for each number that is `First` or more.
+template <int First, int... By>
+constexpr uint64_t those_from(indices<By...>) {
+  return bits_where<(By >= First)...>();
+}
+
 template <bool HasRows, class Where, class Tuning, class Mode, class F, class Chosen, class Outputs, class... Args>
 explanation run_derivative(cstd::bool_constant<HasRows>, const Where& where, const Tuning& tune,
                            const derived<Mode, F, Chosen>& d, any_axes along, const Outputs& outputs,
@@ -28,7 +34,8 @@ explanation run_derivative(cstd::bool_constant<HasRows>, const Where& where, con
         },
         extras);
     constexpr call_facts facts = facts_of<decltype(bind(0))>;
-    const derivative_operands given{state_among<Args...>, extra_count<F>, is_backward, HasRows};
+    const derivative_operands given{state_among<Args...>, extra_count<F>,
+                                    detail::those_from<state_among<Args...>>(Chosen{}), is_backward, HasRows};
     const auto call = bind(given.line_up(operands, along, facts));
     if constexpr (HasRows) return detail::run_bound_rowwise(where, tune, call, along, operands);
     else if constexpr (is_backward) return detail::run_bound_elementwise(where, tune, call, operands);

@@ -72,7 +72,9 @@ template <class Reducer, class Axes, class Outputs, class... Inputs>
 void reduce(const context& where, ncclComm_t comm, const Reducer& reducer, const Axes& along, const Outputs& outputs,
             const Inputs&... inputs) {
   using namespace detail;
-  using Partial = partial_t<Reducer, seen_t<Inputs...>>;
+  const auto split = spread_pairs<false>{}.each(cstd::tie(inputs...));
+  using Seen = typename seen_in<cstd::remove_const_t<decltype(split)>>::type;
+  using Partial = partial_t<Reducer, Seen>;
   const communicator group(comm);
   const dims shape = get<0>(detail::each_output(outputs)).shape();
   dims all_shape{group.ranks()};
@@ -94,11 +96,11 @@ void reduce(const context& where, ncclComm_t comm, const Reducer& reducer, const
   within.scratch = bytes + gathered_bytes;
   within.scratch_bytes = own_bytes;
 
-  if constexpr (bound_shard_t<Reducer, seen_t<Inputs...>>::needs_positions) {
+  if constexpr (bound_shard_t<Reducer, Seen>::needs_positions) {
     const view counts(static_cast<int64_t*>(memory.data()), {group.ranks()});
     const view start(counts.data() + group.ranks(), {});
     call_operands operands;
-    detail::describe_call(operands, tuple<>{}, inputs...);
+    cstd::apply([&](const auto&... each) { detail::describe_call(operands, tuple<>{}, each...); }, split);
     const int64_t terms = find_rows(operands, along).length();
     detail::run_elementwise(within, compact_tuning(), pass_through{}, group.own(counts), terms);
     group.gather(counts, stream_of(where));

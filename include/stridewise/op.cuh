@@ -105,6 +105,12 @@ any_op make_spelled_op(std::string name, dtype_list<Ts...> dtypes, const F& f, c
                   "Stridewise: sw::args::returns takes a result() for each of the functor's, but those that update a "
                   "tensor; one that is split into halves or pairs stands for two");
     return any_op({});
+  } else if constexpr (!op_types<typical, F, Args...>::are_lists_sound(
+                           typename op_types<typical, F, Args...>::result_numbers{})) {
+    static_assert(never<F>,
+                  "Stridewise: an operator with sw::args::tensors has an elementwise functor, each of whose results "
+                  "replaces a list that is .updated()");
+    return any_op({});
   } else if constexpr (derivative_order<Args...> > 1 && is_reducer<F>) {
     static_assert(never<F>, "Stridewise: a reducer has no second derivatives; put it in a row functor");
     return any_op({});

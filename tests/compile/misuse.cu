@@ -4,7 +4,7 @@
 #include <vector>
 #if MISUSE == 33
 #include <stridewise/graph.hpp>
-#elif MISUSE >= 70 && MISUSE <= 77
+#elif MISUSE >= 70 && MISUSE <= 78
 #include <stridewise/op.cuh>
 #elif MISUSE >= 56 && MISUSE <= 58
 #include <stridewise/ops/dropout.cuh>
@@ -203,6 +203,8 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::make_op("op", sw::floats, Add{}, "x", sw::args::pairs);
 #elif MISUSE == 77  // g++ expect needs a member `derivative_from_results`
   sw::make_op("op", sw::dtypes<float>, TimesProduct{}, "x", sw::args::second_derivatives);
+#elif MISUSE == 78  // g++ expect replaces a list that is .updated
+  sw::make_op("op", sw::floats, Add{}, sw::args::tensors("a"), "b");
 #elif MISUSE == 80  // g++ expect each stage after the first needs a const term
   sw::rowwise(sw::host, NoSecondTerm{}, sw::all_axes, y, x);
 #elif MISUSE == 81  // g++ expect one value for each of its reducers

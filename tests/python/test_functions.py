@@ -94,7 +94,7 @@ def test_rows_with_several_results():
 
 def test_help_shows_the_signature():
     assert sim.share.__doc__ == "share(x, offset, repeats=1, negated=False, *, out=None, stream=None)"
-    assert sim.total.__doc__ == "total(x, axis=None, *, out=None, stream=None)"
+    assert sim.total.__doc__ == "total(x, axis=None, keepdim=False, *, out=None, stream=None)"
 
 
 def test_read_only_and_managed_inputs():
@@ -217,7 +217,7 @@ def test_bad_out(make, kind, message):
 
 BAD_CALLS = [
     (lambda x, i: sim.total(), TypeError, "x is missing"),
-    (lambda x, i: sim.total(x, 0, x), TypeError, "takes 2 positional arguments, but was given 3"),
+    (lambda x, i: sim.total(x, 0, False, x), TypeError, "takes 3 positional arguments, but was given 4"),
     (lambda x, i: sim.total(x, x=x), TypeError, "x was given twice"),
     (lambda x, i: sim.total(x, dim=0), TypeError, "dim is no parameter"),
     (lambda x, i: sim.total(i), TypeError, "x has dtype int32; expected float32"),
@@ -273,5 +273,5 @@ def test_lists_of_mixed_dtypes_are_updated():
     assert_array_equal(y[1].array, 3 * VALUES + 1)
     with pytest.raises(ValueError, match="y has 1 arrays, but the lists before it have 2"):
         sim.axpy_each(gpu(2), x, y[:1])
-    with pytest.raises(TypeError, match=r"y\[0\] has dtype float32; expected float16"):
+    with pytest.raises(TypeError, match=r"x\[0\] has dtype float16; expected float32"):
         sim.axpy_each(gpu(2), x, y[::-1])

@@ -143,6 +143,16 @@ def test_masked_and_huge_logits(name, device):
         assert_close(ours, functional.pad(wanted, (0, 2)) if wanted.dim() == 2 else wanted)
 
 
+def test_a_cap_keeps_a_mask_and_smoothing_keeps_its_digits(device):
+    logits, target = torch.tensor([[0.0, 1, -math.inf]], device=device).bfloat16(), torch.tensor([0], device=device)
+    loss = ahead.regularized_cross_entropy
+    assert_close(loss(logits, target, soft_cap=5.0), loss(logits[:, :2], target, soft_cap=5.0))
+    for same in (torch.finfo(torch.bfloat16).min, 1e6 / 3):
+        assert loss(torch.full_like(logits, same), target, smoothing=0.5).item() == pytest.approx(math.log(3))
+    with pytest.raises(RuntimeError, match="smoothing: expected a probability"):
+        loss(logits, target, smoothing=1.5)
+
+
 def test_a_row_of_nan_or_of_nothing_but_masks_gives_nan(device):
     good = torch.zeros(2, 3, dtype=torch.float64, device=device)
     bad = torch.tensor([[0, math.nan, 0], [-math.inf] * 3]).to(good)
@@ -211,6 +221,17 @@ def test_opcheck_sees_the_updates(device):
     assert [each.is_write for each in ahead.batch_norm.default._schema.arguments[:5]] == [False] * 3 + [True] * 2
 
 
+def test_an_empty_batch_and_statistics_that_overlap(device):
+    x, weight, bias, both = placed([leaf(2, 3, 1, 4), leaf(3), leaf(3), torch.ones(6)], device)
+    result, *gradients = step(ahead.batch_norm, [x[:0], weight, bias, both[:3], both[3:]])
+    assert result.shape == (0, 3, 1, 4)
+    assert gradients[1].tolist() == [0] * 3
+    assert ahead.batch_norm(x[:0], weight, bias).numel() == 0
+    with pytest.raises(RuntimeError, match="running_var overlaps another"):
+        ahead.batch_norm(x, weight, bias, both[:3], both[2:5])
+    assert both.tolist() == [1] * 6
+
+
 def test_an_elementwise_update_uses_the_old_values(place):
     ops, device = place
     x = torch.tensor([2.0, 6.0], dtype=torch.float64, device=device)
@@ -246,7 +267,8 @@ def test_keepdim_and_a_constant_result_of_a_reducer(place):
     (x,) = placed([leaf(2, 3, 4)], device)
     for dim, keepdim in [((0, 2), True), (1, True), (None, True), (1, False)]:
         variance, mean = torch.var_mean(x, dim, correction=0, keepdim=keepdim)
-        expected = step(lambda _, both=(mean.detach(), variance): both, [x])
+        both = mean.detach(), variance
+        expected = step(lambda _, both=both: both, [x])
         assert_close(step(lambda x, options=(dim, keepdim): ops.mean_and_variance(x, *options), [x]), expected)
     assert ops.kl(x, x, keepdim=True).shape == (2, 3, 1)
 

@@ -78,6 +78,11 @@ template <class... Inputs>
 using seen_t = tuple<
     unpaired_t<typename decltype(detail::bind_input<load_precision<Inputs...>>(cstd::declval<Inputs>()))::seen>...>;
 
+template <class Tuple>
+struct seen_in;
+template <class... Inputs>
+struct seen_in<tuple<Inputs...>> : type_tag<seen_t<Inputs...>> {};
+
 template <class Precision, class Outputs, int First = 0, class F, class... Inputs>
 auto bind_mapping(const F& f, const Inputs&... inputs) {
   using Bound = tuple<decltype(detail::bind_input<Precision>(inputs))...>;

@@ -10,11 +10,6 @@ namespace stridewise::detail {
 template <class... Args>
 inline constexpr int state_among = find_state<stored_t<without_per_row_t<Args>>...>();
 
-template <class Tuple>
-struct seen_in;
-template <class... Inputs>
-struct seen_in<tuple<Inputs...>> : type_tag<seen_t<Inputs...>> {};
-
 template <bool PerRow, class Argument>
 auto per_row_if(const Argument& argument) {
   if constexpr (PerRow && is_view<Argument>) return stridewise::per_row(argument);

@@ -26,21 +26,18 @@ inline void line_up_per_row_inputs(call_operands& operands, const row_shape& row
   }
 }
 
-/// A `.then`'s inputs broadcast to the shape of its results. Where those keep the reduced axes, so must they.
-inline void keep_axes_of_extras(call_operands& operands, const operand& result, int first, int rank) {
-  for (operand& each : operands) {
-    if (!each.is_uniform || each.number < first || !result.array || result.array->rank() < rank) continue;
-    dims padded;
-    for (int back = std::max(rank, each.array->rank()); back > 0; --back)
-      padded.push_back(extent_from_end(each.array->shape(), back));
-    each.array = &operands.layouts.add(each.array->reshape(padded));
-  }
+/// With leading axes of 1, up to `rank`.
+inline dims padded(const dims& shape, int rank) {
+  dims extents;
+  for (int back = std::max(rank, shape.size()); back > 0; --back) extents.push_back(extent_from_end(shape, back));
+  return extents;
 }
 
 /// The operands of the derivative of a reducer or a row functor.
 struct derivative_operands {
-  int state;   // the number of the input that is the saved state
-  int extras;  // the last inputs, which are those of a `.then`
+  int state;           // the number of the input that is the saved state
+  int extras;          // the last inputs, which are those of a `.then`
+  uint64_t by_extras;  // a bit for each gradient or tangent of one of those
   bool is_backward;
   bool has_rows;
 
@@ -53,17 +50,28 @@ struct derivative_operands {
       if (is_ungrouped(each) && each.kind != role::output)
         each.is_uniform = (facts.uniform_inputs >> inputs++ & 1) != 0;
     }
-    if (extras > 0) {
-      const operand& result = is_backward ? operands.end()[state + 1 - inputs] : operands[0];
-      keep_axes_of_extras(operands, result, is_backward ? inputs - extras : state + 1, rows.shape.size());
-    }
+    if (extras > 0) line_up_extras(operands, rows, inputs);
     if (!has_rows) line_up_per_row_inputs(operands, rows);  // else the driver does
     if (std::count_if(operands.begin(), operands.end(), is_ungrouped) < facts.mapped) {
-      if (extras > 0 && rows.length() == 0 && count_elements(rows.kept()) > 0)
+      if (by_extras != 0 && rows.length() == 0 && count_elements(rows.kept()) > 0)
         fail("the derivative by an input of .then needs a term for each result, but the shape is ", rows.shape);
       describe_operand(operands.add(), position_input{rows.axes}, role::input);
     }
     return rows.length();
+  }
+
+ private:
+  /// A `.then`'s inputs broadcast to its results, which may keep the reduced axes or not. So do their rates.
+  void line_up_extras(call_operands& operands, const row_shape& rows, int inputs) const {
+    const operand& result = is_backward ? operands.end()[state + 1 - inputs] : operands[0];
+    const int rank = result.array && result.array->rank() == rows.shape.size() ? rows.shape.size() : 0;
+    for (operand& each : operands) {
+      const bool is_gradient =
+          is_backward && each.kind == role::output && each.group > 0 && (by_extras >> each.number & 1) != 0;
+      if (!is_gradient && !(each.is_uniform && each.number >= (is_backward ? inputs - extras : state + 1))) continue;
+      const dims shape = rows.keep_axes(padded(each.array->shape(), rank), each.number);
+      each.array = &operands.layouts.add(each.array->reshape(shape));
+    }
   }
 };
 

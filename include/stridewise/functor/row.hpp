@@ -80,7 +80,7 @@ STRIDEWISE_FN constexpr bool check_term(type_tag<tuple<Args...>>) {
   } else {
     static_assert(Stage == 0,
                   "Stridewise: each stage after the first needs a const term, which takes the results of all the "
-                  "stages before it, then the inputs");
+                  "stages before it, each in its own type, then the inputs");
     return Stage == 0;
   }
 }

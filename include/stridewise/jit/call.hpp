@@ -42,7 +42,9 @@ class untyped_call final : list_members {
     if (takes_state()) {
       const int extras = kind_ == verb::reduce ? facts_->extras[0] : 0;
       describe_extras(operands, f_, extras, static_cast<int>(inputs_->size()), whole_shape);
-      const derivative_operands given{state_input(), extras, is_backward(), kind_ == verb::rowwise};
+      uint64_t by_extras = 0;
+      for (size_t i = 0; i < f_.by.size(); ++i) by_extras |= uint64_t{f_.by[i] >= state_input()} << i % 64;
+      const derivative_operands given{state_input(), extras, by_extras, is_backward(), kind_ == verb::rowwise};
       const int64_t row_length = given.line_up(operands, along_, facts_->parts[0]);
       std::memcpy(call.values.data(), &row_length, sizeof row_length);
     }

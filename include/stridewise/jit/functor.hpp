@@ -55,6 +55,7 @@ struct functor_text {
   // The state of a reducer or a row functor has a type that depends on the functor before the last step.
   derivation step = derivation::none;
   std::string before_step{};
+  std::vector<int> by{};
 
   member_facts facts_of_member(const std::string& name) const {
     return source->evaluate<member_facts>("", "facts_of_member(" + named + '.' + checked_name(name, "member") + ')');
@@ -79,13 +80,13 @@ struct functor_text {
     with_members = wrapped;
   }
 
-  functor_text derived(derivation how, const std::vector<int>& by = {}) const {
-    const std::string numbers = listed(by);
+  functor_text derived(derivation how, const std::vector<int>& chosen = {}) const {
+    const std::string numbers = listed(chosen);
     const std::string function = how == derivation::saving     ? "saving"
                                  : how == derivation::backward ? "backward<" + numbers + '>'
                                                                : "tangent<" + numbers + '>';
-    return {source, named,     "stridewise::" + function + '(' + expression + ')', values, members, with_members,
-            how,    expression};
+    return {source,     named, "stridewise::" + function + '(' + expression + ')', values, members, with_members, how,
+            expression, chosen};
   }
 };
 

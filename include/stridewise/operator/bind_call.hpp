@@ -125,8 +125,15 @@ class typed_call {
 
   template <int I, class F, class Arg>
   void set_member([[maybe_unused]] F& f, [[maybe_unused]] const Arg& arg) const {
-    if constexpr (is_instance<Arg, member_arg>)
-      f.*arg.member = scalar_from<typename Arg::number>(scalar<I>(), arg.name);
+    if constexpr (is_instance<Arg, member_arg>) {
+      const auto value = scalar_from<typename Arg::number>(scalar<I>(), arg.name);
+      try {
+        f.*arg.member = value;
+      } catch (const error& refusal) {  // the member does not know its name
+        const std::string message = refusal.what();
+        fail(arg.name, message.substr(std::min(message.find(':'), message.size())));
+      }
+    }
   }
 
   template <class F, int... I>

@@ -106,6 +106,12 @@ struct op_types {
     return detail::numbers_of(indices<count_of(arg<O>::parts)...>{}, indices<is_differentiable<O>...>{});
   }
 
+  template <int... O>
+  static constexpr bool are_lists_sound(indices<O...>) {
+    return !(has_option<Args, option::list> || ...) ||
+           (kind == verb::elementwise && (arg<O>::has(option::list) && ...));
+  }
+
   static constexpr bool has_derivatives() {
     return derivative_order<Args...> > 0 && is_real_float<T> && by<>::size() * of(result_numbers{}).size() > 0;
   }

@@ -103,8 +103,8 @@ class adamw {
 
 /// The same with the rate and the step as its last two inputs, so that a graph or a compiled function can change them.
 struct adamw_step {
-  probability beta1 = 0.9;
-  probability beta2 = 0.999;
+  unit_interval<false> beta1 = 0.9;
+  unit_interval<false> beta2 = 0.999;
   double eps = 1e-8;
   double weight_decay = 0.01;
 

@@ -35,12 +35,13 @@ struct cross_entropy {
   }
 };
 
-/// The same with three options, each of which is off at 0. The logits become `soft_cap` tanh(x / `soft_cap`).
-/// A share `smoothing` of the target is spread over all classes. `z_loss` times the square of the logsumexp is added.
+/// The same with three options, each of which is off at 0. Logits other than -inf become `soft_cap` tanh(x /
+/// `soft_cap`). A share `smoothing` of the target is spread over all classes. `z_loss` times the square of the
+/// logsumexp is added.
 struct regularized_cross_entropy {
   using label = cross_entropy::label;
 
-  static constexpr auto reducer = each(log_normalizer, sum.unsaved(), sum.unsaved()).with_count();
+  static constexpr auto reducer = stages(each(log_normalizer, sum.unsaved()).with_count(), sum.unsaved());
   static constexpr unsigned per_row_inputs = cross_entropy::per_row_inputs;
   probability smoothing = 0;
   double soft_cap = 0;
@@ -48,21 +49,30 @@ struct regularized_cross_entropy {
   label ignored = -100;
 
   template <class T>
-  STRIDEWISE_FN ::cuda::std::tuple<T, T, T> term(T x, label target, label column) const {
+  STRIDEWISE_FN T capped(T x) const {
     const auto cap = static_cast<plain_t<T>>(soft_cap);
-    if (cap != 0) x = cap * stridewise::tanh(x * (1 / cap));
-    return {x, column == target ? x : T{0}, x};
+    return cap == 0 || x == -::cuda::std::numeric_limits<T>::infinity() ? x : cap * stridewise::tanh(x * (1 / cap));
   }
 
   template <class T>
-  STRIDEWISE_FN T operator()(T greatest, T log_total, T chosen, T all, label classes, T /*x*/, label target,
+  STRIDEWISE_FN auto term(T x, label target, label column) const {
+    return cross_entropy{}.term(capped(x), target, column);
+  }
+
+  /// The mean distance below the greatest logit. The logits' own mean would lose its digits.
+  template <class T>
+  STRIDEWISE_FN T term(T greatest, T /*log_total*/, T /*chosen*/, label classes, T x, label /*target*/,
+                       label /*column*/) const {
+    return smoothing > 0 ? (greatest - capped(x)) * (1 / static_cast<plain_t<T>>(classes)) : T{0};
+  }
+
+  template <class T>
+  STRIDEWISE_FN T operator()(T greatest, T log_total, T chosen, label classes, T distance, T /*x*/, label target,
                              label /*column*/) const {
     using Real = plain_t<T>;
     if (target == ignored) return 0;
-    // A part with no weight is left out, since a masked logit makes it infinite.
-    T loss = log_total;
-    if (smoothing < 1) loss += static_cast<Real>(1 - smoothing) * (greatest - chosen);
-    if (smoothing > 0) loss += static_cast<Real>(smoothing) * (greatest - all / static_cast<Real>(classes));
+    T loss = log_total + static_cast<Real>(smoothing) * distance;
+    if (smoothing < 1) loss += static_cast<Real>(1 - smoothing) * (greatest - chosen);  // which may be infinite
     if (z_loss != 0) loss += static_cast<Real>(z_loss) * (greatest + log_total) * (greatest + log_total);
     return cross_entropy::if_class(loss, target, classes);
   }

@@ -89,9 +89,14 @@ class function_call {
       else if (order.is_captured()) refuse_value(out_name(o), " is needed while the stream is being captured");
       else order.add_follower(default_stream());
     }
+    call_operands updated;
     for (const pass_tensor& each : inputs_.parameters) {
-      if (each.traits.is_updated && inputs_.at(each)) check_updated(*inputs_.at(each), each.traits, shapes);
+      if (!each.traits.is_updated || !inputs_.at(each)) continue;
+      check_updated(*inputs_.at(each), each.traits, shapes);
+      describe_each(updated, role::output, static_cast<int>(outs_.size() + updated.size()), whole_shape,
+                    inputs_.at(each)->view());
     }
+    blaming([&] { check_memory(updated, 0); }, signature_.name, "()");
 
     nb::list results;
     order.run([&] {
@@ -172,7 +177,11 @@ class function_call {
       else if (!each.traits.is_per_row) call_[tensor_role::result].push_back(view);
       else copies.emplace_back(view, call_[tensor_role::result].emplace_back(room(), type, shape, view.strides()));
     }
-    if (all_of(call_[tensor_role::result], [](const any_view& each) { return each.size() == 0; })) return;
+    // Empty rows update nothing.
+    const auto& results = call_[tensor_role::result];
+    const auto is_empty = [](const any_view& each) { return each.size() == 0; };
+    const auto written = static_cast<int64_t>(count_elements(shapes.whole) == 0 ? outs_.size() : results.size());
+    if (std::all_of(results.begin(), results.begin() + written, is_empty)) return;
     // An operator that was made with derivatives saves each row's state, which nothing here reads.
     if (const size_t bytes = choice.instance.state_bytes)
       call_[tensor_role::state].emplace_back(temporary(count_elements(shapes.rows), bytes), dtype::uint8, shapes.rows);

@@ -96,7 +96,9 @@ struct reducer_binder<Accumulation, tuple<Args...>, FirstExtra> {
     using term = cstd::conditional_t<sizeof...(Args) == 1, element_t<0, arguments>, arguments>;
     using T = typename Reducer::template accumulator<term, typename Accumulation::template usual<term>>;
     if constexpr (Reducer::takes_one_input && sizeof...(Args) > 1) {
-      static_assert(never<Reducer>, "Stridewise: this reducer takes one input; combine several with .of(f)");
+      static_assert(never<Reducer>,
+                    "Stridewise: this reducer takes one input; combine several with .of(f), or give one to each "
+                    "reducer with sw::each");
       return make(mapped<Reducer, stand_in>{{}, reducer, {}});
     } else if constexpr (Accumulation::is_differentiable && cstd::is_floating_point_v<term> &&
                          compiles<differentiable_t, Reducer>) {

@@ -174,7 +174,7 @@ template <class... Reducers>
 constexpr detail::staged<Reducers...> stages(const Reducers&... reducers) {
   static_assert(
       sizeof...(Reducers) > 0 && 2 * sizeof...(Reducers) <= detail::max_stages && (detail::is_reducer<Reducers> && ...),
-      "Stridewise: sw::stages takes from one to eight reducers");
+      "Stridewise: sw::stages takes from one to eight reducers, and no other stages");
   return {detail::tuple<Reducers...>(reducers...)};
 }
 

@@ -7,6 +7,7 @@
 #include <ATen/ops/randint.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
+#include "../plan/overlap.hpp"
 #include "op_kernel.hpp"
 
 namespace stridewise::detail {
@@ -108,6 +109,21 @@ inline bool is_watched(const registered_op& op, const c10::Stack& arguments) {
   });
 }
 
+/// Of two copies over the same memory, the first would be lost. A tracer's tensors show only whether they are one.
+inline void check_apart(const at::Tensor& a, const at::Tensor& b, const tensor_name& name) {
+  const auto is_plain = [](const at::Tensor& each) {
+    return !at::isTensorSubclassLike(each) && !each.is_meta() && !each.key_set().has(c10::DispatchKey::Functionalize);
+  };
+  bool overlaps = a.is_same(b);
+  if (is_plain(a) && is_plain(b)) {
+    const any_view first = view_of(a, false, name);
+    const any_view second = view_of(b, false, name);
+    overlaps = find_overlap(static_cast<const char*>(first.data()), layout_of(first),
+                            static_cast<const char*>(second.data()), layout_of(second)) != overlap::no;
+  }
+  TORCH_CHECK(!overlaps, "Stridewise: ", name, " overlaps another tensor that is updated");
+}
+
 /// Runs the forward pass, and gives its outputs. `targets` has the parameter that each replaces, or null.
 /// On plain tensors the kernel writes over those. Anything that watches sees the forward pass and a copy; the pass then
 /// reads a clone, since its derivative needs the old values.
@@ -116,6 +132,11 @@ inline tensors run_replacing(const registered_op& op, c10::Stack arguments,
   const auto& entries = op.outputs(op_pass::forward);
   const tensors replaced = c10::fmap(
       targets, [&](const pass_tensor* each) { return each ? arguments[each->position].toTensor() : at::Tensor(); });
+  for (size_t o = 0; o < targets.size(); ++o) {
+    for (size_t earlier = 0; earlier < o && targets[o]; ++earlier) {
+      if (targets[earlier]) check_apart(replaced[earlier], replaced[o], op.name_of(*targets[o]));
+    }
+  }
   // Under torch.func, a level further out may save the arguments though this one does not.
   if (is_watched(op, arguments)) {
     for (const at::Tensor& target : replaced) {

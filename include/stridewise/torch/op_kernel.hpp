@@ -62,11 +62,16 @@ class pass_runner {
                    entry.is == tensor_role::update ? held_dtype(entry) : written_dtype(entry.of));
       }
     }
-    // Empty rows have no state, and need none if there is no result for them.
-    const auto has_elements = [](const at::Tensor& each) { return each.numel() > 0; };
-    const bool gives_state = call_.pass == op_pass::forward && op_.signature().saves_state();
-    if (!device_.is_meta() && std::any_of(outputs_.begin(), outputs_.end() - (gives_state ? 1 : 0), has_elements))
-      launch();
+    if (device_.is_meta()) return outputs_;
+    // Empty rows have no state, and update nothing. So they need no kernel, unless there is a result for them.
+    const auto& entries = op_.outputs(call_.pass);
+    const bool has_terms = std::find(shapes_.whole.begin(), shapes_.whole.end(), 0) == shapes_.whole.end();
+    bool has_work = false;
+    for (size_t o = 0; o < entries.size(); ++o) {
+      if (entries[o].is == tensor_role::update && !has_terms) outputs_[o].copy_(tensor(entries[o]));
+      else if (entries[o].is != tensor_role::state) has_work |= outputs_[o].numel() > 0;
+    }
+    if (has_work) launch();
     return outputs_;
   }
 

@@ -81,6 +81,7 @@ struct mapping<F, tuple<Outputs...>, tuple<Inputs...>, First> {
   static constexpr int first_output = First;
   static constexpr int first_input = First + output_count;
   static constexpr int end = first_input + input_count;
+  static constexpr bool has_uniform_inputs = (is_instance<Inputs, uniform_input> || ...);
 
   template <int K>
   using operand_type = element_t<K - First, tuple<Outputs..., Inputs...>>;

@@ -45,8 +45,10 @@ class cluster_exchange {
   __device__ explicit cluster_exchange(uint32_t blocks) : blocks_(blocks) {
 #ifdef STRIDEWISE_DETAIL_HAS_CLUSTERS
     if (blocks == 1) return;
-    if (threadIdx.x < Stages)
-      mbarrier_expect(Stages > 1 ? threadIdx.x : 0, blocks * (blockDim.x / warp_threads) * sizeof(entry));
+    if (threadIdx.x == 0) {
+      for (int stage = 0; stage < Stages; ++stage)
+        mbarrier_expect(stage, blocks * (blockDim.x / warp_threads) * sizeof(entry));
+    }
     __cluster_barrier_arrive_relaxed();
 #endif
   }

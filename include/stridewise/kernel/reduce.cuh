@@ -53,6 +53,8 @@ struct reduction {
         [&](int u) { return first + u * p.block_layout.lanes < end ? first + u * p.block_layout.lanes : first; });
     const auto at = p.terms.template locate<term_operands<Map>>(operands, index, base);
     auto inputs = detail::fetch<N>(bound.map, operands, at);
+    // Never taken. With uniform inputs and no branch here, ptxas uses the first pack before it loads the others.
+    if (U > 1 && Map::has_uniform_inputs && p.block_layout.lanes == 0) return;
     STRIDEWISE_DETAIL_UNROLL
     for (int u = 0; u < U; ++u) {
       if (u > 0 && index[u] == first) break;

@@ -78,11 +78,13 @@ class row_share {
   __device__ void stage_inputs() const {
     if constexpr (I < Operands::end) {
       using T = typename Operands::template stored<I>;
-      if constexpr (!cstd::is_void_v<T>) {
+      constexpr bool has_slots =
+          !cstd::is_void_v<T> && !is_instance<typename Operands::template operand_type<I>, uniform_input>;
+      if constexpr (has_slots) {
         if (operands_[I].staging.mode == staging_mode::copied) copy<Most, T>(I);
       }
       stage_inputs<Most, I + 1>();
-      if constexpr (!cstd::is_void_v<T>) {
+      if constexpr (has_slots) {
         if (operands_[I].staging.mode == staging_mode::gathered) gather<T>(I);
       }
     }

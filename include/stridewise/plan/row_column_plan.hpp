@@ -48,8 +48,10 @@ inline bool share_rows(const problem& p, const planning& given, int largest_clus
   const int64_t in_waves = round_up(ceil_div(p.results, given.tune.max_thread_terms), tune.blocks);
   const int64_t state_rows = std::min({p.results, in_waves, scratch_limit(p, given.tune) / (p.terms * state_bytes)});
   const bool is_deep = in_waves == tune.blocks && plan.buffer_bytes > tune.light_buffer_bytes;
-  int64_t blocks = std::min({in_waves, is_deep ? tune.deep_buffer_blocks : in_waves,
-                             ceil_div(p.results, plan.block_layout.lanes), given.tune.max_grid});
+  const bool is_light = state_bytes <= given.tune.light_state_bytes;
+  const int64_t if_deep = is_light ? tune.light_deep_buffer_blocks : tune.deep_buffer_blocks;
+  int64_t blocks = std::min(
+      {in_waves, is_deep ? if_deep : in_waves, ceil_div(p.results, plan.block_layout.lanes), given.tune.max_grid});
   if (in_waves == tune.blocks) blocks = std::min<int64_t>(blocks, given.device.sm_count);  // an SM holds one
 
   const int cluster = std::min(choose_cluster(tune, blocks, state_rows), largest_cluster);

@@ -122,12 +122,13 @@ struct tiled_row_tuning {
 /// Rows with outputs that are reduced over them. The blocks run to the end, and the fewer SMs get ahead the better.
 struct row_column_tuning {
   int64_t threads = max_row_threads;
-  int64_t blocks = 128;                   // or a multiple of an eighth of that; both beat one for each SM
-  int64_t deep_buffer_blocks = 112;       // if each has more than a light buffer in flight
-  int64_t max_blocks_in_fours = 112;      // more clusters of four may not fit the GPU at once
-  int64_t min_blocks = 48;                // if scratch allows no more, two passes are faster
-  int64_t buffer_bytes = 65 << 10;        // past this a row gets more threads
-  int64_t light_buffer_bytes = 56 << 10;  // the same with a single sum for each column
+  int64_t blocks = 128;                    // or a multiple of an eighth of that; both beat one for each SM
+  int64_t deep_buffer_blocks = 108;        // if each has more than a light buffer in flight,
+  int64_t light_deep_buffer_blocks = 112;  // and a single sum for each column
+  int64_t max_blocks_in_fours = 112;       // more clusters of four may not fit the GPU at once
+  int64_t min_blocks = 48;                 // if scratch allows no more, two passes are faster
+  int64_t buffer_bytes = 65 << 10;         // past this a row gets more threads
+  int64_t light_buffer_bytes = 56 << 10;   // the same with a single sum for each column
 };
 
 struct list_tuning {

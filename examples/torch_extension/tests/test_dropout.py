@@ -41,8 +41,8 @@ def test_what_would_change_the_bits_is_refused(device):
     seed, offset = key(device)
     with pytest.raises(NotImplementedError, match=r"dropout\(\) takes random bits, which vmap would move"):
         torch.func.jacrev(ops.dropout)(x, 0.5, seed, offset)
-    with pytest.raises(RuntimeError, match=r"the seed of sw::random_bits has shape \[3\]"):
-        ops.dropout(x, 0.5, seed.repeat(3), offset)
+    with pytest.raises(RuntimeError, match=r"has shape \[4\], which does not broadcast"):
+        ops.dropout(x, 0.5, seed.repeat(4), offset)
     with pytest.raises(ValueError, match="expected a probability"):
         ops.dropout(x, 1.5, seed, offset)
     result = ops.dropout(x, 0.5, seed, offset)

@@ -161,7 +161,7 @@ def test_bad_arguments_are_named(device):
         (lambda: ops.cross_entropy(x, x[0, :1].long()), r"target has shape \[1\]; expected \[2\]"),
         (lambda: ops.cross_entropy(x, x[0, 0].long()), r"target has shape \[\]; expected \[2\]"),
         (lambda: ops.cross_entropy(x.expand(4, 2, 3), x[:, 0].long()), r"target has shape \[2\]; expected \[4, 2\]"),
-        (lambda: ops.rotary(x, x, x), r"halves of the last axis, but a tensor has shape \[2, 3\]"),
+        (lambda: ops.rotary(x, x, x), r"sin has shape \[2, 3\], but the operator splits the last axis in two"),
         (lambda: ops.rotary(x, x, x.clone().requires_grad_()), r"rotary\(\): sin is a constant of the operator"),
         (lambda: ops.softmax(x, 2), r"softmax\(\): dim 2 is out of range"),
         (lambda: ops.amax(x, (1, -1)), "is repeated"),

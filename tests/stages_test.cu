@@ -172,8 +172,9 @@ TEST_CASE("four stages beside an output that is reduced over the rows") {
 
 TEST_CASE("a row is read once in a warp, a block or a cluster, and a longer one takes a pass for each stage") {
   for (const int64_t length : {64, 4096, 131072, 1 << 20}) {
-    const sw::view x(sw::detail::unused_address<bfloat16>(), {512, length});
-    const sw::view rows(sw::detail::unused_address<float>() + 512 * length, {512});
+    // explain reads nothing, and puts its scratch at that address.
+    const sw::view x(sw::detail::unused_address<bfloat16>() - (int64_t{1} << 32), {512, length});
+    const sw::view rows(reinterpret_cast<float*>(x.data() + x.size()), {512});
     const auto plan =
         sw::rowwise(sw::explain, WithoutColumns{}, sw::axes{1}, sw::outputs(x, sw::per_row(rows)), x, 2.0F);
     CHECK((plan.launches.size() == 1) == (length < 1 << 20));

@@ -101,13 +101,13 @@ target_compile_options(simulator PUBLIC ${sanitizers} -g1 -fno-strict-aliasing
 target_link_options(simulator PUBLIC ${sanitizers})
 target_link_libraries(simulator PUBLIC stridewise::stridewise)
 
-# Runs the GPU cases of NAME_test.cu there. Further arguments are compile options.
+# Runs the GPU cases of NAME_test.cu there, but for the slow ones. Further arguments are compile options.
 function(add_simulated name)
   file(CONFIGURE OUTPUT ${name}_simulated.cpp CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.cu\"\n")
   add_executable(${name}_simulated ${CMAKE_CURRENT_BINARY_DIR}/${name}_simulated.cpp)
   target_link_libraries(${name}_simulated PRIVATE test_main simulator)
   set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/${name}_simulated.cpp PROPERTIES COMPILE_OPTIONS "${ARGN}")
-  add_run(${name} simulated ${name}_simulated --gpu)
+  add_run(${name} simulated ${name}_simulated --gpu --test-suite-exclude=slow)
 endfunction()
 
 foreach(name IN ITEMS dual list_overlap planner view)
@@ -202,10 +202,17 @@ foreach(name IN ITEMS jit_operand jit_parity jit_op)
     add_simulated(${name} -fno-sanitize=undefined)
     target_link_libraries(${name}_simulated PRIVATE simulated_libraries)
     set_target_properties(${name}_simulated PROPERTIES ENABLE_EXPORTS ON)
+    # ASan's records of NVRTC's allocations would take a quarter of the time.
+    set_tests_properties(${name}.simulated PROPERTIES COST 100 ENVIRONMENT ASAN_OPTIONS=malloc_context_size=0:quarantine_size_mb=4)
   else()
     add_skipped(${name} simulated "STRIDEWISE_SLOW_TESTS is off")
   endif()
 endforeach()
+if(STRIDEWISE_SLOW_TESTS)
+  add_run(jit_operand.slow simulated jit_operand_simulated --gpu --test-suite=slow)
+else()
+  add_skipped(jit_operand.slow simulated "STRIDEWISE_SLOW_TESTS is off")
+endif()
 
 add_subdirectory(alone)
 add_subdirectory(torch)

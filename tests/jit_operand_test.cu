@@ -79,7 +79,7 @@ TEST_CASE("pairs, aligned or not") {
   }
 }
 
-TEST_CASE("stages, forward and backward, on the chip and in passes") {
+TEST_CASE("stages, forward and backward, on the chip and in passes" * doctest::test_suite("slow")) {
   const jit::functor kl = compiled(source, "sw::ops::kl_divergence");
   for (const layout& place : {layout{2, 2}, strided({2, 2}, {1, 2})}) {
     const array<double> student(place, {0, 0, 1, 1});

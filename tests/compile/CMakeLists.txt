@@ -107,6 +107,7 @@ foreach(page IN LISTS pages)
     file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/docs_${name}.cu" "${code}")
     if(name STREQUAL "guide")
       add_compile_test("docs.${name}" ${nvcc} -c "docs_${name}.cu")
+      set_tests_properties("compile.docs.${name}" PROPERTIES ENVIRONMENT "NVCC_APPEND_FLAGS=${CMAKE_CUDA_FLAGS}")
     elseif(NOT code MATCHES "stridewise/torch")
       add_compile_test("docs.${name}" ${cxx} -include "${PROJECT_SOURCE_DIR}/tests/simulator/kernel_language.hpp"
         -fsyntax-only -x c++ "docs_${name}.cu")

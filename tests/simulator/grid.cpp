@@ -213,7 +213,9 @@ void stridewise::detail::store_async(unsigned address, unsigned bits, unsigned m
   const unsigned offset = address % (1U << block_shift);
   if (to.state == waiting::for_nothing) stop("a store goes to a block that has ended");
   if (offset % sizeof bits != 0 || offset + sizeof bits > to.shared.size()) stop("a store misses its shared memory");
-  if ((to.bytes_to_come[mbarrier % (1U << block_shift) / 8] -= sizeof bits) < 0) stop("no mbarrier expects a store");
+  auto& expected = to.bytes_to_come[mbarrier % (1U << block_shift) / 8];
+  expected -= sizeof bits;
+  if (expected < 0) stop("no mbarrier expects a store");
   std::memcpy((&to == &this_block() ? ::shared_memory() : to.shared.data()) + offset, &bits, sizeof bits);
 }
 

@@ -83,8 +83,8 @@ bool has_whole_pairs(const paired<list<View>>& pairs) {
 
 template <class T>
 view<pair_of<T>> whole_pairs(const view<T>& whole) {
-  const layout pairs = layout_of_pairs(layout_of(whole), whole.data(), alignof(pair_of<T>))
-                           .value();  // NOLINT(bugprone-unchecked-optional-access)
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): has_whole_pairs comes first
+  const layout pairs = layout_of_pairs(layout_of(whole), whole.data(), alignof(pair_of<T>)).value();
   return {reinterpret_cast<pair_of<T>*>(whole.data()), pairs.shape(), pairs.strides()};
 }
 

@@ -82,6 +82,7 @@ struct first_order {
                                 [[maybe_unused]] const tuple<Duals...>& duals) const {
     auto results = bound.finish(state, at.count, tuple<>{});
     constexpr make_indices<length_of<decltype(results)>> each;
+    // NOLINTNEXTLINE(bugprone-branch-clone): the check asserts, so it runs only where slopes are needed
     if constexpr (!(is_dual<Duals> || ...) || smooth_indices<decltype(results)>::size() == 0) {
       return detail::without_slopes(results);
     } else if constexpr (!check_derivative<Reducer, State, T>()) {

@@ -110,7 +110,7 @@ template <class Mode, class F>
 struct derivative_of : type_tag<F> {
   template <class Inputs>
   using along = indices<>;
-  static const F& functor(const F& f) { return f; }
+  static const F& functor(const F& f) { return f; }  // NOLINT(bugprone-return-const-ref-from-parameter)
 };
 
 template <class F, class Chosen>

@@ -68,7 +68,8 @@ struct derivative_operands {
     for (operand& each : operands) {
       const bool is_gradient =
           is_backward && each.kind == role::output && each.group > 0 && (by_extras >> each.number & 1) != 0;
-      if (!is_gradient && !(each.is_uniform && each.number >= (is_backward ? inputs - extras : state + 1))) continue;
+      const bool is_extra = each.is_uniform && each.number >= (is_backward ? inputs - extras : state + 1);
+      if (!is_gradient && !is_extra) continue;
       const dims shape = rows.keep_axes(padded(each.array->shape(), rank), each.number);
       each.array = &operands.layouts.add(each.array->reshape(shape));
     }

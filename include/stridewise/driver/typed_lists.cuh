@@ -18,7 +18,7 @@ decltype(auto) any_member([[maybe_unused]] const Argument& argument) {
 /// What an argument is where the mixed lists have the dtype `T`. With `Widens` they are seen as double.
 template <class T, bool Widens, class Argument>
 const Argument& in_dtype(const Argument& argument) {
-  return argument;
+  return argument;  // NOLINT(bugprone-return-const-ref-from-parameter): it outlives the call
 }
 
 template <class T, bool Widens, class... Ts>

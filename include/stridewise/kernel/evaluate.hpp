@@ -30,7 +30,7 @@ struct fetched<array_input<Stored, Seen>, N> : fetch_steps {
     else many.load(memory.address(k, offset));
   }
 
-  STRIDEWISE_FN void settle() {
+  STRIDEWISE_FN void settle() {  // NOLINT(bugprone-derived-method-shadowing-base-method)
     if (is_broadcast) many.fill(one);
   }
 

@@ -56,7 +56,7 @@ struct fetched<philox_input<Seen>, N> : fetch_steps {
         step_(static_cast<uint64_t>(memory.step(k))),
         first_(place_of(counter_)) {}
 
-  STRIDEWISE_FN void draw() {
+  STRIDEWISE_FN void draw() {  // NOLINT(bugprone-derived-method-shadowing-base-method)
     if constexpr (N % 4 == 0) {
       if (step_ == uint64_t{1} << key_.shift && first_.position % 4 == 0) return take_whole_blocks();
     }

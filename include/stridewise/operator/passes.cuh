@@ -168,7 +168,8 @@ class op_passes : op_types<Form, F, Args...> {
   void run(const G& g, const tuple<Outputs...>& outputs, const Extras& extras) const {
     const auto run_on = [&](const auto& where, const auto&... inputs) {
       constexpr bool is_compact = Form::is_compact || Form::variant == op_variant::wide;
-      const auto& tune = get<is_compact>(cstd::tie(usual_tuning, usual_compact_tuning));
+      constexpr cstd::tuple tunings{&usual_tuning, &usual_compact_tuning};
+      const auto& tune = *get<is_compact>(tunings);
       const output_list<Outputs...> list{outputs};
       if constexpr (kind == verb::elementwise) detail::run_elementwise(where, tune, g, list, inputs...);
       else if constexpr (kind == verb::reduce) detail::run_reduce(where, tune, g, call_.along, list, inputs...);

@@ -83,8 +83,8 @@ class adamw {
 #ifndef __CUDACC_RTC__
     if (step < 1) throw error("Stridewise: AdamW's steps count from 1, not from " + std::to_string(step));
     const auto [rate, beta1, beta2, eps, decay] = settings;
-    if (!(rate >= 0 && eps >= 0 && decay >= 0 && beta1 >= 0 && beta1 < 1 && beta2 >= 0 && beta2 < 1))
-      throw error("Stridewise: AdamW's settings cannot be negative or NaN, and its betas are less than 1");
+    const bool is_valid = rate >= 0 && eps >= 0 && decay >= 0 && beta1 >= 0 && beta1 < 1 && beta2 >= 0 && beta2 < 1;
+    if (!is_valid) throw error("Stridewise: AdamW's settings cannot be negative or NaN, and its betas are less than 1");
 #endif
   }
 

@@ -21,7 +21,8 @@ class per_operand {
   per_operand& operator=(const per_operand& other) {
     static_assert(std::is_trivially_copyable_v<T>);
     size_ = other.size_;
-    if (this != &other) std::memcpy(static_cast<void*>(items_), other.items_, size_ * sizeof(T));
+    if (this != &other)
+      std::memcpy(static_cast<void*>(items_), static_cast<const void*>(other.items_), size_ * sizeof(T));
     return *this;
   }
 

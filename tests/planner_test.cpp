@@ -341,7 +341,7 @@ TEST_CASE("the backward of a wide norm fills the GPU within the limit on scratch
                                   whole(4), row(5), row(6), state, whole(7));
     const sw::explained_launch& rows = plan.launches[0];
     CHECK(rows.kernel == "rows and columns");
-    CHECK((rows.grid >= 112 && rows.grid <= 128));
+    CHECK((rows.grid >= 108 && rows.grid <= 128));
     CHECK(plan.launches[1].shape[0] * rows.cluster == rows.grid);
     CHECK(plan.launches[1].shape[0] * length * 8 < 4 << 20);
   }

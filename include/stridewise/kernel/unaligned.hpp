@@ -45,7 +45,7 @@ class fetched_by_word : public fetch_steps {
   }
 
   /// Moves each inner word up by the head's bytes. `around` has what that leaves for the first word and the last.
-  STRIDEWISE_FN void settle() {
+  STRIDEWISE_FN void settle() {  // NOLINT(bugprone-derived-method-shadowing-base-method)
     pack<Stored, per_word> joined;
     STRIDEWISE_DETAIL_UNROLL
     for (int j = 0; j < per_word; ++j) joined.set(j, ends_[j][0]);

@@ -174,8 +174,7 @@ class untyped_call final : list_members {
   void share_precision() {
     inputs_ = &(own_inputs_ = jit::operands(*inputs_));
     for (jit::operand& each : own_inputs_) {
-      const auto differs = [&](const untyped_operand& member) { return member.type != each.type; };
-      if (!each.is_list() || !each.seen.empty() || !any_of(*each.items, differs)) continue;
+      if (!each.is_list() || !each.seen.empty() || !each.has_mixed_items()) continue;
       const auto dtype_in = [](const untyped_operand& member) { return paired_view(member).dtype(); };
       if (!all_of(*each.items, [&](const untyped_operand& member) { return is_real_float_dtype(dtype_in(member)); }))
         fail("the dtypes of a mixed list that is reduced must all be real floating ones");

@@ -172,13 +172,14 @@ class untyped_op : op_arguments {
       made.results.push_back(results_[o].held ? results_[o].held(type) : facts.usual_results[firsts_[o]]);
     const auto is_double = [](dtype each) { return each == dtype::float64 || each == dtype::complex128; };
     made.precision = any_of(made.tensors, is_double) ? dtype::float64 : dtype::float32;
-    made.has_derivatives = signature.derivatives > 0 && is_real_float_dtype(type) && !of(facts).empty();
+    const std::vector<int> derived = of(facts);
+    made.has_derivatives = signature.derivatives > 0 && is_real_float_dtype(type) && !derived.empty();
     made.gives_any_gradients = true;
     if (made.has_derivatives && signature.kind != verb::elementwise)
       made.state_bytes = state_bytes_of(f, read_parameters(type, nullptr).inputs);
     const auto smooth_count =
         static_cast<size_t>(std::count(facts.is_smooth, facts.is_smooth + facts.result_count, true));
-    const std::string chosen = of(facts).size() == smooth_count ? "" : listed(of(facts));
+    const std::string chosen = derived.size() == smooth_count ? "" : listed(derived);
     made.run = [this, type, chosen, first = made, included = f.source->included()](const op_call& call) {
       // Kernels follow the files that the source includes, but the callers go on allocating what they were first told.
       if (f.source->included() != included) {

@@ -63,6 +63,10 @@ struct untyped_operand {
     return is_list() && position < items->size() ? (*items)[position] : *this;
   }
 
+  bool has_mixed_items() const {
+    return items && any_of(*items, [this](const untyped_operand& each) { return each.type != type; });
+  }
+
   /// Its whole type at one position of the lists.
   std::string spelled(size_t position = 0) const {
     std::string own = member(position).type;

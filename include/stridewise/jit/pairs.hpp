@@ -35,8 +35,7 @@ inline std::optional<pair_array> as_pair_array(const untyped_operand& each) {
 
 /// What is smaller than the call gains nothing from wide accesses, and one partner cannot serve several dtypes.
 inline bool is_always_split(const untyped_operand& each) {
-  const auto differs = [&](const untyped_operand& member) { return member.type != each.type; };
-  return each.is_per_row || each.reducer || (each.items && any_of(*each.items, differs));
+  return each.is_per_row || each.reducer || each.has_mixed_items();
 }
 
 inline bool have_whole_pairs(const jit::operands& operands) {

@@ -117,7 +117,7 @@ void launch_clusters(const sw::context& where, float* number, const std::vector<
 
 bool lacks_clusters() {
 #ifdef __CUDACC__
-  return !sw::detail::is_built_for_hopper(sw::detail::kernel_address(append_cluster_size), 0);
+  return !sw::detail::find_loaded(sw::detail::kernel_address(append_cluster_size), 0).is_built_for_hopper;
 #else
   return false;
 #endif

@@ -367,3 +367,57 @@ TEST_CASE("explain shows the merged shape, the kernel and the grid") {
   CHECK(text(sw::reduce(sw::explain, sw::sum, sw::axes{3}, unallocated<float>(1, {8, 16, 1}), x)) ==
         "packed: shape [128, 64], reducing [1], packs of 4, 4 x 128 threads\n");
 }
+
+TEST_CASE("a norm's backward takes one pass over its rows, however its parameters are broadcast") {
+  using Norm = sw::ops::layer_norm;
+  const auto kernels = [](const layout& place, const sw::dims& along, const sw::dims& weight, const sw::dims& bias) {
+    const auto at = [](int which, const layout& own) { return unallocated<bfloat16>(which, own); };
+    const auto state =
+        unallocated<sw::state_of<Norm, bfloat16, bfloat16, bfloat16>>(0, reduction(place.shape, along).kept);
+    const auto outputs =
+        sw::outputs(at(1, place), sw::reduced(sw::sum, at(2, weight)), sw::reduced(sw::sum, at(3, bias)));
+    std::string all;
+    for (const auto& launch : sw::rowwise(sw::explain, sw::backward(Norm{}), sw::axes(along), outputs, at(4, place),
+                                          at(5, weight), at(6, bias), state, at(7, place))
+                                  .launches)
+      all += launch.kernel + ';';
+    return all;
+  };
+  CHECK(kernels({6, 2000, 1536}, {2}, {6, 1, 1536}, {6, 1, 1536}) == "rows and columns;merge;");
+  CHECK(kernels({6, 2000, 1536}, {2}, {6, 1, 1536}, {1536}) == "rows and columns;merge;merge;");
+  CHECK(kernels({5000, 12, 64}, {2}, {12, 64}, {12, 1}) == "rows and columns;merge;merge;");
+  CHECK(kernels({20, 16, 6, 3136}, {2, 3}, {16, 6, 1}, {16, 6, 1}) == "rows;merge;");
+  CHECK(kernels({20, 96, 3137}, {2}, {96, 1}, {20, 96, 1}) == "rows;merge;merge;");
+  const layout channels_last = strided({20, 16, 6, 3136}, {96 * 3136, 6, 1, 96}, 0);
+  CHECK(kernels(channels_last, {2, 3}, {16, 6, 1}, {16, 6, 1}) == "strips;merge;strips;merge;");
+}
+
+TEST_CASE("explain says why a call misses the fastest kernels, and is silent otherwise") {
+  const auto at = [](int which, const layout& place) { return unallocated<bfloat16>(which, place); };
+  const auto advice = [](const sw::explanation& plan) {
+    return std::accumulate(plan.advice.begin(), plan.advice.end(), std::string());
+  };
+  const auto says = [&](const sw::explanation& plan, const char* words) {
+    CHECK_MESSAGE(advice(plan).find(words) != std::string::npos, advice(plan), " lacks: ", words);
+    CHECK(text(plan).find("advice: " + plan.advice.at(0)) != std::string::npos);
+  };
+  const auto add = [&](const layout& place, const layout& other) {
+    return sw::elementwise(sw::explain, Add{}, at(0, place), at(1, place), at(2, other));
+  };
+  CHECK(advice(add({512, 512}, {512})) == "");
+  says(add({512, 512}, strided({512, 512}, {1, 512}, 0)), "input 1 (shape [512, 512]) has a stride of 512");
+  says(add({512, 512}, strided({512}, {1}, 1)), "input 1 (shape [512]) is misaligned");
+  says(add({512, 509}, {509}), "509 elements after merging; pad it to a multiple of 8");
+  says(add({2, 2, 2, 2, 2, 2, 8}, {2, 1, 2, 1, 2, 1, 8}), "6 axes");
+
+  const auto norm = [&](const layout& place, int axis, const layout& weight) {
+    return sw::rowwise(sw::explain, sw::ops::layer_norm{}, sw::axes{axis}, at(0, place), at(1, place), at(2, weight),
+                       at(3, weight));
+  };
+  CHECK(advice(norm({4096, 4096}, 1, {4096})) == "");
+  says(norm({4096, 4096}, 0, {4096, 1}), "not innermost");
+  says(norm({64, 1 << 21}, 1, {1}), "2097152 elements do not fit");
+  says(norm({4096, 1025}, 1, {1025}), "input 1 (shape [1025]) is read by the element");
+  says(norm({4096, 8193}, 1, {8193}), "pad the rows to a multiple of 8");
+  says(norm(strided({4096, 4096}, {8192, 2}, 0), 1, {4096}), "give the outputs' rows a unit stride");
+}

@@ -128,8 +128,7 @@ TEST_CASE("a row's terms, its map and its per-row result see the same bits, in o
     for (size_t i = 0; i < bits.size(); ++i) bits[i] -= least[row_at[i]];
     check_equal(y.doubles(), bits);
   });
-  for (const char* const kernel : {"rows", "packed", "packed columns", "tiled", "general"})
-    CHECK(kernels.count(kernel) == 1);
+  for (const char* const kernel : {"rows", "packed", "strips", "tiled", "general"}) CHECK(kernels.count(kernel) == 1);
 }
 
 TEST_CASE("with a key for each row, a row's bits are those that it would have alone") {

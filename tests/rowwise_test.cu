@@ -86,38 +86,45 @@ void check_below_the_top(dice& roll, runner& run, const reduction& r, const layo
   check_equal(x.doubles(), products);
 }
 
-void check_three_gradients(dice& roll, runner& run, const reduction& r, const layout& place) {
-  sw::dims column_shape = r.shape;
-  for (int axis = 0; axis < r.shape.size(); ++axis) column_shape[axis] = r.kept[axis] == 1 ? r.shape[axis] : 1;
+/// The sum has the weight's shape.
+void check_three_gradients(dice& roll, runner& run, const reduction& r, const layout& place, const layout& weight_place,
+                           const sw::dims& most_shape) {
+  const sw::dims& weight_shape = weight_place.shape;
   const auto values = roll.whole_numbers(r.shape, -3, 3);
-  const auto weights = roll.whole_numbers(column_shape, -2, 2);
+  const auto weights = roll.whole_numbers(weight_shape, -2, 2);
   const auto factors = roll.whole_numbers(r.out_shape, -9, 9);
   const array<bfloat16> x(place, converted<bfloat16>(values));
-  const array<bfloat16> weight(roll.place(column_shape), converted<bfloat16>(weights));
+  const array<bfloat16> weight(weight_place, converted<bfloat16>(weights));
   const array<float> factor(roll.place(r.out_shape), converted<float>(factors));
-  const array<float> sum(roll.place(column_shape));
-  const array<float> most(roll.place(column_shape));
+  const array<float> sum(roll.place(weight_shape));
+  const array<float> most(roll.place(most_shape));
   const array<float> total(roll.place(r.out_shape));
   run.rowwise(ThreeGradients{}, r.axes,
               sw::outputs(x.view(), sw::reduced(sw::sum, sum.view()), sw::per_row(total.view()),
                           sw::reduced(sw::max, most.view())),
               x.in(), weight.in(), sw::per_row(factor.in()));
 
-  const auto weight_at = sources_of(column_shape, r.shape);
+  const auto weight_at = sources_of(weight_shape, r.shape);
   const auto row_at = sources_of(r.kept, r.shape);
   const auto tabulate = [&](const auto& f) {
     std::vector<double> table(values.size());
     for (size_t i = 0; i < table.size(); ++i) table[i] = f(i);
     return table;
   };
-  const auto by_column = [&](const auto& f, const auto& reducer) {
-    return reduce_each(gather_terms(tabulate(f), r.shape, column_shape), reducer);
+  const auto reduced_to = [&](const sw::dims& shape, const auto& f, const auto& reducer) {
+    return reduce_each(gather_terms(tabulate(f), r.shape, shape), reducer);
   };
   const auto totals = r.expected(tabulate([&](size_t i) { return values[i] * weights[weight_at[i]]; }), sum_of);
   check_equal(total.doubles(), totals);
   check_equal(x.doubles(), tabulate([&](size_t i) { return values[i] * factors[row_at[i]] + weights[weight_at[i]]; }));
-  check_equal(sum.doubles(), by_column([&](size_t i) { return totals[row_at[i]] * values[i]; }, sum_of));
-  check_equal(most.doubles(), by_column([&](size_t i) { return values[i] - totals[row_at[i]]; }, max_of));
+  check_equal(sum.doubles(), reduced_to(weight_shape, [&](size_t i) { return totals[row_at[i]] * values[i]; }, sum_of));
+  check_equal(most.doubles(), reduced_to(most_shape, [&](size_t i) { return values[i] - totals[row_at[i]]; }, max_of));
+}
+
+void check_three_gradients(dice& roll, runner& run, const reduction& r, const layout& place) {
+  sw::dims columns = r.shape;
+  for (int axis = 0; axis < r.shape.size(); ++axis) columns[axis] = r.kept[axis] == 1 ? r.shape[axis] : 1;
+  check_three_gradients(roll, run, r, place, roll.place(columns), columns);
 }
 
 }  // namespace
@@ -129,14 +136,13 @@ TEST_CASE("whole and per-row outputs, in place, on any axes and layout") {
     const layout out_place = roll.one_in(5) ? roll.place(r.shape) : place;
     check_below_the_top(roll, run, r, place, out_place, roll.place(roll.narrowed(r.shape)));
   });
-  for (const char* const kernel :
-       {"rows", "rows in clusters", "tiled rows", "packed", "packed columns", "tiled", "general"})
+  for (const char* const kernel : {"rows", "rows in clusters", "tiled rows", "packed", "strips", "tiled", "general"})
     CHECK(kernels.count(kernel) == 1);
 }
 
 TEST_CASE("row lengths around every switch, with the default tuning") {
   std::vector<int64_t> lengths{1, 2, 7, 769, 50257};
-  if (longest_power > 458752) lengths.insert(lengths.end(), {458752, 458760});
+  if (longest_power > 458752) lengths.insert(lengths.end(), {458752, 458760, 884736, 884744});
   for (int64_t power = 8; power <= longest_power; power *= 2)
     lengths.insert(lengths.end(), {power - 1, power, power + 8, power / 8 * 11});
   runner run;
@@ -156,7 +162,7 @@ TEST_CASE("row lengths around every switch, with the default tuning") {
 
     const sw::explained_launch first =
         sw::rowwise(sw::explain, sw::ops::softmax{}, sw::axes{-1}, y.view(), x.in()).launches[0];
-    CHECK((first.kernel == "rows" && first.pack == 8) == (length >= 8 && length <= 458752));
+    CHECK((first.kernel == "rows" && first.pack == 8) == (length >= 8 && length <= 884736));
   }
   CHECK(run.kernels.count("rows in clusters") == 1);
 }
@@ -226,6 +232,27 @@ TEST_CASE("outputs that are reduced over the rows, and a per-row input") {
     check_three_gradients(roll, run, reduction(shape, 1), shape);
     CHECK(run.kernels.count("rows and columns") == (shape[1] <= 16384 ? 1 : 0));
   }
+}
+
+TEST_CASE("parameters and reduced outputs that are broadcast over any axes, with channels first or last") {
+  const auto kernels = for_seeds(260, [](dice& roll, runner& run) {
+    const sw::dims shape{roll.pick({1, 2, 9}), roll.pick({1, 3, 4}), roll.pick({1, 2, 5, 10}),
+                         roll.pick({8, 21, 40, 64, 136})};
+    const reduction r(shape, roll.pick<sw::dims>({{3}, {2, 3}, {2, 3}, {0, 3}, {1, 2, 3}, {0, 2, 3}, {1, 2}}));
+    const auto place_of = [is_last = roll.one_in(3)](const sw::dims& n) {
+      return is_last ? strided(n, {n[1] * n[2] * n[3], n[2], 1, n[1] * n[2]}, 0) : layout(n);
+    };
+    const auto parameter = [&] {
+      sw::dims extents = shape;
+      for (int axis = 0; axis < 4; ++axis) extents[axis] = roll.one_in(2) ? 1 : shape[axis];
+      return extents;
+    };
+    const sw::dims weight = parameter();
+    check_three_gradients(roll, run, r, place_of(shape), place_of(weight), roll.one_in(2) ? weight : parameter());
+    check_below_the_top(roll, run, r, place_of(shape), place_of(shape), place_of(weight));
+  });
+  for (const char* const kernel : {"rows in segments", "rows in segments in clusters", "rows and columns", "strips"})
+    CHECK(kernels.count(kernel) == 1);
 }
 
 TEST_CASE("where scratch has no room for each block's columns, clusters share it") {

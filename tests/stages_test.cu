@@ -156,8 +156,7 @@ TEST_CASE("four stages, in place, on any axes and layout") {
     check_four_stages<false>(
         roll, run, r, roll.one_in(2) ? roll.place(r.shape) : strided(r.shape, c_strides(r.shape), roll.below(3)));
   });
-  for (const char* const kernel :
-       {"rows", "rows in clusters", "tiled rows", "packed", "packed columns", "tiled", "general"})
+  for (const char* const kernel : {"rows", "rows in clusters", "tiled rows", "packed", "strips", "tiled", "general"})
     CHECK(kernels.count(kernel) == 1);
 }
 

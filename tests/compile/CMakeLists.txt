@@ -75,7 +75,7 @@ add_compile_test(misuse.none ${nvcc} -Werror=all-warnings -c -o misuse.o "${misu
 add_compile_test(exports sh -c [["$@" -o exports.so && nm -DC exports.so]] sh ${nvcc} -arch=compute_90 -shared
   -Xcompiler=-fPIC "${PROJECT_SOURCE_DIR}/tests/support/library.cu")
 set_tests_properties(compile.exports PROPERTIES PASS_REGULAR_EXPRESSION " T square"
-  FAIL_REGULAR_EXPRESSION "stream_sink|typed_source|kernel_table|facts_of<|is_built_for_hopper|usual_tuning")
+  FAIL_REGULAR_EXPRESSION "stream_sink|typed_source|kernel_table|facts_of<|find_loaded|usual_tuning")
 
 add_compile_test(instructions "${CMAKE_COMMAND}" "-DNVCC=${CMAKE_CUDA_COMPILER}" "-DINCLUDE=${include}"
   -P "${CMAKE_CURRENT_SOURCE_DIR}/instructions.cmake")

@@ -22,6 +22,10 @@ extern uint3 gridDim;
 
 void __syncthreads();
 
+inline int __clz(int bits) {
+  return __builtin_clz(static_cast<unsigned>(bits));
+}
+
 unsigned __clusterSizeInBlocks();
 
 /// The whole block must call these together.

@@ -121,6 +121,14 @@ class dice {
     tune.reduce.min_ragged_column_width = tune.reduce.column_threads / 4;
     tune.tile.unpadded_turns_per_byte = pick<int64_t>({0, tune.tile.unpadded_turns_per_byte});
     tune.rows.light_state_bytes = pick<int64_t>({128, 128, tune.rows.light_state_bytes});
+    tune.rows.min_segment_packs = pick<int64_t>({1, tune.rows.min_segment_packs});
+    tune.rows.min_sharing_rows = pick<int64_t>({2, tune.rows.min_sharing_rows});
+    tune.rows.usual_cluster = pick<int64_t>({2, tune.rows.usual_cluster});
+    tune.strips.threads = pick({32, 256});
+    tune.strips.width = pick({3, 32});
+    tune.strips.min_steps = pick<int64_t>({2, tune.strips.min_steps});
+    tune.strips.wave_blocks = pick({1, 8});
+    tune.rows.segment_thread_packs = pick<int64_t>({1, tune.rows.segment_thread_packs});
     return tune;
   }
 

@@ -45,9 +45,11 @@ struct reduction {
     axes = sw::axes(list);
   }
 
-  reduction(const sw::dims& whole, int axis) : shape(whole), kept(whole), out_shape(whole), axes{axis} {
-    kept[axis] = out_shape[axis] = 1;
+  reduction(const sw::dims& whole, const sw::dims& along) : shape(whole), kept(whole), out_shape(whole), axes(along) {
+    for (const int64_t axis : along) kept[static_cast<int>(axis)] = out_shape[static_cast<int>(axis)] = 1;
   }
+
+  reduction(const sw::dims& whole, int axis) : reduction(whole, sw::dims{axis}) {}
 
   template <class Reference>
   std::vector<double> expected(const std::vector<double>& values, const Reference& reference) const {

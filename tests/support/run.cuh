@@ -25,7 +25,8 @@ using sw::detail::tuning;
 
 inline void note_kernels(std::set<std::string>& kernels, const sw::explanation& plan) {
   for (const auto& launch : plan.launches)
-    kernels.insert(launch.cluster > 1 ? launch.kernel + " in clusters" : launch.kernel);
+    kernels.insert(launch.kernel + (launch.segments > 1 ? " in segments" : "") +
+                   (launch.cluster > 1 ? " in clusters" : ""));
 }
 
 /// Runs calls under a tuning table, and notes the kernels that they take on a GPU.

@@ -19,6 +19,11 @@ class list {
                              decltype(*std::begin(::cuda::std::declval<const Range&>())), Item>>>
   list(const Range& items) : list(std::begin(items), std::end(items)) {}
 
+  // With no move, one in a cuda::std::tuple calls no host function from code that nvcc takes for the device's.
+  list(const list&) = default;
+  list& operator=(const list&) = default;
+  ~list() = default;
+
   detail::size_t size() const { return items_->size(); }
   decltype(auto) operator[](detail::size_t i) const { return (*items_)[i]; }
   auto begin() const { return items_->begin(); }

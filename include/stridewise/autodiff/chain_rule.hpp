@@ -127,10 +127,19 @@ STRIDEWISE_FN auto push_forward(const F& f, const Arguments& at, By by, const cs
 template <int By, class Real, size_t N, class F, class Arguments>
 STRIDEWISE_FN rate<Real> weighted_slope(const F& f, const Arguments& at, const cstd::array<rate<Real>, N>& weights) {
   const auto slopes = detail::push_forward(f, at, indices<By>{}, batch<rate<Real>, 1>{rate<Real>{1, true}});
-  rate<Real> total{};
-  STRIDEWISE_DETAIL_UNROLL
-  for (int o = 0; o != int{N}; ++o) total = total + (weights[o].exists ? slopes[o] * weights[o].amount : rate<Real>{});
-  return total;
+  if constexpr (N == 1) {
+    return weights[0].exists ? slopes[0] * weights[0].amount : rate<Real>{};
+  } else {
+    // A weight's absence shows only at run time. As a predicate on one addition it is free, unlike a choice of rates.
+    Real total = 0;
+    bool exists = false;
+    STRIDEWISE_DETAIL_UNROLL
+    for (int o = 0; o != int{N}; ++o) {
+      if (slopes[o].exists && weights[o].exists) total += (slopes[o] * weights[o].amount).total();
+      exists |= slopes[o].exists;
+    }
+    return {total, exists};
+  }
 }
 
 /// Reverse mode: the gradients of the arguments numbered `By`, given those of the smooth results. It

@@ -8,8 +8,9 @@ namespace stridewise::detail {
 template <class Rows, int Stage>
 using stage_pass = bound_stage_pass<element_t<Stage, decltype(Rows::reducer_type::each)>>;
 
-template <bool IsPacked, class Saved>
-using saved_input = cstd::conditional_t<(IsPacked && sizeof(Saved) > max_packed_saved_bytes),
+/// Beside other uniform inputs it is one too, since their kernels serve it.
+template <bool IsPacked, class Map, class Saved>
+using saved_input = cstd::conditional_t<IsPacked && (sizeof(Saved) > max_packed_saved_bytes || Map::has_uniform_inputs),
                                         uniform_input<Saved, Saved>, array_input<Saved, Saved>>;
 
 /// A term or the map, whose last inputs are the results that the stages `S` saved.
@@ -18,8 +19,9 @@ auto resumed(const F& f, const Rows& rows, indices<S...>) {
   if constexpr (sizeof...(S) == 0) {
     return mapping<F, Outputs, decltype(rows.map.inputs)>{f, rows.map.inputs};
   } else {
-    auto inputs =
-        cstd::tuple_cat(rows.map.inputs, tuple<saved_input<IsPacked, typename stage_pass<Rows, S>::saved>...>{});
+    auto inputs = cstd::tuple_cat(
+        rows.map.inputs,
+        tuple<saved_input<IsPacked, typename Rows::map_type, typename stage_pass<Rows, S>::saved>...>{});
     return mapping<resume_row<F, sizeof...(S)>, Outputs, decltype(inputs)>{{f}, inputs};
   }
 }

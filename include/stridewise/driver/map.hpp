@@ -17,7 +17,13 @@ inline void drive_map(call_operands& operands, const kernel_source& source, laun
   if (sink.is_host()) return source.run_on_host(work);
   sink.check(work.operands);
 
-  const map_plan plan = plan_map(work, {source.facts(), tune, sink.device()});
+  const planning given{source.facts(), tune, sink.device()};
+  if (given.facts.strip_pack() > 1) {
+    if (const auto strips = plan_strips(work, given))
+      return sink.run(source, work, *strips, make_strip_params(work, *strips, nullptr));
+  }
+  const map_plan plan = plan_map(work, given);
+  sink.review(work, given, plan);
   if (plan.kernel == kernel_kind::packed) sink.run(source, work, plan, make_direct_map_params<uint32_t>(work, plan));
   else if (plan.kernel == kernel_kind::tiled) sink.run(source, work, plan, make_tiled_map_params(work, plan));
   else sink.run(source, work, plan, make_direct_map_params<uint64_t>(work, plan));

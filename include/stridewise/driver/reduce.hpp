@@ -9,11 +9,18 @@
 
 namespace stridewise::detail {
 
-/// Merges the states that several blocks left in `partials` for each of the results.
-inline void run_merge(const kernel_source& source, launch_sink& sink, const problem& work, const merge_plan& plan,
-                      void* partials) {
-  const map_plan merge{kernel_kind::merge, 1, plan.merge_shape};
-  sink.run(source, {2, {work.results, plan.splits}, 2}, merge, make_merge_params(work, plan, partials));
+/// Merges the states that a kernel left in `partials` into the results of `work`.
+inline void run_merge(const kernel_source& source, launch_sink& sink, const reduce_tuning& tune, const problem& work,
+                      const merge_plan& plan, void* partials) {
+  const call_facts& facts = source.facts();
+  operand_list operands = work.operands;
+  problem states{work, operands, work.results};
+  lay_out_states(states, operands[facts.mapped + 1], plan);
+  const thread_layout block_layout = lay_out_merge(states, tune);
+  const launch_shape shape{ceil_div(work.results, block_layout.width), tune.column_threads,
+                           merge_bytes(block_layout, tune.column_threads, facts.merged().state_bytes)};
+  sink.run(source, {2, {work.results, states.terms}, 2}, {kernel_kind::merge, 1, shape},
+           make_merge_params(work, states, block_layout, partials));
 }
 
 /// A reduction takes a pass for each set of axes among its groups of outputs.
@@ -39,10 +46,11 @@ struct reduce_passes {
     if (work.results == 0) return partials;
 
     if (sink.is_host()) source.run_on_host(work);
+    else if (plan.kernel == kernel_kind::strips) sink.run(source, work, plan, make_strip_params(work, plan, partials));
     else if (plan.is_tiled()) sink.run(source, work, plan, make_tiled_reduce_params(work, plan, partials));
     else if (plan.pack > 1) sink.run(source, work, plan, make_direct_reduce_params<uint32_t>(work, plan, partials));
     else sink.run(source, work, plan, make_direct_reduce_params<uint64_t>(work, plan, partials));
-    if (plan.splits > 1) run_merge(source, sink, work, plan, partials);
+    if (plan.scratch_bytes > 0) run_merge(source, sink, tune.reduce, work, plan, partials);
     return partials;
   }
 
@@ -64,7 +72,11 @@ struct reduce_passes {
     if (work.results == 0 || sink.is_host()) return plan;
     sink.check(work.operands);
     const planning given{source.facts(), tune, sink.device()};
+    if (given.facts.strip_pack() > 1) {
+      if (const auto strips = plan_strips(work, given)) return *strips;
+    }
     plan = plan_reduce(work, given);
+    sink.review(work, given, plan);
     if (sink.explained()) sink.take_scratch(plan.scratch_bytes);  // which a GPU without clusters needs
     const std::optional<reduce_plan> clustered = plan_clusters(work, given, plan);
     if (clustered && sink.fits_clusters(source, clustered->kernel, clustered->shape)) plan = *clustered;

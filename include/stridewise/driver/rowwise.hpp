@@ -44,6 +44,23 @@ bool fits_any_gpu(Planner planner, const problem& work, planning given) {
   return planner(work, given, 1) && planner(work, given, max_cluster);
 }
 
+/// A merge for each set of axes that some outputs are reduced over.
+inline void merge_reduced_outputs(const kernel_source& source, launch_sink& sink, const tuning& tune,
+                                  const problem& work, const merge_plan& plan, void* partials) {
+  for (const operand& first : work.operands) {
+    const auto is_alike = [&](const operand& each) {
+      return is_reduced_output(each) && work.axes_of(each) == work.axes_of(first);
+    };
+    if (std::find_if(work.operands.begin(), work.operands.end(), is_alike) != &first) continue;
+    operand_list operands = work.operands;
+    for (operand& each : operands) {
+      if (is_reduced_output(each) && !is_alike(each)) each.data = nullptr;
+    }
+    const problem alike{work, operands};
+    run_merge(source, sink, tune.reduce, alike.along(first_axes(work.rank) & ~work.axes_of(first)), plan, partials);
+  }
+}
+
 inline void drive_rowwise(call_operands& described, any_axes along, const row_sources& sources, launch_sink& sink,
                           const tuning& tune) {
   if (any_of(described, [](const operand& each) { return each.is_uniform; }))
@@ -59,27 +76,31 @@ inline void drive_rowwise(call_operands& described, any_axes along, const row_so
   // Positions also keep the rows from being reversed, so that each one's first element stays first.
   const bool has_row_outputs = any_of(operands, is_row_output);
   operands.use_counters(facts.mapped, facts.reducer.needs_positions || has_row_outputs, has_row_outputs);
-  const problem work = simplify(operands, rows.shape, rows.axes);
+  problem work = simplify(operands, rows.shape, rows.axes);
   sink.check(work.operands);
 
-  // What sw::explain asks for must also do for a lesser GPU, which may take several passes.
   const planning given{facts, tune, sink.device()};
-  if (operands.groups > 0) {
-    const auto plan = plan_with_clusters(plan_rows_and_columns, work, given, source, sink);
-    if (!plan) return passes.run(sink);
-    if (sink.explained() && !fits_any_gpu(plan_rows_and_columns, work, given))
-      sink.take_scratch(passes.scratch_bytes(sink));
-    void* const partials = sink.take_scratch(plan->scratch_bytes);
-    sink.run(source, work, *plan, make_row_column_params(work, *plan, partials));
-    run_merge(source, sink, by_columns(work), *plan, partials);
-  } else if (const auto tiled = plan_tiled_rows(work, given)) {
-    sink.run(source, work, *tiled, make_tiled_reduce_params(work, *tiled, nullptr));
-  } else if (const auto plan = plan_with_clusters(plan_rows, work, given, source, sink)) {
-    if (sink.explained() && !fits_any_gpu(plan_rows, work, given)) sink.take_scratch(passes.scratch_bytes(sink));
-    sink.run(source, work, *plan, make_row_params(work, *plan));
-  } else {
-    passes.run(sink);
+  if (const auto tiled = operands.groups == 0 ? plan_tiled_rows(work, given) : std::nullopt)
+    return sink.run(source, work, *tiled, make_tiled_reduce_params(work, *tiled, nullptr));
+  if (!contains(work.reduced, 0) || (operands.groups > 0 && !facts.reduces_on_chip())) {
+    sink.review_rows(work, given, nullptr);
+    return passes.run(sink);
   }
+  move_last(work, operands, work.kept());
+
+  const auto run = [&](auto planner, auto make_params) {
+    const auto plan = plan_with_clusters(planner, work, given, source, sink);
+    sink.review_rows(work, given, plan ? &*plan : nullptr);
+    if (!plan) return passes.run(sink);
+    // What sw::explain asks for must also do for a lesser GPU, which may take several passes.
+    if (sink.explained() && !fits_any_gpu(planner, work, given)) sink.take_scratch(passes.scratch_bytes(sink));
+    void* const partials = sink.take_scratch(plan->scratch_bytes);
+    sink.run(source, work, *plan, make_params(work, *plan, partials));
+    merge_reduced_outputs(source, sink, tune, work, *plan, partials);
+  };
+  if (!needs_column_states(work, given)) return run(plan_rows, make_row_params);
+  move_last(work, operands, work.kept() & axes_of_reduced_outputs(work));
+  run(plan_rows_and_columns, make_row_column_params);
 }
 
 }  // namespace stridewise::detail

@@ -3,8 +3,8 @@
 
 #include "../bind/checks.hpp"
 #include "../host/reduce.hpp"
+#include "../runtime/advice.hpp"
 #include "../runtime/context.hpp"
-#include "../runtime/sink.hpp"
 
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
 #include "../kernel/kernels.cuh"
@@ -17,8 +17,8 @@ inline host_sink sink_for(host_t) {
   return {};
 }
 
-inline explain_sink sink_for(const explain_t& where) {
-  return explain_sink(where.device);
+inline advising_sink sink_for(const explain_t& where) {
+  return advising_sink(where.device);
 }
 
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS

@@ -117,7 +117,8 @@ struct given_results {
 /// A stage's results as one element, which waits in scratch for the later passes.
 template <class Results>
 struct alignas(Results) saved_row {
-  char bytes[sizeof(Results)];
+  using word = cstd::conditional_t<alignof(Results) % 4 == 0, uint32_t, char>;  // nvcc would move bytes one by one
+  word words[sizeof(Results) / sizeof(word)];
 };
 
 /// A pack of wider ones would take too many registers, and so narrow the other operands' packs.

@@ -78,10 +78,9 @@ class chain {
   }
 
   void make_room(const step_list& steps) {
-    constexpr unsigned largest_portable_cluster = 8;
     for (size_t i = assign_links(steps).left_over; i-- > 0;) {
       const unsigned cluster = cluster_of(steps[i]);
-      if (cluster > largest_portable_cluster) {
+      if (cluster > portable_cluster) {
         check_cuda(cudaFuncSetAttribute(idle_kernel_, cudaFuncAttributeNonPortableClusterSizeAllowed, 1),
                    "allowing a large cluster");
       }

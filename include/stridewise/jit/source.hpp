@@ -1,6 +1,7 @@
 // The source and the sinks of a call that is compiled at run time.
 #pragma once
 
+#include "../runtime/advice.hpp"
 #include "../runtime/stream_sink.hpp"
 #include "compiler.hpp"
 
@@ -87,14 +88,18 @@ class STRIDEWISE_DETAIL_LOCAL deferring_sink final : public stream_sink {
   }
 
  private:
+  cudaKernel_t handle_of(const void* kernel) const override {
+    return static_cast<cudaKernel_t>(const_cast<void*>(kernel));
+  }
+
   std::vector<kernel_launch> launches_;
   std::list<std::string> copies_;
 };
 
 /// Explains a call for a GPU of one architecture, and compiles what that would launch.
-class target_sink final : public explain_sink {
+class target_sink final : public advising_sink {
  public:
-  explicit target_sink(int architecture) : explain_sink(typical_gpu(architecture)) {}
+  explicit target_sink(int architecture) : advising_sink(typical_gpu(architecture)) {}
 
   void send(const kernel_source& source, const launch& work) override {
     source.compile(work.kernel);

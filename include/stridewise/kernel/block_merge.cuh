@@ -35,15 +35,17 @@ __device__ void merge_in_warp(const Reducer& reducer, State& state, uint32_t lan
   }
 }
 
-/// One lane's share of `count` states in global memory, `spacing` apart, with `U` in flight.
-template <int U, class Reducer, class State>
-__device__ batch<State, 1> merge_states(const Reducer& reducer, const State* states, uint64_t spacing, uint32_t lane,
-                                        uint32_t lanes, uint32_t count) {
+/// One lane's share of `count` states in global memory, with `U` in flight. `locate` turns their numbers into offsets.
+template <int U, class Reducer, class State, class Locate>
+__device__ batch<State, 1> merge_states(const Reducer& reducer, const State* states, const Locate& locate,
+                                        uint32_t lane, uint32_t lanes, uint32_t count) {
   State merged = reducer.identity();
   STRIDEWISE_DETAIL_ROLLED
   for (uint32_t first = lane; first < count; first += U * lanes) {
-    const auto some = detail::tabulate<U>(
-        [&](int u) { return first + u * lanes < count ? states[(first + u * lanes) * spacing] : reducer.identity(); });
+    const auto numbers = detail::tabulate<U>([&](int u) { return first + u * lanes; });
+    const auto at = locate(numbers);
+    const auto some =
+        detail::tabulate<U>([&](int u) { return numbers[u] < count ? states[at[u]] : reducer.identity(); });
     STRIDEWISE_DETAIL_UNROLL
     for (const State& state : some) merged = reducer.merge(merged, state);
   }

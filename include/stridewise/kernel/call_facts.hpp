@@ -38,6 +38,7 @@ enum class kernel_kind : uint8_t {
   packed,            // aligned packs along the fastest axis
   packed_columns,    // the same, where a reduction keeps that axis
   ragged_columns,    // the same, with packs that are not aligned
+  strips,            // packs across rows that are not innermost, whose results a thread keeps
   tiled,             // through shared memory
   tiled_short,       // the same, where a tile holds every term of many results
   tiled_rows,        // the same, with a map after the reduction
@@ -83,6 +84,7 @@ struct call_facts {
   int64_t widest_input = 0;
   int64_t narrowest_input = 0;
   int64_t all_inputs = 0;
+  int64_t all_uniform_inputs = 0;  // which are left out of those
 
   constexpr void add_array(int64_t size, bool is_output) {
     int64_t& widest = is_output ? widest_output : widest_input;
@@ -103,6 +105,21 @@ struct call_facts {
   /// A pack across results needs a state for each element, in registers.
   constexpr int column_pack() const { return static_cast<int>(smaller(pack(), floor_pow2(128 / reducer.state_bytes))); }
 
+  constexpr bool is_stage_pass() const { return saved_row.bytes > 0; }
+
+  /// A strip also has the uniform inputs of each element there. It is 1 if the call has no use for strips.
+  constexpr int strip_pack() const {
+    if (uniform_inputs == 0 && !is_stage_pass()) return 1;
+    return static_cast<int>(smaller(pack(), floor_pow2(160 / (all_uniform_inputs + reducer.state_bytes))));
+  }
+
+  /// A stage's pass leaves these to the strips, which it needs anyway.
+  constexpr bool has_packed_columns() const { return column_pack() > 1 && !is_stage_pass(); }
+
+  constexpr bool has_ragged_columns() const {
+    return column_pack() > 1 && widest_output == 0 && !(is_stage_pass() && uniform_inputs != 0);
+  }
+
   /// A row is copied a chunk of its narrowest input at a time, at most.
   constexpr int row_pack() const {
     return static_cast<int>(smaller(pack(), floor_pow2(chunk_bytes / larger(narrowest_input, 1))));
@@ -111,11 +128,15 @@ struct call_facts {
   /// In a tile, narrower packs suit more row lengths.
   constexpr int tiled_row_pack() const { return static_cast<int>(smaller(row_pack(), 4)); }
 
+  /// Whether it has reduced outputs, and they let its rows stay on the chip.
+  constexpr bool reduces_on_chip() const { return columns.state_bytes > 0 && !columns.needs_positions && !is_compact; }
+
   /// A thread's packs of a row, for whose columns it keeps states in 64 registers at most; 0 if it cannot.
   constexpr int column_packs() const {
-    if (is_compact || columns.state_bytes == 0 || columns.needs_positions) return 0;
-    return static_cast<int>(
-        smaller(256 / (row_pack() * round_up(columns.state_bytes, 4)), smaller(32 / row_pack(), 8)));
+    if (!reduces_on_chip()) return 0;
+    const int64_t for_states = 256 / (row_pack() * round_up(columns.state_bytes, 4));
+    const int64_t for_slots = floor_pow2(384 / (row_pack() * larger(all_inputs, 1)));  // more would seldom fit
+    return static_cast<int>(smaller(smaller(for_states, for_slots), smaller(32 / row_pack(), 8)));
   }
 
   /// Packs that a thread keeps in flight. A map wants few: DRAM does best when the blocks stay in order.
@@ -125,13 +146,15 @@ struct call_facts {
     return has_random_bits || pack() * all_inputs < chunk_bytes ? 2 : 1;
   }
 
-  /// Single elements, or states, that a thread keeps in flight.
+  /// Single elements, steps of a strip, or states, that a thread keeps in flight.
   static constexpr int general_unroll = 4;
+  static constexpr int strip_unroll = 4;
   static constexpr int tiled_map_unroll = 4;
   static constexpr int tiled_reduce_unroll = 8;
-  constexpr int merge_unroll() const {
-    return static_cast<int>(larger(2, smaller(128 / (columns.state_bytes > 0 ? columns : reducer).state_bytes, 16)));
-  }
+  constexpr int merge_unroll() const { return static_cast<int>(larger(2, smaller(128 / merged().state_bytes, 16))); }
+
+  /// The reducer whose states wait in scratch for a merge.
+  constexpr const reducer_facts& merged() const { return columns.state_bytes > 0 ? columns : reducer; }
 };
 
 template <class T>
@@ -155,10 +178,13 @@ using saved_by_t = typename Reducer::saved;
 /// Outputs have negative numbers.
 template <class Operand>
 constexpr void add_operand(call_facts& facts, int input) {
-  if (is_instance<Operand, uniform_input>) facts.uniform_inputs |= uint64_t{1} << input;
   facts.has_random_bits |= is_instance<Operand, philox_input>;
-  if constexpr (!cstd::is_void_v<typename Operand::stored> && !is_instance<Operand, uniform_input>)
+  if constexpr (is_instance<Operand, uniform_input>) {
+    facts.uniform_inputs |= uint64_t{1} << input;
+    facts.all_uniform_inputs += sizeof(typename Operand::seen);
+  } else if constexpr (!cstd::is_void_v<typename Operand::stored>) {
     facts.add_array(sizeof(typename Operand::stored), input < 0);
+  }
 }
 
 template <class Call, int... K>

@@ -98,7 +98,8 @@ class cluster_exchange {
   uint32_t blocks_;
 };
 
-/// Merges the states of a row's `lanes`, of which this thread is `lane`, and gives them all the same bits.
+/// Merges the states of a row's `lanes`, of which this thread is `lane`, and gives them all the same bits. They are a
+/// power of two, or whole warps.
 template <class Reducer, class State, class Exchange>
 __device__ State merge_row(const Reducer& reducer, State state, const Exchange& exchange, uint32_t lane, uint32_t lanes,
                            uint32_t first_warp, uint32_t stage = 0) {
@@ -111,11 +112,13 @@ __device__ State merge_row(const Reducer& reducer, State state, const Exchange& 
   const uint32_t warps = lanes / warp_threads;
   if (warps <= 1) return state;
   exchange.post(first_warp + lane / warp_threads, stage, state, lanes);
-  state = exchange.template at<State>(first_warp + (lane & ((warps - 1) % warp_threads)), stage);
+  const uint32_t width = warps < warp_threads ? 0x80000000U >> (__clz(static_cast<int>(warps - 1)) - 1) : warp_threads;
+  const uint32_t own = lane & (width - 1);
+  state = own < warps ? exchange.template at<State>(first_warp + own, stage) : reducer.identity();
   STRIDEWISE_DETAIL_ROLLED
-  for (uint32_t next = warp_threads; next < warps; next += warp_threads)
-    state = reducer.merge(state, exchange.template at<State>(next + lane % warp_threads, stage));
-  merge_and_share(warps < warp_threads ? warps : warp_threads);
+  for (uint32_t next = own + warp_threads; next < warps; next += warp_threads)
+    state = reducer.merge(state, exchange.template at<State>(next, stage));
+  merge_and_share(width);
   return state;
 }
 

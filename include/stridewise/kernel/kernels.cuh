@@ -6,6 +6,7 @@
 #include "reduce_tiled.cuh"
 #include "rowwise.cuh"
 #include "rowwise_tiled.cuh"
+#include "strips.cuh"
 
 namespace stridewise::detail {
 
@@ -36,9 +37,9 @@ constexpr auto reduce_kernel() {
   if constexpr (Kind == kernel_kind::general) return reduce_direct<1, 1, facts.general_unroll, Call, Params, Records>;
   else if constexpr (Kind == kernel_kind::packed && facts.pack() > 1)
     return reduce_direct<facts.pack(), 1, facts.unroll(), Call, Params, Records>;
-  else if constexpr (Kind == kernel_kind::packed_columns && width > 1)
+  else if constexpr (Kind == kernel_kind::packed_columns && facts.has_packed_columns())
     return reduce_direct<width, width, facts.unroll(), Call, Params, Records>;
-  else if constexpr (Kind == kernel_kind::ragged_columns && width > 1 && facts.widest_output == 0)
+  else if constexpr (Kind == kernel_kind::ragged_columns && facts.has_ragged_columns())
     return reduce_ragged_columns<width, facts.unroll(), Call, Params, Records>;
   else if constexpr (Kind == kernel_kind::tiled && !facts.is_compact)
     return reduce_tiled<facts.tiled_reduce_unroll, (facts.reducer.state_bytes <= chunk_bytes ? 2 : 1), Call,
@@ -54,13 +55,13 @@ template <kernel_kind Kind, class Call>
 constexpr auto row_kernel() {
   constexpr call_facts facts = facts_of<Call>;
   constexpr bool has_columns = facts.columns.state_bytes > 0;
-  if constexpr (Kind == kernel_kind::rows && !has_columns)
+  if constexpr (Kind == kernel_kind::rows && (!has_columns || facts.reduces_on_chip()))
     return rowwise_on_chip<facts.row_pack(), Call, records_for<Call, row_params>>;
   else if constexpr (Kind == kernel_kind::tiled_rows && !has_columns && !facts.is_compact)
     return rowwise_tiled<facts.tiled_row_pack(), facts.tiled_map_unroll, Call, records_for<Call, tiled_reduce_params>>;
   else if constexpr (Kind == kernel_kind::rows_and_columns && facts.column_packs() > 0)
     return rowwise_with_columns<facts.row_pack(), facts.column_packs(), Call, records_for<Call, row_params>>;
-  else if constexpr (Kind == kernel_kind::merge && facts.column_packs() > 0)
+  else if constexpr (Kind == kernel_kind::merge && facts.reduces_on_chip())
     return merge_partials<facts.merge_unroll(), Call, records_for<Call, merge_params>>;
   else return nullptr;
 }
@@ -72,7 +73,7 @@ constexpr auto list_kernel() {
   constexpr int N = Kind == kernel_kind::list ? facts.pack() : 1;
   using Member = cstd::conditional_t<Kind == kernel_kind::list, flat_member, strided_member>;
   if constexpr (Kind == kernel_kind::merge_list && reduces)
-    return merge_list<facts.merge_unroll(), Call, records_for<Call, merge_params>>;
+    return merge_list<facts.merge_unroll(), Call, records_for<Call, list_merge_params>>;
   else if constexpr (Kind != kernel_kind::list && Kind != kernel_kind::strided_list) return nullptr;
   else if constexpr (reduces) return reduce_list<N, facts.unroll(), Call, Member>;
   else return map_list<N, facts.unroll(), Call, Member>;
@@ -80,12 +81,15 @@ constexpr auto list_kernel() {
 
 template <kernel_kind Kind, class Call, call_form Form>
 constexpr auto kernel_for() {
+  [[maybe_unused]] constexpr call_facts facts = facts_of<Call>;
   constexpr bool is_across_results =
       Kind == kernel_kind::packed_columns || Kind == kernel_kind::ragged_columns || Kind == kernel_kind::tiled_short;
   if constexpr (Form == call_form::lists) return detail::list_kernel<Kind, Call>();
   else if constexpr (Form == call_form::one_result && is_across_results) return nullptr;
   else if constexpr (bound_t<Call>::has_rows) return detail::row_kernel<Kind, Call>();
-  else if constexpr (facts_of<Call>.reducer.state_bytes > 0) return detail::reduce_kernel<Kind, Call>();
+  else if constexpr (Kind == kernel_kind::strips && facts.strip_pack() > 1)
+    return walk_strips<facts.strip_pack(), facts.strip_unroll, Call, records_for<Call, strip_params>>;
+  else if constexpr (facts.reducer.state_bytes > 0) return detail::reduce_kernel<Kind, Call>();
   else return detail::map_kernel<Kind, Call>();
 }
 

@@ -109,7 +109,8 @@ __global__ void __launch_bounds__(max_threads)
   const partial_range& range = p.ranges[blockIdx.x];
   const auto* const partials = static_cast<const state_in<Call>*>(p.to.partials) + range.first;
   await_predecessor();
-  auto state = detail::merge_states<U>(bound.reducer, partials, 1, threadIdx.x, blockDim.x, range.count);
+  const auto adjacent = [](const batch<uint32_t, U>& numbers) { return numbers; };
+  auto state = detail::merge_states<U>(bound.reducer, partials, adjacent, threadIdx.x, blockDim.x, range.count);
   thread_coord(p.block_layout).merge(bound.reducer, state);
   if (threadIdx.x == 0)
     detail::emit(bound.reducer, state, range.terms, operands,

@@ -80,9 +80,12 @@ struct partial_range {
   int64_t terms;
 };
 
-struct list_merge_params : merge_params {
+struct list_merge_params {
+  using record = destination::record;
   static constexpr size_t capacity = 1024;
 
+  destination to;
+  thread_layout block_layout;
   uint64_t first_result;
   partial_range ranges[capacity];
 };

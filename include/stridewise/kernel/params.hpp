@@ -11,8 +11,9 @@ inline constexpr int max_threads = 256;
 inline constexpr int max_wide_threads = 384;
 inline constexpr int max_row_threads = 512;
 
-/// The most blocks in a cluster that every GPU with clusters allows.
-inline constexpr uint32_t max_cluster = 8;
+/// The most blocks in a cluster that every GPU with clusters allows, and the most that any does.
+inline constexpr uint32_t portable_cluster = 8;
+inline constexpr uint32_t max_cluster = 16;
 
 /// A row's warps meet in shared memory, which starts with an mbarrier for each stage.
 inline constexpr uint32_t mbarrier_bytes = 8;
@@ -120,10 +121,28 @@ struct tiled_reduce_params {
   bool has_packs;  // a fused row's terms are taken in aligned packs
 };
 
+struct strip_params {
+  struct record : global_operand {
+    carries<uint32_t> columns;
+    int32_t stride;  // from step to step
+  };
+  indexer<uint32_t, &record::columns> columns;  // by the element, since a pack may straddle rows
+  uint32_t column_count;
+  uint32_t step_count;
+  thread_layout block_layout;
+  divisor<uint32_t> groups;  // of `block_layout.width` strips
+  uint32_t splits;
+  void* partials;  // [splits][column_count] states; null if a strip's states are whole results
+};
+
+/// The result counter gives each state's place in scratch, and `to.splits` counts a result's states.
 struct merge_params {
-  using record = destination::record;
+  struct record : destination::record {
+    carries<uint32_t> states;
+  };
   destination to;
   thread_layout block_layout;
+  indexer<uint32_t, &record::states> states;
 };
 
 /// How an input of a row gets to the thread's slot in shared memory.
@@ -153,13 +172,22 @@ struct row_params {
   uint32_t length;
   uint32_t lanes;  // the threads of a row
   uint32_t lanes_log2;
-  uint32_t cluster;
+  divisor<uint32_t> cluster;
   ragged_rows ragged;
+  void* partials;  // of the reduced outputs
 
-  // Where outputs are reduced over the rows:
+  // A row of several axes may be cut into segments along the fastest. Then the members above are those of a segment.
+  uint32_t segments;
+  uint32_t row_length;
+  uint32_t row_lanes;       // with a few that idle, to fill its warps
+  uint32_t row_lanes_log2;  // rounded up; unless that is exact, a block has one row at most
+
+  // Where a thread keeps a state for each of its columns:
   thread_layout block_layout;  // in which a block's rows are the lanes
   uint32_t buffer_bytes;       // from a slot to the same one of the next row
-  void* partials;              // [blocks][length] states
+  uint32_t set_rows;           // the rows that are reduced together, which follow one another
+  uint32_t sets;
+  divisor<uint32_t> set_blocks;
 };
 
 }  // namespace stridewise::detail

@@ -9,6 +9,23 @@
 
 namespace stridewise::detail {
 
+/// Adds `U` packs of terms that lie across the results: each element to its own state.
+template <int Position, class Reducer, class States, class Term, size_t N, size_t U, class Records, class Places>
+__device__ void add_to_columns(const Reducer& reducer, States& states,
+                               const cstd::array<cstd::array<Term, N>, U>& terms,
+                               [[maybe_unused]] const Records& operands, [[maybe_unused]] const Places& at) {
+  STRIDEWISE_DETAIL_UNROLL
+  for (size_t j = 0; j < N; ++j) {
+    if constexpr (Reducer::needs_positions) {  // which need not be evenly spaced from pack to pack
+      STRIDEWISE_DETAIL_UNROLL
+      for (size_t u = 0; u < U; ++u)
+        states[j] = reducer.add(states[j], batch<Term, 1>{terms[u][j]}, {operands.step_from(at[u], j)[Position], 1});
+    } else {
+      states[j] = reducer.add(states[j], detail::tabulate<U>([&](int u) { return terms[u][j]; }), {});
+    }
+  }
+}
+
 /// A reduction kernel's three arguments.
 template <class Bound, class Params, class Records>
 struct reduction {
@@ -67,21 +84,11 @@ struct reduction {
   /// state.
   template <int U, template <class, int> class Fetched, class Index, size_t N>
   __device__ void add_across(const Offsets& base, Index first, cstd::array<State, N>& states) const {
-    const auto& reducer = bound.reducer;
     const auto index = detail::tabulate<U>([&](int u) { return first + u * p.block_layout.lanes; });
     const auto at = p.terms.template locate<term_operands<Map>>(operands, index, base);
     auto inputs = detail::fetch<N, Fetched>(bound.map, operands, at);
     const auto terms = detail::tabulate<U>([&](int u) { return take_terms(operands, inputs[u], at[u]); });
-    STRIDEWISE_DETAIL_UNROLL
-    for (size_t j = 0; j < N; ++j) {
-      if constexpr (Bound::reducer_type::needs_positions) {  // which need not be evenly spaced from pack to pack
-        STRIDEWISE_DETAIL_UNROLL
-        for (int u = 0; u < U; ++u)
-          states[j] = reducer.add(states[j], batch<results_t<Map>, 1>{terms[u][j]}, {at[u][position], 1});
-      } else {
-        states[j] = reducer.add(states[j], detail::tabulate<U>([&](int u) { return terms[u][j]; }), {});
-      }
-    }
+    detail::add_to_columns<position>(bound.reducer, states, terms, operands, at);
   }
 
   /// One lane's share of a result whose packs lie along a reduced axis.
@@ -128,10 +135,10 @@ __global__ void __launch_bounds__(max_threads, 3)
   constexpr bool is_along = Results < N;
   const bool is_clustered =
       is_along && p.block_layout.lanes > blockDim.x;  // then the grid has a cluster for each result
-  const cluster_exchange<state_in<Call>> exchange(is_clustered ? max_cluster : 1);
-  const thread_coord me(p.block_layout, (is_clustered ? blockIdx.x % max_cluster * blockDim.x : 0) + threadIdx.x);
+  const cluster_exchange<state_in<Call>> exchange(is_clustered ? portable_cluster : 1);
+  const thread_coord me(p.block_layout, (is_clustered ? blockIdx.x % portable_cluster * blockDim.x : 0) + threadIdx.x);
   STRIDEWISE_DETAIL_ROLLED
-  for (Index block = is_clustered ? blockIdx.x / max_cluster : blockIdx.x; block < p.blocks; block += gridDim.x) {
+  for (Index block = is_clustered ? blockIdx.x / portable_cluster : blockIdx.x; block < p.blocks; block += gridDim.x) {
     Index slower = block;
     const Index faster = p.faster.pop_digit(slower);
     const Index split = p.splits_are_adjacent ? faster : slower;
@@ -202,10 +209,14 @@ __global__ void __launch_bounds__(max_threads)
   const uint64_t index = uint64_t{blockIdx.x} * p.block_layout.width + me.result();
   const bool has_result = me.is_taken() && index < p.to.result_count;
   const auto at = p.to.results.locate(operands, index);
-  const auto* const partials = static_cast<const decltype(reducer.identity())*>(p.to.partials) + index;
+  const auto locate = [&](const batch<uint32_t, U>& numbers) {
+    constexpr int counter = result_counter<map_of<Call>>;
+    const auto places = p.states.locate<counter + 1>(operands, numbers, at);
+    return detail::tabulate<U>([&](int u) { return places[u][counter]; });
+  };
   await_predecessor();
-  auto state = detail::merge_states<U>(reducer, partials, p.to.result_count, me.lane(), p.block_layout.lanes,
-                                       has_result ? p.to.splits : 0);
+  auto state = detail::merge_states<U>(reducer, static_cast<const decltype(reducer.identity())*>(p.to.partials), locate,
+                                       me.lane(), p.block_layout.lanes, has_result ? p.to.splits : 0);
   me.merge(reducer, state);
   if (has_result && me.lane() == 0) detail::emit(reducer, state, p.to.term_count, operands, at);
 }

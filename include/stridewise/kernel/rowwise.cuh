@@ -14,6 +14,27 @@ __device__ void store_per_row(const Map& map, const Records& memory, const Offse
   detail::store<RowOutputs>(memory, start, fetched_inputs<Map, 1>(map, memory, start).evaluate(map));
 }
 
+/// A thread's place. The grid takes the rows in order, whether a row has part of a warp or several blocks.
+struct row_coord {
+  uint32_t row_lane;
+  uint32_t first_warp;  // of the row, in its block
+  uint32_t segment;     // among those of all the rows; past the last if the thread has none
+  uint32_t lane;        // in that
+
+  __device__ explicit row_coord(const row_params& p) {
+    uint32_t cluster = blockIdx.x;
+    const uint32_t thread = p.cluster.pop_digit(cluster) * blockDim.x + threadIdx.x;
+    const uint32_t own_row = thread >> p.row_lanes_log2;
+    const uint32_t row = cluster * (((blockDim.x - 1) >> p.row_lanes_log2) + 1) + own_row;
+    row_lane = thread - (own_row << p.row_lanes_log2);
+    first_warp = (own_row << p.row_lanes_log2) / warp_threads;
+    const uint32_t own_segment = row_lane >> p.lanes_log2;
+    segment = own_segment < p.segments ? row * p.segments + own_segment : p.row_count;
+    lane = row_lane & (p.lanes - 1);
+  }
+};
+
+/// Reduced outputs must be the same along a segment. Each of its warps leaves a state for them in scratch.
 template <int N, class Call, class Records>
 __global__ void __launch_bounds__(max_row_threads)
     rowwise_on_chip(const __grid_constant__ Call call, const __grid_constant__ row_params p,
@@ -22,15 +43,13 @@ __global__ void __launch_bounds__(max_row_threads)
   using RowOutputs = typename bound_t<Call>::row_outputs;
   constexpr int position = position_counter<Operands>;
   const auto& bound = call.bound();
-  const cluster_exchange<state_in<Call>, bound_t<Call>::reducer_type::count> exchange(p.cluster);
+  constexpr bool has_reduced_outputs = !cstd::is_same_v<typename bound_t<Call>::columns_type, no_reducer>;
+  const cluster_exchange<state_in<Call>, bound_t<Call>::reducer_type::count> exchange(p.cluster.value);
+  const row_coord me(p);
+  const row_share<N, Operands, Records> share(p, operands, me.segment, me.lane);
+  const bool is_row_start = me.row_lane == 0 && me.segment < p.row_count;
 
-  // The grid's threads take the rows in order, whether a row has part of a warp or several blocks.
-  const uint64_t thread = uint64_t{blockIdx.x} * blockDim.x + threadIdx.x;
-  const auto row = static_cast<uint32_t>(thread >> p.lanes_log2);
-  const uint32_t lane = static_cast<uint32_t>(thread) & (p.lanes - 1);
-  const row_share<N, Operands, Records> share(p, operands, row, lane);
-
-  await_predecessor();
+  await_predecessor(has_reduced_outputs);
   share.stage_inputs();
   const auto reduce = [&](auto stage, const auto& reducer, const auto& terms) {
     using Terms = cstd::decay_t<decltype(terms)>;
@@ -40,7 +59,7 @@ __global__ void __launch_bounds__(max_row_threads)
       state = reducer.add(state, fetched_inputs<Terms, 1>(terms, operands, at).evaluate(terms), {at[position], 1});
     };
     if constexpr (is_first && has_one_term<decltype(Operands::f)>) {
-      if (lane == 0 && row < p.row_count) add_element(share.start());
+      if (is_row_start) add_element(share.start());
       cp_async_wait_all();
     } else {
       share.for_each_end(add_element);
@@ -50,21 +69,29 @@ __global__ void __launch_bounds__(max_row_threads)
                             {at[position], operands.step(position)});
       });
     }
-    return detail::merge_row(reducer, state, exchange, lane, p.lanes, (threadIdx.x & -p.lanes) / warp_threads,
-                             decltype(stage)::value);
+    return detail::merge_row(reducer, state, exchange, me.row_lane, p.row_lanes, me.first_warp, decltype(stage)::value);
   };
 
-  auto map = detail::run_stages(bound, detail::inputs_of_row(bound.map, operands, share.start()), p.length, reduce);
+  auto map = detail::run_stages(bound, detail::inputs_of_row(bound.map, operands, share.start()), p.row_length, reduce);
   using Map = decltype(map);
-  if (RowOutputs::output_count > 0 && lane == 0 && row < p.row_count)
-    detail::store_per_row<RowOutputs>(map, operands, share.start());
-  if constexpr (Map::output_count > 0) {
-    share.for_each_pack([&](const auto& packs, const auto& at) {
-      detail::store<Map>(operands, at, fetched_inputs<Map, N>(map, packs, at).evaluate(map));
-    });
-    share.for_each_end([&](const auto& at) {
-      detail::store<Map>(operands, at, fetched_inputs<Map, 1>(map, operands, at).evaluate(map));
-    });
+  if (RowOutputs::output_count > 0 && is_row_start) detail::store_per_row<RowOutputs>(map, operands, share.start());
+  const auto map_share = [&](const auto& take) {
+    const auto store = [&](const auto& at, const auto& results) {
+      detail::store<Map>(operands, at, results);
+      take(results);
+    };
+    share.for_each_pack(
+        [&](const auto& packs, const auto& at) { store(at, fetched_inputs<Map, N>(map, packs, at).evaluate(map)); });
+    share.for_each_end([&](const auto& at) { store(at, fetched_inputs<Map, 1>(map, operands, at).evaluate(map)); });
+  };
+  if constexpr (has_reduced_outputs) {
+    auto state = bound.columns.identity();
+    map_share([&](const auto& results) { state = bound.columns.add(state, results, {}); });
+    detail::merge_in_warp(bound.columns, state, p.lanes < warp_threads ? p.lanes : warp_threads);
+    if (me.lane % warp_threads == 0 && me.segment < p.row_count)
+      static_cast<decltype(state)*>(p.partials)[me.lane / warp_threads * p.row_count + me.segment] = state;
+  } else if constexpr (Map::output_count > 0) {
+    map_share([](const auto&) {});
   }
 }
 
@@ -90,10 +117,13 @@ __global__ void __launch_bounds__(max_row_threads, 1)
   auto columns =
       detail::tabulate<Packs>([&](int) { return detail::tabulate<N>([&](int) { return bound.columns.identity(); }); });
 
-  // The rows go from last to first, since L2 still has the end of what the kernel before went through.
+  // A set's rows go from last to first, since L2 still has the end of what the kernel before went through.
+  uint32_t set = blockIdx.x;
+  const uint32_t block = p.set_blocks.pop_digit(set);
+  const uint32_t stride = p.set_blocks.value * block_rows;
   const auto share_of = [&](uint32_t row, uint32_t buffer) {
-    return Share(p, operands, p.row_count - 1 - row, lane,
-                 buffer * p.buffer_bytes);  // past the end, it wraps to no row
+    const uint32_t among_all = row < p.set_rows ? (set + 1) * p.set_rows - 1 - row : p.row_count;
+    return Share(p, operands, among_all, lane, buffer * p.buffer_bytes);
   };
   const auto start_fetching = [&](uint32_t row, uint32_t buffer) {
     const Share share = share_of(row, buffer);
@@ -101,15 +131,14 @@ __global__ void __launch_bounds__(max_row_threads, 1)
     cp_async_commit();
     return detail::inputs_of_row(bound.map, operands, share.start());
   };
-  auto next_inputs = start_fetching(blockIdx.x * block_rows + own_row, 0);
+  auto next_inputs = start_fetching(block * block_rows + own_row, 0);
   using Inputs = decltype(next_inputs);
 
   STRIDEWISE_DETAIL_ROLLED
-  for (uint32_t first = blockIdx.x * block_rows, buffer = 0; first < p.row_count;
-       first += gridDim.x * block_rows, buffer ^= 1) {
+  for (uint32_t first = block * block_rows, buffer = 0; first < p.set_rows; first += stride, buffer ^= 1) {
     const uint32_t row = first + own_row;
     const Inputs inputs = next_inputs;
-    new (&next_inputs) Inputs(start_fetching(row + gridDim.x * block_rows, buffer ^ 1));  // one may not be assignable
+    new (&next_inputs) Inputs(start_fetching(row + stride, buffer ^ 1));  // one may not be assignable
     cp_async_wait<1>();
 
     const Share share = share_of(row, buffer);
@@ -126,7 +155,7 @@ __global__ void __launch_bounds__(max_row_threads, 1)
     };
     auto map = detail::run_stages(bound, inputs, p.length, reduce);
     using Map = decltype(map);
-    if (RowOutputs::output_count > 0 && lane == 0 && row < p.row_count)
+    if (RowOutputs::output_count > 0 && lane == 0 && row < p.set_rows)
       detail::store_per_row<RowOutputs>(map, operands, share.start());
     share.template for_each_numbered_pack<Packs>([&](int u, const auto& packs, const auto& at) {
       const auto results = fetched_inputs<Map, N>(map, packs, at).evaluate(map);
@@ -139,8 +168,9 @@ __global__ void __launch_bounds__(max_row_threads, 1)
 
   __syncthreads();  // the merges take the place of the slots
   const thread_coord me(p.block_layout);
-  const uint32_t block_rank = blockIdx.x % p.cluster;  // a cluster's blocks merge into one row of scratch, in order
-  auto* const partials = static_cast<Column*>(p.partials) + uint64_t{blockIdx.x / p.cluster} * p.length;
+  uint32_t split = block;
+  const uint32_t block_rank = p.cluster.pop_digit(split);  // a cluster's blocks merge into one row of scratch, in order
+  auto* const partials = static_cast<Column*>(p.partials) + uint64_t{split * p.sets + set} * p.length;
   sync_cluster(block_rank);
   STRIDEWISE_DETAIL_UNROLL
   for (int u = 0; u < Packs; ++u) {
@@ -157,7 +187,7 @@ __global__ void __launch_bounds__(max_row_threads, 1)
     for (int j = 0; j < N; ++j) states.set(j, columns[u][j]);
     states.store(place);
   }
-  sync_cluster(p.cluster - 1 - block_rank);
+  sync_cluster(p.cluster.value - 1 - block_rank);
 }
 
 }  // namespace stridewise::detail

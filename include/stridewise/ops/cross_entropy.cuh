@@ -87,6 +87,20 @@ struct log_prob_entropy {
   static constexpr unsigned per_row_inputs = cross_entropy::per_row_inputs;
   label ignored = -100;
 
+  /// One class's part of the entropy.
+  struct part {
+    template <class T>
+    STRIDEWISE_FN T operator()(T log_p) const {
+      const T p = fast::exp(log_p);
+      return p == 0 ? T{0} : -p * log_p;
+    }
+
+    template <class T>
+    STRIDEWISE_FN T derivative(T log_p) const {
+      return (*this)(log_p)-fast::exp(log_p);
+    }
+  };
+
   template <class T>
   STRIDEWISE_FN auto term(T x, label target, label column) const {
     return cross_entropy{}.term(x, target, column);
@@ -95,15 +109,13 @@ struct log_prob_entropy {
   template <class T>
   STRIDEWISE_FN T term(T greatest, T log_total, T /*chosen*/, label /*classes*/, T x, label /*target*/,
                        label /*column*/) const {
-    const T log_p = (x - greatest) - log_total;
-    const T p = fast::exp(log_p);
-    return p == 0 ? T{0} : -p * log_p;
+    return stridewise::call(part{}, ops::log_probability(x, greatest, log_total));
   }
 
   template <class T>
   STRIDEWISE_FN ::cuda::std::tuple<T, T> operator()(T greatest, T log_total, T chosen, label classes, T entropy,
                                                     T /*x*/, label target, label /*column*/) const {
-    const T log_p = cross_entropy::if_class((chosen - greatest) - log_total, target, classes);
+    const T log_p = cross_entropy::if_class(ops::log_probability(chosen, greatest, log_total), target, classes);
     return {target == ignored ? T{0} : log_p, entropy};
   }
 };

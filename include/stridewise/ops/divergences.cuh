@@ -11,12 +11,25 @@ namespace stridewise::ops {
 struct kl_divergence {
   static constexpr auto reducer = stages(each(log_normalizer, log_normalizer), sum.unsaved());
 
+  /// One class's part.
+  struct part {
+    template <class T>
+    STRIDEWISE_FN T operator()(T log_q, T log_p) const {
+      const T p = fast::exp(log_p);
+      return p == 0 ? T{0} : p * (log_p - log_q);
+    }
+
+    template <class T>
+    STRIDEWISE_FN ::cuda::std::tuple<T, T> derivative(T log_q, T log_p) const {
+      const T p = fast::exp(log_p);
+      return {-p, (*this)(log_q, log_p) + p};
+    }
+  };
+
   template <class T>
   STRIDEWISE_FN T term(T student_max, T student_log, T teacher_max, T teacher_log, T student, T teacher) const {
-    const T log_q = (student - student_max) - student_log;
-    const T log_p = (teacher - teacher_max) - teacher_log;
-    const T p = fast::exp(log_p);
-    return p == 0 ? T{0} : p * (log_p - log_q);
+    return stridewise::call(part{}, ops::log_probability(student, student_max, student_log),
+                            ops::log_probability(teacher, teacher_max, teacher_log));
   }
 
   template <class T>
@@ -30,20 +43,37 @@ struct js_divergence {
   static constexpr auto reducer = kl_divergence::reducer;
   probability beta = 0.5;
 
+  /// One class's part, which is the sum of its own two partial derivatives.
+  struct part {
+    double beta;
+
+    template <class T>
+    STRIDEWISE_FN T operator()(T log_q, T log_p) const {
+      const auto [of_q, of_p] = derivative(log_q, log_p);
+      return of_q + of_p;
+    }
+
+    template <class T>
+    STRIDEWISE_FN ::cuda::std::tuple<T, T> derivative(T log_q, T log_p) const {
+      using Real = plain_t<T>;
+      // In units of the greater probability, the mixture cannot underflow. Its logarithm's error is of the size that
+      // rounding the others brings anyway.
+      const T log_unit = stridewise::detach(log_p > log_q ? log_p : log_q);
+      const T p = static_cast<Real>(beta) * fast::exp(log_p - log_unit);
+      const T q = static_cast<Real>(1 - beta) * fast::exp(log_q - log_unit);
+      const T log_m = fast::log(p + q);
+      const T unit = fast::exp(log_unit);
+      const bool is_nothing = unit == 0 && !stridewise::isnan(log_p);
+      const T of_q = unit * q * ((log_q - log_unit) - log_m);
+      const T of_p = unit * p * ((log_p - log_unit) - log_m);
+      return {is_nothing || q == 0 ? T{0} : of_q, is_nothing || p == 0 ? T{0} : of_p};
+    }
+  };
+
   template <class T>
   STRIDEWISE_FN T term(T student_max, T student_log, T teacher_max, T teacher_log, T student, T teacher) const {
-    using Real = plain_t<T>;
-    const T log_q = (student - student_max) - student_log;
-    const T log_p = (teacher - teacher_max) - teacher_log;
-    // In units of the greater probability, the mixture cannot underflow.
-    const T log_unit = stridewise::detach(log_p > log_q ? log_p : log_q);
-    const T p = static_cast<Real>(beta) * fast::exp(log_p - log_unit);
-    const T q = static_cast<Real>(1 - beta) * fast::exp(log_q - log_unit);
-    const T log_m = stridewise::log(p + q);
-    const T of_p = p == 0 ? T{0} : p * ((log_p - log_unit) - log_m);
-    const T of_q = q == 0 ? T{0} : q * ((log_q - log_unit) - log_m);
-    const T unit = fast::exp(log_unit);
-    return unit == 0 && !stridewise::isnan(log_p) ? T{0} : unit * (of_p + of_q);
+    return stridewise::call(part{beta}, ops::log_probability(student, student_max, student_log),
+                            ops::log_probability(teacher, teacher_max, teacher_log));
   }
 
   template <class T>

@@ -30,16 +30,15 @@ struct log_softmax {
   }
 };
 
-struct with_log_of_total {
-  template <class T>
-  STRIDEWISE_FN ::cuda::std::tuple<T, T> operator()(T greatest, T total) const {
-    return {greatest, stridewise::log(softmax::denominator(greatest, total))};
-  }
-};
-
 /// A reducer for losses. Its results are the greatest logit m, and the log of the sum of exp(x - m). Apart, they keep
 /// the digits of a log-probability (x - m) - log, however large the logits are.
-inline constexpr auto log_normalizer = max_and_sum_exp.with_detached_max().then(with_log_of_total{});
+inline constexpr auto log_normalizer = max_and_sum_exp.with_detached_max().with_log();
+
+/// From the results of `log_normalizer`.
+template <class T>
+STRIDEWISE_FN T log_probability(T x, T greatest, T log_total) {
+  return (x - stridewise::detach(greatest)) - log_total;
+}
 
 /// Inputs: x, and a mask that is true where x counts. The other outputs are 0, even if the whole row is masked.
 struct masked_softmax {

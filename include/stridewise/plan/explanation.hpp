@@ -11,7 +11,7 @@ namespace stridewise {
 struct gpu {
   int sm_count = 132;
   int shared_bytes = 227 << 10;  // the most that a block may ask for
-  int largest_cluster = 8;       // in blocks: 1, 2, 4 or 8
+  int largest_cluster = 16;      // in blocks: a power of two
 };
 
 struct explained_launch {
@@ -23,12 +23,14 @@ struct explained_launch {
   detail::int64_t grid = 0;
   detail::int64_t threads = 0;
   detail::int64_t shared_bytes = 0;
-  int cluster = 1;  // blocks that share a row
+  int cluster = 1;               // blocks that share a row
+  detail::int64_t segments = 1;  // into which a row is cut
 };
 
 struct explanation {
   std::vector<explained_launch> launches;
   detail::size_t scratch_bytes = 0;
+  std::vector<std::string> advice;  // why the call misses the fastest kernels, and what would mend that
 };
 
 inline std::ostream& operator<<(std::ostream& out, const explanation& plan) {
@@ -37,6 +39,7 @@ inline std::ostream& operator<<(std::ostream& out, const explanation& plan) {
     out << each.kernel << ": shape " << each.shape;
     if (each.reduced_axes.size() > 0) out << ", reducing " << each.reduced_axes;
     if (each.tile.size() > 0) out << ", tiles of " << each.tile;
+    if (each.segments > 1) out << ", " << each.segments << " segments a row";
     if (each.pack > 1) out << ", packs of " << each.pack;
     out << ", " << each.grid << " x " << each.threads << " threads";
     if (each.cluster > 1) out << ", clusters of " << each.cluster;
@@ -44,6 +47,7 @@ inline std::ostream& operator<<(std::ostream& out, const explanation& plan) {
     out << '\n';
   }
   if (plan.scratch_bytes > 0) out << "scratch: " << plan.scratch_bytes << " bytes\n";
+  for (const std::string& line : plan.advice) out << "advice: " << line << '\n';
   return out;
 }
 

@@ -3,6 +3,7 @@
 
 #include "numbering.hpp"
 #include "row_column_plan.hpp"
+#include "strip_plan.hpp"
 
 namespace stridewise::detail {
 
@@ -67,14 +68,34 @@ inline kernel_params<tiled_reduce_params> make_tiled_reduce_params(const problem
   return made;
 }
 
-inline kernel_params<merge_params> make_merge_params(const problem& p, const merge_plan& plan, void* partials) {
-  kernel_params<merge_params> made(p);
-  set_destination(made, p, plan.splits, partials, 1, true);
-  made.params.block_layout = plan.merge_layout;
+inline kernel_params<strip_params> make_strip_params(const problem& p, const reduce_plan& plan, void* partials) {
+  const problem strips = p.along(plan.finished);
+  kernel_params<strip_params> made(p);
+  strip_params& params = made.params;
+  number(params.columns, made.records, p, strips.kept());
+  for (size_t k = 0; k < p.operands.size(); ++k)
+    made.records[k].stride = static_cast<int32_t>(p.operands[k].strides[floor_log2(strips.reduced)]);
+  params.column_count = static_cast<uint32_t>(strips.results);
+  params.step_count = static_cast<uint32_t>(strips.terms);
+  params.block_layout = plan.block_layout;
+  params.groups = divisor<uint32_t>::of(static_cast<uint32_t>(plan.groups));
+  params.splits = static_cast<uint32_t>(plan.splits);
+  params.partials = plan.scratch_bytes > 0 ? partials : nullptr;
   return made;
 }
 
-inline kernel_params<row_params> make_row_params(const problem& p, const row_plan& plan) {
+/// `states` is from `lay_out_states`.
+inline kernel_params<merge_params> make_merge_params(const problem& p, const problem& states,
+                                                     const thread_layout& block_layout, void* partials) {
+  kernel_params<merge_params> made(states);
+  set_destination(made, {p, states.operands, p.results, p.terms}, states.terms, partials, 1, true);
+  number(made.params.states, made.records, states, states.reduced, 1, true);
+  made.params.block_layout = block_layout;
+  return made;
+}
+
+inline kernel_params<row_params> make_row_params(const problem& rows, const row_plan& plan, void* partials) {
+  const problem p = plan.segments > 1 ? rows.along(1) : rows;
   kernel_params<row_params> made(p);
   row_params& params = made.params;
   number(params.rows, made.records, p, p.kept());
@@ -83,8 +104,13 @@ inline kernel_params<row_params> make_row_params(const problem& p, const row_pla
   params.length = static_cast<uint32_t>(p.terms);
   params.lanes = static_cast<uint32_t>(plan.lanes);
   params.lanes_log2 = floor_log2(plan.lanes);
-  params.cluster = static_cast<uint32_t>(plan.shape.cluster);
+  params.cluster = divisor<uint32_t>::of(static_cast<uint32_t>(plan.shape.cluster));
   params.ragged = plan.ragged;
+  params.partials = partials;
+  params.segments = static_cast<uint32_t>(plan.segments);
+  params.row_length = static_cast<uint32_t>(rows.terms);
+  params.row_lanes = static_cast<uint32_t>(plan.row_lanes);
+  params.row_lanes_log2 = floor_log2(2 * plan.row_lanes - 1);
   for (size_t k = 0; k < p.operands.size(); ++k) {
     made.records[k].advance = p.operands[k].strides[0] * plan.pack * plan.lanes;
     made.records[k].staging = plan.staging[k];
@@ -93,10 +119,13 @@ inline kernel_params<row_params> make_row_params(const problem& p, const row_pla
 }
 
 inline kernel_params<row_params> make_row_column_params(const problem& p, const row_column_plan& plan, void* partials) {
-  kernel_params<row_params> made = make_row_params(p, plan);
-  made.params.block_layout = plan.block_layout;
-  made.params.buffer_bytes = static_cast<uint32_t>(plan.buffer_bytes);
-  made.params.partials = partials;
+  kernel_params<row_params> made = make_row_params(p, plan, partials);
+  row_params& params = made.params;
+  params.block_layout = plan.block_layout;
+  params.buffer_bytes = static_cast<uint32_t>(plan.buffer_bytes);
+  params.set_rows = static_cast<uint32_t>(p.volume(plan.finished));
+  params.sets = params.row_count / params.set_rows;
+  params.set_blocks = divisor<uint32_t>::of(static_cast<uint32_t>(plan.shape.grid / params.sets));
   return made;
 }
 

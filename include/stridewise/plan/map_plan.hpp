@@ -20,6 +20,7 @@ struct map_plan {
   tiling tile{};
   tile_traversal traversal{};  // through a tile; in a reduction, through its terms
   banding bands{};
+  int64_t segments = 1;  // of a row; with several, each lies along the fastest axis
 
   bool is_tiled() const { return tile.layouts.size() > 0; }
 };

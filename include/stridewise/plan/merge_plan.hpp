@@ -5,12 +5,12 @@
 
 namespace stridewise::detail {
 
-/// How the states that several blocks leave for each result come together.
+/// The states that a kernel leaves in scratch: `splits` for each position along the axes that it has not `finished`.
+/// They lie in the order of those axes, with the splits slowest.
 struct merge_plan {
-  int64_t splits = 1;  // those blocks
-  int64_t scratch_bytes = 0;
-  thread_layout merge_layout{};
-  launch_shape merge_shape;
+  axis_set finished = 0;
+  int64_t splits = 1;
+  int64_t scratch_bytes = 0;  // 0 if it writes the results itself
 };
 
 /// The shared memory in which lanes meet, when each has `state_bytes` to merge.
@@ -35,15 +35,25 @@ inline int64_t exchange_bytes(int64_t warps, const reducer_facts& reducer) {
   return std::max(most, tune.min_scratch_limit) - 1;
 }
 
-inline void plan_merge(const problem& p, const tuning& tune, int64_t state_bytes, merge_plan& plan) {
-  const int64_t results = p.results;
-  plan.scratch_bytes = plan.splits * results * state_bytes;
-  const int64_t threads = tune.reduce.column_threads;
-  const int64_t lanes =
-      floor_pow2(std::min(plan.splits / tune.reduce.merge_thread_splits, threads / std::min<int64_t>(results, 8)));
-  plan.merge_layout = make_thread_layout(lanes, std::min(threads / lanes, results), results == 1);
-  plan.merge_shape = {ceil_div(results, plan.merge_layout.width), threads,
-                      merge_bytes(plan.merge_layout, threads, state_bytes)};
+/// Makes `p` the reduction of a plan's states, which `counter` then counts. One finished axis stands for the splits.
+inline void lay_out_states(problem& p, operand& counter, const merge_plan& plan) {
+  const axis_set unfinished = first_axes(p.rank) & ~plan.finished;
+  count_along(counter, p.extents, p.rank, unfinished, false);
+  counter.group = 0;
+  if (plan.finished != 0) {
+    const auto axis = static_cast<int>(floor_log2(plan.finished));
+    counter.strides[axis] = p.volume(unfinished);
+    p.extents[axis] = plan.splits;
+    p.reduced = (p.reduced & unfinished) | 1U << axis;
+  }
+  p.terms = p.volume(p.reduced);
+}
+
+inline thread_layout lay_out_merge(const problem& states, const reduce_tuning& tune) {
+  const int64_t results = states.results;
+  const int64_t most = tune.column_threads / std::min<int64_t>(results, 8);
+  const int64_t lanes = floor_pow2(std::min(states.terms / tune.merge_thread_splits, most));
+  return make_thread_layout(lanes, std::min(tune.column_threads / lanes, results), results == 1);
 }
 
 }  // namespace stridewise::detail

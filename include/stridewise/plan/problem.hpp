@@ -18,6 +18,26 @@ struct problem : merged_axes {
 
   axis_set kept() const { return first_axes(rank) & ~reduced; }
   size_t number_of(const operand& each) const { return static_cast<size_t>(&each - operands.begin()); }
+
+  [[gnu::noinline]] int64_t volume(axis_set axes) const {
+    int64_t positions = 1;
+    for (int axis = 0; axis < rank; ++axis) positions *= contains(axes, axis) ? extents[axis] : 1;
+    return positions;
+  }
+
+  /// The same operands, with other axes reduced.
+  problem along(axis_set axes) const {
+    problem other{*this, operands, volume(~axes), volume(axes)};
+    other.reduced = axes;
+    return other;
+  }
+
+  /// The axes along which an operand moves.
+  axis_set axes_of(const operand& each) const {
+    axis_set axes = 0;
+    for (int axis = 0; axis < rank; ++axis) axes |= each.strides[axis] != 0 ? 1U << axis : 0;
+    return axes;
+  }
 };
 
 /// The output, or else the largest input: its order in memory becomes the order of the axes.
@@ -93,6 +113,20 @@ inline problem simplify(operand_list& operands, const dims& shape, axis_set redu
     if (each.kind == role::result_number) count_along(each, p.extents, p.rank, p.kept(), false);
   }
   return p;
+}
+
+/// Makes some axes the slowest. They keep their order, and so do the others.
+inline void move_last(problem& p, operand_list& operands, axis_set axes) {
+  for (int axis = p.rank - 1, end = p.rank; axis >= 0; --axis) {
+    if (!contains(axes, axis)) continue;
+    const auto move = [&](int64_t* values) { std::rotate(values + axis, values + axis + 1, values + end); };
+    move(p.extents);
+    for (operand& each : operands) move(each.strides);
+    const axis_set passed = first_axes(end) & ~first_axes(axis + 1);
+    const axis_set own = contains(p.reduced, axis) ? 1U << (end - 1) : 0;
+    p.reduced = (p.reduced & ~(passed | 1U << axis)) | (p.reduced & passed) >> 1U | own;
+    --end;
+  }
 }
 
 }  // namespace stridewise::detail

@@ -41,16 +41,19 @@ inline thread_layout lay_out_columns(int64_t packs, int64_t terms, int64_t unrol
 
 /// The splits that give each SM about the same few blocks, or else several waves of them. One wave must have splits,
 /// and so a merge after it: otherwise the next launch's blocks would crowd onto the SMs that finish first.
-inline int64_t splits_for_wave(const planning& given, int64_t groups, int64_t threads) {
-  const reduce_tuning& tune = given.tune.reduce;
-  const int64_t sms = given.device.sm_count;
-  const int64_t most = tune.wave_blocks + (threads <= max_threads ? 1 : 0);
-  for (int64_t each = tune.wave_blocks; each <= most; ++each) {
+inline int64_t splits_for_wave(const reduce_tuning& tune, int64_t sms, int64_t groups, int64_t least, int64_t most) {
+  for (int64_t each = least; each <= most; ++each) {
     const int64_t blocks = each * sms;
     if (2 * groups <= blocks && 100 * (blocks % groups) <= tune.max_idle_percent * blocks) return blocks / groups;
   }
-  if (2 * groups >= tune.enough_half_waves * tune.wave_blocks * sms) return 1;
-  return ceil_div(tune.even_waves * tune.wave_blocks * sms, groups);
+  if (2 * groups >= tune.enough_half_waves * least * sms) return 1;
+  return ceil_div(tune.even_waves * least * sms, groups);
+}
+
+inline int64_t splits_for_wave(const planning& given, int64_t groups, int64_t threads) {
+  const int64_t least = given.tune.reduce.wave_blocks;
+  return splits_for_wave(given.tune.reduce, given.device.sm_count, groups, least,
+                         least + (threads <= max_threads ? 1 : 0));
 }
 
 /// Shares each group's terms among blocks: `to_fill` of them if each gets `share` of the `pieces`,
@@ -63,7 +66,8 @@ inline int64_t splits_for_wave(const planning& given, int64_t groups, int64_t th
   const int64_t most = std::min({pieces, scratch_limit(p, tune) / state_bytes / p.results, int64_t{1} << 24});
   plan.splits = std::max<int64_t>(std::min(std::max(std::min(to_fill, pieces / share), for_accuracy), most), 1);
   plan.shape.grid = std::min(plan.groups * plan.splits, tune.max_grid);
-  if (plan.splits > 1) plan_merge(p, tune, state_bytes, plan);
+  plan.finished = p.reduced;
+  if (plan.splits > 1) plan.scratch_bytes = plan.splits * p.results * state_bytes;
 }
 
 [[gnu::noinline]] inline reduce_plan plan_direct_reduce(const problem& p, const planning& given, int pack) {
@@ -91,16 +95,18 @@ inline int64_t splits_for_wave(const planning& given, int64_t groups, int64_t th
 inline std::optional<reduce_plan> plan_clusters(const problem& p, const planning& given, const reduce_plan& split) {
   const reduce_tuning& tune = given.tune.reduce;
   const int64_t packs = p.terms / split.pack;
-  const int64_t threads = std::clamp<int64_t>(floor_pow2(packs / given.facts.unroll()) / max_cluster, 32, max_threads);
-  const int64_t lanes = threads * max_cluster;
-  const bool are_many = p.results >= tune.many_clusters && p.results * max_cluster <= tune.row_blocks &&
-                        packs >= max_cluster * tune.row_threads * tune.min_split_packs;
+  const int64_t threads =
+      std::clamp<int64_t>(floor_pow2(packs / given.facts.unroll()) / portable_cluster, 32, max_threads);
+  const int64_t lanes = threads * portable_cluster;
+  const bool are_many = p.results >= tune.many_clusters && p.results * portable_cluster <= tune.row_blocks &&
+                        packs >= portable_cluster * tune.row_threads * tune.min_split_packs;
   const bool pays = split.splits > 1 && (p.results <= tune.few_clusters || are_many);
-  const bool can = split.kernel == kernel_kind::packed && given.device.largest_cluster >= int{max_cluster};
+  const bool can = split.kernel == kernel_kind::packed && given.device.largest_cluster >= int{portable_cluster};
   if (!can || !pays || packs > lanes * tune.cluster_thread_packs) return std::nullopt;
   reduce_plan plan = split;
   static_cast<merge_plan&>(plan) = {};
-  plan.shape = {p.results * max_cluster, threads, exchange_bytes(lanes / 32, given.facts.reducer), max_cluster};
+  plan.shape = {p.results * portable_cluster, threads, exchange_bytes(lanes / 32, given.facts.reducer),
+                portable_cluster};
   plan.block_layout = make_thread_layout(lanes, 1, true);
   plan.groups = p.results;
   return plan;
@@ -185,7 +191,8 @@ inline std::optional<reduce_plan> plan_ragged_columns(const problem& p, const pl
   const auto is_adjacent = [](const operand& each) {
     return !each.has_whole_shape() || each.strides[0] == 0 || (each.strides[0] == each.size && !each.is_uniform);
   };
-  if (given.facts.widest_output > 0 || p.extents[0] < std::max<int64_t>(given.tune.reduce.min_ragged_columns, pack) ||
+  if (!given.facts.has_ragged_columns() ||
+      p.extents[0] < std::max<int64_t>(given.tune.reduce.min_ragged_columns, pack) ||
       p.terms < given.tune.reduce.min_ragged_column_terms || !all_of(p.operands, is_adjacent))
     return std::nullopt;
   reduce_plan plan = plan_direct_reduce(p, given, pack);
@@ -203,7 +210,8 @@ inline std::optional<reduce_plan> plan_ragged_columns(const problem& p, const pl
     return (along_terms && each.group != whole_shape) || is_packable(p, each, pack);
   };
   const bool fits_index = has_narrow_index(p, p.reduced, pack) && p.results < int64_t{1} << 30;
-  const bool is_packed = fits_index && p.extents[0] % pack == 0 && all_of(p.operands, packable);
+  const bool has_kernel = along_terms || pack == 1 || given.facts.has_packed_columns();
+  const bool is_packed = has_kernel && fits_index && p.extents[0] % pack == 0 && all_of(p.operands, packable);
 
   if (!is_packed && fits_index && pack > 1 && p.reduced == 1 && p.terms >= given.tune.reduce.min_ragged_packs * pack) {
     if (const operand* const ragged = find_common_phase(p, pack)) {

@@ -5,26 +5,14 @@
 
 namespace stridewise::detail {
 
-struct row_column_plan : row_plan, merge_plan {
+struct row_column_plan : row_plan {
   thread_layout block_layout{};
   int64_t buffer_bytes = 0;
 };
 
-/// The same call as a reduction over its rows.
-inline problem by_columns(problem p) {
-  p.reduced = p.kept();
-  std::swap(p.results, p.terms);
-  return p;
-}
-
-/// Whether every reduced output has an element for each place in a row, which all the rows share.
-inline bool reduces_columns(const problem& p) {
-  for (const operand& each : p.operands) {
-    for (int axis = 0; axis < p.rank && each.kind == role::output && each.group > 0; ++axis) {
-      if (contains(p.reduced, axis) == (each.strides[axis] == 0)) return false;
-    }
-  }
-  return true;
+/// Whether some reduced output changes along a segment, so that one state for each would not do.
+inline bool needs_column_states(const problem& p, const planning& given) {
+  return (axes_of_reduced_outputs(p) & (has_good_segments(p, given) ? 1 : p.reduced)) != 0;
 }
 
 /// The blocks that share a row of states, where scratch has room for `state_rows`.
@@ -40,34 +28,55 @@ inline int64_t round_blocks_down(int64_t wave, int64_t most) {
   return most / unit * unit;
 }
 
+/// The blocks for each of several sets of rows, up to `most`, that finish soonest. An SM holds one, and DRAM is as
+/// busy as it can be with `enough`.
+inline int64_t blocks_for_each_set(const planning& given, int64_t sets, int64_t rounds, int64_t least, int64_t most,
+                                   int64_t enough) {
+  const auto time = [&](int64_t each) {
+    const int64_t waves = ceil_div(sets * each, given.device.sm_count);
+    return (ceil_div(rounds, each) + given.tune.columns.setup_rounds) * std::max(waves * enough, sets * each);
+  };
+  int64_t best = least;
+  for (int64_t each = least + 1; each <= most; ++each) best = time(each) < time(best) ? each : best;
+  return best;
+}
+
 /// Shares the rows among blocks. Each leaves a row of states in scratch, or each cluster does, if there is no room for
 /// so many. Returns false if there would be too few blocks.
 inline bool share_rows(const problem& p, const planning& given, int largest_cluster, row_column_plan& plan) {
   const row_column_tuning& tune = given.tune.columns;
   const int64_t state_bytes = given.facts.columns.state_bytes;
-  const int64_t in_waves = round_up(ceil_div(p.results, given.tune.max_thread_terms), tune.blocks);
-  const int64_t state_rows = std::min({p.results, in_waves, scratch_limit(p, given.tune) / (p.terms * state_bytes)});
+  const int64_t set_rows = p.volume(plan.finished);
+  const int64_t sets = p.results / set_rows;
+  const int64_t rounds = ceil_div(set_rows, plan.block_layout.lanes);
+  const int64_t for_accuracy = ceil_div(rounds, given.tune.max_thread_terms);
+  const int64_t in_waves = round_up(for_accuracy, tune.blocks);
+  const int64_t state_rows =
+      std::min({set_rows, in_waves, scratch_limit(p, given.tune) / (sets * p.terms * state_bytes)});
   const bool is_deep = in_waves == tune.blocks && plan.buffer_bytes > tune.light_buffer_bytes;
   const bool is_light = state_bytes <= given.tune.light_state_bytes;
   const int64_t if_deep = is_light ? tune.light_deep_buffer_blocks : tune.deep_buffer_blocks;
-  int64_t blocks = std::min(
-      {in_waves, is_deep ? if_deep : in_waves, ceil_div(p.results, plan.block_layout.lanes), given.tune.max_grid});
-  if (in_waves == tune.blocks) blocks = std::min<int64_t>(blocks, given.device.sm_count);  // an SM holds one
+  plan.scratch_bytes = state_rows * sets * p.terms * state_bytes;  // which is the same on any GPU
+  if (sets > 1) {
+    if (state_rows < for_accuracy || state_rows * sets < std::min(rounds * sets, tune.min_blocks)) return false;
+    plan.splits = blocks_for_each_set(given, sets, rounds, for_accuracy, state_rows, is_deep ? if_deep : tune.blocks);
+    plan.shape.grid = sets * plan.splits;
+    return plan.shape.grid <= given.tune.max_grid;
+  }
 
+  int64_t blocks = std::min({in_waves, is_deep ? if_deep : in_waves, rounds, given.tune.max_grid});
+  if (in_waves == tune.blocks) blocks = std::min<int64_t>(blocks, given.device.sm_count);  // an SM holds one
   const int cluster = std::min(choose_cluster(tune, blocks, state_rows), largest_cluster);
   if (state_rows * cluster < std::min(blocks, tune.min_blocks)) return false;
   if (cluster == 4) blocks = std::min(blocks, tune.max_blocks_in_fours);
   if (state_rows * cluster < blocks) blocks = round_blocks_down(tune.blocks, state_rows * cluster);
-
   plan.splits = blocks / cluster;
   plan.shape.cluster = cluster;
   plan.shape.grid = plan.splits * cluster;
-  plan_merge(by_columns(p), given.tune, state_bytes, plan);
-  plan.scratch_bytes = state_rows * p.terms * state_bytes;  // which is the same on any GPU
   return true;
 }
 
-/// Nothing, if the rows must take two passes.
+/// Nothing, if the rows must take two passes. A row's axes come first, and then those that all the outputs reduce.
 inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, const planning& given,
                                                             int largest_cluster) {
   const row_column_tuning& tune = given.tune.columns;
@@ -76,9 +85,10 @@ inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, co
   if (facts.column_packs() == 0) return std::nullopt;
   const auto staging = plan_staging(p, given.tune.rows.sparing(), facts.row_pack());
   // In ragged rows, a thread's packs would cover other columns from row to row.
-  if (!staging || staging->ragged.operand >= 0 || p.results > 1 << 30 || !reduces_columns(p)) return std::nullopt;
-  row_column_plan plan{*staging, {}};
+  if (!staging || staging->ragged.operand >= 0 || p.results > 1 << 30) return std::nullopt;
+  row_column_plan plan{*staging};
   plan.kernel = kernel_kind::rows_and_columns;
+  plan.finished = p.kept() & ~axes_of_reduced_outputs(p);
 
   const int64_t packs = p.terms / facts.row_pack();
   const int64_t threads = plan.shape.threads = tune.threads;
@@ -92,6 +102,7 @@ inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, co
     const bool is_small = plan.buffer_bytes <= std::min(most, (shared_bytes - slots) / 2);
     if (is_small || plan.lanes >= std::min(threads, packs)) break;
   }
+  plan.row_lanes = plan.lanes;
   plan.block_layout = make_thread_layout(threads / plan.lanes, plan.lanes, false);
   plan.shape.shared_bytes =
       std::max(slots + 2 * plan.buffer_bytes,

@@ -5,8 +5,9 @@
 
 namespace stridewise::detail {
 
-struct row_plan : map_plan {
-  int64_t lanes = 1;  // the threads of a row, in all its blocks
+struct row_plan : map_plan, merge_plan {
+  int64_t lanes = 1;      // the threads of a segment
+  int64_t row_lanes = 1;  // and those of a row, in all its blocks
   ragged_rows ragged;
   per_operand<input_staging> staging;
 };
@@ -28,11 +29,21 @@ inline bool has_whole_packs(const problem& p, const operand& each, const operand
          (phase ? is_in_phase(p, each, *phase, pack) : is_packable(p, each, pack));
 }
 
-inline bool is_shared_by_rows(const problem& p, const operand& each) {
-  for (int axis = 0; axis < p.rank; ++axis) {
-    if (!contains(p.reduced, axis) && each.strides[axis] != 0) return false;
-  }
-  return true;
+/// How many rows in a row read the same elements of an operand.
+inline int64_t sharing_rows(const problem& p, const operand& each) {
+  const axis_set moving = p.axes_of(each) & p.kept();
+  return p.volume(p.kept() & ((moving & -moving) - 1));
+}
+
+inline bool is_reduced_output(const operand& each) {
+  return each.kind == role::output && each.group > 0;
+}
+
+/// The axes along which any reduced output moves.
+inline axis_set axes_of_reduced_outputs(const problem& p) {
+  axis_set axes = 0;
+  for (const operand& each : p.operands) axes |= is_reduced_output(each) ? p.axes_of(each) : 0;
+  return axes;
 }
 
 inline staging_mode choose_staging(const problem& p, const row_tuning& tune, const operand& each, const operand* phase,
@@ -40,7 +51,8 @@ inline staging_mode choose_staging(const problem& p, const row_tuning& tune, con
   if (!each.has_whole_shape() || each.kind != role::input || each.is_uniform) return staging_mode::no;
   const bool is_underaligned = pack == 1 && each.alignment < access_width(each.size);
   if (is_underaligned || !has_whole_packs(p, each, phase, pack)) return staging_mode::gathered;
-  const bool is_shared = p.results > tune.uncached_rows && is_shared_by_rows(p, each);
+  const int64_t sharing = sharing_rows(p, each);
+  const bool is_shared = p.results > tune.uncached_rows && sharing >= std::min(p.results, tune.min_sharing_rows);
   return is_shared && p.terms * each.size <= tune.cached_row_bytes ? staging_mode::no : staging_mode::copied;
 }
 
@@ -106,12 +118,25 @@ inline int64_t most_row_bytes(int64_t shared_bytes) {
   return std::max(default_shared_bytes, (shared_bytes - reserved) / 2);
 }
 
-inline std::optional<row_plan> plan_lanes(const problem& p, const planning& given, const row_tuning& tune,
-                                          int largest_cluster, int64_t most_bytes) {
+/// Gives the lanes of a row's segments their blocks. Rows share a block only if their lanes are a power of two.
+inline void lay_out_blocks(const row_tuning& tune, int largest_cluster, row_plan& plan) {
+  const int64_t used = plan.segments * plan.lanes;
+  plan.row_lanes = used < 32 ? floor_pow2(2 * used - 1) : round_up(used, 32);
+  plan.shape.cluster = static_cast<int>(std::min<int64_t>(ceil_div(used, tune.max_threads), largest_cluster));
+  plan.shape.threads = round_up(ceil_div(used, plan.shape.cluster), 32);
+  if (plan.shape.cluster > 1) plan.row_lanes = plan.shape.cluster * plan.shape.threads;
+  else if (plan.row_lanes == floor_pow2(plan.row_lanes))
+    plan.shape.threads = std::max(plan.row_lanes, tune.min_threads);
+}
+
+/// The rows of `p` are the segments, of which so many make up each of the call's.
+inline std::optional<row_plan> plan_lanes(const problem& p, int64_t segments, const planning& given,
+                                          const row_tuning& tune, int largest_cluster, int64_t most_bytes) {
   const int pack = given.facts.row_pack();
   std::optional<row_plan> found = plan_staging(p, tune, pack);
   if (!found) return found;
   row_plan& plan = *found;
+  plan.segments = segments;
 
   // Few lanes spend least on merging. More are added until their slots leave room for other blocks, and
   // while the GPU has threads to spare.
@@ -119,46 +144,83 @@ inline std::optional<row_plan> plan_lanes(const problem& p, const planning& give
   const int64_t for_sectors = std::min<int64_t>(packs, packs < 8 ? 2 : 4);
   const bool splits_sectors = plan.ragged.operand >= 0 || packs % 2 == 1;  // which wider reads make up for
   const int64_t for_ends = splits_sectors ? std::min<int64_t>(2 * packs / tune.ragged_pair_packs, 32) : 1;
-  plan.lanes = floor_pow2(std::clamp(packs / tune.thread_packs, std::max(for_sectors, for_ends), tune.max_threads));
+  const int64_t least = std::max(for_sectors, for_ends);
+  const bool is_costly = segments > 1 || given.facts.reduces_on_chip();
+  const int64_t most = is_costly ? floor_pow2(std::max(packs / tune.segment_thread_packs, least)) : packs;
+  plan.lanes = floor_pow2(std::max(std::min({packs / tune.thread_packs, tune.max_threads / segments, most}), least));
   for (;; plan.lanes *= 2) {
-    plan.shape.threads =
-        std::max(std::clamp(plan.lanes, tune.min_threads, tune.max_threads), plan.lanes / largest_cluster);
-    plan.shape.shared_bytes =
-        lay_out_slots(p, plan, first_slot(std::max(plan.lanes, plan.shape.threads) / 32, given.facts.reducer));
+    lay_out_blocks(tune, largest_cluster, plan);
+    const int64_t warps = std::max(plan.row_lanes, plan.shape.threads) / 32;
+    plan.shape.shared_bytes = lay_out_slots(p, plan, first_slot(warps, given.facts.reducer));
     const int64_t room = packs <= plan.lanes * tune.unspread_packs ? most_bytes : tune.block_bytes;
-    const bool needs_room = plan.shape.shared_bytes > room && plan.lanes < tune.max_threads * largest_cluster;
+    const bool needs_room = plan.shape.shared_bytes > room && plan.row_lanes < tune.max_threads * largest_cluster;
     const bool has_spare = 2 * plan.lanes * p.results <= given.device.sm_count * tune.busy_threads &&
-                           plan.lanes < max_row_threads * largest_cluster;
-    if (plan.lanes >= packs || !(needs_room || has_spare)) break;
+                           2 * plan.row_lanes <= max_row_threads * largest_cluster;
+    if (plan.lanes >= most || !(needs_room || has_spare)) break;
   }
-  plan.shape.cluster = static_cast<int>(ceil_div(plan.lanes, plan.shape.threads));
-  plan.shape.grid = ceil_div(p.results * plan.lanes, plan.shape.threads);
+  const int64_t rows = p.results / segments;
+  plan.shape.grid = ceil_div(rows * plan.row_lanes, plan.shape.threads);
+
+  if (given.facts.reduces_on_chip()) {
+    plan.finished = p.reduced;
+    plan.splits = ceil_div(plan.lanes, 32);
+    plan.scratch_bytes = ceil_div(most, 32) * p.results * given.facts.columns.state_bytes;  // the same on any GPU
+    if (plan.scratch_bytes > scratch_limit(p, given.tune)) return std::nullopt;
+  }
   return found;
 }
 
-/// Nothing, if the rows must take two passes.
+/// Where rows have several axes, some operand is not evenly spaced along them. It is along each segment.
+inline bool has_good_segments(const problem& p, const planning& given) {
+  return p.reduced > 1 && p.terms > 0 && p.terms < 1 << 30 &&
+         p.extents[0] >= given.tune.rows.min_segment_packs * given.facts.row_pack();
+}
+
+inline bool is_large(const problem& p, const row_tuning& tune) {
+  return p.terms >= tune.min_streamed_terms && p.results * p.terms >= tune.min_streamed_elements;
+}
+
+/// With one stage and nothing to map, nothing need be staged, and the reduction's kernel spends less on a long row.
+inline bool is_streamed(const problem& p, const planning& given) {
+  const call_facts& facts = given.facts;
+  return is_large(p, given.tune.rows) && facts.reducer.stages == 1 && facts.columns.state_bytes == 0 &&
+         !any_of(p.operands, is_stored);
+}
+
+/// Gathering a weight and a bias anew for each long row takes longer than reading the row again.
+inline bool gathers_too_much(const problem& p, const planning& given, const row_plan& plan) {
+  const auto is_gathered_again = [&](const operand& each) {
+    return plan.staging[p.number_of(each)].mode == staging_mode::gathered && p.axes_of(each) != 0 &&
+           sharing_rows(p, each) == p.results;
+  };
+  return is_large(p, given.tune.rows) && std::count_if(p.operands.begin(), p.operands.end(), is_gathered_again) > 1;
+}
+
+/// Nothing, if the rows must take two passes. A row's axes come first.
 inline std::optional<row_plan> plan_rows(const problem& p, const planning& given, int largest_cluster) {
   row_tuning tune = given.tune.rows;
   if (given.facts.reducer.state_bytes > tune.light_state_bytes) tune.suit_heavy_states();
-
-  // With one stage and nothing to map, nothing need be staged, and the reduction's kernel spends less on a long row.
-  const bool is_large = p.terms >= tune.min_streamed_terms && p.results * p.terms >= tune.min_streamed_elements;
-  if (is_large && given.facts.reducer.stages == 1 && !any_of(p.operands, is_stored)) return std::nullopt;
+  if (p.results == 0 || is_streamed(p, given)) return std::nullopt;
 
   const int64_t most_bytes = most_row_bytes(std::min(given.device.shared_bytes, gpu{}.shared_bytes));
-  const auto fits = [&](const row_plan& plan) {
-    return plan.shape.shared_bytes <= most_bytes && plan.shape.grid <= given.tune.max_grid;
+  const auto plan_that_fits = [&](const problem& segments) -> std::optional<row_plan> {
+    const auto usual_cluster = static_cast<int>(std::min<int64_t>(largest_cluster, tune.usual_cluster));
+    for (const int attempt : {0, 1, 2}) {
+      auto plan = plan_lanes(segments, segments.results / p.results, given, attempt == 0 ? tune : tune.sparing(),
+                             attempt < 2 ? usual_cluster : largest_cluster, most_bytes);
+      if (!plan) break;
+      const launch_shape& shape = plan->shape;
+      if (shape.shared_bytes <= most_bytes && shape.threads <= max_row_threads && shape.grid <= given.tune.max_grid)
+        return plan;
+    }
+    return std::nullopt;
   };
-  auto plan = plan_lanes(p, given, tune, largest_cluster, most_bytes);
-  if (plan && !fits(*plan)) plan = plan_lanes(p, given, tune.sparing(), largest_cluster, most_bytes);
-  if (!plan || !fits(*plan)) return std::nullopt;
-
-  // Gathering a weight and a bias anew for each long row takes longer than reading the row again.
-  const auto is_gathered_again = [&](const operand& each) {
-    const input_staging& staging = plan->staging[p.number_of(each)];
-    return staging.mode == staging_mode::gathered && staging.advance != 0 && is_shared_by_rows(p, each);
-  };
-  if (is_large && std::count_if(p.operands.begin(), p.operands.end(), is_gathered_again) > 1) return std::nullopt;
+  if (has_good_segments(p, given)) {
+    auto segmented = plan_that_fits(p.along(1));
+    if (segmented || given.facts.reduces_on_chip()) return segmented;
+  }
+  auto plan = plan_that_fits(p);
+  if (plan && gathers_too_much(p, given, *plan)) plan.reset();
   return plan;
 }
 

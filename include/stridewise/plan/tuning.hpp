@@ -80,6 +80,17 @@ struct reduce_tuning {
   int64_t many_clusters = 256;
 };
 
+/// Rows that are not innermost.
+struct strip_tuning {
+  int64_t threads = 256;
+  int64_t width = 64;             // threads side by side
+  int64_t max_run_bytes = 256;    // along the fastest axes, within a row; a longer run is read by packs of one row
+  int64_t min_steps = 8;          // with fewer, tiles spend less on reading the rows' results
+  int64_t thread_steps = 32;      // which repay a thread for reading them
+  int64_t wave_blocks = 2;        // on each SM,
+  int64_t light_wave_blocks = 3;  // and if they hold no results of the rows
+};
+
 struct row_tuning {
   int64_t min_threads = 128;       // in a block
   int64_t max_threads = 256;       // unless the rows are few
@@ -89,9 +100,13 @@ struct row_tuning {
   int64_t busy_threads = 256;      // and so it does while the grid has fewer than this for each SM
   int64_t unspread_packs = 0;      // a thread with no more keeps them, if they fit at all
   int64_t light_state_bytes = 8;
-  int64_t cached_row_bytes = 32 << 10;   // of an input that all rows share, which is left to L1
-  int64_t uncached_rows = 256;           // unless there are so few that an SM would hardly read it twice
-  int64_t min_streamed_terms = 1 << 13;  // in large work with no whole output, such rows are not staged
+  int64_t cached_row_bytes = 32 << 10;  // of an input that all rows share, which is left to L1
+  int64_t uncached_rows = 256;          // unless there are so few that an SM would hardly read it twice
+  int64_t min_sharing_rows = 32;        // that follow one another, for an input that only some share
+  int64_t min_segment_packs = 8;
+  int64_t segment_thread_packs = 8;          // fewer would not repay a thread for its own weights and states
+  int64_t usual_cluster = portable_cluster;  // a larger one is for rows that fit in no other way
+  int64_t min_streamed_terms = 1 << 13;      // in large work with no whole output, such rows are not staged
   int64_t min_streamed_elements = 1 << 24;
 
   /// Few rows get no more shared memory than many do.
@@ -127,6 +142,7 @@ struct row_column_tuning {
   int64_t light_deep_buffer_blocks = 112;  // and a single sum for each column
   int64_t max_blocks_in_fours = 112;       // more clusters of four may not fit the GPU at once
   int64_t min_blocks = 48;                 // if scratch allows no more, two passes are faster
+  int64_t setup_rounds = 3;                // a block's start and its merge take as long as so many rounds of rows
   int64_t buffer_bytes = 65 << 10;         // past this a row gets more threads
   int64_t light_buffer_bytes = 56 << 10;   // the same with a single sum for each column
 };
@@ -142,6 +158,7 @@ struct tuning {
   map_tuning map;
   tile_tuning tile;
   reduce_tuning reduce;
+  strip_tuning strips;
   row_tuning rows;
   tiled_row_tuning tiled_rows;
   row_column_tuning columns;

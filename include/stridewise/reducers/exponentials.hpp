@@ -68,7 +68,39 @@ struct logsumexp_reducer : exponential<logsumexp_reducer> {
   }
 };
 
+template <class T>
+struct max_and_log {
+  T greatest;
+  T log_sum;
+};
+
+/// The logarithm is in what it saves. It has branches, so a backward pass would take it again for each element.
+struct log_normalizer_reducer : exponential<log_normalizer_reducer> {
+  template <class T>
+  STRIDEWISE_FN max_and_log<T> condense(scaled_sum<T> state, int64_t /*count*/) const {
+    return {state.greatest, stridewise::log(state.sum + 0 * state.greatest)};
+  }
+
+  template <class T>
+  STRIDEWISE_FN tuple<T, T> finish(max_and_log<T> row) const {
+    return {row.greatest, row.log_sum};
+  }
+
+  template <class T>
+  STRIDEWISE_FN tuple<T, T> derivative(max_and_log<T> row, T term) const {
+    return {0, fast::exp((term - row.greatest) - row.log_sum)};
+  }
+
+  template <class T, class D>
+  STRIDEWISE_FN tuple<D, D> derivative_from_results(max_and_log<T>, D term, int64_t, D greatest, D log_sum) const {
+    return derivative(max_and_log<D>{greatest, log_sum}, term);
+  }
+};
+
 struct detached_max_and_sum_exp_reducer : exponential<detached_max_and_sum_exp_reducer> {
+  /// Gives the logarithm of the sum in its place, or NaN if the greatest term is infinite.
+  STRIDEWISE_FN constexpr log_normalizer_reducer with_log() const { return {}; }
+
   template <class T>
   STRIDEWISE_FN tuple<T, T> derivative(scaled_sum<T> state, T term) const {
     return {0, fast::exp(term - base_for(state.greatest))};

@@ -64,24 +64,27 @@ inline owned_event make_event() {
   return owned_event(event);
 }
 
-/// Whether the code that this device runs for a kernel was built for sm_90 or newer. Older code does
-/// not wait for its predecessor or know of clusters, even where the driver compiles it for a newer GPU.
-[[gnu::noinline]] STRIDEWISE_DETAIL_LOCAL inline bool is_built_for_hopper(const void* kernel, int device) {
-  struct entry {
-    const void* kernel;
-    int device;
-    bool is_hopper;
-  };
+struct loaded_kernel {
+  const void* kernel;
+  int device;
+
+  /// Whether the code that this device runs was built for sm_90 or newer. Older code does not wait for its predecessor
+  /// or know of clusters, even where the driver compiles it for a newer GPU.
+  bool is_built_for_hopper;
+  cudaKernel_t handle;  // once a launch has looked it up
+};
+
+[[gnu::noinline]] STRIDEWISE_DETAIL_LOCAL inline loaded_kernel& find_loaded(const void* kernel, int device) {
   constexpr size_t capacity = 251;
-  thread_local entry cache[capacity] = {};
-  entry& known = cache[(reinterpret_cast<uintptr_t>(kernel) + static_cast<uintptr_t>(device)) % capacity];
+  thread_local loaded_kernel cache[capacity] = {};
+  loaded_kernel& known = cache[(reinterpret_cast<uintptr_t>(kernel) + static_cast<uintptr_t>(device)) % capacity];
   if (known.kernel != kernel || known.device != device) {
     const relaxed_capture relaxed;
     cudaFuncAttributes attributes{};
     check_cuda(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
-    known = {kernel, device, attributes.ptxVersion >= 90};
+    known = {kernel, device, attributes.ptxVersion >= 90, nullptr};
   }
-  return known.is_hopper;
+  return known;
 }
 
 [[gnu::noinline]] inline int device_attribute(cudaDeviceAttr which, int device = current_device()) {

@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "../plan/map_plan.hpp"
 #include "../plan/numbering.hpp"
+#include "../plan/row_plan.hpp"
 
 namespace stridewise::detail {
 
@@ -37,6 +37,7 @@ struct launch {
   const merged_axes& axes;
   int pack = 1;
   const box* tile = nullptr;
+  int64_t segments = 1;
 };
 
 /// A stream, a graph's node, an explanation, or the host.
@@ -51,6 +52,10 @@ class launch_sink {
 
   virtual bool fits_clusters(const kernel_source&, kernel_kind, const launch_shape&) { return true; }
 
+  /// Shows an explanation what was planned. Rows with no plan take several passes.
+  virtual void review(const problem& /*work*/, const planning& /*given*/, const map_plan& /*plan*/) {}
+  virtual void review_rows(const problem& /*work*/, const planning& /*given*/, const row_plan* /*plan*/) {}
+
   /// A call asks once at most, and has the memory until the sink is gone.
   virtual void* take_scratch(int64_t bytes) = 0;
 
@@ -61,7 +66,8 @@ class launch_sink {
            const kernel_params<Params>& made) {
     const argument_bytes params{&made.params, sizeof made.params};
     const argument_bytes records{made.records.begin(), made.records.size() * sizeof made.records[0]};
-    send(source, {plan.kernel, plan.shape, params, records, work, plan.pack, plan.is_tiled() ? &plan.tile : nullptr});
+    send(source, {plan.kernel, plan.shape, params, records, work, plan.pack, plan.is_tiled() ? &plan.tile : nullptr,
+                  plan.segments});
   }
 
  protected:
@@ -109,11 +115,19 @@ class explain_sink : public launch_sink {
 
   void send(const kernel_source&, const launch& work) override {
     constexpr const char* names[kernel_kinds] = {
-        "general", "packed",           "packed columns", "ragged columns", "tiled",        "tiled short", "tiled rows",
-        "rows",    "rows and columns", "merge",          "list",           "strided list", "merge"};
+        "general",    "packed", "packed columns",   "ragged columns", "strips", "tiled",        "tiled short",
+        "tiled rows", "rows",   "rows and columns", "merge",          "list",   "strided list", "merge"};
     const auto& [grid, threads, shared_bytes, cluster] = work.shape;
-    explained_launch& added = explained_.launches.emplace_back(explained_launch{
-        names[static_cast<int>(work.kernel)], {}, {}, {}, work.pack, grid, threads, shared_bytes, cluster});
+    explained_launch& added = explained_.launches.emplace_back(explained_launch{names[static_cast<int>(work.kernel)],
+                                                                                {},
+                                                                                {},
+                                                                                {},
+                                                                                work.pack,
+                                                                                grid,
+                                                                                threads,
+                                                                                shared_bytes,
+                                                                                cluster,
+                                                                                work.segments});
     for (int axis = work.axes.rank - 1; axis >= 0; --axis) {
       if (contains(work.axes.reduced, axis)) added.reduced_axes.push_back(added.shape.size());
       if (work.tile) added.tile.push_back(work.tile->extents[axis]);

@@ -57,7 +57,7 @@ class STRIDEWISE_DETAIL_LOCAL stream_sink : public launch_sink {
   /// A green context or a MIG slice may have too few neighbouring SMs for a cluster that the whole GPU would take.
   bool fits_clusters(const kernel_source& source, kernel_kind kind, const launch_shape& shape) override {
     const void* const kernel = load(source, kind, shape);
-    if (!is_built_for_hopper(kernel, ordinal())) return false;
+    if (!find_loaded(kernel, ordinal()).is_built_for_hopper) return false;
     const relaxed_capture relaxed;
     const cudaLaunchConfig_t config = config_for(shape, where_.stream);
     int largest = 0;
@@ -76,10 +76,12 @@ class STRIDEWISE_DETAIL_LOCAL stream_sink : public launch_sink {
 
   [[gnu::noinline]] virtual void start(const kernel_launch& work) {
     if (where_.recorder_) return where_.recorder_->record(work);
+    loaded_kernel& loaded = find_loaded(work.kernel, ordinal());
+    if (!loaded.handle) loaded.handle = handle_of(work.kernel);  // or the runtime would look it up for each launch
     cudaLaunchAttribute attributes[2];
     cudaLaunchConfig_t config = config_for(work.shape, stream_of(where_));
     config.attrs = attributes;
-    if (where_.dependent_launch && is_built_for_hopper(work.kernel, ordinal())) {
+    if (where_.dependent_launch && loaded.is_built_for_hopper) {
       attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
       attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
     }
@@ -89,10 +91,17 @@ class STRIDEWISE_DETAIL_LOCAL stream_sink : public launch_sink {
     }
     void* arguments[3] = {};
     for (size_t i = 0; i < work.arguments.size(); ++i) arguments[i] = const_cast<void*>(work.arguments[i].data);
-    check_cuda(cudaLaunchKernelExC(&config, work.kernel, arguments), "launching a kernel");
+    check_cuda(cudaLaunchKernelExC(&config, loaded.handle, arguments), "launching a kernel");
   }
 
  private:
+  virtual cudaKernel_t handle_of(const void* kernel) const {
+    const relaxed_capture relaxed;
+    cudaKernel_t handle = nullptr;
+    check_cuda(cudaGetKernel(&handle, kernel), "loading a kernel");
+    return handle;
+  }
+
   int ordinal() { return ordinal_ < 0 ? ordinal_ = current_device() : ordinal_; }
 
   [[gnu::noinline]] const void* load(const kernel_source& source, kernel_kind kind, const launch_shape& shape) {
@@ -101,6 +110,10 @@ class STRIDEWISE_DETAIL_LOCAL stream_sink : public launch_sink {
       const relaxed_capture relaxed;
       check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, device().shared_bytes),
                  "loading a kernel");
+    }
+    if (shape.cluster > int{portable_cluster}) {
+      const relaxed_capture relaxed;
+      check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1), "loading a kernel");
     }
     return kernel;
   }

@@ -1,0 +1,97 @@
+// The sink of sw::explain, which also says why a call misses the fastest kernels, and what would mend that.
+#pragma once
+
+#include "../plan/row_column_plan.hpp"
+#include "sink.hpp"
+
+namespace stridewise::detail {
+
+class advising_sink : public explain_sink {
+ public:
+  using explain_sink::explain_sink;
+
+  [[gnu::cold]] void review(const problem& p, const planning& given, const map_plan& plan) override {
+    const call_facts& facts = given.facts;
+    const bool is_across = facts.reducer.state_bytes > 0 && !contains(p.reduced, 0);
+    const int pack = is_across ? facts.column_pack() : facts.pack();
+    const bool is_packed = plan.pack > 1 && plan.kernel != kernel_kind::ragged_columns;
+    if (facts.is_compact) return say_compact();
+    if (is_packed || pack == 1 || p.results * p.terms < pack) return;
+
+    const size_t before = explained()->advice.size();
+    for (const operand& each : p.operands) {
+      if (each.has_whole_shape() && !is_packable(p, each, pack)) say_unpackable(each, pack);
+    }
+    if (p.rank > 1 && p.extents[0] % pack != 0) {
+      say("the fastest axis has ", p.extents[0], " elements after merging; pad it to a multiple of ", pack);
+    } else if (explained()->advice.size() > before) {
+      return;
+    } else if (p.rank > max_fast_rank || !has_narrow_index(p, first_axes(p.rank), pack)) {
+      say("the packed kernels take ", max_fast_rank, " axes after merging, and steps under 2 GiB; split the call");
+    } else {
+      say("the fastest axis has only ", p.extents[0], " elements after merging; make a longer one the fastest");
+    }
+  }
+
+  [[gnu::cold]] void review_rows(const problem& rows, const planning& given, const row_plan* plan) override {
+    if (!plan) return say_why_passes(rows, given);
+    const problem p = plan->segments > 1 ? rows.along(1) : rows;
+    for (const operand& each : p.operands) {
+      const input_staging& staging = plan->staging[p.number_of(each)];
+      if (staging.mode == staging_mode::gathered && staging.advance != 0)
+        say(each, " is read by the element; give its rows a unit stride, and the alignment of the outputs' rows");
+    }
+  }
+
+ private:
+  template <class... Parts>
+  void say(const Parts&... parts) {
+    std::vector<std::string>& advice = explained()->advice;
+    std::string line = text(parts...);
+    if (std::find(advice.begin(), advice.end(), line) == advice.end()) advice.push_back(std::move(line));
+  }
+
+  void say_compact() {
+    say("the call goes by single elements; sw::pairs needs adjacent pairs that start at even ones");
+  }
+
+  void say_unpackable(const operand& each, int pack) {
+    if (each.is_uniform) {
+      say(each, " has a value for each row, and the rows are not innermost; make them innermost");
+    } else if (each.strides[0] != 0 && each.strides[0] != each.size) {
+      say(each, " has a stride of ", each.strides[0] / each.size,
+          " along the fastest axis; give every operand the same order in memory, with a unit stride");
+    } else {
+      say(each, " is misaligned; make its address and its other strides multiples of ", access_width(each.size * pack),
+          " bytes");
+    }
+  }
+
+  void say_why_passes(const problem& rows, const planning& given) {
+    const call_facts& facts = given.facts;
+    const auto because = [&](const auto&... parts) { say("the rows are read more than once, because ", parts...); };
+    if (facts.is_compact) say_compact();
+    if (rows.results == 0 || rows.terms < facts.row_pack() || is_streamed(rows, given)) return;
+    if (!contains(rows.reduced, 0)) return because("they are not innermost; make their axes the fastest in memory");
+    if (facts.columns.needs_positions) return because("a reduced output needs positions; reduce it in another call");
+    if (facts.columns.state_bytes > 0 && !facts.reduces_on_chip()) return;
+
+    const bool has_columns = needs_column_states(rows, given);
+    const bool has_segments = !has_columns && has_good_segments(rows, given);
+    const auto staging = plan_staging(has_segments ? rows.along(1) : rows, given.tune.rows, facts.row_pack());
+    if (!staging || (has_columns && staging->ragged.operand >= 0)) {
+      because("their packs of ", facts.row_pack(), " elements do not line up; give the outputs' rows a unit stride, ",
+              "an aligned start, and a multiple of that along their fastest axis");
+    } else if (facts.columns.state_bytes > 0) {
+      because(rows.terms, " elements, with the reduced outputs' states, are too many for the chip or for scratch; ",
+              "shorten the rows, or reduce those outputs over more of them");
+    } else if (!has_segments && gathers_too_much(rows, given, *staging)) {
+      because("several inputs that they share are out of line with their packs; pad the rows to a multiple of ",
+              facts.row_pack(), " elements");
+    } else {
+      because(rows.terms, " elements do not fit a cluster's shared memory; shorten the rows, or narrow their dtypes");
+    }
+  }
+};
+
+}  // namespace stridewise::detail

@@ -12,6 +12,7 @@ MARKS = {
     "eager": ("PyTorch", "#888888", "s"),
     "jax": ("JAX", "#009e73", "^"),
     "cub": ("CUB", "#cc79a7", "v"),
+    "liger": ("Liger", "#d55e00", "P"),
     "compile": ("torch.compile", "#e69f00", "D"),
     "stridewise": ("Stridewise", "#0060b0", "o"),
 }
@@ -37,7 +38,7 @@ def main() -> None:
     plot.set_yticks(range(len(rows)), [row.id for row in rows], fontsize=8)
     plot.set(xlim=(0, None), ylim=(len(rows), -1), xlabel=f"GB/s on an {first['gpu']}")
     plot.grid(axis="y", color="#e8e8e8")
-    figure.legend(loc="outside upper center", ncols=6, frameon=False, fontsize=8)
+    figure.legend(loc="outside upper center", ncols=7, frameon=False, fontsize=8)
     figure.savefig(options.picture)
 
 

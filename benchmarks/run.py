@@ -1,6 +1,7 @@
-"""Times Stridewise beside PyTorch, torch.compile, JAX and CUB on this machine's GPU."""
+"""Times Stridewise beside PyTorch, torch.compile, JAX, CUB and Liger on this machine's GPU."""
 
 import argparse
+import importlib.util
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -13,12 +14,14 @@ import binding
 import jit
 import lists
 import measure
+import operators
 import overheads
 import report
 import sweeps
 import training
 import workloads
 from report import Row
+from training import Training
 from workloads import Workload
 
 JIT_ROWS = {"jit_new": jit.jit_new, "jit_cached": jit.jit_cached}
@@ -27,7 +30,7 @@ BUILD_ROWS = {
     "build_reduce": ("reduce", "cub"),
     "build_torch_op": ("torch_op", "torch_extension"),
 }
-OTHER_IDS = [*lists.WORKLOADS, *(w.id for w in training.WORKLOADS), "host_call", "torch_call", *JIT_ROWS, *BUILD_ROWS]
+OTHER_IDS = [*lists.WORKLOADS, "host_call", "torch_call", *JIT_ROWS, *BUILD_ROWS]
 
 
 def progress(text: str) -> None:
@@ -35,14 +38,13 @@ def progress(text: str) -> None:
 
 
 def measure_rows(
-    works: Sequence[Workload], others: Sequence[str], peers: set[str], *, is_queued: bool
+    works: Sequence[Workload], steps: Sequence[Training], others: Sequence[str], peers: set[str], *, is_queued: bool
 ) -> Iterator[Row]:
-    steps = [step for step in training.WORKLOADS if step.id in others]
     list_ids = [name for name in lists.WORKLOADS if name in others]
     progress("building")
     with ThreadPoolExecutor() as pool:
-        if steps or "torch_call" in others:
-            operators = pool.submit(training.load_operators)
+        if "torch_call" in others:  # a training row builds its operator when it needs it
+            pool.submit(training.compiled_ahead)
         if works or list_ids or "host_call" in others:
             native, cub = binding.load_libraries()
     if works or list_ids or steps:
@@ -52,11 +54,11 @@ def measure_rows(
     for name in list_ids:
         yield Row(name, *lists.WORKLOADS[name](native))
     for step in steps:
-        yield Row(step.id, *training.measure(step, operators.result(), peers, is_queued=is_queued))
+        yield Row(step.id, *training.measure(step, peers, is_queued=is_queued))
     if "host_call" in others:
         yield Row("host_call", None, overheads.host_call(native))
     if "torch_call" in others:
-        yield Row("torch_call", None, overheads.torch_call(operators.result()))
+        yield Row("torch_call", None, overheads.torch_call(training.compiled_ahead()))
     for name, seconds in JIT_ROWS.items():
         if name in others:
             yield Row(name, None, seconds())
@@ -69,7 +71,7 @@ def measure_rows(
 
 
 def make_parser() -> argparse.ArgumentParser:
-    known = ", ".join([work.id for work in workloads.ALL] + OTHER_IDS)
+    known = ", ".join([work.id for work in workloads.ALL] + [step.id for step in operators.WORKLOADS] + OTHER_IDS)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ids", nargs="*", metavar="ID", help=f"all by default: {known}; or a sweep's families or rows")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -91,23 +93,28 @@ def make_parser() -> argparse.ArgumentParser:
 def main() -> None:
     parser = make_parser()
     options = parser.parse_args()
-    works, others, peers = workloads.ALL, OTHER_IDS, {"eager", "cub", "compile", "jax"}
+    works, steps, others, peers = workloads.ALL, operators.WORKLOADS, OTHER_IDS, {"eager", "cub", "compile", "jax"}
     if options.sweep is not None:
-        works, others, peers = list(sweeps.random_shapes(options.sweep)), [], {"eager", "compile"}
+        works, steps = list(sweeps.random_shapes(options.sweep)), list(sweeps.random_training(options.sweep))
+        others, peers = [], {"eager", "compile"}
+    if importlib.util.find_spec("liger_kernel"):
+        peers.add("liger")
     if options.sizes:
-        works, others, peers = list(sweeps.series_of_sizes()), [], set()
+        works, steps, others, peers = list(sweeps.series_of_sizes()), [], [], set()
     if options.tuned:
         peers.add("max-autotune")
     if options.alone:
-        peers -= {"compile", "jax"}
+        peers -= {"compile", "jax", "liger"}
 
     if ids := set(options.ids):
         works = [work for work in works if ids & {work.id, work.family}]
+        steps = [step for step in steps if ids & {step.id, step.family}]
         others = [name for name in others if name in ids]
-        if unknown := ids - {*others, *(work.id for work in works), *(work.family for work in works)}:
-            parser.error(f"no such workload: {', '.join(sorted(unknown))}")
+    chosen: list[Workload | Training] = [*works, *steps]
+    if unknown := ids - {*others, *(work.id for work in chosen), *(work.family for work in chosen)}:
+        parser.error(f"no such workload: {', '.join(sorted(unknown))}")
     has_gpu = torch.cuda.is_available()
-    if not has_gpu and (works or not set(others) <= set(BUILD_ROWS)):
+    if not has_gpu and (chosen or not set(others) <= set(BUILD_ROWS)):
         parser.error(f"PyTorch finds no GPU; only {', '.join(BUILD_ROWS)} run without one")
 
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with PyTorch
@@ -115,9 +122,9 @@ def main() -> None:
     copy_gbps = measure.copy_bytes_per_second() / 1e9 if has_gpu else None
     if has_gpu:
         print(f"{gpu}: a device copy runs at {copy_gbps:.0f} GB/s", flush=True)
-    drawn = {work.id: f"  {work.describe()}" for work in works if options.sweep is not None}
+    drawn = {work.id: f"  {work.describe()}" for work in chosen if options.sweep is not None}
     rows = []
-    for row in measure_rows(works, others, peers, is_queued=options.queued):
+    for row in measure_rows(works, steps, others, peers, is_queued=options.queued):
         print(row.line(copy_gbps) + drawn.get(row.id, ""), flush=True)
         rows.append(row)
         if options.json:  # after each row, so that an interrupted run keeps what it has

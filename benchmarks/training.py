@@ -1,83 +1,126 @@
-"""Training through PyTorch, with derived gradients."""
+"""Checks and times a training step through PyTorch, with derived gradients."""
 
+import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
 from torch._functorch import config as autograd_config
-from torch.nn import functional
 from torch.utils import cpp_extension
 
 import binding
-from measure import compile_modes, seconds_on_gpu
+from measure import as_list, compile_modes, seconds_on_gpu
 
-Formula = Callable[..., torch.Tensor]
+Formula = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Input:
+    shape: Sequence[int]
+    dtype: torch.dtype = torch.bfloat16
+    is_trained: bool = True
+    is_channels_last: bool = False
+    classes: int = 0  # if it holds targets
+
+    def make(self) -> torch.Tensor:
+        if self.classes:
+            return torch.randint(self.classes, self.shape, device="cuda")
+        values = torch.randn(self.shape, dtype=self.dtype, device="cuda")
+        if self.is_channels_last:
+            values = values.movedim(1, -1).contiguous().movedim(-1, 1)
+        return values.requires_grad_(self.is_trained)
+
+    def __str__(self) -> str:
+        notes = ["f32"] * (self.dtype == torch.float32) + ["frozen"] * (not self.is_trained)
+        return " ".join([str(list(self.shape)), *notes, *["channels last"] * self.is_channels_last])
 
 
 @dataclass(frozen=True)
 class Training:
     id: str
-    operator: str  # in native/training.cu
-    shapes: Sequence[Sequence[int]]
-    formula: Formula
+    inputs: Sequence[Input]
+    ours: Formula
+    formula: Formula  # given float64, it is the reference
     bytes_an_element: int
-    has_targets: bool = False
+    liger: Formula | None = None
     is_backward_alone: bool = False
-    parameter_dtype: torch.dtype = torch.bfloat16  # of the inputs after the first
+    kink: Formula | None = None  # the result has no slope where this is 0
+    note: str = ""
+
+    @property
+    def family(self) -> str:
+        return self.id.partition("/")[0]
+
+    def describe(self) -> str:
+        return f"{self.note} of {', '.join(map(str, self.inputs))}"
 
 
-def rms_norm(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    return functional.rms_norm(x.to(weight.dtype), weight.shape, weight, 1e-6).to(x.dtype)
-
-
-TOKENS = [16384, 8192]
-WORKLOADS = [
-    Training("train_swiglu", "swiglu", [TOKENS] * 2, lambda gate, up: functional.silu(gate) * up, 16),
-    Training("train_rms_norm", "rms_norm", [TOKENS, [8192]], rms_norm, 10),
-    Training("train_rms_norm_bf16_weight", "rms_norm", [[8192, 4096], [4096]], rms_norm, 10),
-    Training(
-        "train_rms_norm_f32_weight", "rms_norm", [[8192, 4096], [4096]], rms_norm, 10, parameter_dtype=torch.float32
-    ),
-    Training("train_snake", "snake", [[32, 512, 8192], [512, 1]], lambda x, a: x + torch.sin(a * x) ** 2 / a, 10),
-    Training(
-        "train_cross_entropy",
-        "cross_entropy",
-        [[4096, 128256]],
-        lambda logits, target: functional.cross_entropy(logits, target, reduction="none"),
-        6,
-        has_targets=True,
-    ),
-    Training(
-        "layer_norm_bwd",
-        "layer_norm",
-        [[65536, 4096], [4096], [4096]],
-        lambda x, weight, bias: functional.layer_norm(x, weight.shape, weight, bias),
-        6,
-        is_backward_alone=True,
-    ),
-]
-
-
-def load_operators() -> Any:
-    folder = binding.BUILD / "training"
+@cache
+def load(source: str) -> None:
+    """Builds and loads a file of native/ that defines operators."""
+    name = source.partition(".")[0]
+    folder = binding.BUILD / name
     folder.mkdir(parents=True, exist_ok=True)
+    toolkit = cpp_extension.CUDA_HOME
     cpp_extension.load(
-        "stridewise_benchmarks",
-        str(binding.HERE / "native" / "training.cu"),
+        f"stridewise_{name}",
+        str(binding.HERE / "native" / source),
+        extra_cflags=["-O1"],
         extra_cuda_cflags=["-O3"],
-        extra_include_paths=[str(binding.INCLUDE)],
+        extra_include_paths=[str(binding.INCLUDE), f"{toolkit}/include/cccl"],
+        extra_ldflags=["-lnvrtc", f"-Wl,-rpath,{toolkit}/lib64"],
         build_directory=str(folder),
+        with_cuda=True,
         is_python_module=False,
     )
+
+
+@cache
+def compiled_ahead() -> Any:
+    load("training.cu")
     return torch.ops.stridewise_benchmarks
 
 
-def check(work: Training, actual: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> None:
+@cache
+def compiled_late() -> Any:
+    load("operators.cpp")
+    return torch.ops.stridewise_operators
+
+
+@cache
+def liger() -> Any:
+    return importlib.import_module("liger_kernel.transformers.functional")
+
+
+def check(work: Training, inputs: Sequence[torch.Tensor]) -> None:
     """One unit in the last place, and float's error beside the largest result, where terms cancel."""
+    exact_inputs = [x.detach().double().requires_grad_(x.requires_grad) if x.is_floating_point() else x for x in inputs]
+    results = as_list(work.ours(*inputs))
+    weights = [torch.randn_like(result) for result in results]
+    if work.kink:
+        weights[0] *= work.kink(*exact_inputs).abs() > 1e-4
+    actual = [*results, *gradients(results, inputs, weights)]
+    results = as_list(work.formula(*exact_inputs))
+    expected = [*results, *gradients(results, exact_inputs, [weight.double() for weight in weights])]
     for ours, exact in zip(actual, expected, strict=True):
-        slack = 2e-5 * float(exact.abs().max())
+        slack = 2e-5 * float(exact.detach().abs().max())
         torch.testing.assert_close(ours.double(), exact, rtol=2**-7, atol=slack, msg=lambda text: f"{work.id}: {text}")
+
+
+def gradients(
+    results: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor], weights: Sequence[torch.Tensor], **options: bool
+) -> Any:
+    return torch.autograd.grad(results, [x for x in inputs if x.requires_grad], weights, **options)
+
+
+def timed_call(work: Training, f: Formula, inputs: Sequence[torch.Tensor]) -> Callable[[], object]:
+    first = as_list(f(*inputs))
+    weights = [torch.randn_like(result) for result in first]
+    if work.is_backward_alone:
+        return lambda: gradients(first, inputs, weights, retain_graph=True)
+    return lambda: gradients(as_list(f(*inputs)), inputs, weights)
 
 
 def peak_bytes(call: Callable[[], object]) -> int:
@@ -88,45 +131,28 @@ def peak_bytes(call: Callable[[], object]) -> int:
     return int(torch.cuda.max_memory_allocated() - before)
 
 
-def measure(
-    work: Training, operators: Any, peers: set[str], *, is_queued: bool
-) -> tuple[int, dict[str, float], dict[str, int]]:
+def measure(work: Training, peers: set[str], *, is_queued: bool) -> tuple[int, dict[str, float], dict[str, int]]:
     """The bytes, and each library's seconds and peak memory."""
     torch.manual_seed(0)
-    inputs = [
-        torch.randn(shape, dtype=work.parameter_dtype if number else torch.bfloat16, device="cuda", requires_grad=True)
-        for number, shape in enumerate(work.shapes)
-    ]
-    rows, classes = work.shapes[0][0], work.shapes[0][-1]
-    targets = [torch.randint(classes, [rows], device="cuda")] if work.has_targets else []
-    ours = getattr(operators, work.operator).default
-    weights = torch.randn_like(ours(*inputs, *targets))
-
-    def step(f: Formula, leaves: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        result = f(*leaves, *targets)
-        return [result.detach(), *torch.autograd.grad(result, leaves, weights.to(result.dtype))]
-
-    def timed_call(f: Formula) -> Callable[[], object]:
-        if not work.is_backward_alone:
-            return lambda: step(f, inputs)
-        result = f(*inputs, *targets)
-        return lambda: torch.autograd.grad(result, inputs, weights, retain_graph=True)
-
-    check(work, step(ours, inputs), step(work.formula, [x.detach().double().requires_grad_() for x in inputs]))
+    inputs = [each.make() for each in work.inputs]
+    check(work, inputs)
     seconds: dict[str, float] = {}
     peaks: dict[str, int] = {}
 
     def record(name: str, f: Formula) -> None:
-        call = timed_call(f)
+        call = timed_call(work, f, inputs)
         taken = seconds_on_gpu(call, is_queued=is_queued)
         if taken < seconds.get(name, float("inf")):
             seconds[name], peaks[name] = taken, peak_bytes(call)
 
-    record("stridewise", ours)
-    record("eager", work.formula)
+    record("stridewise", work.ours)
+    if "eager" in peers:
+        record("eager", work.formula)
     # A backward that is run again cannot give its saved tensors away.
     with autograd_config.patch(donated_buffer=not work.is_backward_alone):
         for mode in compile_modes(peers):
             torch.compiler.reset()
             record("compile", torch.compile(work.formula, dynamic=False, fullgraph=True, mode=mode))
+    if work.liger and "liger" in peers:
+        record("liger", work.liger)
     return work.bytes_an_element * inputs[0].numel(), seconds, peaks

@@ -216,6 +216,15 @@ def jax_quantize(x: Any) -> Any:
     return (x / scale).astype(jnp.float8_e4m3fn), scale
 
 
+def torch_add_norm_quant(x: Any, residual: Any, weight: Any) -> Any:
+    total = x.to(torch.promote_types(x.dtype, f32)) + residual
+    return *torch_quantize(torch_rms_norm(total, weight.to(total.dtype))), total.to(x.dtype)
+
+
+def jax_add_norm_quant(x: Any, residual: Any, weight: Any) -> Any:
+    return *jax_quantize(jax_rms_norm(x.astype(jnp.float32) + residual, weight)), x + residual
+
+
 def add_rms_norm_of(name: str, shape: Sequence[int]) -> Workload:
     return Workload(
         name,
@@ -258,6 +267,17 @@ ROWS = [
         out_dtype=torch.float8_e4m3fn,
         axes=(-1,),
     ),
+    Workload(
+        "add_norm_quant",
+        "add_norm_quant",
+        [(bf16, [16384, 8192]), (bf16, [16384, 8192]), (bf16, [8192])],
+        torch_add_norm_quant,
+        jax_add_norm_quant,
+        out_dtype=torch.float8_e4m3fn,
+        axes=(-1,),
+        slack=1e-8,  # a scale is a few roundings from its terms
+    ),
+    replace(softmax_of("softmax_1m", [1024, 262144], f32), slack=2e-9),
 ]
 
 SMALL = [

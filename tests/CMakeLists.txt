@@ -32,10 +32,11 @@ function(add_gpu_program name)
   add_run(${name} gpu ${name}_test --gpu)
 endfunction()
 
-# One program runs the same cases on the host and on the GPU.
+# One program runs the same cases on the host and on the GPU. The host compiler builds some of them too, below.
+set(built_twice gradient rowwise stages pairs reducer_slopes reduce reduced_output random)
 foreach(name IN ITEMS gradient ops rowwise stages pairs reducer_slopes dtype reduce reducer list elementwise reduced_output random math error precision
     math_range range)
-  if(name MATCHES "gradient|rowwise|stages|pairs|reducer_slopes" AND NOT STRIDEWISE_SLOW_TESTS)  # the host compiler builds them too, below
+  if(name IN_LIST built_twice AND NOT STRIDEWISE_SLOW_TESTS)
     add_skipped(${name} gpu "STRIDEWISE_SLOW_TESTS is off")
     continue()
   endif()
@@ -140,7 +141,7 @@ endforeach()
 file(CONFIGURE OUTPUT per_thread.cpp CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/support/per_thread.cu\"\n")
 target_sources(runtime_simulated PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/per_thread.cpp)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/per_thread.cpp PROPERTIES COMPILE_DEFINITIONS CUDA_API_PER_THREAD_DEFAULT_STREAM)
-foreach(name IN ITEMS gradient pairs reducer_slopes stages)
+foreach(name IN ITEMS gradient pairs random reducer_slopes stages)
   add_run(${name}.host simulated ${name}_simulated)
 endforeach()
 add_run(graph example graph --size 48)

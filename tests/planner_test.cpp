@@ -416,6 +416,9 @@ TEST_CASE("explain says why a call misses the fastest kernels, and is silent oth
   };
   CHECK(advice(norm({4096, 4096}, 1, {4096})) == "");
   says(norm({4096, 4096}, 0, {4096, 1}), "not innermost");
+  const auto groups = at(0, {8, 999, 32, 10});
+  says(sw::rowwise(sw::explain, sw::ops::layer_norm{}, sw::axes{1, 3}, groups, groups, at(1, {1}), at(2, {1})),
+       "runs of only 10 elements");
   says(norm({64, 1 << 21}, 1, {1}), "2097152 elements do not fit");
   says(norm({4096, 1025}, 1, {1025}), "input 1 (shape [1025]) is read by the element");
   says(norm({4096, 8193}, 1, {8193}), "pad the rows to a multiple of 8");

@@ -79,7 +79,9 @@ class advising_sink : public explain_sink {
     const bool has_columns = needs_column_states(rows, given);
     const bool has_segments = !has_columns && has_good_segments(rows, given);
     const auto staging = plan_staging(has_segments ? rows.along(1) : rows, given.tune.rows, facts.row_pack());
-    if (!staging || (has_columns && staging->ragged.operand >= 0)) {
+    if (!staging && rows.reduced > 1 && !has_good_segments(rows, given)) {
+      because("they lie in runs of only ", rows.extents[0], " elements; make all their axes the fastest in memory");
+    } else if (!staging || (has_columns && staging->ragged.operand >= 0)) {
       because("their packs of ", facts.row_pack(), " elements do not line up; give the outputs' rows a unit stride, ",
               "an aligned start, and a multiple of that along their fastest axis");
     } else if (facts.columns.state_bytes > 0) {

@@ -386,6 +386,7 @@ TEST_CASE("a norm's backward takes one pass over its rows, however its parameter
   CHECK(kernels({6, 2000, 1536}, {2}, {6, 1, 1536}, {6, 1, 1536}) == "rows and columns;merge;");
   CHECK(kernels({6, 2000, 1536}, {2}, {6, 1, 1536}, {1536}) == "rows and columns;merge;merge;");
   CHECK(kernels({5000, 12, 64}, {2}, {12, 64}, {12, 1}) == "rows and columns;merge;merge;");
+  CHECK(kernels({9000, 8, 24}, {2}, {9000, 1, 24}, {9000, 1, 24}).find("rows") == std::string::npos);
   CHECK(kernels({20, 16, 6, 3136}, {2, 3}, {16, 6, 1}, {16, 6, 1}) == "rows;merge;");
   CHECK(kernels({20, 96, 3137}, {2}, {96, 1}, {20, 96, 1}) == "rows;merge;merge;");
   const layout channels_last = strided({20, 16, 6, 3136}, {96 * 3136, 6, 1, 96}, 0);

@@ -117,7 +117,7 @@ struct call_facts {
   constexpr bool has_packed_columns() const { return column_pack() > 1 && !is_stage_pass(); }
 
   constexpr bool has_ragged_columns() const {
-    return column_pack() > 1 && widest_output == 0 && !(is_stage_pass() && uniform_inputs != 0);
+    return column_pack() > 1 && widest_output == 0 && (!is_stage_pass() || uniform_inputs == 0);
   }
 
   /// A row is copied a chunk of its narrowest input at a time, at most.

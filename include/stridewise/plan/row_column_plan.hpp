@@ -58,6 +58,7 @@ inline bool share_rows(const problem& p, const planning& given, int largest_clus
   const int64_t if_deep = is_light ? tune.light_deep_buffer_blocks : tune.deep_buffer_blocks;
   plan.scratch_bytes = state_rows * sets * p.terms * state_bytes;  // which is the same on any GPU
   if (sets > 1) {
+    if (sets > tune.blocks && rounds < tune.setup_rounds) return false;  // blocks would do little but start and end
     if (state_rows < for_accuracy || state_rows * sets < std::min(rounds * sets, tune.min_blocks)) return false;
     plan.splits = blocks_for_each_set(given, sets, rounds, for_accuracy, state_rows, is_deep ? if_deep : tune.blocks);
     plan.shape.grid = sets * plan.splits;

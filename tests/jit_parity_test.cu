@@ -30,7 +30,7 @@ namespace {
 template <class Tuning>
 void run_late(const sw::context& where, const Tuning& tune, verb kind, const jit::functor& f, const sw::axes& along,
               const jit::operands& outputs, const jit::operands& inputs) {
-  sw::detail::run_untyped(where, {kind, text_of(f), along, outputs, inputs}, tune, Tuning::is_compact);
+  sw::detail::run_untyped(where, {kind, text_of(f), along, outputs, inputs, Tuning::is_compact}, tune);
 }
 
 }  // namespace

@@ -109,7 +109,7 @@ TEST_CASE("a map over more than 4 GiB") {
   x.check([](int64_t i) { return static_cast<float>((i % period % 1000) * (i % period % 1000)); });
 }
 
-TEST_CASE("positions past 2^32, in each kind of kernel") {
+TEST_CASE("positions past 2^32, in each kind of kernel" * doctest::test_suite("slow_on_the_host")) {
   const int64_t size = (int64_t{1} << 32) + 4096;
   const large<uint8_t> x(size, {1});
   x.set(size - 30, 9);
@@ -139,7 +139,7 @@ TEST_CASE("transposing copies that a grid's y or z could not hold") {
   check({1 << 24, 2, 2}, {0, 2, 1}, [](int64_t i) { return i / 4 * 4 + i % 2 * 2 + i / 2 % 2; });
 }
 
-TEST_CASE("2^31 halves, the first half 1 and the rest -1") {
+TEST_CASE("2^31 halves, the first half 1 and the rest -1" * doctest::test_suite("slow_on_the_host")) {
   const int64_t half = int64_t{1} << 30;
   const large<__half> x(2 * half, {sw::convert<__half>(1)});
   const array<float> y(layout{2});

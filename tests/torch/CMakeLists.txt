@@ -20,10 +20,11 @@ endif()
 # Where no GPU would run them, the extension's kernels are not worth the minutes that nvcc would take.
 set(site "${CMAKE_CURRENT_BINARY_DIR}/site")
 set(extension "${PROJECT_SOURCE_DIR}/examples/torch_extension")
-set(options "-Cbuild-dir=${CMAKE_CURRENT_BINARY_DIR}/extension")
+set(options "--config-settings=build-dir=${CMAKE_CURRENT_BINARY_DIR}/extension")
 if(NOT has_gpu)
-  list(APPEND options -Ccmake.define.STRIDEWISE_OPS_CUDA=OFF -Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0
-    -Ccmake.define.CMAKE_UNITY_BUILD=ON -Ccmake.define.CMAKE_UNITY_BUILD_BATCH_SIZE=0)
+  foreach(setting IN ITEMS STRIDEWISE_OPS_CUDA=OFF CMAKE_CXX_FLAGS_RELEASE=-O0 CMAKE_UNITY_BUILD=ON CMAKE_UNITY_BUILD_BATCH_SIZE=0)
+    list(APPEND options --config-settings=cmake.define.${setting})
+  endforeach()
 endif()
 add_run(extension.install torch
   "${STRIDEWISE_PYTHON}" -m pip install --no-build-isolation --no-deps --upgrade --target "${site}" ${options} "${extension}")

@@ -14,8 +14,8 @@ namespace stridewise::detail {
 class untyped_call final : list_members {
  public:
   untyped_call(verb kind, const functor_text& f, any_axes along, const jit::operands& outputs,
-               const jit::operands& inputs)
-      : kind_(kind), f_(f), along_(along), outputs_(&outputs), inputs_(&inputs) {
+               const jit::operands& inputs, bool is_compact = false)
+      : kind_(kind), f_(f), along_(along), outputs_(&outputs), inputs_(&inputs), is_compact_(is_compact) {
     if (outputs.empty()) fail("a call needs an output");
     if (inputs.empty() && kind != verb::elementwise) fail("jit::reduce and jit::rowwise need an input");
     check_states();
@@ -30,10 +30,9 @@ class untyped_call final : list_members {
   untyped_call(const untyped_call&) = delete;
   untyped_call& operator=(const untyped_call&) = delete;
 
-  void run(launch_sink& sink, int architecture, const tuning& tune, bool is_compact) {
-    is_compact |= splits_pairs_;
-    if (has_lists_) return run_lists(sink, architecture, tune, is_compact);
-    generated_call call = generate(text_, architecture, is_compact);
+  void run(launch_sink& sink, int architecture, const tuning& tune) {
+    if (has_lists_) return run_lists(sink, architecture, tune);
+    generated_call call = generate(text_, architecture);
     const auto source = [&](call_part part = call_part::whole) { return compiling_source(call, *facts_, part); };
 
     call_operands operands;
@@ -120,25 +119,21 @@ class untyped_call final : list_members {
   /// Outputs that are a reduction's results are always split.
   void take_out_pairs() {
     const bool are_results = kind_ == verb::reduce && !is_backward();
-    splits_pairs_ = !have_whole_pairs(*inputs_) || !(are_results || have_whole_pairs(*outputs_));
-    outputs_ = &(own_outputs_ = without_pairs(*outputs_, !splits_pairs_ && !are_results));
-    inputs_ = &(own_inputs_ = without_pairs(*inputs_, !splits_pairs_));
+    is_compact_ |= !have_whole_pairs(*inputs_) || !(are_results || have_whole_pairs(*outputs_));
+    outputs_ = &(own_outputs_ = without_pairs(*outputs_, !is_compact_ && !are_results));
+    inputs_ = &(own_inputs_ = without_pairs(*inputs_, !is_compact_));
   }
 
-  generated_call generate(call_text& text, int architecture, bool is_compact) {
-    generated_call call{*f_.source,
-                        architecture,
-                        has_lists_,
-                        spell_state(),
-                        spell_binder(text, is_compact),
-                        std::string(text.size(), 0)};
+  generated_call generate(call_text& text, int architecture) {
+    generated_call call{*f_.source,    architecture,       has_lists_,
+                        spell_state(), spell_binder(text), std::string(text.size(), 0)};
     text.write_values(0, call.values.data());
-    facts_ = &call.facts([&] { return find_facts(call, text, is_compact); });
+    facts_ = &call.facts([&] { return find_facts(call, text); });
     return call;
   }
 
   /// Each set of dtypes among the positions is a call of its own.
-  void run_lists(launch_sink& sink, int architecture, const tuning& tune, bool is_compact) {
+  void run_lists(launch_sink& sink, int architecture, const tuning& tune) {
     std::vector<size_t> firsts{0};  // position with each set
     const auto are_alike = [&](size_t a, size_t b) {
       const auto is_alike = [&](const untyped_operand& each) { return each.member(a).type == each.member(b).type; };
@@ -158,7 +153,7 @@ class untyped_call final : list_members {
     std::deque<compiling_source> sources;
     list_sources pointers;
     for (const size_t first : firsts) {
-      calls.push_back(generate(text_ = call_text(first), architecture, is_compact));
+      calls.push_back(generate(text_ = call_text(first), architecture));
       pointers.push_back(&sources.emplace_back(calls.back(), *facts_));
     }
     if (!reduces) return drive_list_map(*this, pointers, sink, tune);
@@ -188,11 +183,11 @@ class untyped_call final : list_members {
     return call_text::spell_state(f_, f_.before_step, *inputs_, state_input());
   }
 
-  std::string spell_binder(call_text& text, bool is_compact) const {
+  std::string spell_binder(call_text& text) const {
     constexpr const char* binders[] = {"bind_elementwise<", "bind_reduce<", "bind_rowwise<"};
     const std::string row_length = takes_state() ? ", " + text.reserve("int64_t", sizeof(int64_t)) : "";
     std::string all = takes_state() ? "bind_derivative<" : binders[static_cast<int>(kind_)];
-    all += is_compact ? "true" : "false";
+    all += is_compact_ ? "true" : "false";
     all += !takes_state() ? ">(" : kind_ == verb::rowwise ? ", true>(" : ", false>(";
     all += text.spell(f_);
     std::string outputs;
@@ -206,7 +201,7 @@ class untyped_call final : list_members {
   bool is_row_state(const untyped_operand& output) const { return kind_ == verb::rowwise && is_state(output); }
 
   /// A plain map's follow from its operands, which spares a new functor a compile.
-  program_facts find_facts(const generated_call& call, const call_text& text, bool is_compact) const {
+  program_facts find_facts(const generated_call& call, const call_text& text) const {
     if (kind_ != verb::elementwise || !text.reducer_types().empty()) {
       std::string types = "given_call, given_state";
       if (kind_ == verb::reduce)
@@ -218,7 +213,7 @@ class untyped_call final : list_members {
     program_facts found{};
     call_facts& facts = found.parts[0];
     facts.call = facts.member_values = {static_cast<int64_t>(text.size()), chunk_bytes};
-    facts.is_compact = is_compact;
+    facts.is_compact = is_compact_;
     for (const jit::operands* some : {outputs_, inputs_}) {
       for (const untyped_operand& given : *some) {
         const untyped_operand& each = given.member(text.position());
@@ -294,25 +289,24 @@ class untyped_call final : list_members {
   any_axes along_;
   const jit::operands* outputs_;
   const jit::operands* inputs_;
+  bool is_compact_;            // then its pairs are split
   jit::operands own_outputs_;  // where the caller's need a change
   jit::operands own_inputs_;
   std::vector<size_t> variants_;  // for each position of the lists
-  bool splits_pairs_ = false;
   bool has_lists_ = false;
   call_text text_;
   const program_facts* facts_ = nullptr;
 };
 
-inline void run_untyped(const context& where, untyped_call&& call, const tuning& tune = usual_tuning,
-                        bool is_compact = false) {
+inline void run_untyped(const context& where, untyped_call&& call, const tuning& tune = usual_tuning) {
   deferring_sink sink(where);
-  call.run(sink, deferring_sink::architecture(), tune, is_compact);
+  call.run(sink, deferring_sink::architecture(), tune);
   sink.start_all();
 }
 
 inline explanation compile_untyped(int architecture, untyped_call&& call) {
   target_sink sink(architecture);
-  call.run(sink, architecture, usual_tuning, false);
+  call.run(sink, architecture, usual_tuning);
   return std::move(*sink.explained());
 }
 

@@ -129,6 +129,12 @@ inline void lay_out_blocks(const row_tuning& tune, int largest_cluster, row_plan
     plan.shape.threads = std::max(plan.row_lanes, tune.min_threads);
 }
 
+inline int64_t lanes_for(int64_t packs, const call_facts& facts, const row_tuning& tune) {
+  const bool is_busy = facts.reducer.state_bytes > tune.light_state_bytes ||
+                       facts.row_pack() * (facts.all_inputs + facts.widest_output) < tune.light_pack_bytes;
+  return std::min(packs / tune.thread_packs, is_busy ? std::max<int64_t>(packs / tune.busy_thread_packs, 32) : packs);
+}
+
 /// The rows of `p` are the segments, of which so many make up each of the call's.
 inline std::optional<row_plan> plan_lanes(const problem& p, int64_t segments, const planning& given,
                                           const row_tuning& tune, int largest_cluster, int64_t most_bytes) {
@@ -147,7 +153,8 @@ inline std::optional<row_plan> plan_lanes(const problem& p, int64_t segments, co
   const int64_t least = std::max(for_sectors, for_ends);
   const bool is_costly = segments > 1 || given.facts.reduces_on_chip();
   const int64_t most = is_costly ? floor_pow2(std::max(packs / tune.segment_thread_packs, least)) : packs;
-  plan.lanes = floor_pow2(std::max(std::min({packs / tune.thread_packs, tune.max_threads / segments, most}), least));
+  const int64_t wanted = std::min({lanes_for(packs, given.facts, tune), tune.max_threads / segments, most});
+  plan.lanes = floor_pow2(std::max(wanted, least));
   for (;; plan.lanes *= 2) {
     lay_out_blocks(tune, largest_cluster, plan);
     const int64_t warps = std::max(plan.row_lanes, plan.shape.threads) / 32;
@@ -205,8 +212,10 @@ inline std::optional<row_plan> plan_rows(const problem& p, const planning& given
   const int64_t most_bytes = most_row_bytes(std::min(given.device.shared_bytes, gpu{}.shared_bytes));
   const auto plan_that_fits = [&](const problem& segments) -> std::optional<row_plan> {
     const auto usual_cluster = static_cast<int>(std::min<int64_t>(largest_cluster, tune.usual_cluster));
+    row_tuning own = tune;
+    if (segments.results > p.results) own.max_threads = std::min(tune.max_threads, tune.segment_threads);
     for (const int attempt : {0, 1, 2}) {
-      auto plan = plan_lanes(segments, segments.results / p.results, given, attempt == 0 ? tune : tune.sparing(),
+      auto plan = plan_lanes(segments, segments.results / p.results, given, attempt == 0 ? own : own.sparing(),
                              attempt < 2 ? usual_cluster : largest_cluster, most_bytes);
       if (!plan) break;
       const launch_shape& shape = plan->shape;

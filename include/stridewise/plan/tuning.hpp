@@ -92,9 +92,12 @@ struct strip_tuning {
 };
 
 struct row_tuning {
-  int64_t min_threads = 128;       // in a block
-  int64_t max_threads = 256;       // unless the rows are few
-  int64_t thread_packs = 4;        // while the block has threads to add
+  int64_t min_threads = 128;  // in a block
+  int64_t max_threads = 256;  // unless the rows are few
+  int64_t thread_packs = 4;   // while the block has threads to add
+  int64_t busy_thread_packs =
+      8;  // from a warp on, where setting up and merging would take more instructions than DRAM allows
+  int64_t light_pack_bytes = 32;   // as they would if a pack's inputs and output have fewer
   int64_t ragged_pair_packs = 5;   // for two threads, up to a warp, if the row ends within a pack or a sector
   int64_t block_bytes = 33 << 10;  // past this a row gets more threads, and then a cluster
   int64_t busy_threads = 256;      // and so it does while the grid has fewer than this for each SM
@@ -104,7 +107,8 @@ struct row_tuning {
   int64_t uncached_rows = 256;          // unless there are so few that an SM would hardly read it twice
   int64_t min_sharing_rows = 32;        // that follow one another, for an input that only some share
   int64_t min_segment_packs = 8;
-  int64_t segment_thread_packs = 8;          // fewer would not repay a thread for its own weights and states
+  int64_t segment_threads = 128;     // in a block; their functors take many registers, and small blocks fit more warps
+  int64_t segment_thread_packs = 8;  // fewer would not repay a thread for its own weights and states
   int64_t usual_cluster = portable_cluster;  // a larger one is for rows that fit in no other way
   int64_t min_streamed_terms = 1 << 13;      // in large work with no whole output, such rows are not staged
   int64_t min_streamed_elements = 1 << 24;

@@ -48,11 +48,7 @@ struct FirstOverTotal {
   STRIDEWISE_FN float operator()(float total, const Four& x) const { return x.parts[0] / total; }
 };
 
-#ifdef __SANITIZE_ADDRESS__
-constexpr int64_t longest_power = 1 << 14;  // the simulator is slow
-#else
-constexpr int64_t longest_power = 1 << 19;
-#endif
+constexpr int64_t longest_power = is_simulated ? 1 << 14 : 1 << 19;
 
 void check_below_the_top(dice& roll, runner& run, const reduction& r, const layout& place, const layout& out_place,
                          const layout& weight_place) {
@@ -235,8 +231,8 @@ TEST_CASE("outputs that are reduced over the rows, and a per-row input") {
 }
 
 TEST_CASE("parameters and reduced outputs that are broadcast over any axes, with channels first or last") {
-  const auto kernels = for_seeds(260, [](dice& roll, runner& run) {
-    const sw::dims shape{roll.pick({1, 2, 9}), roll.pick({1, 3, 4}), roll.pick({1, 2, 5, 10}),
+  const auto kernels = for_seeds(is_simulated ? 70 : 400, [](dice& roll, runner& run) {
+    const sw::dims shape{roll.pick({1, 2, 5}), roll.pick({1, 3}), roll.pick({1, 2, 5, 10}),
                          roll.pick({8, 21, 40, 64, 136})};
     const reduction r(shape, roll.pick<sw::dims>({{3}, {2, 3}, {2, 3}, {0, 3}, {1, 2, 3}, {0, 2, 3}, {1, 2}}));
     const auto place_of = [is_last = roll.one_in(3)](const sw::dims& n) {

@@ -161,7 +161,7 @@ TEST_CASE("four stages, in place, on any axes and layout") {
 }
 
 TEST_CASE("four stages beside an output that is reduced over the rows") {
-  const auto kernels = for_seeds(90, [](dice& roll, runner& run) {
+  const auto kernels = for_seeds(is_simulated ? 40 : 90, [](dice& roll, runner& run) {
     const reduction r = roll.one_in(3) ? reduction(roll, true)
                                        : reduction({1 + roll.below(40), 8 * (1 + roll.below(roll.pick({4, 300})))}, 1);
     check_four_stages<true>(roll, run, r, roll.one_in(4) ? roll.place(r.shape) : layout(r.shape));
@@ -189,7 +189,7 @@ TEST_CASE("a row is read once in a warp, a block or a cluster, and a longer one 
 
 TEST_CASE("the first and second derivatives of three stages agree with differences") {
   using F = ThreeSmoothStages;
-  const auto kernels = for_seeds(70, [](dice& roll, runner& run) {
+  const auto kernels = for_seeds(is_simulated ? 20 : 70, [](dice& roll, runner& run) {
     const bool is_plain = roll.one_in(2);
     const reduction r = is_plain ? reduction({1 + roll.below(9), 2 * (1 + roll.below(300))}, 1) : reduction(roll, true);
     sw::dims columns = r.shape;

@@ -7,6 +7,12 @@
 
 namespace test {
 
+#ifdef __SANITIZE_ADDRESS__
+inline constexpr bool is_simulated = true;  // and so slow
+#else
+inline constexpr bool is_simulated = false;
+#endif
+
 class dice {
  public:
   explicit dice(int seed) : engine_(static_cast<unsigned>(seed)), is_tidy_(one_in(3)) {}

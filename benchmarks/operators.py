@@ -10,10 +10,7 @@ from torch import float32 as f32
 from torch.nn import functional
 
 from training import Input, Training, compiled_ahead, compiled_late, liger
-
-
-def widened(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, f32))
+from workloads import widened
 
 
 def rms_norm(x: Tensor, weight: Tensor) -> Tensor:

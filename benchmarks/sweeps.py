@@ -12,7 +12,7 @@ from torch import float32 as f32
 
 import operators
 from training import Input, Training, compiled_late
-from workloads import NAMES, Workload, add, layer_norm_of, softmax_of, sum_over
+from workloads import NAMES, Workload, add, layer_norm_of, softmax_of, sum_over, widened
 
 SHORT_EXTENTS = [2, 3, 5, 7, 12, 31, 64, 100, 257]
 MODEL_EXTENTS = [8, 12, 14, 32, 56, 64, 96, 128, 320]
@@ -87,7 +87,7 @@ def row_training(name: str, dice: random.Random) -> Training:
     parameters = [Input([1 if axis in each else extent for axis, extent in enumerate(shape)]) for each in broadcasts]
 
     def formula(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-        variance, mean = torch.var_mean(operators.widened(x), axes, correction=0, keepdim=True)
+        variance, mean = torch.var_mean(widened(x), axes, correction=0, keepdim=True)
         return ((x - mean) * (variance + 1e-5).rsqrt() * weight + bias).to(x.dtype)
 
     return Training(

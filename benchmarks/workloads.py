@@ -44,6 +44,10 @@ class Workload:
         return f"{self.symbol} of {', '.join(operands)}" + (f" over {list(self.axes)}" if self.axes else "")
 
 
+def widened(x: Any) -> Any:
+    return x.to(torch.promote_types(x.dtype, f32))
+
+
 def add(a: Any, b: Any) -> Any:
     return a + b
 
@@ -197,7 +201,7 @@ def torch_add_rms_norm(x: Any, residual: Any, weight: Any) -> Any:
 
 
 def torch_quantize(x: Any) -> Any:
-    wide = x.to(torch.promote_types(x.dtype, f32))
+    wide = widened(x)
     scale = wide.abs().amax(-1, keepdim=True) / 448
     return wide / scale, scale
 
@@ -217,7 +221,7 @@ def jax_quantize(x: Any) -> Any:
 
 
 def torch_add_norm_quant(x: Any, residual: Any, weight: Any) -> Any:
-    total = x.to(torch.promote_types(x.dtype, f32)) + residual
+    total = widened(x) + residual
     return *torch_quantize(torch_rms_norm(total, weight.to(total.dtype))), total.to(x.dtype)
 
 

@@ -35,6 +35,7 @@ class Call(ctypes.Structure):
         ("axes", ctypes.POINTER(ctypes.c_int64)),
         ("scratch", ctypes.c_void_p),
         ("scratch_bytes", ctypes.c_size_t),
+        ("is_batch_invariant", ctypes.c_bool),
     ]
 
 
@@ -68,12 +69,15 @@ def bind(
     tensors: Sequence[torch.Tensor],
     axes: Sequence[int],
     scratch: torch.Tensor | None = None,
+    *,
+    is_batch_invariant: bool = False,
 ) -> Callable[[], None]:
     """A call on whichever stream is current when it is made. The tensors must outlive it."""
     function = getattr(library, symbol)
     function.restype = ctypes.c_char_p
     described = (Tensor * len(tensors))(*[Tensor(t.data_ptr(), t.dim(), tuple(t.shape), t.stride()) for t in tensors])
     call = Call(None, len(tensors), described, len(axes), (ctypes.c_int64 * len(axes))(*axes))
+    call.is_batch_invariant = is_batch_invariant
     if scratch is not None:
         call.scratch, call.scratch_bytes = scratch.data_ptr(), scratch.nbytes
 

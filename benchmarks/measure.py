@@ -130,6 +130,13 @@ def measure(work: Workload, ours: ctypes.CDLL, cub: ctypes.CDLL, peers: set[str]
     check(work, inputs, outputs)
 
     seconds = {"stridewise": timer(call)}
+    if "invariant" in peers:
+        invariant = binding.bind(ours, work.symbol, tensors, work.axes, scratch, is_batch_invariant=True)
+        for output in outputs:
+            output.copy_(poisoned_like(output))
+        invariant()
+        check(work, inputs, outputs)
+        seconds["invariant"] = timer(invariant)
     if "eager" in peers:
         seconds["eager"] = timer(lambda: eager(*inputs))
     if "cub" in peers and work.has_cub:

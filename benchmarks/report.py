@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-LIBRARIES = ["stridewise", "eager", "compile", "jax", "cub", "liger"]
+LIBRARIES = ["stridewise", "eager", "compile", "jax", "cub", "liger", "invariant"]
 HEADING = f"{'GB/s':<24}{''.join(f'{name:>11}' for name in LIBRARIES)}  share   lead"
 
 

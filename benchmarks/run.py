@@ -87,6 +87,7 @@ def make_parser() -> argparse.ArgumentParser:
     peers = parser.add_mutually_exclusive_group()
     peers.add_argument("--tuned", action="store_true", help="give torch.compile max-autotune too")
     peers.add_argument("--alone", action="store_true", help="leave out the peers that take long to compile")
+    peers.add_argument("--invariant", action="store_true", help="time our own batch-invariant call as the only peer")
     return parser
 
 
@@ -105,6 +106,8 @@ def main() -> None:
         peers.add("max-autotune")
     if options.alone:
         peers -= {"compile", "jax", "liger"}
+    if options.invariant:
+        steps, others, peers = [], [], {"invariant"}
 
     if ids := set(options.ids):
         works = [work for work in works if ids & {work.id, work.family}]

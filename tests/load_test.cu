@@ -160,3 +160,13 @@ TEST_CASE("out of memory throws, and the next call works") {
   sum();
   check_equal(y.doubles(), {count + 2});
 }
+
+TEST_CASE("calls work after the device is reset") {
+  for (int round = 0; round < 2; ++round) {
+    require(cudaDeviceReset());
+    const array<float> x({1, count}, std::vector<float>(count, 1));
+    const array<float> y(layout{1});
+    sw::reduce(nullptr, sw::sum.then(Add{}, 2.0F), sw::axes{1}, y.view(), x.in());
+    check_equal(y.doubles(), {count + 2});
+  }
+}

@@ -22,6 +22,7 @@ struct Call {
   const int64_t* axes;
   void* scratch;  // or null
   size_t scratch_bytes;
+  bool is_batch_invariant;
 };
 
 /// Exports `name`, which returns null or the message of what its body threw.

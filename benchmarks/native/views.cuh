@@ -21,6 +21,7 @@ inline stridewise::context where(const Call& call) {
   stridewise::context context(call.stream);
   context.scratch = call.scratch;
   context.scratch_bytes = call.scratch_bytes;
+  context.batch_invariant = call.is_batch_invariant;
   return context;
 }
 

@@ -50,7 +50,7 @@ explanation run_elementwise(const Where& where, const Tuning& tune, const F& f, 
     const auto run = [&](const auto& tuned, const auto&... all) {
       return detail::run_elementwise(where, tuned, f, all...);
     };
-    return detail::run_with_pairs<false>(tune, run, outputs, inputs...);
+    return detail::run_with_pairs<false>(tune, false, run, outputs, inputs...);
   } else if constexpr (has_list<Outputs> || (is_list<Inputs> || ...)) {
     return detail::map_lists(where, tune, f, outputs, inputs...);
   } else {

@@ -34,7 +34,7 @@ explanation run_reduce(const Where& where, const Tuning& tune, const Reducer& re
     const auto run = [&](const auto& tuned, const auto&... all) {
       return detail::run_reduce(where, tuned, reducer, along, all...);
     };
-    return detail::run_with_pairs<!is_backward<Reducer>>(tune, run, outputs, inputs...);
+    return detail::run_with_pairs<!is_backward<Reducer>>(tune, where.batch_invariant, run, outputs, inputs...);
   } else if constexpr (is_instance<Reducer, derived>) {
     return run_derivative(cstd::false_type{}, where, tune, reducer, along, outputs, inputs...);  // in gradients.cuh
   } else if constexpr (has_lists) {

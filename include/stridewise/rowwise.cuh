@@ -53,7 +53,7 @@ explanation run_rowwise(const Where& where, const Tuning& tune, const F& f, cons
     const auto run = [&](const auto& tuned, const auto&... all) {
       return detail::run_rowwise(where, tuned, f, along, all...);
     };
-    return detail::run_with_pairs<false>(tune, run, outputs, inputs...);
+    return detail::run_with_pairs<false>(tune, where.batch_invariant, run, outputs, inputs...);
   } else if constexpr (is_instance<F, derived>) {
     return run_derivative(cstd::true_type{}, where, tune, f, along, outputs, inputs...);  // in gradients.cuh
   } else {

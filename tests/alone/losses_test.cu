@@ -72,3 +72,19 @@ TEST_CASE("the divergences") {
     });
   });
 }
+
+TEST_CASE("the parts that losses are written with") {
+  const std::vector<double> logits{1e6, -infinity, 1e6 - 2, 1e6 + 1};
+  const double total = 1 + std::exp(-1) + std::exp(-3);
+  const array<float> x(converted<float>(logits));
+  const array<float> found(layout{5});
+  const auto at = [&](int number) { return found.view().slice(0, number, number + 1); };
+  reduce(sw::fuse(ops::log_normalizer, ops::softmax_entropy{}), sw::all_axes,
+         sw::outputs(at(0), at(1), at(2), at(3), at(4)), x.in());
+  const double entropy = std::log(total) + (std::exp(-1) + 3 * std::exp(-3)) / total;
+  check_within(found.doubles(), {1e6 + 1, std::log(total), 1e6 + 1, std::log(total), entropy},
+               [](size_t) { return 1e-6; });
+  CHECK(ops::log_probability(1e6F, 1e6F + 1, 0.01F) == -1.01F);
+  CHECK(ops::finite_log(-infinity) * std::exp(ops::finite_log(-infinity)) == 0);
+  CHECK(ops::finite_log(-700.0) == -700);
+}

@@ -33,7 +33,8 @@ struct coroutine {
   ucontext_t context{};
   std::unique_ptr<char[]> stack{new char[stack_bytes]};
   waiting state = waiting::to_start;
-  unsigned offered = 0;
+  unsigned shuffles = 0;
+  unsigned offered[2] = {};  // in turn, since a lane may come to the next shuffle before the others have read this one
 };
 
 struct block {
@@ -82,14 +83,14 @@ void wait(waiting state) {
 }
 
 unsigned exchange(unsigned value, unsigned source) {
-  this_thread().offered = value;
+  const unsigned turn = this_thread().shuffles++ % 2;
+  this_thread().offered[turn] = value;
   wait(waiting::for_warp);
-  value = this_block().threads[source].offered;
-  wait(waiting::for_warp);
-  return value;
+  return this_block().threads[source].offered[turn];
 }
 
 void start(coroutine& thread) {
+  thread.shuffles = 0;
   getcontext(&thread.context);
   thread.context.uc_stack = {thread.stack.get(), 0, stack_bytes};
   thread.context.uc_link = &scheduler;

@@ -113,6 +113,8 @@ cudaError_t cudaSetDevice(int device) {
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   if (attribute == cudaDevAttrMaxSharedMemoryPerBlockOptin) *value = max_shared_bytes;
   else if (attribute == cudaDevAttrMultiProcessorCount) *value = 132;
+  else if (attribute == cudaDevAttrMemoryClockRate) *value = 2619000;
+  else if (attribute == cudaDevAttrGlobalMemoryBusWidth) *value = 5120;
   else if (attribute == cudaDevAttrComputeCapabilityMajor) *value = 9;
   else if (attribute == cudaDevAttrComputeCapabilityMinor) *value = 0;
   else if (attribute == cudaDevAttrMemoryPoolsSupported) *value = has_memory_pools ? 1 : 0;

@@ -159,6 +159,7 @@ def test_a_row_of_nan_or_of_nothing_but_masks_gives_nan(device):
     masked = good.index_fill(1, torch.tensor([0], device=device), -math.inf)
     for f in (ahead.kl, ahead.jsd):
         assert torch.cat([f(good, bad), f(bad, good), f(masked, bad), f(bad, masked)]).isnan().all()
+    assert torch.cat(ahead.log_prob_entropy(bad, torch.tensor([0, 0], device=device))).isnan().all()
     assert ahead.kl(masked, good).tolist() == [math.inf] * 2
 
 
@@ -271,6 +272,23 @@ def test_keepdim_and_a_constant_result_of_a_reducer(place):
         expected = step(lambda _, both=both: both, [x])
         assert_close(step(lambda x, options=(dim, keepdim): ops.mean_and_variance(x, *options), [x]), expected)
     assert ops.kl(x, x, keepdim=True).shape == (2, 3, 1)
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((1, 300, 4096), [2]), ((1, 300, 1001), [2]), ((30, 9, 101), [0, 2])])
+def test_a_sample_has_the_same_bits_alone_as_in_its_batch(shape, dim, place):
+    ops, device = place
+    x, gradient = torch.randn(2, *shape, device=device)
+    weight = torch.randn(shape[-1], device=device)
+
+    def run(samples):
+        own = x[:, samples].clone().requires_grad_()
+        y = ops.invariant_rms_norm(own, weight, dim)
+        return y.detach(), torch.autograd.grad(y, own, gradient[:, samples])[0]
+
+    together = run(slice(None))
+    assert_close(together[0], x * (x.square().mean(dim, keepdim=True) + 1e-6).rsqrt() * weight)
+    for sample in (slice(0, 1), slice(3, 4), slice(5, 8)):
+        assert_close(run(sample), tuple(each[:, sample] for each in together), rtol=0, atol=0)
 
 
 def test_an_extent_that_cannot_be_split(device):

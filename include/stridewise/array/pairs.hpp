@@ -143,6 +143,10 @@ struct spread_pairs {
   }
 };
 
+[[noreturn]] inline void refuse_split_pairs() {
+  fail("in a batch-invariant call, sw::pairs needs adjacent pairs that start at even elements; copy the array first");
+}
+
 }  // namespace detail
 
 /// Elements 2i and 2i + 1 of the last axis, as two inputs or two outputs. It takes a view or a list of them.

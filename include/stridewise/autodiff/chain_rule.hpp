@@ -131,14 +131,14 @@ STRIDEWISE_FN rate<Real> weighted_slope(const F& f, const Arguments& at, const c
     return weights[0].exists ? slopes[0] * weights[0].amount : rate<Real>{};
   } else {
     // A weight's absence shows only at run time. As a predicate on one addition it is free, unlike a choice of rates.
-    Real total = 0;
+    Real total = rate<Real>{}.addend();
     bool exists = false;
     STRIDEWISE_DETAIL_UNROLL
     for (int o = 0; o != int{N}; ++o) {
       if (slopes[o].exists && weights[o].exists) total += (slopes[o] * weights[o].amount).total();
       exists |= slopes[o].exists;
     }
-    return {total, exists};
+    return exists ? rate<Real>{total, true} : rate<Real>{};
   }
 }
 

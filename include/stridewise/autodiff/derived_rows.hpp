@@ -186,7 +186,7 @@ struct derived_row {
     }();
     if constexpr (Stage > First) {
       const auto earlier = pull_back_stages<First, Stage - 1>(e, by, gradients, sums);
-      for (size_t i = 0; i != total.size(); ++i) total[i] = {total[i].total() + earlier[i].total(), true};
+      for (size_t i = 0; i != total.size(); ++i) total[i] = {total[i].addend() + earlier[i].addend(), true};
     }
     return total;
   }

@@ -18,10 +18,12 @@ inline void drive_map(call_operands& operands, const kernel_source& source, laun
   sink.check(work.operands);
 
   const planning given{source.facts(), tune, sink.device()};
-  if (given.facts.strip_pack() > 1) {
-    if (const auto strips = plan_strips(work, given))
-      return sink.run(source, work, *strips, make_strip_params(work, *strips, nullptr));
+  if (sink.is_batch_invariant && operands.continues_reduction) {  // another kernel might fuse other multiplications
+    const map_plan plan = plan_direct_map(work, given, 1);
+    return sink.run(source, work, plan, make_direct_map_params<uint64_t>(work, plan));
   }
+  if (const auto strips = plan_strips(work, given))
+    return sink.run(source, work, *strips, make_strip_params(work, *strips, nullptr));
   const map_plan plan = plan_map(work, given);
   sink.review(work, given, plan);
   if (plan.kernel == kernel_kind::packed) sink.run(source, work, plan, make_direct_map_params<uint32_t>(work, plan));

@@ -10,8 +10,9 @@ namespace stridewise::detail {
 /// The outputs in order, then the inputs. They point into views, which must outlive them.
 /// The results of `sw::reduce` and the per-row outputs are group 0, and each reduced output is a group from 1 on.
 struct call_operands : operand_list {
-  int groups = 0;               // of reduced outputs
-  per_operand<layout> layouts;  // which no view holds
+  int groups = 0;                    // of reduced outputs
+  per_operand<layout> layouts;       // which no view holds
+  bool continues_reduction = false;  // it is a pass over rows, or a derivative, and so can be batch-invariant
 
   /// One with no role, as a scalar is.
   operand& add_operand(int number, int group = whole_shape) {

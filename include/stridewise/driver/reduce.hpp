@@ -30,6 +30,7 @@ struct reduce_passes {
   const kernel_source& source;
   launch_sink& sink;
   const tuning& tune;
+  bool is_invariant;
 
   /// Plans the pass of `group`, has the earlier ones run, and then runs it. So all are planned before anything is
   /// written, and share one scratch, which it returns.
@@ -39,7 +40,9 @@ struct reduce_passes {
     operand_list of_earlier;
     if (earlier >= 0) of_earlier = operands;
 
-    const problem work = simplify(leave_out_others(operands, group), shape, groups[group]);
+    const term_order order =
+        is_invariant ? invariant_order(shape, groups[group], source.facts().pack()) : term_order::any;
+    const problem work = simplify(leave_out_others(operands, group), shape, groups[group], order);
     const reduce_plan plan = plan_pass(work);
     scratch_bytes = std::max(scratch_bytes, plan.scratch_bytes);
     void* const partials = earlier >= 0 ? run(of_earlier, earlier, scratch_bytes) : sink.take_scratch(scratch_bytes);
@@ -72,9 +75,12 @@ struct reduce_passes {
     if (work.results == 0 || sink.is_host()) return plan;
     sink.check(work.operands);
     const planning given{source.facts(), tune, sink.device()};
-    if (given.facts.strip_pack() > 1) {
-      if (const auto strips = plan_strips(work, given)) return *strips;
+    if (is_invariant) {
+      plan = plan_invariant_reduce(work, given);
+      sink.review(work, given, plan);
+      return plan;
     }
+    if (const auto strips = plan_strips(work, given)) return *strips;
     plan = plan_reduce(work, given);
     sink.review(work, given, plan);
     if (sink.explained()) sink.take_scratch(plan.scratch_bytes);  // which a GPU without clusters needs
@@ -106,7 +112,8 @@ inline void drive_reduce(call_operands& operands, const any_axes* along, const k
       fail(each, " is reduced over no elements of the shape ", shape, ", and its reducer has no result for that");
   }
   operands.use_counters(facts.mapped, facts.reducer.needs_positions, true);
-  reduce_passes{shape, groups, source, sink, tune}.run(operands, static_cast<int>(groups.size()) - 1);
+  const bool is_invariant = sink.is_batch_invariant && (facts.widest_output == 0 || operands.continues_reduction);
+  reduce_passes{shape, groups, source, sink, tune, is_invariant}.run(operands, static_cast<int>(groups.size()) - 1);
 }
 
 }  // namespace stridewise::detail

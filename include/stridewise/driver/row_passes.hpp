@@ -22,7 +22,8 @@ inline bool is_row_output(const operand& each) {
 /// For the passes of a call that has checked its pointers and taken its scratch.
 class pass_sink final : public launch_sink {
  public:
-  pass_sink(launch_sink& whole, void* scratch) : whole_(whole), scratch_(scratch) {}
+  pass_sink(launch_sink& whole, void* scratch)
+      : launch_sink(whole.is_batch_invariant), whole_(whole), scratch_(scratch) {}
 
   bool is_host() const override { return whole_.is_host(); }
   gpu device() override { return whole_.device(); }
@@ -49,7 +50,7 @@ struct row_passes {
   /// A call asks for scratch once, so the passes are rehearsed to learn how much.
   int64_t scratch_bytes(launch_sink& sink) const {
     const int64_t saved = saved_bytes(stages());
-    explain_sink rehearsal(sink.device());
+    explain_sink rehearsal(sink.device(), sink.is_batch_invariant);
     if (!sink.is_host()) drive(rehearsal, unused_address<char>());
     return saved + static_cast<int64_t>(rehearsal.explained()->scratch_bytes);
   }
@@ -85,6 +86,7 @@ struct row_passes {
   /// The outputs that `is_wanted` picks, the inputs, and the results of the first stages.
   void describe(call_operands& pass, const kernel_source& source, bool (*is_wanted)(const operand&), int stage_count,
                 char* memory) const {
+    pass.continues_reduction = true;
     int inputs = 0;
     for (const operand& each : described) {
       const bool is_input = is_ungrouped(each) && each.kind != role::output;

@@ -44,6 +44,7 @@ struct derivative_operands {
   /// Makes them what bind/derivatives.hpp took them to be, and returns the length of a row.
   int64_t line_up(call_operands& operands, any_axes along, const call_facts& facts) const {
     const row_shape rows = find_rows(operands, along, state);
+    operands.continues_reduction = true;
     int inputs = 0;
     for (operand& each : operands) {
       if (!has_rows && !is_backward && each.kind == role::output) each.group = 0;  // the results of a reduction

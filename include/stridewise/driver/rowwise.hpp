@@ -27,6 +27,13 @@ inline row_shape check_rows(call_operands& operands, any_axes along, uint64_t pe
   return rows;
 }
 
+/// Batch-invariant rows stay on the chip only if their axes are the last. A kept axis between them would come and go
+/// with the batch.
+inline term_order invariant_row_order(const row_shape& rows, int pack) {
+  const axis_set kept = first_axes(rows.shape.size()) & ~rows.axes;
+  return (kept & (kept + 1)) == 0 ? invariant_order(rows.shape, rows.axes, pack) : term_order::elements;
+}
+
 /// The plan of `planner` with the largest clusters that fit, if it has one.
 template <class Planner>
 auto plan_with_clusters(Planner planner, const problem& work, const planning& given, const kernel_source& source,
@@ -76,13 +83,15 @@ inline void drive_rowwise(call_operands& described, any_axes along, const row_so
   // Positions also keep the rows from being reversed, so that each one's first element stays first.
   const bool has_row_outputs = any_of(operands, is_row_output);
   operands.use_counters(facts.mapped, facts.reducer.needs_positions || has_row_outputs, has_row_outputs);
-  problem work = simplify(operands, rows.shape, rows.axes);
+  const term_order order = sink.is_batch_invariant ? invariant_row_order(rows, facts.row_pack()) : term_order::any;
+  problem work = simplify(operands, rows.shape, rows.axes, order);
   sink.check(work.operands);
 
   const planning given{facts, tune, sink.device()};
-  if (const auto tiled = operands.groups == 0 ? plan_tiled_rows(work, given) : std::nullopt)
+  const bool has_packs = !work.is_invariant() || order == term_order::packs;
+  if (const auto tiled = operands.groups == 0 && !work.is_invariant() ? plan_tiled_rows(work, given) : std::nullopt)
     return sink.run(source, work, *tiled, make_tiled_reduce_params(work, *tiled, nullptr));
-  if (!contains(work.reduced, 0) || (operands.groups > 0 && !facts.reduces_on_chip())) {
+  if (!has_packs || !contains(work.reduced, 0) || (operands.groups > 0 && !facts.reduces_on_chip())) {
     sink.review_rows(work, given, nullptr);
     return passes.run(sink);
   }

@@ -13,12 +13,12 @@
 
 namespace stridewise::detail {
 
-inline host_sink sink_for(host_t) {
-  return {};
+inline host_sink sink_for(host_t where) {
+  return host_sink(where.batch_invariant);
 }
 
 inline advising_sink sink_for(const explain_t& where) {
-  return advising_sink(where.device);
+  return advising_sink(where.device, where.batch_invariant);
 }
 
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
@@ -33,7 +33,7 @@ template <class Context>
 host_sink sink_for(const Context&) {
   static_assert(never<Context>,
                 "Stridewise: a call on a stream must be compiled by nvcc; other compilers can use sw::host");
-  return {};
+  return host_sink();
 }
 
 #endif

@@ -1,4 +1,4 @@
-// Reductions on the CPU, by halving. The order depends on the layout alone, not on the threads.
+// Reductions on the CPU, by halving. The order depends on the shape and the layout, not on the threads.
 #pragma once
 
 #include <numeric>
@@ -22,7 +22,8 @@ class host_reduction {
       : map_(call.map),
         reducer_(call.reducer),
         first_position_(first_position),
-        width_(contains(p.reduced, 0) ? 1 : max_width) {
+        width_(contains(p.reduced, 0) ? 1 : max_width),
+        is_invariant_(p.is_invariant()) {
     kernel_params<Params> made(p);
     detail::set_destination(made, p, 1, nullptr, 1, false);
     detail::number(made.params.terms, made.records, p, p.reduced);
@@ -44,7 +45,8 @@ class host_reduction {
     const auto results = static_cast<int64_t>(to_.result_count);
     const int64_t terms = to_.term_count;
     const int64_t groups = ceil_div(results, width_);
-    const int64_t parts = std::clamp<int64_t>(terms / min_parallel_elements, 1, ceil_div(max_parts, groups));
+    const int64_t parts =
+        std::clamp<int64_t>(terms / min_parallel_elements, 1, ceil_div(max_parts, is_invariant_ ? 1 : groups));
     const int64_t part_terms = round_up(ceil_div(terms, parts), leaf_terms);
     [[maybe_unused]] const bool is_large = results * terms >= min_parallel_elements;
     std::vector<states> partials(parts > 1 ? groups * parts : 0, identities());
@@ -102,7 +104,8 @@ class host_reduction {
       for (int64_t next = first; next < last;) {
         offsets<K> at = terms_.template locate<K>(operands_, batch<uint64_t, 1>{static_cast<uint64_t>(next)}, base)[0];
         const int64_t line_end = std::min(last, round_up(next + 1, line_length_));
-        for (; next + batch_terms <= line_end; next += batch_terms) add(reduced[j], at, make_indices<batch_terms>{});
+        for (; !is_invariant_ && next + batch_terms <= line_end; next += batch_terms)
+          add(reduced[j], at, make_indices<batch_terms>{});
         for (; next < line_end; ++next) add(reduced[j], at, make_indices<1>{});
       }
     }
@@ -132,6 +135,7 @@ class host_reduction {
   decltype(Params::terms) terms_{};
   records_of<Params, K> operands_{};
   int64_t width_;
+  bool is_invariant_;  // then neither the results nor the lines have a say in the order
   int64_t line_length_ = 1;
 };
 

@@ -31,6 +31,7 @@ class untyped_call final : list_members {
   untyped_call& operator=(const untyped_call&) = delete;
 
   void run(launch_sink& sink, int architecture, const tuning& tune) {
+    if (has_split_pairs_ && sink.is_batch_invariant && kind_ != verb::elementwise) refuse_split_pairs();
     if (has_lists_) return run_lists(sink, architecture, tune);
     generated_call call = generate(text_, architecture);
     const auto source = [&](call_part part = call_part::whole) { return compiling_source(call, *facts_, part); };
@@ -119,7 +120,8 @@ class untyped_call final : list_members {
   /// Outputs that are a reduction's results are always split.
   void take_out_pairs() {
     const bool are_results = kind_ == verb::reduce && !is_backward();
-    is_compact_ |= !have_whole_pairs(*inputs_) || !(are_results || have_whole_pairs(*outputs_));
+    has_split_pairs_ = !is_compact_ && !(have_whole_pairs(*inputs_) && (are_results || have_whole_pairs(*outputs_)));
+    is_compact_ |= has_split_pairs_;
     outputs_ = &(own_outputs_ = without_pairs(*outputs_, !is_compact_ && !are_results));
     inputs_ = &(own_inputs_ = without_pairs(*inputs_, !is_compact_));
   }
@@ -289,8 +291,9 @@ class untyped_call final : list_members {
   any_axes along_;
   const jit::operands* outputs_;
   const jit::operands* inputs_;
-  bool is_compact_;            // then its pairs are split
-  jit::operands own_outputs_;  // where the caller's need a change
+  bool is_compact_;               // then its pairs are split
+  bool has_split_pairs_ = false;  // because of where they lie
+  jit::operands own_outputs_;     // where the caller's need a change
   jit::operands own_inputs_;
   std::vector<size_t> variants_;  // for each position of the lists
   bool has_lists_ = false;

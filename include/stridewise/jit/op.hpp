@@ -227,7 +227,8 @@ class untyped_op : op_arguments {
       made.f.expression = "with_results<" + chosen + ">(" + made.f.expression + ')';
     if (takes_tangents(call.pass)) made.f = made.f.derived(derivation::tangent, made.by);
     if (takes_gradients(call.pass)) made.f = made.f.derived(derivation::backward, made.by);
-    run_untyped(*call.stream, {signature.kind, made.f, call.along, outputs, made.inputs, is_compact(call.pass)});
+    run_untyped(call.where(signature.is_batch_invariant),
+                {signature.kind, made.f, call.along, outputs, made.inputs, is_compact(call.pass)});
   }
 
   std::vector<dtype> dtypes_;

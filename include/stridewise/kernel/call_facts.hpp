@@ -38,6 +38,7 @@ enum class kernel_kind : uint8_t {
   packed,            // aligned packs along the fastest axis
   packed_columns,    // the same, where a reduction keeps that axis
   ragged_columns,    // the same, with packs that are not aligned
+  invariant,         // packs along the last axis, wherever they lie
   strips,            // packs across rows that are not innermost, whose results a thread keeps
   tiled,             // through shared memory
   tiled_short,       // the same, where a tile holds every term of many results
@@ -118,6 +119,14 @@ struct call_facts {
 
   constexpr bool has_ragged_columns() const {
     return column_pack() > 1 && widest_output == 0 && (!is_stage_pass() || uniform_inputs == 0);
+  }
+
+  constexpr bool has_invariant_packs() const { return pack() > 1 && widest_output == 0; }
+
+  /// Whether the kernels that take packs of columns do a column's arithmetic as the general one does. They would work
+  /// out once what depends on uniform inputs alone, and the compiler would then fuse other multiplications.
+  constexpr bool has_invariant_columns() const {
+    return unroll() == general_unroll && uniform_inputs == 0 && widest_output == 0;
   }
 
   /// A row is copied a chunk of its narrowest input at a time, at most.

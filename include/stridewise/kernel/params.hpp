@@ -145,14 +145,14 @@ struct merge_params {
   indexer<uint32_t, &record::states> states;
 };
 
-/// How an input of a row gets to the thread's slot in shared memory.
+/// How an operand of a row gets to the thread's slot in shared memory, or from it.
 enum class staging_mode : uint32_t /* NOLINT(performance-enum-size): a whole register needs no masking */ {
-  no,        // it is the same for every row, and L1 keeps it
-  copied,    // by aligned packs
-  gathered,  // by the element, at any stride
+  no,          // it is an output with aligned packs, or an input that is the same for every row, which L1 keeps
+  copied,      // by aligned packs
+  by_element,  // at any stride
 };
 
-struct input_staging {
+struct operand_staging {
   staging_mode mode;
   uint32_t base;
   uint32_t bytes;    // of a slot
@@ -164,17 +164,18 @@ struct row_params {
     carries<uint32_t> rows;
     carries<uint32_t> packs;
     int64_t advance;  // of a thread's offset, from pack to pack
-    input_staging staging;
+    operand_staging staging;
   };
   indexer<uint32_t, &record::rows> rows;
-  indexer<uint32_t, &record::packs> packs;  // of a row, for the inputs that are gathered
+  indexer<uint32_t, &record::packs> packs;  // of a row, for the operands that go by the element
   uint32_t row_count;
   uint32_t length;
   uint32_t lanes;  // the threads of a row
   uint32_t lanes_log2;
   divisor<uint32_t> cluster;
   ragged_rows ragged;
-  void* partials;  // of the reduced outputs
+  bool has_elements;  // whether any operand goes by the element
+  void* partials;     // of the reduced outputs
 
   // A row of several axes may be cut into segments along the fastest. Then the members above are those of a segment.
   uint32_t segments;

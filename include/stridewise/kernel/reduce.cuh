@@ -63,13 +63,13 @@ struct reduction {
   }
 
   /// Adds the packs `first`, `first + lanes`, ... up to `U` of them, which lie along a reduced axis, to one state.
-  template <int N, int U>
+  template <int N, int U, template <class, int> class Fetched>
   __device__ void add_along(const Offsets& base, uint32_t first, uint32_t end, State& state) const {
     // Past the end a thread fetches its first pack again, which keeps branches from between the loads.
     const auto index = detail::tabulate<U>(
         [&](int u) { return first + u * p.block_layout.lanes < end ? first + u * p.block_layout.lanes : first; });
     const auto at = p.terms.template locate<term_operands<Map>>(operands, index, base);
-    auto inputs = detail::fetch<N>(bound.map, operands, at);
+    auto inputs = detail::fetch<N, Fetched>(bound.map, operands, at);
     // Never taken. With uniform inputs and no branch here, ptxas uses the first pack before it loads the others.
     if (U > 1 && Map::has_uniform_inputs && p.block_layout.lanes == 0) return;
     STRIDEWISE_DETAIL_UNROLL
@@ -92,7 +92,7 @@ struct reduction {
   }
 
   /// One lane's share of a result whose packs lie along a reduced axis.
-  template <int N, int U>
+  template <int N, int U, template <class, int> class Fetched>
   __device__ void add_row(Offsets base, uint32_t split, uint32_t lane, State& state) const {
     const uint32_t lanes = p.block_layout.lanes;
     const uint32_t head = detail::head_of_row<N, Map>(p.ragged, operands, base);
@@ -100,13 +100,13 @@ struct reduction {
     base = operands.step_from(base, head);
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t next = split * U * lanes + lane; next < packs; next += p.to.splits * U * lanes)
-      add_along<N, U>(base, next, packs, state);
+      add_along<N, U, Fetched>(base, next, packs, state);
 
     const int64_t packed = int64_t{packs} * N;
     const auto ends = static_cast<uint32_t>(split == 0 ? p.to.term_count - packed : 0);
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t j = lane; j < ends; j += lanes)
-      add_along<1, 1>(operands.step_from(base, int64_t{j} - head + (j < head ? 0 : packed)), 0, 1, state);
+      add_along<1, 1, fetched>(operands.step_from(base, int64_t{j} - head + (j < head ? 0 : packed)), 0, 1, state);
   }
 
   /// One lane's share of several neighbouring results.
@@ -125,7 +125,8 @@ struct reduction {
 /// Straight from global memory, `U` packs of `N` at a time. A pack holds terms of one result
 /// (`Results` = 1), or one term of each of `N` results. With `N` = 1 it takes any strides.
 /// Told how few blocks to fit, ptxas keeps all `U` loads ahead of their uses instead of saving registers.
-template <int N, int Results, int U, class Call, class Params, class Records>
+template <int N, int Results, int U, class Call, class Params, class Records,
+          template <class, int> class Fetched = fetched>
 __global__ void __launch_bounds__(max_threads, 3)
     reduce_direct(const __grid_constant__ Call call, const __grid_constant__ Params p,
                   const __grid_constant__ Records operands) {
@@ -149,7 +150,7 @@ __global__ void __launch_bounds__(max_threads, 3)
 
     auto states = work.template identities<Results>();
     if (has_result) {
-      if constexpr (is_along) work.template add_row<N, U>(base, split, me.lane(), states[0]);
+      if constexpr (is_along) work.template add_row<N, U, Fetched>(base, split, me.lane(), states[0]);
       else work.template add_columns<U, fetched>(base, split, me.lane(), states);
     }
 

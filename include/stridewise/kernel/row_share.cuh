@@ -26,7 +26,7 @@ class pack_cursor {
     }
   }
 
-  __device__ static char* slot(const input_staging& staging, char* buffer) {
+  __device__ static char* slot(const operand_staging& staging, char* buffer) {
     return buffer + (staging.base + threadIdx.x * staging.bytes);
   }
 
@@ -72,22 +72,21 @@ class row_share {
 
   __device__ const offsets<K>& start() const { return start_; }
 
-  /// Fills the slots of the inputs, from number `I` on. Loads that block come last, while the others fly.
+  /// Fills the slots of the inputs. Loads that block come last, while the others fly.
   /// Given the `Most` packs that a thread has, it unrolls the copies.
-  template <int Most = 0, int I = Operands::first_input>
+  template <int Most = 0>
   __device__ void stage_inputs() const {
-    if constexpr (I < Operands::end) {
-      using T = typename Operands::template stored<I>;
-      constexpr bool has_slots =
-          !cstd::is_void_v<T> && !is_instance<typename Operands::template operand_type<I>, uniform_input>;
-      if constexpr (has_slots) {
-        if (operands_[I].staging.mode == staging_mode::copied) copy<Most, T>(I);
-      }
-      stage_inputs<Most, I + 1>();
-      if constexpr (has_slots) {
-        if (operands_[I].staging.mode == staging_mode::gathered) gather<T>(I);
-      }
-    }
+    constexpr int first = Operands::first_input;
+    for_each_in<first, Operands::end>(staging_mode::copied, [&](auto type, int k) { copy<Most>(type, k); });
+    if (!p_.has_elements) return;
+    for_each_in<first, Operands::end>(staging_mode::by_element, [&](auto type, int k) { gather(type, k); });
+  }
+
+  /// Empties the slots of the outputs that have them.
+  __device__ void scatter_outputs() const {
+    if (!p_.has_elements) return;
+    asm volatile("" ::: "memory");  // the slots were written as other types
+    for_each_in<0, Operands::first_input>(staging_mode::by_element, [&](auto type, int k) { scatter(type, k); });
   }
 
   template <class Visit>
@@ -120,8 +119,20 @@ class row_share {
  private:
   using cursor = pack_cursor<Operands, Records>;
 
+  /// Visits the element type and the number of each operand from `I` to `End` that is staged in that way.
+  template <int I, int End, class Visit>
+  __device__ void for_each_in(staging_mode mode, const Visit& visit) const {
+    if constexpr (I < End) {
+      using T = typename Operands::template stored<I>;
+      if constexpr (!cstd::is_void_v<T> && !is_instance<typename Operands::template operand_type<I>, uniform_input>) {
+        if (operands_[I].staging.mode == mode) visit(type_tag<T>{}, I);
+      }
+      for_each_in<I + 1, End>(mode, visit);
+    }
+  }
+
   template <int Most, class T>
-  __device__ void copy(int k) const {
+  __device__ void copy(type_tag<T>, int k) const {
     const char* from = operands_.address(k, first_[k]);
     char* to = cursor::slot(operands_[k].staging, shared_memory() + buffer_);
     const auto copy_next = [&](uint32_t index) {
@@ -135,21 +146,35 @@ class row_share {
     for (uint32_t index = lane_; Most == 0 && index < packs_; index += p_.lanes) copy_next(index);
   }
 
-  /// An input that is broadcast along the row has one slot, and does not advance.
-  template <class T>
-  __device__ void gather(int k) const {
+  /// Visits each slot of an operand, and its pack's first element. An input that is broadcast along the row has one.
+  template <class Visit>
+  __device__ void for_each_slot(int k, const Visit& visit) const {
     const offsets<K> first_pack = operands_.step_from(start_, head_);
-    char* to = cursor::slot(operands_[k].staging, shared_memory() + buffer_);
+    char* slot = cursor::slot(operands_[k].staging, shared_memory() + buffer_);
     STRIDEWISE_DETAIL_ROLLED
-    for (uint32_t index = lane_; index < packs_; index += p_.lanes, to += operands_[k].staging.advance) {
-      const char* const from =
-          operands_.address(k, p_.packs.locate<K>(operands_, batch<uint32_t, 1>{index}, first_pack)[0][k]);
+    for (uint32_t index = lane_; index < packs_; index += p_.lanes, slot += operands_[k].staging.advance) {
+      visit(slot, operands_.address(k, p_.packs.locate<K>(operands_, batch<uint32_t, 1>{index}, first_pack)[0][k]));
+      if (operands_[k].staging.advance == 0) break;
+    }
+  }
+
+  template <class T>
+  __device__ void gather(type_tag<T>, int k) const {
+    for_each_slot(k, [&](char* slot, const char* from) {
       pack<T, N> values;
       STRIDEWISE_DETAIL_UNROLL
       for (int j = 0; j < N; ++j) values.set(j, *reinterpret_cast<const whole<T>*>(from + j * operands_.step(k)));
-      values.store(to);
-      if (operands_[k].staging.advance == 0) break;
-    }
+      values.store(slot);
+    });
+  }
+
+  template <class T>
+  __device__ void scatter(type_tag<T>, int k) const {
+    for_each_slot(k, [&](const char* slot, char* to) {
+      STRIDEWISE_DETAIL_ROLLED
+      for (int j = 0; j < N; ++j)
+        *reinterpret_cast<whole<T>*>(to + j * operands_.step(k)) = reinterpret_cast<const whole<T>*>(slot)[j];
+    });
   }
 
   const row_params& p_;

@@ -76,13 +76,15 @@ __global__ void __launch_bounds__(max_row_threads)
   using Map = decltype(map);
   if (RowOutputs::output_count > 0 && is_row_start) detail::store_per_row<RowOutputs>(map, operands, share.start());
   const auto map_share = [&](const auto& take) {
-    const auto store = [&](const auto& at, const auto& results) {
-      detail::store<Map>(operands, at, results);
+    const auto map_at = [&](auto width, const auto& memory, const auto& at) {
+      const auto results = fetched_inputs<Map, decltype(width)::value>(map, memory, at).evaluate(map);
+      detail::store<Map>(memory, at, results);
       take(results);
     };
     share.for_each_pack(
-        [&](const auto& packs, const auto& at) { store(at, fetched_inputs<Map, N>(map, packs, at).evaluate(map)); });
-    share.for_each_end([&](const auto& at) { store(at, fetched_inputs<Map, 1>(map, operands, at).evaluate(map)); });
+        [&](const auto& packs, const auto& at) { map_at(cstd::integral_constant<int, N>{}, packs, at); });
+    share.for_each_end([&](const auto& at) { map_at(cstd::integral_constant<int, 1>{}, operands, at); });
+    share.scatter_outputs();
   };
   if constexpr (has_reduced_outputs) {
     auto state = bound.columns.identity();
@@ -159,11 +161,12 @@ __global__ void __launch_bounds__(max_row_threads, 1)
       detail::store_per_row<RowOutputs>(map, operands, share.start());
     share.template for_each_numbered_pack<Packs>([&](int u, const auto& packs, const auto& at) {
       const auto results = fetched_inputs<Map, N>(map, packs, at).evaluate(map);
-      detail::store<Map>(operands, at, results);
+      detail::store<Map>(packs, at, results);
       STRIDEWISE_DETAIL_UNROLL
       for (int j = 0; j < N; ++j)
         columns[u][j] = bound.columns.add(columns[u][j], batch<results_t<Map>, 1>{results[j]}, {});
     });
+    share.scatter_outputs();
   }
 
   __syncthreads();  // the merges take the place of the slots

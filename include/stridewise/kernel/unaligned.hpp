@@ -5,15 +5,20 @@
 
 namespace stridewise::detail {
 
-/// L1 joins the loads of a warp.
-template <class Stored, class Seen, int N>
+/// At any stride. L1 joins the loads of a warp. With `MayBeWhole`, a pack that is aligned after all is loaded at once.
+template <class Stored, class Seen, int N, bool MayBeWhole = false>
 class fetched_by_element : public fetch_steps {
  public:
   template <class Memory, class Int>
   STRIDEWISE_FN fetched_by_element(array_input<Stored, Seen>, const Memory& memory, int k, Int offset) {
+    const char* const first = memory.address(k, offset);
+    if (MayBeWhole && memory.step(k) == sizeof(Stored) &&
+        reinterpret_cast<uintptr_t>(first) % access_width(N * sizeof(Stored)) == 0) {
+      values_.load(first);
+      return;
+    }
     STRIDEWISE_DETAIL_UNROLL
-    for (int j = 0; j < N; ++j)
-      values_.set(j, *reinterpret_cast<const whole<Stored>*>(memory.address(k, offset + j * memory.step(k))));
+    for (int j = 0; j < N; ++j) values_.set(j, *reinterpret_cast<const whole<Stored>*>(first + j * memory.step(k)));
   }
 
   STRIDEWISE_FN Seen operator[](int j) const { return stridewise::convert<Seen>(values_[j]); }
@@ -91,5 +96,15 @@ struct unaligned<array_input<Stored, Seen>, N>
 /// Takes the place of `fetched`.
 template <class Operand, int N>
 using fetched_unaligned = typename unaligned<Operand, N>::type;
+
+template <class Operand, int N>
+struct anywhere : type_tag<fetched<Operand, N>> {};
+
+template <class Stored, class Seen, int N>
+struct anywhere<array_input<Stored, Seen>, N> : type_tag<fetched_by_element<Stored, Seen, N, true>> {};
+
+/// The same for every layout, so that all run the same instructions on what was loaded.
+template <class Operand, int N>
+using fetched_anywhere = typename anywhere<Operand, N>::type;
 
 }  // namespace stridewise::detail

@@ -76,6 +76,7 @@ struct op_signature {
   bool is_random = false;  // so its results depend on each element's position in the whole shape
 
   std::optional<size_t> keepdim{};  // where that parameter stands
+  bool is_batch_invariant = false;
 
   bool saves_state() const { return kind != verb::elementwise && derivatives > 0; }
 
@@ -147,6 +148,12 @@ struct op_call {
   uint64_t gradients = ~uint64_t{0};  // a bit for each differentiable parameter, if the pass gives its gradient
   std::vector<any_view> tensors[tensor_roles] = {};
   std::vector<list<any_view>> lists = {};  // the parameters that are lists, then those to update again
+
+  context where(bool is_batch_invariant) const {
+    context own = *stream;
+    own.batch_invariant |= is_batch_invariant;
+    return own;
+  }
 
   std::vector<any_view>& operator[](tensor_role role) { return tensors[static_cast<int>(role)]; }
   const std::vector<any_view>& operator[](tensor_role role) const { return tensors[static_cast<int>(role)]; }

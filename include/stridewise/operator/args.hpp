@@ -170,6 +170,7 @@ struct axes_arg {
 using random_args = std::tuple<tensor_arg<as_seed>, tensor_arg<as_offset>>;
 
 struct in_place_arg {};
+struct batch_invariant_arg {};
 struct keepdim_arg {
   std::string name;
 };
@@ -255,6 +256,9 @@ detail::returns_arg<Results...> returns(Results...) {
 
 /// Adds the form `NAME_`, whose one result replaces the first tensor.
 inline constexpr detail::in_place_arg in_place{};
+
+/// Its results, and its gradients by the tensors of the whole shape, have the same bits in any batch.
+inline constexpr detail::batch_invariant_arg batch_invariant{};
 
 /// The same as `.halves()` or `.pairs()` on every tensor and result that is not per row.
 inline constexpr detail::split_arg<detail::option::halves> halves{};

@@ -10,7 +10,7 @@ namespace detail {
 inline std::string spelling_of(const op_signature& signature) {
   std::ostringstream out;
   out << signature.name << ' ' << static_cast<int>(signature.kind) << signature.has_in_place_form
-      << signature.derivatives << signature.is_random << " keepdim "
+      << signature.derivatives << signature.is_random << signature.is_batch_invariant << " keepdim "
       << signature.keepdim.value_or(signature.parameters.size());
   for (const op_parameter& each : signature.parameters) {
     out << ", " << each.name;

@@ -55,6 +55,7 @@ class op_passes : op_types<Form, F, Args...> {
   using result_numbers = typename types::result_numbers;
   using arg_numbers = make_indices<sizeof...(Args)>;
   using By = typename types::template by<>;
+  static constexpr bool is_batch_invariant = is_one_of<batch_invariant_arg, Args...>;
 
   template <bool WithSummed>
   void backward() const {
@@ -177,9 +178,9 @@ class op_passes : op_types<Form, F, Args...> {
     };
     cstd::apply(
         [&](const auto&... inputs) {
-          if (!call_.stream) return run_on(host, inputs...);
+          if (!call_.stream) return run_on(host_t{is_batch_invariant}, inputs...);
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
-          run_on(*call_.stream, inputs...);
+          run_on(call_.where(is_batch_invariant), inputs...);
 #else
           fail("this operator was not compiled by nvcc, so it runs only on the CPU");
 #endif

@@ -130,6 +130,7 @@ struct signature_reader {
   }
 
   void operator()(in_place_arg) const { into.has_in_place_form = true; }
+  void operator()(batch_invariant_arg) const { into.is_batch_invariant = true; }
 
   void operator()(const keepdim_arg& arg) const {
     into.keepdim = into.parameters.size();

@@ -2,8 +2,8 @@
 // of the classes' axis; nothing else may number the classes. Their outputs are for each row.
 #pragma once
 
+#include "entropy.cuh"
 #include "probability.cuh"
-#include "softmax.cuh"
 
 namespace stridewise::ops {
 
@@ -83,23 +83,9 @@ struct regularized_cross_entropy {
 struct log_prob_entropy {
   using label = cross_entropy::label;
 
-  static constexpr auto reducer = stages(each(log_normalizer, sum.unsaved()).with_count(), sum.unsaved());
+  static constexpr auto reducer = each(softmax_entropy{}, sum.unsaved()).with_count();
   static constexpr unsigned per_row_inputs = cross_entropy::per_row_inputs;
   label ignored = -100;
-
-  /// One class's part of the entropy.
-  struct part {
-    template <class T>
-    STRIDEWISE_FN T operator()(T log_p) const {
-      const T p = fast::exp(log_p);
-      return p == 0 ? T{0} : -p * log_p;
-    }
-
-    template <class T>
-    STRIDEWISE_FN T derivative(T log_p) const {
-      return (*this)(log_p)-fast::exp(log_p);
-    }
-  };
 
   template <class T>
   STRIDEWISE_FN auto term(T x, label target, label column) const {
@@ -107,13 +93,7 @@ struct log_prob_entropy {
   }
 
   template <class T>
-  STRIDEWISE_FN T term(T greatest, T log_total, T /*chosen*/, label /*classes*/, T x, label /*target*/,
-                       label /*column*/) const {
-    return stridewise::call(part{}, ops::log_probability(x, greatest, log_total));
-  }
-
-  template <class T>
-  STRIDEWISE_FN ::cuda::std::tuple<T, T> operator()(T greatest, T log_total, T chosen, label classes, T entropy,
+  STRIDEWISE_FN ::cuda::std::tuple<T, T> operator()(T greatest, T log_total, T entropy, T chosen, label classes,
                                                     T /*x*/, label target, label /*column*/) const {
     const T log_p = cross_entropy::if_class(ops::log_probability(chosen, greatest, log_total), target, classes);
     return {target == ignored ? T{0} : log_p, entropy};

@@ -2,8 +2,8 @@
 // and the output is for each row. A logit of -inf is a class with no probability.
 #pragma once
 
+#include "entropy.cuh"
 #include "probability.cuh"
-#include "softmax.cuh"
 
 namespace stridewise::ops {
 
@@ -49,24 +49,32 @@ struct js_divergence {
 
     template <class T>
     STRIDEWISE_FN T operator()(T log_q, T log_p) const {
-      const auto [of_q, of_p] = derivative(log_q, log_p);
-      return of_q + of_p;
+      const auto [of_greater, of_lesser] = by_size(log_q, log_p);
+      return of_greater + of_lesser;
     }
 
     template <class T>
     STRIDEWISE_FN ::cuda::std::tuple<T, T> derivative(T log_q, T log_p) const {
+      const auto [of_greater, of_lesser] = by_size(log_q, log_p);
+      return {log_p > log_q ? of_lesser : of_greater, log_p > log_q ? of_greater : of_lesser};
+    }
+
+   private:
+    /// In units of the greater probability, the mixture does not underflow, and its logarithm's error is of the size
+    /// that rounding the others brings anyway.
+    template <class T>
+    STRIDEWISE_FN ::cuda::std::tuple<T, T> by_size(T log_q, T log_p) const {
       using Real = plain_t<T>;
-      // In units of the greater probability, the mixture cannot underflow. Its logarithm's error is of the size that
-      // rounding the others brings anyway.
-      const T log_unit = stridewise::detach(log_p > log_q ? log_p : log_q);
-      const T p = static_cast<Real>(beta) * fast::exp(log_p - log_unit);
-      const T q = static_cast<Real>(1 - beta) * fast::exp(log_q - log_unit);
-      const T log_m = fast::log(p + q);
+      const bool is_p = log_p > log_q;
+      const T log_unit = ops::finite_log(is_p ? log_p : log_q);
+      const T gap = ops::finite_log((is_p ? log_q : log_p) - log_unit);
+      const Real of_p = static_cast<Real>(beta);
+      const Real of_q = static_cast<Real>(1 - beta);
+      const Real greater = is_p ? of_p : of_q;
+      const T lesser = (is_p ? of_q : of_p) * fast::exp(gap);
+      const T log_m = fast::log(greater + lesser + ::cuda::std::numeric_limits<Real>::min());  // a weight may be 0
       const T unit = fast::exp(log_unit);
-      const bool is_nothing = unit == 0 && !stridewise::isnan(log_p);
-      const T of_q = unit * q * ((log_q - log_unit) - log_m);
-      const T of_p = unit * p * ((log_p - log_unit) - log_m);
-      return {is_nothing || q == 0 ? T{0} : of_q, is_nothing || p == 0 ? T{0} : of_p};
+      return {-unit * greater * log_m, unit * lesser * (gap - log_m)};
     }
   };
 

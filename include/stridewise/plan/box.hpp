@@ -11,11 +11,7 @@ struct box {
   axis_set padded = 0;  // where a run of whole sectors ends, though the operand goes on, so that padding can follow it
   uint64_t overwritten = 0;  // a bit for each input whose place an output takes
 
-  [[gnu::noinline]] int64_t volume(axis_set axes = first_axes(max_fast_rank)) const {
-    int64_t product = 1;
-    for (int axis = 0; axis < max_fast_rank; ++axis) product *= contains(axes, axis) ? extents[axis] : 1;
-    return product;
-  }
+  int64_t volume(axis_set axes = first_axes(max_fast_rank)) const { return volume_of(extents, max_fast_rank, axes); }
 
   int64_t tiles_along(const problem& p, int axis) const { return ceil_div(p.extents[axis], extents[axis]); }
 

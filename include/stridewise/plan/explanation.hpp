@@ -12,6 +12,7 @@ struct gpu {
   int sm_count = 132;
   int shared_bytes = 227 << 10;  // the most that a block may ask for
   int largest_cluster = 16;      // in blocks: a power of two
+  int dram_gbps = 3352;          // its peak
 };
 
 struct explained_launch {

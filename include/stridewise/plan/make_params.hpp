@@ -114,6 +114,7 @@ inline kernel_params<row_params> make_row_params(const problem& rows, const row_
   for (size_t k = 0; k < p.operands.size(); ++k) {
     made.records[k].advance = p.operands[k].strides[0] * plan.pack * plan.lanes;
     made.records[k].staging = plan.staging[k];
+    params.has_elements |= plan.staging[k].mode == staging_mode::by_element;
   }
   return made;
 }

@@ -82,23 +82,27 @@ struct map_plan {
   return true;
 }
 
-inline map_plan plan_map(const problem& p, const planning& given) {
+inline map_plan plan_direct_map(const problem& p, const planning& given, int pack) {
   const map_tuning& tune = given.tune.map;
-  const int pack = given.facts.pack();
-  const int unroll = given.facts.unroll();
+  const int unroll = pack > 1 ? given.facts.unroll() : call_facts::general_unroll;
+  const int64_t threads = pack > 1 ? round_up(tune.threads / unroll, 32) : tune.threads;
   map_plan plan;
-  const auto packable = [&](const operand& each) { return is_packable(p, each, pack); };
-  if ((p.rank == 1 || p.extents[0] % pack == 0) && all_of(p.operands, packable) &&
-      has_narrow_index(p, p.kept(), pack)) {
-    plan.kernel = pack > 1 ? kernel_kind::packed : kernel_kind::general;
-    plan.pack = pack;
-  } else if (plan_tiled_map(p, given, plan)) {
-    return plan;
-  }
-  const int64_t threads = plan.pack > 1 ? round_up(tune.threads / unroll, 32) : tune.threads;
-  plan.bands = order_blocks(p, tune, threads * (plan.pack > 1 ? pack * unroll : call_facts::general_unroll));
+  plan.kernel = pack > 1 ? kernel_kind::packed : kernel_kind::general;
+  plan.pack = pack;
+  plan.bands = order_blocks(p, tune, threads * pack * unroll);
   plan.shape = {std::min(plan.bands.turns(), given.tune.max_grid), threads, 0};
   return plan;
+}
+
+inline map_plan plan_map(const problem& p, const planning& given) {
+  const int pack = given.facts.pack();
+  const auto packable = [&](const operand& each) { return is_packable(p, each, pack); };
+  const bool is_packed =
+      (p.rank == 1 || p.extents[0] % pack == 0) && all_of(p.operands, packable) && has_narrow_index(p, p.kept(), pack);
+  if (!is_packed) {
+    if (map_plan tiled; plan_tiled_map(p, given, tiled)) return tiled;
+  }
+  return plan_direct_map(p, given, is_packed ? pack : 1);
 }
 
 }  // namespace stridewise::detail

@@ -20,6 +20,13 @@ constexpr axis_set first_axes(int count) {
   return (1U << count) - 1;
 }
 
+/// The positions along some axes.
+[[gnu::noinline]] inline int64_t volume_of(const int64_t* extents, int rank, axis_set axes) {
+  int64_t positions = 1;
+  for (int axis = 0; axis < rank; ++axis) positions *= contains(axes, axis) ? extents[axis] : 1;
+  return positions;
+}
+
 enum class role : uint8_t {
   output,
   input,

@@ -5,10 +5,21 @@
 
 namespace stridewise::detail {
 
+/// How a result's terms are taken. Unless the call is batch-invariant, that is left to the strides.
+enum class term_order : uint8_t {
+  any,
+  packs,     // in C order, by packs along the last axis, of which none runs on into the next line
+  elements,  // the same, singly
+  columns,   // in C order, singly; the last axis is kept
+};
+
 struct merged_axes {
   int rank = 0;  // at least 1
   int64_t extents[max_rank] = {};
   axis_set reduced = 0;
+  term_order order = term_order::any;
+
+  bool is_invariant() const { return order != term_order::any; }
 };
 
 struct problem : merged_axes {
@@ -19,11 +30,7 @@ struct problem : merged_axes {
   axis_set kept() const { return first_axes(rank) & ~reduced; }
   size_t number_of(const operand& each) const { return static_cast<size_t>(&each - operands.begin()); }
 
-  [[gnu::noinline]] int64_t volume(axis_set axes) const {
-    int64_t positions = 1;
-    for (int axis = 0; axis < rank; ++axis) positions *= contains(axes, axis) ? extents[axis] : 1;
-    return positions;
-  }
+  int64_t volume(axis_set axes) const { return volume_of(extents, rank, axes); }
 
   /// The same operands, with other axes reduced.
   problem along(axis_set axes) const {
@@ -67,21 +74,27 @@ inline const operand* find_lead(const operand_list& operands) {
 
 /// Drops axes of 1, sorts the rest by the lead's strides, and merges the neighbours that every
 /// operand runs through evenly. It rewrites the operands' strides and pointers to match.
-inline problem simplify(operand_list& operands, const dims& shape, axis_set reduced = 0) {
+/// With an order for the `terms`, the reduced axes keep theirs, and come before the others unless it is by columns.
+inline problem simplify(operand_list& operands, const dims& shape, axis_set reduced = 0,
+                        term_order terms = term_order::any) {
   problem p{{}, operands};
+  p.order = terms;
+  const axis_set fixed = p.is_invariant() ? reduced : 0;
   for (int axis = 0; axis < shape.size(); ++axis) (contains(reduced, axis) ? p.terms : p.results) *= shape[axis];
   for (operand& each : operands) {
     if (each.kind == role::position) count_along(each, shape.begin(), shape.size(), reduced, true);
   }
 
   const operand* const lead = find_lead(operands);
-  // As an unsigned number, a stride of 0 less 1 sorts last.
-  const auto slowness = [&](int axis) { return lead ? static_cast<uint64_t>(std::abs(lead->strides[axis])) - 1 : 0; };
+  const auto slowness = [&](int axis) -> int64_t {
+    if (contains(fixed, axis)) return terms == term_order::columns ? INT64_MAX : -1;
+    return !lead ? 0 : lead->strides[axis] == 0 ? INT64_MAX - 1 : std::abs(lead->strides[axis]);
+  };
   int order[max_rank];
   int count = 0;
   for (int axis = shape.size() - 1; axis >= 0 && p.results > 0; --axis) {
     if (shape[axis] == 1 || (p.terms == 0 && contains(reduced, axis))) continue;
-    if (lead && lead->strides[axis] < 0) reverse_axis(operands, axis, shape[axis]);
+    if (lead && lead->strides[axis] < 0 && !contains(fixed, axis)) reverse_axis(operands, axis, shape[axis]);
     int place = count++;
     for (; place > 0 && slowness(order[place - 1]) > slowness(axis); --place) order[place] = order[place - 1];
     order[place] = axis;

@@ -10,8 +10,10 @@ struct row_column_plan : row_plan {
   int64_t buffer_bytes = 0;
 };
 
-/// Whether some reduced output changes along a segment, so that one state for each would not do.
+/// Whether some reduced output changes along a segment, so that one state for each would not do. A batch-invariant
+/// call with such outputs has the one kernel, whatever their shapes.
 inline bool needs_column_states(const problem& p, const planning& given) {
+  if (p.is_invariant()) return given.facts.columns.state_bytes > 0;
   return (axes_of_reduced_outputs(p) & (has_good_segments(p, given) ? 1 : p.reduced)) != 0;
 }
 
@@ -41,6 +43,12 @@ inline int64_t blocks_for_each_set(const planning& given, int64_t sets, int64_t 
   return best;
 }
 
+/// What so many `blocks` are to an H100's DRAM, a faster one needs more for.
+inline int64_t for_dram(const planning& given, int64_t blocks) {
+  return std::clamp(blocks * given.device.dram_gbps / gpu{}.dram_gbps, blocks,
+                    std::max(blocks, given.tune.columns.blocks));
+}
+
 /// Shares the rows among blocks. Each leaves a row of states in scratch, or each cluster does, if there is no room for
 /// so many. Returns false if there would be too few blocks.
 inline bool share_rows(const problem& p, const planning& given, int largest_cluster, row_column_plan& plan) {
@@ -51,14 +59,17 @@ inline bool share_rows(const problem& p, const planning& given, int largest_clus
   const int64_t rounds = ceil_div(set_rows, plan.block_layout.lanes);
   const int64_t for_accuracy = ceil_div(rounds, given.tune.max_thread_terms);
   const int64_t in_waves = round_up(for_accuracy, tune.blocks);
-  const int64_t state_rows =
-      std::min({set_rows, in_waves, scratch_limit(p, given.tune) / (sets * p.terms * state_bytes)});
+  const int64_t allowed = scratch_limit(p, given.tune) / (sets * p.terms * state_bytes);
+  const int64_t needed = p.is_invariant() ? std::max(ceil_div(in_waves, sets), for_accuracy) : 0;
+  const int64_t state_rows = std::min({set_rows, in_waves, std::max(allowed, needed)});
   const bool is_deep = in_waves == tune.blocks && plan.buffer_bytes > tune.light_buffer_bytes;
   const bool is_light = state_bytes <= given.tune.light_state_bytes;
-  const int64_t if_deep = is_light ? tune.light_deep_buffer_blocks : tune.deep_buffer_blocks;
+  const int64_t if_deep = for_dram(given, is_light ? tune.light_deep_buffer_blocks : tune.deep_buffer_blocks);
   plan.scratch_bytes = state_rows * sets * p.terms * state_bytes;  // which is the same on any GPU
   if (sets > 1) {
-    if (sets > tune.blocks && rounds < tune.setup_rounds) return false;  // blocks would do little but start and end
+    const bool are_brief =
+        sets > tune.blocks && rounds < tune.setup_rounds;  // blocks would do little but start and end
+    if (are_brief && !p.is_invariant()) return false;
     if (state_rows < for_accuracy || state_rows * sets < std::min(rounds * sets, tune.min_blocks)) return false;
     plan.splits = blocks_for_each_set(given, sets, rounds, for_accuracy, state_rows, is_deep ? if_deep : tune.blocks);
     plan.shape.grid = sets * plan.splits;
@@ -84,9 +95,12 @@ inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, co
   const call_facts& facts = given.facts;
   const int64_t shared_bytes = given.device.shared_bytes;
   if (facts.column_packs() == 0) return std::nullopt;
-  const auto staging = plan_staging(p, given.tune.rows.sparing(), facts.row_pack());
+  row_tuning cached = given.tune.rows.sparing();
+  cached.cached_row_bytes = max_span;  // or an input that the rows share would be copied for each, into both buffers
+  const auto staging = plan_staging(p, cached, facts.row_pack());
   // In ragged rows, a thread's packs would cover other columns from row to row.
-  if (!staging || staging->ragged.operand >= 0 || p.results > 1 << 30) return std::nullopt;
+  if (!staging || staging->ragged.operand >= 0 || p.terms % facts.row_pack() != 0 || p.results > 1 << 30)
+    return std::nullopt;
   row_column_plan plan{*staging};
   plan.kernel = kernel_kind::rows_and_columns;
   plan.finished = p.kept() & ~axes_of_reduced_outputs(p);
@@ -97,11 +111,15 @@ inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, co
   plan.lanes = floor_pow2(std::max(2 * ceil_div(packs, facts.column_packs()) - 1, std::min<int64_t>(packs, 4)));
   if (plan.lanes > threads) return std::nullopt;
   for (;; plan.lanes *= 2) {
-    plan.buffer_bytes = round_up(lay_out_slots(p, plan, slots) - slots, 128);
+    const slot_bytes buffer = lay_out_slots(p, plan, slots);
+    plan.buffer_bytes = round_up(buffer.taken, 128);
+    const bool fits = slots + 2 * round_up(buffer.counted, 128) <= shared_bytes;
     const bool is_light = facts.columns.state_bytes <= given.tune.light_state_bytes;
-    const int64_t most = is_light ? tune.light_buffer_bytes : tune.buffer_bytes;
-    const bool is_small = plan.buffer_bytes <= std::min(most, (shared_bytes - slots) / 2);
-    if (is_small || plan.lanes >= std::min(threads, packs)) break;
+    const bool is_small =
+        p.is_invariant() || plan.buffer_bytes <= (is_light ? tune.light_buffer_bytes : tune.buffer_bytes);
+    const bool is_last = plan.lanes >= std::min(threads, packs);
+    if (fits && (is_small || is_last)) break;
+    if (is_last) return std::nullopt;
   }
   plan.row_lanes = plan.lanes;
   plan.block_layout = make_thread_layout(threads / plan.lanes, plan.lanes, false);

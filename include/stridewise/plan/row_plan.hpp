@@ -1,7 +1,7 @@
 // Decides whether rows stay on the chip, and who holds which part of them.
 #pragma once
 
-#include "reduce_plan.hpp"
+#include "invariant_plan.hpp"
 
 namespace stridewise::detail {
 
@@ -9,7 +9,7 @@ struct row_plan : map_plan, merge_plan {
   int64_t lanes = 1;      // the threads of a segment
   int64_t row_lanes = 1;  // and those of a row, in all its blocks
   ragged_rows ragged;
-  per_operand<input_staging> staging;
+  per_operand<operand_staging> staging;
 };
 
 /// Whether an operand runs through a row with one stride, though the row may have several axes.
@@ -46,11 +46,17 @@ inline axis_set axes_of_reduced_outputs(const problem& p) {
   return axes;
 }
 
+inline bool has_packs_in_rows(const operand& each) {
+  return each.has_whole_shape() && !each.is_uniform;
+}
+
 inline staging_mode choose_staging(const problem& p, const row_tuning& tune, const operand& each, const operand* phase,
                                    int pack) {
-  if (!each.has_whole_shape() || each.kind != role::input || each.is_uniform) return staging_mode::no;
+  if (!has_packs_in_rows(each)) return staging_mode::no;
+  if (each.kind == role::output)
+    return has_whole_packs(p, each, phase, pack) ? staging_mode::no : staging_mode::by_element;
   const bool is_underaligned = pack == 1 && each.alignment < access_width(each.size);
-  if (is_underaligned || !has_whole_packs(p, each, phase, pack)) return staging_mode::gathered;
+  if (is_underaligned || !has_whole_packs(p, each, phase, pack)) return staging_mode::by_element;
   const int64_t sharing = sharing_rows(p, each);
   const bool is_shared = p.results > tune.uncached_rows && sharing >= std::min(p.results, tune.min_sharing_rows);
   return is_shared && p.terms * each.size <= tune.cached_row_bytes ? staging_mode::no : staging_mode::copied;
@@ -62,20 +68,31 @@ inline int64_t first_slot(int64_t warps, const reducer_facts& reducer) {
   return round_up(exchange_bytes(warps, reducer), 128);
 }
 
-/// Lays out the slots of a block from byte `next` on, and returns the byte after them.
-inline int64_t lay_out_slots(const problem& p, row_plan& plan, int64_t next) {
+struct slot_bytes {
+  int64_t taken = 0;
+
+  // What choices go by. Batch-invariant ones must hold for any layout, in which every operand may need slots.
+  int64_t counted = 0;
+};
+
+/// Lays out the slots of a block from byte `first` on.
+inline slot_bytes lay_out_slots(const problem& p, row_plan& plan, int64_t first) {
   const int64_t threads = plan.shape.threads;
+  const int64_t thread_packs = ceil_div(p.terms / plan.pack, plan.lanes);
+  slot_bytes all;
   for (const operand& each : p.operands) {
-    input_staging& staging = plan.staging[p.number_of(each)];
+    operand_staging& staging = plan.staging[p.number_of(each)];
     const int64_t bytes = each.size * plan.pack;
     const bool is_staged = staging.mode != staging_mode::no;
     const bool is_constant = each.strides[0] == 0 && is_evenly_spaced(p, each);
-    staging.base = static_cast<uint32_t>(next);
+    staging.base = static_cast<uint32_t>(first + all.taken);
     staging.bytes = static_cast<uint32_t>(bytes);
     staging.advance = static_cast<uint32_t>(is_constant ? 0 : bytes * (is_staged ? threads : plan.lanes));
-    if (is_staged) next += bytes * threads * (is_constant ? 1 : ceil_div(p.terms / plan.pack, plan.lanes));
+    if (is_staged) all.taken += bytes * threads * (is_constant ? 1 : thread_packs);
+    if (has_packs_in_rows(each)) all.counted += bytes * threads * thread_packs;
   }
-  return next;
+  if (!p.is_invariant()) all.counted = all.taken;
+  return all;
 }
 
 /// The operand by whose addresses the packs are laid out, if it has them: the narrowest output, else the largest input.
@@ -90,20 +107,24 @@ inline const operand* find_row_lead(const problem& p, int pack) {
 /// Decides where a row's packs lie and how each input is staged. Nothing, if the layout needs two passes.
 inline std::optional<row_plan> plan_staging(const problem& p, const row_tuning& tune, int pack) {
   if (p.results == 0 || !contains(p.reduced, 0) || p.terms < pack || p.terms >= 1 << 30) return std::nullopt;
-  if (!has_narrow_index(p, p.reduced, pack) || !has_narrow_index(p, p.kept(), 1)) return std::nullopt;
+  const bool is_narrow = has_narrow_index(p, p.reduced, pack) && has_narrow_index(p, p.kept(), 1);
+  if (p.is_invariant()) require_narrow_index(is_narrow && p.results < 1 << 30);
+  if (!is_narrow) return std::nullopt;
 
-  // The outputs set where the packs lie. An input that disagrees is gathered.
+  // The outputs set where the packs lie, and an input that disagrees is gathered. In a batch-invariant call the packs
+  // start with the row, and an output that disagrees is scattered.
   const operand* const lead = find_row_lead(p, pack);
   const bool is_ragged =
-      p.extents[0] % pack != 0 || (lead && lead->strides[0] == lead->size && !is_packable(p, *lead, pack));
+      !p.is_invariant() &&
+      (p.extents[0] % pack != 0 || (lead && lead->strides[0] == lead->size && !is_packable(p, *lead, pack)));
   if (is_ragged && (p.reduced != 1 || !lead || !is_in_phase(p, *lead, *lead, pack))) return std::nullopt;
   const operand* const phase = is_ragged ? lead : nullptr;
   row_plan plan;
   for (const operand& each : p.operands) {
-    if (each.alignment > chunk_bytes || (is_stored(each) && !has_whole_packs(p, each, phase, pack)))
-      return std::nullopt;
-    if (each.is_counter() && !is_evenly_spaced(p, each)) return std::nullopt;
-    plan.staging.add(choose_staging(p, tune, each, phase, pack), 0U, 0U, 0U);
+    if (each.alignment > chunk_bytes || (each.is_counter() && !is_evenly_spaced(p, each))) return std::nullopt;
+    const staging_mode mode = choose_staging(p, tune, each, phase, pack);
+    if (is_stored(each) && mode != staging_mode::no && !p.is_invariant()) return std::nullopt;
+    plan.staging.add(mode, 0U, 0U, 0U);
   }
   plan.kernel = kernel_kind::rows;
   plan.pack = pack;
@@ -135,7 +156,7 @@ inline int64_t lanes_for(int64_t packs, const call_facts& facts, const row_tunin
   return std::min(packs / tune.thread_packs, is_busy ? std::max<int64_t>(packs / tune.busy_thread_packs, 32) : packs);
 }
 
-/// The rows of `p` are the segments, of which so many make up each of the call's.
+/// The rows of `p` are the segments, of which so many make up each of the call's. Nothing, if they do not fit.
 inline std::optional<row_plan> plan_lanes(const problem& p, int64_t segments, const planning& given,
                                           const row_tuning& tune, int largest_cluster, int64_t most_bytes) {
   const int pack = given.facts.row_pack();
@@ -157,16 +178,21 @@ inline std::optional<row_plan> plan_lanes(const problem& p, int64_t segments, co
   plan.lanes = floor_pow2(std::max(wanted, least));
   for (;; plan.lanes *= 2) {
     lay_out_blocks(tune, largest_cluster, plan);
-    const int64_t warps = std::max(plan.row_lanes, plan.shape.threads) / 32;
-    plan.shape.shared_bytes = lay_out_slots(p, plan, first_slot(warps, given.facts.reducer));
+    const int64_t first = first_slot(std::max(plan.row_lanes, plan.shape.threads) / 32, given.facts.reducer);
+    const slot_bytes slots = lay_out_slots(p, plan, first);
+    plan.shape.shared_bytes = first + slots.taken;
     const int64_t room = packs <= plan.lanes * tune.unspread_packs ? most_bytes : tune.block_bytes;
-    const bool needs_room = plan.shape.shared_bytes > room && plan.row_lanes < tune.max_threads * largest_cluster;
+    const bool needs_room = first + slots.counted > room && plan.row_lanes < tune.max_threads * largest_cluster;
     const bool has_spare = 2 * plan.lanes * p.results <= given.device.sm_count * tune.busy_threads &&
                            2 * plan.row_lanes <= max_row_threads * largest_cluster;
-    if (plan.lanes >= most || !(needs_room || has_spare)) break;
+    if (plan.lanes < most && (needs_room || has_spare)) continue;
+    if (first + slots.counted > most_bytes) return std::nullopt;
+    break;
   }
   const int64_t rows = p.results / segments;
   plan.shape.grid = ceil_div(rows * plan.row_lanes, plan.shape.threads);
+  if (p.is_invariant()) require_narrow_index(plan.shape.grid <= given.tune.max_grid);
+  if (plan.shape.threads > max_row_threads || plan.shape.grid > given.tune.max_grid) return std::nullopt;
 
   if (given.facts.reduces_on_chip()) {
     plan.finished = p.reduced;
@@ -179,12 +205,12 @@ inline std::optional<row_plan> plan_lanes(const problem& p, int64_t segments, co
 
 /// Where rows have several axes, some operand is not evenly spaced along them. It is along each segment.
 inline bool has_good_segments(const problem& p, const planning& given) {
-  return p.reduced > 1 && p.terms > 0 && p.terms < 1 << 30 &&
+  return !p.is_invariant() && p.reduced > 1 && p.terms > 0 && p.terms < 1 << 30 &&
          p.extents[0] >= given.tune.rows.min_segment_packs * given.facts.row_pack();
 }
 
 inline bool is_large(const problem& p, const row_tuning& tune) {
-  return p.terms >= tune.min_streamed_terms && p.results * p.terms >= tune.min_streamed_elements;
+  return p.terms >= tune.min_streamed_terms && (p.is_invariant() || p.results * p.terms >= tune.min_streamed_elements);
 }
 
 /// With one stage and nothing to map, nothing need be staged, and the reduction's kernel spends less on a long row.
@@ -197,10 +223,11 @@ inline bool is_streamed(const problem& p, const planning& given) {
 /// Gathering a weight and a bias anew for each long row takes longer than reading the row again.
 inline bool gathers_too_much(const problem& p, const planning& given, const row_plan& plan) {
   const auto is_gathered_again = [&](const operand& each) {
-    return plan.staging[p.number_of(each)].mode == staging_mode::gathered && p.axes_of(each) != 0 &&
+    return plan.staging[p.number_of(each)].mode == staging_mode::by_element && p.axes_of(each) != 0 &&
            sharing_rows(p, each) == p.results;
   };
-  return is_large(p, given.tune.rows) && std::count_if(p.operands.begin(), p.operands.end(), is_gathered_again) > 1;
+  return !p.is_invariant() && is_large(p, given.tune.rows) &&
+         std::count_if(p.operands.begin(), p.operands.end(), is_gathered_again) > 1;
 }
 
 /// Nothing, if the rows must take two passes. A row's axes come first.
@@ -209,7 +236,9 @@ inline std::optional<row_plan> plan_rows(const problem& p, const planning& given
   if (given.facts.reducer.state_bytes > tune.light_state_bytes) tune.suit_heavy_states();
   if (p.results == 0 || is_streamed(p, given)) return std::nullopt;
 
-  const int64_t most_bytes = most_row_bytes(std::min(given.device.shared_bytes, gpu{}.shared_bytes));
+  const int64_t shared_bytes = std::min(given.device.shared_bytes, gpu{}.shared_bytes);
+  const int64_t most_bytes = p.is_invariant() ? shared_bytes : most_row_bytes(shared_bytes);
+  if (p.is_invariant()) tune.suit_invariance();
   const auto plan_that_fits = [&](const problem& segments) -> std::optional<row_plan> {
     const auto usual_cluster = static_cast<int>(std::min<int64_t>(largest_cluster, tune.usual_cluster));
     row_tuning own = tune;
@@ -217,10 +246,7 @@ inline std::optional<row_plan> plan_rows(const problem& p, const planning& given
     for (const int attempt : {0, 1, 2}) {
       auto plan = plan_lanes(segments, segments.results / p.results, given, attempt == 0 ? own : own.sparing(),
                              attempt < 2 ? usual_cluster : largest_cluster, most_bytes);
-      if (!plan) break;
-      const launch_shape& shape = plan->shape;
-      if (shape.shared_bytes <= most_bytes && shape.threads <= max_row_threads && shape.grid <= given.tune.max_grid)
-        return plan;
+      if (plan) return plan;
     }
     return std::nullopt;
   };

@@ -9,11 +9,7 @@ struct row_shape {
   dims shape;
   axis_set axes = 0;
 
-  int64_t length() const {
-    int64_t product = 1;
-    for (int axis = 0; axis < shape.size(); ++axis) product *= contains(axes, axis) ? shape[axis] : 1;
-    return product;
-  }
+  int64_t length() const { return volume_of(shape.begin(), shape.size(), axes); }
 
   /// The shape of one element for each row.
   dims kept() const {

@@ -32,8 +32,7 @@ inline axis_set choose_steps(const problem& p, const planning& given) {
   return longest;
 }
 
-/// Nothing, if another kernel suits better. The plan's finished axes are those of the steps, in a map too.
-[[gnu::cold]] inline std::optional<reduce_plan> plan_strips(const problem& whole, const planning& given) {
+[[gnu::cold]] inline std::optional<reduce_plan> lay_out_strips(const problem& whole, const planning& given) {
   const strip_tuning& tune = given.tune.strips;
   const call_facts& facts = given.facts;
   const int pack = facts.strip_pack();
@@ -78,6 +77,12 @@ inline axis_set choose_steps(const problem& p, const planning& given) {
   plan.shape.grid = plan.groups * plan.splits;
   if (plan.scratch_bytes > scratch_limit(p, given.tune) || plan.shape.grid > given.tune.max_grid) return std::nullopt;
   return plan;
+}
+
+/// Nothing, if another kernel suits better. The plan's finished axes are those of the steps, in a map too.
+inline std::optional<reduce_plan> plan_strips(const problem& p, const planning& given) {
+  if (given.facts.strip_pack() == 1) return std::nullopt;
+  return lay_out_strips(p, given);
 }
 
 }  // namespace stridewise::detail

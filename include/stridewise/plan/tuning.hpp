@@ -121,6 +121,12 @@ struct row_tuning {
     return spare;
   }
 
+  /// The number of rows has no say, and the slots that are counted are about twice those that are taken.
+  void suit_invariance() {
+    busy_threads = 0;
+    block_bytes *= 2;
+  }
+
   /// A large state takes so long to merge that each thread should have many packs to show for it.
   void suit_heavy_states() {
     unspread_packs = 12;
@@ -151,6 +157,22 @@ struct row_column_tuning {
   int64_t light_buffer_bytes = 56 << 10;   // the same with a single sum for each column
 };
 
+/// Batch-invariant reductions, whose one plan for each number of terms must suit few results and many.
+struct invariant_tuning {
+  int64_t max_splits = 8192;
+  int64_t min_row_packs = 4;     // for each thread,
+  int64_t row_packs = 8;         // and in a row that is split,
+  int64_t heavy_row_packs = 32;  // and if it is long, and its states take long to merge
+  int64_t min_heavy_packs = 1 << 15;
+  int64_t heavy_state_bytes = 12;
+
+  int64_t column_lanes = 16;
+  int64_t long_column_lanes = 64;  // such columns are few, or they would not fit the memory
+  int64_t min_long_column = 1 << 22;
+  int64_t min_column_terms = 64;  // for each thread; they grow as the root of a column's
+  int64_t max_column_terms = 256;
+};
+
 struct list_tuning {
   int64_t threads = 256;
   int64_t reduce_rounds = 2;
@@ -166,6 +188,7 @@ struct tuning {
   row_tuning rows;
   tiled_row_tuning tiled_rows;
   row_column_tuning columns;
+  invariant_tuning invariant;
   list_tuning list;
 
   int64_t max_grid = 0x7fffffff;

@@ -16,6 +16,7 @@ class advising_sink : public explain_sink {
     const int pack = is_across ? facts.column_pack() : facts.pack();
     const bool is_packed = plan.pack > 1 && plan.kernel != kernel_kind::ragged_columns;
     if (facts.is_compact) return say_compact();
+    if (p.is_invariant() && plan.pack == 1) return say_invariant(pack);
     if (is_packed || pack == 1 || p.results * p.terms < pack) return;
 
     const size_t before = explained()->advice.size();
@@ -37,9 +38,11 @@ class advising_sink : public explain_sink {
     if (!plan) return say_why_passes(rows, given);
     const problem p = plan->segments > 1 ? rows.along(1) : rows;
     for (const operand& each : p.operands) {
-      const input_staging& staging = plan->staging[p.number_of(each)];
-      if (staging.mode == staging_mode::gathered && staging.advance != 0)
-        say(each, " is read by the element; give its rows a unit stride, and the alignment of the outputs' rows");
+      const operand_staging& staging = plan->staging[p.number_of(each)];
+      if (staging.mode == staging_mode::by_element && staging.advance != 0) {
+        say(each, is_stored(each) ? " is written" : " is read", " by the element; give its rows a unit stride, and ",
+            p.is_invariant() ? "an aligned start" : "the alignment of the outputs' rows");
+      }
     }
   }
 
@@ -53,6 +56,11 @@ class advising_sink : public explain_sink {
 
   void say_compact() {
     say("the call goes by single elements; sw::pairs needs adjacent pairs that start at even ones");
+  }
+
+  void say_invariant(int pack) {
+    say("batch invariance takes longer here; reduce the last axes, with the last a multiple of ", pack,
+        " elements, and the fastest in memory");
   }
 
   void say_unpackable(const operand& each, int pack) {
@@ -72,6 +80,7 @@ class advising_sink : public explain_sink {
     const auto because = [&](const auto&... parts) { say("the rows are read more than once, because ", parts...); };
     if (facts.is_compact) say_compact();
     if (rows.results == 0 || rows.terms < facts.row_pack() || is_streamed(rows, given)) return;
+    if (rows.is_invariant()) return say_invariant(facts.row_pack());
     if (!contains(rows.reduced, 0)) return because("they are not innermost; make their axes the fastest in memory");
     if (facts.columns.needs_positions) return because("a reduced output needs positions; reduce it in another call");
     if (facts.columns.state_bytes > 0 && !facts.reduces_on_chip()) return;

@@ -48,6 +48,9 @@ struct context {
   /// Refuses memory that belongs to the host or to another GPU.
   bool check_pointers = true;
 
+  /// Gives each result of `reduce` and `rowwise` the same bits in any batch, and at any address.
+  bool batch_invariant = false;
+
   context(cudaStream_t handle, cudaStream_t if_null = STRIDEWISE_DETAIL_NULL_STREAM)
       : stream(handle), if_null_(if_null) {}
 
@@ -66,16 +69,19 @@ struct context {
   detail::launch_recorder* recorder_ = nullptr;  // takes the stream's place
 };
 
-struct host_t {};
+struct host_t {
+  bool batch_invariant = false;
+};
 
 /// Runs the call on the CPU, and returns when it is done.
 inline constexpr host_t host{};
 
 struct explain_t {
   gpu device;
+  bool batch_invariant = false;
 
   /// Explains what another GPU would launch, in place of an H100.
-  constexpr explain_t on(const gpu& other) const { return {other}; }
+  constexpr explain_t on(const gpu& other) const { return {other, batch_invariant}; }
 };
 
 /// Runs nothing: the call checks its arguments, and returns an `explanation` of what a stream would launch.

@@ -96,10 +96,13 @@ struct loaded_kernel {
 STRIDEWISE_DETAIL_LOCAL inline gpu facts_of_gpu(int device) {
   thread_local std::pair<int, gpu> last{-1, {}};
   if (last.first != device) {
+    const int64_t khz = device_attribute(cudaDevAttrMemoryClockRate, device);
+    const int64_t bytes_a_clock = 2 * device_attribute(cudaDevAttrGlobalMemoryBusWidth, device) / 8;
     last = {device,
             {device_attribute(cudaDevAttrMultiProcessorCount, device),
              device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
-             device_attribute(cudaDevAttrComputeCapabilityMajor, device) >= 9 ? int{max_cluster} : 1}};
+             device_attribute(cudaDevAttrComputeCapabilityMajor, device) >= 9 ? int{max_cluster} : 1,
+             static_cast<int>(khz * bytes_a_clock / 1000000)}};
   }
   return last.second;
 }

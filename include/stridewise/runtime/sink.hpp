@@ -43,6 +43,8 @@ struct launch {
 /// A stream, a graph's node, an explanation, or the host.
 class launch_sink {
  public:
+  const bool is_batch_invariant;
+
   virtual bool is_host() const { return false; }
   virtual explanation* explained() { return nullptr; }
   virtual gpu device() { return {}; }
@@ -71,12 +73,15 @@ class launch_sink {
   }
 
  protected:
+  explicit launch_sink(bool batch_invariant) : is_batch_invariant(batch_invariant) {}
   ~launch_sink() = default;
 };
 
 /// Drivers run the host's loops in place of launches, so it has only scratch to give.
 class host_sink final : public launch_sink {
  public:
+  explicit host_sink(bool batch_invariant = false) : launch_sink(batch_invariant) {}
+
   bool is_host() const override { return true; }
 
   void* take_scratch(int64_t bytes) override {
@@ -98,7 +103,8 @@ T* unused_address() {
 
 class explain_sink : public launch_sink {
  public:
-  explicit explain_sink(const gpu& device) : device_(device) {
+  explicit explain_sink(const gpu& device, bool batch_invariant = false)
+      : launch_sink(batch_invariant), device_(device) {
     if (device.sm_count < 1 || device.shared_bytes < default_shared_bytes || device.largest_cluster < 1)
       fail("an sw::gpu needs an SM, ", default_shared_bytes,
            " bytes of shared memory, and a largest cluster of 1 at least");
@@ -115,8 +121,9 @@ class explain_sink : public launch_sink {
 
   void send(const kernel_source&, const launch& work) override {
     constexpr const char* names[kernel_kinds] = {
-        "general",    "packed", "packed columns",   "ragged columns", "strips", "tiled",        "tiled short",
-        "tiled rows", "rows",   "rows and columns", "merge",          "list",   "strided list", "merge"};
+        "general",          "packed", "packed columns", "ragged columns", "invariant",
+        "strips",           "tiled",  "tiled short",    "tiled rows",     "rows",
+        "rows and columns", "merge",  "list",           "strided list",   "merge"};
     const auto& [grid, threads, shared_bytes, cluster] = work.shape;
     explained_launch& added = explained_.launches.emplace_back(explained_launch{names[static_cast<int>(work.kernel)],
                                                                                 {},

@@ -40,7 +40,7 @@ class launch_recorder {
 /// It asks nothing of CUDA until a call has passed its checks and has work to do.
 class STRIDEWISE_DETAIL_LOCAL stream_sink : public launch_sink {
  public:
-  explicit stream_sink(const context& where) : where_(where) {}
+  explicit stream_sink(const context& where) : launch_sink(where.batch_invariant), where_(where) {}
 
   [[gnu::noinline]] gpu device() override { return facts_of_gpu(ordinal()); }
 

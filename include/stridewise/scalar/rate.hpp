@@ -47,6 +47,9 @@ struct rate {
 
   STRIDEWISE_FN constexpr T total() const { return amount * held; }
 
+  /// As a part of a sum. Adding -0 changes nothing, so unlike 0 it folds away.
+  STRIDEWISE_FN constexpr T addend() const { return exists ? total() : -T(0); }
+
   STRIDEWISE_FN constexpr rate operator-() const { return *this * T(-1); }
   STRIDEWISE_FN constexpr rate operator-(const rate& other) const { return *this + -other; }
   STRIDEWISE_FN constexpr rate operator+(const rate& other) const {

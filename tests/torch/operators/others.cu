@@ -1,5 +1,6 @@
 #include <stridewise/ops/activations.cuh>
 #include <stridewise/ops/adamw.cuh>
+#include <stridewise/ops/norms.cuh>
 #include <stridewise/ops/rounding.cuh>
 
 #include "operators.hpp"
@@ -40,6 +41,8 @@ void add_others(operator_list& all) {
           returns(result(), result().per_row().constant()));
   all.add("mean_and_variance", f64, sw::moments, "sw::moments", "x", axes("dim", sw::all_axes), keepdim(),
           returns(result().constant(), result()));
+  all.add("invariant_rms_norm", sw::dtypes<float>, FUNCTOR(sw::ops::rms_norm), "x", tensor("weight").constant(),
+          axes("dim", {-1}), batch_invariant);
   all.add("follow", f64, FUNCTOR(Follow), "x", tensor("average").updated(), tensor("gain").optional(0.25));
   all.add("adamw", sw::dtypes<__nv_bfloat16, float>, FUNCTOR(sw::ops::adamw_step), tensors("parameters").updated(),
           tensors("gradients"), tensors("first").precise().updated(), tensors("second").precise().updated(),

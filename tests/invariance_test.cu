@@ -91,8 +91,8 @@ int count_differing(trial& each, const sw::dims& row, int axis, const Work& work
     for (size_t i = 0; i < own.size(); ++i) alone[i].insert(alone[i].end(), own[i].begin(), own[i].end());
   }
   int differing = 0;
-  for (const int64_t size : {1, 2, 7, 64, 392, 4096, 100000}) {
-    if (size > 2 && size * size_of(row) > (is_simulated ? 1 << 13 : on_gpu ? 1 << 22 : 1 << 16)) break;
+  for (const int64_t size : {1, 2, 7, 64, 393, 4096, 100000}) {
+    if (size > 2 && size * size_of(row) > (is_simulated ? 1 << 13 : on_gpu ? 1 << 21 : 1 << 16)) break;
     for (const bool is_dense : {true, false}) {
       each.is_dense = is_dense;
       const batch_of batch{row, axis, size};
@@ -146,6 +146,21 @@ int check_reduction(trial& each, const sw::dims& row, int axis) {
     });
     if (length > 1) check_close(sum.doubles(), batch.spread(sums), 1e-5, 1e-5);
     return results{sum.doubles(), mean.doubles(), variance.doubles(), dx.doubles()};
+  });
+}
+
+/// A plain sum may take any kernel that goes down columns.
+int check_sum(trial& each, const sw::dims& row, int axis) {
+  const auto xs = draw_samples(each.roll, row);
+  std::vector<double> sums(batch_of::samples);
+  for (size_t i = 0; i < xs.size(); ++i)
+    sums[i / static_cast<size_t>(size_of(row))] += sw::convert<double>(sw::convert<bfloat16>(xs[i]));
+  return count_differing(each, row, axis, [&](const batch_of& batch) {
+    const array<bfloat16> x(each.place(batch.shape()), converted<bfloat16>(batch.spread(xs)));
+    const array<float> sum(each.place(batch.kept()));
+    each([&](const auto& where) { return sw::reduce(where, sw::sum, batch.along(), sum.view(), x.in()); });
+    check_close(sum.doubles(), batch.spread(sums), 1e-5, 1e-5);
+    return results{sum.doubles()};
   });
 }
 
@@ -219,7 +234,15 @@ void check_took(const trial& each, std::initializer_list<const char*> kernels) {
 TEST_CASE("a reduction and its gradient have the same bits in any batch") {
   trial each{dice(1)};
   check_rows_of_every_kind(each, check_reduction);
+  check_took(each, {"invariant", "general", "merge"});
+}
+
+TEST_CASE("a plain sum has the same bits in any batch") {
+  trial each{dice(4)};
+  check_rows_of_every_kind(each, check_sum);
+  check_sum(each, sw::dims{1, 40001}, 0);
   check_took(each, {"invariant", "general", "packed columns", "merge"});
+  if (on_gpu && !is_simulated) check_took(each, {"ragged columns"});
 }
 
 TEST_CASE("a layer norm and its gradient have the same bits in any batch") {

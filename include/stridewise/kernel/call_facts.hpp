@@ -79,6 +79,7 @@ struct call_facts {
   uint64_t uniform_inputs = 0;  // and for each that is read once for a row
   bool is_compact = false;
   bool has_random_bits = false;
+  bool never_multiplies = false;  // it is a plain sum or extreme of its input
 
   // The element sizes of the mapping's operands in memory; 0 where it has none.
   int64_t widest_output = 0;
@@ -123,11 +124,8 @@ struct call_facts {
 
   constexpr bool has_invariant_packs() const { return pack() > 1 && widest_output == 0; }
 
-  /// Whether the kernels that take packs of columns do a column's arithmetic as the general one does. They would work
-  /// out once what depends on uniform inputs alone, and the compiler would then fuse other multiplications.
-  constexpr bool has_invariant_columns() const {
-    return unroll() == general_unroll && uniform_inputs == 0 && widest_output == 0;
-  }
+  /// Whether the kernels that take packs of columns give the general one's bits.
+  constexpr bool has_invariant_columns() const { return never_multiplies && unroll() == general_unroll; }
 
   /// A row is copied a chunk of its narrowest input at a time, at most.
   constexpr int row_pack() const {
@@ -181,6 +179,13 @@ constexpr reducer_facts facts_of_reducer() {
   else return {sizeof(typename Reducer::state), Reducer::needs_positions, groups_allowing_empty<Reducer>};
 }
 
+template <class Map, class Reducer, class = void>
+inline constexpr bool never_multiplies = false;
+template <class Inputs, class Leaf, class T, class Operands>
+inline constexpr bool
+    never_multiplies<mapping<pass_through, tuple<>, Inputs>, bound_output<bound_leaf<Leaf, T>, Operands>,
+                     cstd::void_t<typename Leaf::never_multiplies>> = true;
+
 template <class Reducer>
 using saved_by_t = typename Reducer::saved;
 
@@ -211,6 +216,7 @@ constexpr call_facts find_facts(indices<K...>) {
   facts.mapped = Map::end;
   facts.per_row_inputs = per_row_inputs_of<decltype(Map::f)>;
   facts.is_compact = Bound::is_compact;
+  facts.never_multiplies = never_multiplies<Map, Reducer>;
   (detail::add_operand<typename Map::template operand_type<K>>(facts, K - Map::first_input), ...);
   return facts;
 }

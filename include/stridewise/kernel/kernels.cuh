@@ -42,7 +42,7 @@ constexpr auto reduce_kernel() {
   else if constexpr (Kind == kernel_kind::ragged_columns && facts.has_ragged_columns())
     return reduce_ragged_columns<width, facts.unroll(), Call, Params, Records>;
   else if constexpr (Kind == kernel_kind::invariant && facts.has_invariant_packs())
-    return reduce_direct<facts.pack(), 1, facts.unroll() / 2, Call, Params, Records, fetched_anywhere>;
+    return reduce_direct<facts.pack(), 1, facts.unroll(), Call, Params, Records, fetched_anywhere>;
   else if constexpr (Kind == kernel_kind::tiled && !facts.is_compact)
     return reduce_tiled<facts.tiled_reduce_unroll, (facts.reducer.state_bytes <= chunk_bytes ? 2 : 1), Call,
                         TiledRecords>;

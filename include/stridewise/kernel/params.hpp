@@ -164,6 +164,7 @@ struct row_params {
     carries<uint32_t> rows;
     carries<uint32_t> packs;
     int64_t advance;  // of a thread's offset, from pack to pack
+    int32_t stride;   // the step again, with which an offset takes one multiply-add
     operand_staging staging;
   };
   indexer<uint32_t, &record::rows> rows;

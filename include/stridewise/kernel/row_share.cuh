@@ -52,7 +52,7 @@ class pack_cursor {
 };
 
 /// The elements of a row that one thread takes.
-template <int N, class Operands, class Records>
+template <int N, class Operands, class Records, bool MayBeRagged = true>
 class row_share {
   static constexpr int K = Records::size;
 
@@ -64,10 +64,10 @@ class row_share {
         lane_(lane),
         buffer_(buffer),
         start_(p.rows.locate(operands, row < p.row_count ? row : 0)) {
-    if (p.ragged.operand >= 0) head_ = detail::head_of_row<N, Operands>(p.ragged, operands, start_);
+    if (MayBeRagged && p.ragged.operand >= 0) head_ = detail::head_of_row<N, Operands>(p.ragged, operands, start_);
     if (row < p.row_count) packs_ = (p.length - head_) / N;
     if (row < p.row_count) ends_ = p.length - packs_ * N;
-    first_ = operands.step_from(start_, head_ + lane * N);
+    first_ = element(head_ + lane * N);
   }
 
   __device__ const offsets<K>& start() const { return start_; }
@@ -112,12 +112,17 @@ class row_share {
   template <class Visit>
   __device__ void for_each_end(Visit visit) const {
     STRIDEWISE_DETAIL_ROLLED
-    for (uint32_t j = lane_; j < ends_; j += p_.lanes)
-      visit(operands_.step_from(start_, j < head_ ? j : j + packs_ * N));
+    for (uint32_t j = lane_; j < ends_; j += p_.lanes) visit(element(j < head_ ? j : j + packs_ * N));
   }
 
  private:
   using cursor = pack_cursor<Operands, Records>;
+
+  __device__ offsets<K> element(uint32_t number) const {
+    offsets<K> at = start_;
+    for (int k = 0; k < K; ++k) at[k] += int64_t{static_cast<int32_t>(number)} * operands_[k].stride;
+    return at;
+  }
 
   /// Visits the element type and the number of each operand from `I` to `End` that is staged in that way.
   template <int I, int End, class Visit>
@@ -135,21 +140,21 @@ class row_share {
   __device__ void copy(type_tag<T>, int k) const {
     const char* from = operands_.address(k, first_[k]);
     char* to = cursor::slot(operands_[k].staging, shared_memory() + buffer_);
-    const auto copy_next = [&](uint32_t index) {
-      if (index < packs_) start_copy<N * sizeof(T)>(to, from);
+    const auto copy_next = [&](bool has_pack) {
+      if (has_pack) start_copy<N * sizeof(T)>(to, from);
       from += operands_[k].advance;
       to += operands_[k].staging.advance;
     };
     STRIDEWISE_DETAIL_UNROLL
-    for (int u = 0; u < Most; ++u) copy_next(lane_ + u * p_.lanes);
+    for (int u = 0; u < Most; ++u) copy_next(lane_ + u * p_.lanes < packs_);
     STRIDEWISE_DETAIL_ROLLED
-    for (uint32_t index = lane_; Most == 0 && index < packs_; index += p_.lanes) copy_next(index);
+    for (uint32_t index = lane_; Most == 0 && index < packs_; index += p_.lanes) copy_next(true);
   }
 
   /// Visits each slot of an operand, and its pack's first element. An input that is broadcast along the row has one.
   template <class Visit>
   __device__ void for_each_slot(int k, const Visit& visit) const {
-    const offsets<K> first_pack = operands_.step_from(start_, head_);
+    const offsets<K> first_pack = element(head_);
     char* slot = cursor::slot(operands_[k].staging, shared_memory() + buffer_);
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t index = lane_; index < packs_; index += p_.lanes, slot += operands_[k].staging.advance) {

@@ -108,7 +108,7 @@ __global__ void __launch_bounds__(max_row_threads, 1)
   using Operands = map_of<Call>;
   using RowOutputs = typename bound_t<Call>::row_outputs;
   using Column = typename bound_t<Call>::columns_type::state;
-  using Share = row_share<N, Operands, Records>;
+  using Share = row_share<N, Operands, Records, false>;
   constexpr int position = position_counter<Operands>;
   const auto& bound = call.bound();
   const cluster_exchange<state_in<Call>, bound_t<Call>::reducer_type::count, true> exchange(1);

@@ -1,5 +1,6 @@
 // Plans a batch-invariant reduction. The number of a result's terms alone says how many lanes and blocks share them.
-// The results, the strides and the addresses only choose among kernels that then add in the same order.
+// The results, the strides and the addresses do not even choose the kernel, unless it has nothing to multiply: the
+// compiler fuses other multiplications with their additions in each.
 #pragma once
 
 #include "reduce_plan.hpp"
@@ -44,13 +45,14 @@ inline reduce_plan plan_invariant_rows(const problem& p, const planning& given) 
     require_narrow_index(has_narrow_index(p, p.reduced, plan.pack) && p.results < int64_t{1} << 30);
   }
   const int64_t packs = p.terms / plan.pack;
-  const int64_t threads = packs >= 2 * max_threads * tune.row_packs ? max_threads : given.tune.reduce.row_threads;
+  const bool is_long = packs >= tune.min_long_row_packs;
+  const bool is_heavy = facts.reducer.state_bytes >= tune.heavy_state_bytes;
+  const int64_t threads = is_long && !is_heavy ? given.tune.reduce.split_row_threads : given.tune.reduce.row_threads;
   const int64_t lanes = floor_pow2(std::min(packs / tune.min_row_packs, threads));
   plan.block_layout = make_thread_layout(lanes, threads / lanes, true);
   plan.groups = ceil_div(p.results, plan.block_layout.width);
   plan.shape = {0, threads, merge_bytes(plan.block_layout, threads, facts.reducer.state_bytes)};
-  const bool is_heavy = facts.reducer.state_bytes >= tune.heavy_state_bytes && packs >= tune.min_heavy_packs;
-  split_invariantly(p, given, packs, is_heavy ? tune.heavy_row_packs : tune.row_packs, plan);
+  split_invariantly(p, given, packs, is_long && is_heavy ? tune.heavy_row_packs : tune.row_packs, plan);
   return plan;
 }
 

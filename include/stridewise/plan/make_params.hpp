@@ -113,6 +113,7 @@ inline kernel_params<row_params> make_row_params(const problem& rows, const row_
   params.row_lanes_log2 = floor_log2(2 * plan.row_lanes - 1);
   for (size_t k = 0; k < p.operands.size(); ++k) {
     made.records[k].advance = p.operands[k].strides[0] * plan.pack * plan.lanes;
+    made.records[k].stride = static_cast<int32_t>(p.operands[k].strides[0]);
     made.records[k].staging = plan.staging[k];
     params.has_elements |= plan.staging[k].mode == staging_mode::by_element;
   }

@@ -121,10 +121,10 @@ struct row_tuning {
     return spare;
   }
 
-  /// The number of rows has no say, and the slots that are counted are about twice those that are taken.
+  /// The number of rows has no say, and the slots that are counted are up to three times those that are taken.
   void suit_invariance() {
     busy_threads = 0;
-    block_bytes *= 2;
+    block_bytes *= 3;
   }
 
   /// A large state takes so long to merge that each thread should have many packs to show for it.
@@ -161,9 +161,9 @@ struct row_column_tuning {
 struct invariant_tuning {
   int64_t max_splits = 8192;
   int64_t min_row_packs = 4;     // for each thread,
-  int64_t row_packs = 8;         // and in a row that is split,
-  int64_t heavy_row_packs = 32;  // and if it is long, and its states take long to merge
-  int64_t min_heavy_packs = 1 << 15;
+  int64_t row_packs = 16;        // and in a row that is split,
+  int64_t heavy_row_packs = 64;  // and if it is long, and its states take long to merge
+  int64_t min_long_row_packs = 1 << 16;
   int64_t heavy_state_bytes = 12;
 
   int64_t column_lanes = 16;

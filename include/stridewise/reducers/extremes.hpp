@@ -82,6 +82,8 @@ struct counting_ties : fractional_reducer<counting_ties<Inner, Greatest>> {
 
 template <bool Greatest>
 struct extremum_reducer : monoid<extremum_reducer<Greatest>> {
+  using never_multiplies = cstd::true_type;
+
   /// Comparing loses nothing, so no wider type is needed.
   template <class Term, class Usual>
   using accumulator = cstd::conditional_t<cstd::is_integral_v<Term>, Term, Usual>;

@@ -47,6 +47,8 @@ using wrapping = cstd::conditional_t<cstd::is_integral_v<T>, uint64_t, T>;
 
 template <class Self>
 struct summing : monoid<Self> {
+  using never_multiplies = cstd::true_type;
+
   template <class T>
   STRIDEWISE_FN T identity() const {
     return T{};

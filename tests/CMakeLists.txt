@@ -33,14 +33,21 @@ function(add_gpu_program name)
 endfunction()
 
 # One program runs the same cases on the host and on the GPU. The host compiler builds some of them too, below.
-set(built_twice gradient rowwise stages pairs reducer_slopes reduce reduced_output random invariance)
+set(built_twice gradient rowwise stages pairs reducer_slopes reduce reduced_output random invariance list)
+set(many_kernels ops precision math_range range)
 foreach(name IN ITEMS gradient ops rowwise stages pairs reducer_slopes dtype reduce reducer list elementwise reduced_output random math error precision
     math_range range invariance)
   if(name IN_LIST built_twice AND NOT STRIDEWISE_SLOW_TESTS)
     add_skipped(${name} gpu "STRIDEWISE_SLOW_TESTS is off")
     continue()
+  elseif(name IN_LIST many_kernels AND NOT STRIDEWISE_SLOW_TESTS)  # which nvcc would take minutes to check
+    add_executable(${name}_test ${name}_test.cu)
+    set_source_files_properties(${name}_test.cu PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -O1)
+    target_link_libraries(${name}_test PRIVATE test_main stridewise_openmp CUDA::cudart_static)
+    add_skipped(${name} gpu "STRIDEWISE_SLOW_TESTS is off")
+  else()
+    add_gpu_program(${name} -O1)
   endif()
-  add_gpu_program(${name} -O1)
   add_run(${name} host ${name}_test)
 endforeach()
 target_compile_options(dtype_test PRIVATE -std=c++20 ${pytorch_flags})

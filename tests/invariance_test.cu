@@ -59,8 +59,7 @@ std::set<std::string> run(bool is_invariant, const Call& call) {
     where.batch_invariant = is_invariant;
     return where;
   };
-  if (on_gpu) call(with_flag(sw::context(cudaStream_t{})));
-  else call(with_flag(sw::host));
+  on_target([&](const auto& where) { call(with_flag(where)); });
   std::set<std::string> kernels;
   note_kernels(kernels, call(with_flag(sw::explain)));
   return kernels;
@@ -265,8 +264,37 @@ TEST_CASE("what cannot be batch-invariant is refused") {
   const auto odd_pairs = sw::pairs(x.in().slice(1, 1, 17));
   CHECK_REFUSED(sw::reduce(where, sw::pooled(sw::sum), sw::axes{1}, out.view(), odd_pairs), "batch-invariant",
                 "sw::pairs");
+  CHECK_REFUSED(
+      sw::elementwise(where, std::multiplies<>{}, sw::reduced(sw::sum, out.view().reshape({4, 1})), odd_pairs),
+      "batch-invariant", "sw::pairs");
   const sw::list<sw::view<const float>> members{x.in(), x.in(), x.in(), x.in()};
   CHECK_REFUSED(sw::reduce(where, sw::sum, sw::all_axes, out.view(), members), "lists", "batch-invariant");
   const sw::view<const float> far(x.in().data(), {4, 16}, {1, int64_t{1} << 40});
   CHECK_REFUSED(sw::reduce(where, sw::sum, sw::axes{1}, out.view(), far), "batch-invariant", "2 GiB");
+}
+
+TEST_CASE("an explanation says what makes a batch-invariant call slow") {
+  sw::explain_t where = sw::explain;
+  where.batch_invariant = true;
+  const auto at = [](uintptr_t number, const sw::dims& shape) {
+    return sw::view<float>(sw::detail::unused_address<float>() + (number << 32), shape);
+  };
+  const auto of_sum = [&](const sw::view<float>& x) {
+    return text(sw::reduce(where, sw::sum, sw::axes{1}, at(1, {64}), x));
+  };
+  CHECK(of_sum(at(0, {64, 64})).find("advice") == std::string::npos);
+  CHECK(of_sum(at(0, {64, 65})).find("is misaligned") != std::string::npos);
+  CHECK(of_sum(at(0, {64, 64}).permute({1, 0})).find("has a stride of 64") != std::string::npos);
+  CHECK(of_sum(at(0, {64, 3})).find("single elements") != std::string::npos);
+
+  const auto of_norm = [&](int64_t length) {
+    const sw::dims shape{4096, length};
+    using State = sw::state_of<sw::ops::rms_norm, float, float>;
+    const sw::view<State> state(reinterpret_cast<State*>(at(6, shape).data()), {4096, 1});
+    return text(sw::rowwise(where, sw::backward(sw::ops::rms_norm{}), sw::axes{1},
+                            sw::outputs(at(1, shape), sw::reduced(sw::sum, at(2, {length}))), at(3, shape),
+                            at(4, {length}), state, at(5, shape)));
+  };
+  CHECK(of_norm(8192).find("rows and columns") == 0);
+  CHECK(of_norm(16384).find("too many for the chip") != std::string::npos);
 }

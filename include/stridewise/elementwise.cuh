@@ -42,6 +42,11 @@ inline constexpr bool has_list = is_list<Outputs>;
 template <class... Outputs>
 inline constexpr bool has_list<output_list<Outputs...>> = (is_list<Outputs> || ...);
 
+template <class Outputs>
+inline constexpr bool only_reduces = is_reduced<Outputs>;
+template <class... Outputs>
+inline constexpr bool only_reduces<output_list<Outputs...>> = (is_reduced<Outputs> && ...);
+
 template <class Where, class Tuning, class F, class Outputs, class... Inputs>
 explanation run_elementwise(const Where& where, const Tuning& tune, const F& f, const Outputs& given,
                             const Inputs&... inputs) {
@@ -50,7 +55,7 @@ explanation run_elementwise(const Where& where, const Tuning& tune, const F& f, 
     const auto run = [&](const auto& tuned, const auto&... all) {
       return detail::run_elementwise(where, tuned, f, all...);
     };
-    return detail::run_with_pairs<false>(tune, false, run, outputs, inputs...);
+    return detail::run_with_pairs<false>(tune, where.batch_invariant && only_reduces<Outputs>, run, outputs, inputs...);
   } else if constexpr (has_list<Outputs> || (is_list<Inputs> || ...)) {
     return detail::map_lists(where, tune, f, outputs, inputs...);
   } else {

@@ -29,6 +29,16 @@ inline void note_kernels(std::set<std::string>& kernels, const sw::explanation& 
                    (launch.cluster > 1 ? " in clusters" : ""));
 }
 
+/// A program that the host compiler builds with no simulator has no kernels, and never runs on a GPU.
+template <class Call>
+void on_target(const Call& call) {
+#ifdef STRIDEWISE_DETAIL_HAS_KERNELS
+  if (on_gpu) return static_cast<void>(call(sw::context(cudaStream_t{})));
+#endif
+  REQUIRE(!on_gpu);
+  call(sw::host);
+}
+
 /// Runs calls under a tuning table, and notes the kernels that they take on a GPU.
 struct runner {
   tuning tune;
@@ -53,28 +63,24 @@ struct runner {
   template <class Call>
   void run(const Call& call) {
     note_kernels(kernels, call(sw::explain));
-    if (on_gpu) call(sw::context(cudaStream_t{}));
-    else call(sw::host);
+    on_target(call);
     if (on_gpu) REQUIRE(cudaDeviceSynchronize() == cudaSuccess);
   }
 };
 
 template <class... Arguments>
 void elementwise(const Arguments&... arguments) {
-  if (on_gpu) sw::elementwise(cudaStream_t{}, arguments...);
-  else sw::elementwise(sw::host, arguments...);
+  on_target([&](const auto& where) { sw::elementwise(where, arguments...); });
 }
 
 template <class... Arguments>
 void reduce(const Arguments&... arguments) {
-  if (on_gpu) sw::reduce(cudaStream_t{}, arguments...);
-  else sw::reduce(sw::host, arguments...);
+  on_target([&](const auto& where) { sw::reduce(where, arguments...); });
 }
 
 template <class... Arguments>
 void rowwise(const Arguments&... arguments) {
-  if (on_gpu) sw::rowwise(cudaStream_t{}, arguments...);
-  else sw::rowwise(sw::host, arguments...);
+  on_target([&](const auto& where) { sw::rowwise(where, arguments...); });
 }
 
 /// The message of the `sw::error` that a call throws.

@@ -203,7 +203,8 @@ template <class Lazily = void>
 void drive_list_reduce(const list_members& members, call_operands& operands, const list_sources& sources,
                        launch_sink& sink, const tuning& tune) {
   const call_facts& facts = sources[0]->facts();
-  if (sink.is_batch_invariant) fail("a reduction of lists cannot be batch-invariant; reduce each member in a call");
+  if (sink.is_batch_invariant && facts.widest_output == 0)
+    fail("a reduction of lists cannot be batch-invariant; reduce each member in a call");
   const list_results results(operands, facts, members.size());
   list_overlap_check<Lazily> overlaps;
   overlaps.add(operands, overlaps.no_position);

@@ -31,7 +31,9 @@ class untyped_call final : list_members {
   untyped_call& operator=(const untyped_call&) = delete;
 
   void run(launch_sink& sink, int architecture, const tuning& tune) {
-    if (has_split_pairs_ && sink.is_batch_invariant && kind_ != verb::elementwise) refuse_split_pairs();
+    const auto is_reduced = [](const jit::operand& each) { return static_cast<bool>(each.reducer); };
+    if (has_split_pairs_ && sink.is_batch_invariant && (kind_ != verb::elementwise || all_of(*outputs_, is_reduced)))
+      refuse_split_pairs();
     if (has_lists_) return run_lists(sink, architecture, tune);
     generated_call call = generate(text_, architecture);
     const auto source = [&](call_part part = call_part::whole) { return compiling_source(call, *facts_, part); };

@@ -15,19 +15,21 @@ class pack_cursor {
  public:
   __device__ pack_cursor(const Records& operands, const offsets<K>& first, uint32_t buffer)
       : operands_(operands), at_(first) {
-    char* shared = shared_memory() + buffer;
+    char* shared = shared_memory();
 #ifdef __CUDA_ARCH__
     asm("" : "+l"(shared));  // or each operand would get a branch, and work out the generic address again
 #endif
     for (int k = 0; k < Operands::end; ++k) {
-      char* const staged = slot(operands[k].staging, shared);
+      char* const staged = slot(operands, k, shared, buffer);
       char* const global = operands.address(k, first[k]);
       packs_[k] = operands[k].staging.mode == staging_mode::no ? global : staged;
     }
   }
 
-  __device__ static char* slot(const operand_staging& staging, char* buffer) {
-    return buffer + (staging.base + threadIdx.x * staging.bytes);
+  /// The outputs have only one buffer.
+  __device__ static char* slot(const Records& operands, int k, char* shared, uint32_t buffer) {
+    const operand_staging& staging = operands[k].staging;
+    return shared + ((k < Operands::first_input ? 0 : buffer) + staging.base + threadIdx.x * staging.bytes);
   }
 
   __device__ const offsets<K>& at() const { return at_; }
@@ -139,7 +141,7 @@ class row_share {
   template <int Most, class T>
   __device__ void copy(type_tag<T>, int k) const {
     const char* from = operands_.address(k, first_[k]);
-    char* to = cursor::slot(operands_[k].staging, shared_memory() + buffer_);
+    char* to = cursor::slot(operands_, k, shared_memory(), buffer_);
     const auto copy_next = [&](bool has_pack) {
       if (has_pack) start_copy<N * sizeof(T)>(to, from);
       from += operands_[k].advance;
@@ -155,7 +157,7 @@ class row_share {
   template <class Visit>
   __device__ void for_each_slot(int k, const Visit& visit) const {
     const offsets<K> first_pack = element(head_);
-    char* slot = cursor::slot(operands_[k].staging, shared_memory() + buffer_);
+    char* slot = cursor::slot(operands_, k, shared_memory(), buffer_);
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t index = lane_; index < packs_; index += p_.lanes, slot += operands_[k].staging.advance) {
       visit(slot, operands_.address(k, p_.packs.locate<K>(operands_, batch<uint32_t, 1>{index}, first_pack)[0][k]));

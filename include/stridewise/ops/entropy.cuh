@@ -64,7 +64,8 @@ struct softmax_entropy : reducer<softmax_entropy> {
   STRIDEWISE_FN results<T> condense(sums<T> state, ::cuda::std::int64_t /*count*/) const {
     const T mean = state.weighted / state.total;
     const T log_total = stridewise::log(state.total + 0 * mean);
-    return {state.greatest, log_total, log_total - mean};
+    return {state.total == 0 ? -::cuda::std::numeric_limits<T>::infinity() : state.greatest, log_total,
+            log_total - mean};
   }
 
   template <class T>

@@ -17,10 +17,10 @@ inline term_order invariant_order(const dims& shape, axis_set reduced, int pack)
 }
 
 /// A usual call would go to another kernel, whose bits differ.
-inline void require_narrow_index(bool has_one) {
+inline void require_narrow_index(const problem& p, bool has_one) {
   if (has_one) return;
   fail("a batch-invariant call takes fewer than 2^30 results, steps under 2 GiB, and ", max_fast_rank,
-       " axes after merging; split it");
+       " axes after merging; split this one, of ", p.results, " results with ", p.terms, " terms each");
 }
 
 /// Gives each thread about `share` of the `pieces` of a result.
@@ -42,7 +42,7 @@ inline reduce_plan plan_invariant_rows(const problem& p, const planning& given) 
   if (p.order == term_order::packs && facts.has_invariant_packs() && p.terms < int64_t{1} << 31) {
     plan.kernel = kernel_kind::invariant;
     plan.pack = facts.pack();
-    require_narrow_index(has_narrow_index(p, p.reduced, plan.pack) && p.results < int64_t{1} << 30);
+    require_narrow_index(p, has_narrow_index(p, p.reduced, plan.pack) && p.results < int64_t{1} << 30);
   }
   const int64_t packs = p.terms / plan.pack;
   const bool is_long = packs >= tune.min_long_row_packs;

@@ -111,9 +111,11 @@ inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, co
   plan.lanes = floor_pow2(std::max(2 * ceil_div(packs, facts.column_packs()) - 1, std::min<int64_t>(packs, 4)));
   if (plan.lanes > threads) return std::nullopt;
   for (;; plan.lanes *= 2) {
-    const slot_bytes buffer = lay_out_slots(p, plan, slots);
-    plan.buffer_bytes = round_up(buffer.taken, 128);
-    const bool fits = slots + 2 * round_up(buffer.counted, 128) <= shared_bytes;
+    const slot_bytes outputs = lay_out_slots(p, plan, role::output, slots);
+    const slot_bytes inputs = lay_out_slots(p, plan, role::input, slots + outputs.taken);
+    plan.buffer_bytes = round_up(inputs.taken, 128);
+    plan.shape.shared_bytes = slots + outputs.taken + 2 * plan.buffer_bytes;
+    const bool fits = slots + outputs.counted + 2 * round_up(inputs.counted, 128) <= shared_bytes;
     const bool is_light = facts.columns.state_bytes <= given.tune.light_state_bytes;
     const bool is_small =
         p.is_invariant() || plan.buffer_bytes <= (is_light ? tune.light_buffer_bytes : tune.buffer_bytes);
@@ -123,9 +125,8 @@ inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, co
   }
   plan.row_lanes = plan.lanes;
   plan.block_layout = make_thread_layout(threads / plan.lanes, plan.lanes, false);
-  plan.shape.shared_bytes =
-      std::max(slots + 2 * plan.buffer_bytes,
-               merge_bytes(plan.block_layout, threads, facts.row_pack() * facts.columns.state_bytes));
+  plan.shape.shared_bytes = std::max(
+      plan.shape.shared_bytes, merge_bytes(plan.block_layout, threads, facts.row_pack() * facts.columns.state_bytes));
   if (plan.shape.shared_bytes > shared_bytes) return std::nullopt;
   if (!share_rows(p, given, largest_cluster, plan)) return std::nullopt;
   return plan;

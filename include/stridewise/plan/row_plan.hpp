@@ -75,12 +75,13 @@ struct slot_bytes {
   int64_t counted = 0;
 };
 
-/// Lays out the slots of a block from byte `first` on.
-inline slot_bytes lay_out_slots(const problem& p, row_plan& plan, int64_t first) {
+/// Lays out a block's slots for the inputs or the outputs, from byte `first` on.
+inline slot_bytes lay_out_slots(const problem& p, row_plan& plan, role kind, int64_t first) {
   const int64_t threads = plan.shape.threads;
   const int64_t thread_packs = ceil_div(p.terms / plan.pack, plan.lanes);
   slot_bytes all;
   for (const operand& each : p.operands) {
+    if (each.kind != kind) continue;
     operand_staging& staging = plan.staging[p.number_of(each)];
     const int64_t bytes = each.size * plan.pack;
     const bool is_staged = staging.mode != staging_mode::no;
@@ -108,7 +109,7 @@ inline const operand* find_row_lead(const problem& p, int pack) {
 inline std::optional<row_plan> plan_staging(const problem& p, const row_tuning& tune, int pack) {
   if (p.results == 0 || !contains(p.reduced, 0) || p.terms < pack || p.terms >= 1 << 30) return std::nullopt;
   const bool is_narrow = has_narrow_index(p, p.reduced, pack) && has_narrow_index(p, p.kept(), 1);
-  if (p.is_invariant()) require_narrow_index(is_narrow && p.results < 1 << 30);
+  if (p.is_invariant()) require_narrow_index(p, is_narrow && p.results < 1 << 30);
   if (!is_narrow) return std::nullopt;
 
   // The outputs set where the packs lie, and an input that disagrees is gathered. In a batch-invariant call the packs
@@ -179,19 +180,21 @@ inline std::optional<row_plan> plan_lanes(const problem& p, int64_t segments, co
   for (;; plan.lanes *= 2) {
     lay_out_blocks(tune, largest_cluster, plan);
     const int64_t first = first_slot(std::max(plan.row_lanes, plan.shape.threads) / 32, given.facts.reducer);
-    const slot_bytes slots = lay_out_slots(p, plan, first);
-    plan.shape.shared_bytes = first + slots.taken;
+    const slot_bytes outputs = lay_out_slots(p, plan, role::output, first);
+    const slot_bytes inputs = lay_out_slots(p, plan, role::input, first + outputs.taken);
+    plan.shape.shared_bytes = first + outputs.taken + inputs.taken;
+    const int64_t counted = first + outputs.counted + inputs.counted;
     const int64_t room = packs <= plan.lanes * tune.unspread_packs ? most_bytes : tune.block_bytes;
-    const bool needs_room = first + slots.counted > room && plan.row_lanes < tune.max_threads * largest_cluster;
+    const bool needs_room = counted > room && plan.row_lanes < tune.max_threads * largest_cluster;
     const bool has_spare = 2 * plan.lanes * p.results <= given.device.sm_count * tune.busy_threads &&
                            2 * plan.row_lanes <= max_row_threads * largest_cluster;
     if (plan.lanes < most && (needs_room || has_spare)) continue;
-    if (first + slots.counted > most_bytes) return std::nullopt;
+    if (counted > most_bytes) return std::nullopt;
     break;
   }
   const int64_t rows = p.results / segments;
   plan.shape.grid = ceil_div(rows * plan.row_lanes, plan.shape.threads);
-  if (p.is_invariant()) require_narrow_index(plan.shape.grid <= given.tune.max_grid);
+  if (p.is_invariant()) require_narrow_index(p, plan.shape.grid <= given.tune.max_grid);
   if (plan.shape.threads > max_row_threads || plan.shape.grid > given.tune.max_grid) return std::nullopt;
 
   if (given.facts.reduces_on_chip()) {

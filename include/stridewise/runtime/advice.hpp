@@ -16,7 +16,7 @@ class advising_sink : public explain_sink {
     const int pack = is_across ? facts.column_pack() : facts.pack();
     const bool is_packed = plan.pack > 1 && plan.kernel != kernel_kind::ragged_columns;
     if (facts.is_compact) return say_compact();
-    if (p.is_invariant() && plan.pack == 1) return say_invariant(pack);
+    if (p.is_invariant()) return review_invariant(p, plan, pack);
     if (is_packed || pack == 1 || p.results * p.terms < pack) return;
 
     const size_t before = explained()->advice.size();
@@ -59,8 +59,15 @@ class advising_sink : public explain_sink {
   }
 
   void say_invariant(int pack) {
-    say("batch invariance takes longer here; reduce the last axes, with the last a multiple of ", pack,
-        " elements, and the fastest in memory");
+    say("batch invariance takes single elements here; reduce the last axes, with the last a multiple of ", pack);
+  }
+
+  void review_invariant(const problem& p, const map_plan& plan, int pack) {
+    if (plan.pack == 1 && pack > 1 && p.order != term_order::packs) say_invariant(pack);
+    for (const operand& each : p.operands) {
+      if (plan.kernel == kernel_kind::invariant && each.has_whole_shape() && !is_packable(p, each, pack))
+        say_unpackable(each, pack);
+    }
   }
 
   void say_unpackable(const operand& each, int pack) {
@@ -80,7 +87,7 @@ class advising_sink : public explain_sink {
     const auto because = [&](const auto&... parts) { say("the rows are read more than once, because ", parts...); };
     if (facts.is_compact) say_compact();
     if (rows.results == 0 || rows.terms < facts.row_pack() || is_streamed(rows, given)) return;
-    if (rows.is_invariant()) return say_invariant(facts.row_pack());
+    if (rows.is_invariant() && rows.order != term_order::packs) return say_invariant(facts.row_pack());
     if (!contains(rows.reduced, 0)) return because("they are not innermost; make their axes the fastest in memory");
     if (facts.columns.needs_positions) return because("a reduced output needs positions; reduce it in another call");
     if (facts.columns.state_bytes > 0 && !facts.reduces_on_chip()) return;
@@ -90,7 +97,7 @@ class advising_sink : public explain_sink {
     const auto staging = plan_staging(has_segments ? rows.along(1) : rows, given.tune.rows, facts.row_pack());
     if (!staging && rows.reduced > 1 && !has_good_segments(rows, given)) {
       because("they lie in runs of only ", rows.extents[0], " elements; make all their axes the fastest in memory");
-    } else if (!staging || (has_columns && staging->ragged.operand >= 0)) {
+    } else if (!staging || (has_columns && (staging->ragged.operand >= 0 || rows.terms % facts.row_pack() != 0))) {
       because("their packs of ", facts.row_pack(), " elements do not line up; give the outputs' rows a unit stride, ",
               "an aligned start, and a multiple of that along their fastest axis");
     } else if (facts.columns.state_bytes > 0) {

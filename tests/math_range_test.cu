@@ -247,8 +247,7 @@ bool is_near(double actual, size_t k, exact a, exact b, truth (*formula)(exact, 
 /// Calls `run(where, tuning)` on this run's target, with a tuning for which only the general kernels are compiled.
 template <class Run>
 void run_compactly(const Run& run) {
-  if (on_gpu) run(sw::context(cudaStream_t{}), sw::detail::compact_tuning());
-  else run(sw::host, sw::detail::compact_tuning());
+  on_target([&](const auto& where) { run(where, sw::detail::compact_tuning()); });
 }
 
 template <class T>

@@ -161,6 +161,7 @@ TEST_CASE("fp8 quantisation by blocks of 32, and by rows") {
     const array<__nv_fp8_e4m3> q(shape);
     const array<float> scales(layout{5, 96 / block});
     CHECK_REFUSED(quantize(q.view(), scales.view(), x.in(), 64), "96", "64");
+    CHECK(ops::quantize_fp8_blocks(sw::explain, q.view(), scales.view(), x.in(), block).launches.size() == 1);
     quantize(q.view(), scales.view(), x.in(), block);
     const auto expected = reduction({480 / block, block}, 1).expected(values, [](const terms& part) {
       return std::max(max_of(part), -min_of(part)) / 448;

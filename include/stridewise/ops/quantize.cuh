@@ -31,8 +31,10 @@ struct quantize_fp8 {
 #ifndef __CUDACC_RTC__
 
 /// Quantises each `block` elements along the last axis. `scales` has that axis shortened to match.
-template <class Where, class Fp8, class Scale, class T,
-          class = ::cuda::std::enable_if_t<::cuda::std::is_same_v<Where, context> || ::cuda::std::is_empty_v<Where>>>
+template <
+    class Where, class Fp8, class Scale, class T,
+    class = ::cuda::std::enable_if_t<::cuda::std::is_same_v<Where, context> || ::cuda::std::is_same_v<Where, host_t> ||
+                                     ::cuda::std::is_same_v<Where, explain_t>>>
 auto quantize_fp8_blocks(const Where& where, const view<Fp8>& q, const view<Scale>& scales, const view<T>& x,
                          int block = 32) {
   const auto in_blocks = [block](const auto& whole) {

@@ -1,4 +1,5 @@
 // With `batch_invariant`, a sample's results have the same bits in any batch, any layout and at any address.
+#include <cuda/std/functional>
 #include <stridewise/gradients.cuh>
 #include <stridewise/ops/norms.cuh>
 
@@ -265,7 +266,7 @@ TEST_CASE("what cannot be batch-invariant is refused") {
   CHECK_REFUSED(sw::reduce(where, sw::pooled(sw::sum), sw::axes{1}, out.view(), odd_pairs), "batch-invariant",
                 "sw::pairs");
   CHECK_REFUSED(
-      sw::elementwise(where, std::multiplies<>{}, sw::reduced(sw::sum, out.view().reshape({4, 1})), odd_pairs),
+      sw::elementwise(where, cuda::std::multiplies<>{}, sw::reduced(sw::sum, out.view().reshape({4, 1})), odd_pairs),
       "batch-invariant", "sw::pairs");
   const sw::list<sw::view<const float>> members{x.in(), x.in(), x.in(), x.in()};
   CHECK_REFUSED(sw::reduce(where, sw::sum, sw::all_axes, out.view(), members), "lists", "batch-invariant");

@@ -292,7 +292,7 @@ TEST_CASE("cross-entropy's gradient is softmax less the target, and 0 in an igno
   dice roll(3);
   static_assert(sizeof(sw::state_of<decltype(loss_of), bfloat16, int64_t, int64_t>) == 2 * sizeof(float));
   runner run;
-  run.tune.tile.min_work = run.tune.tiled_rows.min_tile_rows = run.tune.tile.min_run_bytes = 1;
+  run.tune.tile.min_work = run.tune.tiled_rows.min_run_bytes = run.tune.tile.min_run_bytes = 1;
   for (const int64_t classes : {3, 64, 1001}) {
     const sw::dims shape{3, classes};
     const array<bfloat16> logits(shape, converted<bfloat16>(roll.normal(shape, 0, 3)));

@@ -7,14 +7,17 @@ namespace sw = stridewise;
 namespace {
 
 const char* const source = R"(
+  struct Silu {
+    template <class T> T operator()(T x) const { return x * sw::fast::sigmoid(x); }
+  };
+
   struct Swiglu {
     template <class T> T operator()(T gate, T up) const { return gate * sw::fast::sigmoid(gate) * up; }
   };
 
   struct GroupNormSilu : sw::ops::group_norm {
     template <class... Args> auto operator()(Args... arguments) const {
-      const auto y = group_norm::operator()(arguments...);
-      return y * sw::fast::sigmoid(y);
+      return sw::call(Silu{}, group_norm::operator()(arguments...));
     }
   };
 

@@ -48,6 +48,11 @@ struct real_in<Tuple, indices<First, Rest...>> : type_tag<element_t<First, Tuple
 template <class Tuple>
 using real_t = typename real_in<Tuple>::type;
 
+template <class Dual, class Tuple>
+inline constexpr bool all_duals_are = false;
+template <class Dual, class... Ts>
+inline constexpr bool all_duals_are<Dual, tuple<Ts...>> = ((!is_dual<Ts> || cstd::is_same_v<Ts, Dual>) && ...);
+
 STRIDEWISE_DETAIL_NAMES_MEMBER(derivative)
 
 /// The slope of a result with these partial derivatives by each argument.
@@ -73,11 +78,15 @@ STRIDEWISE_FN auto chain_each(const Results& results, const Partials& partials, 
 
 STRIDEWISE_DETAIL_BEGIN_USER_CALLS
 
+template <class F, class... Duals>
+inline constexpr bool has_own_derivative =
+    compiles<derivative_t, F, decltype(detail::value_of(cstd::declval<Duals>()))...>;
+
 /// `f(duals...)` as a tuple, through the functor's own derivative if it has one.
 template <class F, class... Duals>
 STRIDEWISE_FN auto call_on_duals(const F& f, const tuple<Duals...>& duals) {
   constexpr bool has_duals = (is_dual<Duals> || ...);
-  if constexpr (has_duals && compiles<derivative_t, F, decltype(detail::value_of(cstd::declval<Duals>()))...>) {
+  if constexpr (has_duals && has_own_derivative<F, Duals...>) {
     const auto values = cstd::apply([](const auto&... x) { return cstd::make_tuple(detail::value_of(x)...); }, duals);
     const auto results = detail::call_on_duals(f, values);
     const auto partials = cstd::apply([&f](const auto&... x) { return f.derivative(x...); }, values);
@@ -97,6 +106,46 @@ STRIDEWISE_FN auto call_on_duals(const F& f, const tuple<Duals...>& duals) {
 }
 
 STRIDEWISE_DETAIL_END_USER_CALLS
+
+/// An argument with a slope of 1 if it `is_seeded` and has any, and else with none.
+template <class T>
+STRIDEWISE_FN T with_unit_slope(T x, [[maybe_unused]] bool is_seeded) {
+  if constexpr (is_dual<T>) x.slope = is_seeded && x.slope.exists ? decltype(x.slope){1, true} : decltype(x.slope){};
+  return x;
+}
+
+/// Adds what an argument's slope brings to a result, whose partial derivative by it is the slope of `alone`.
+template <class Result, class Argument>
+STRIDEWISE_FN void add_chained([[maybe_unused]] Result& result, [[maybe_unused]] const Result& alone,
+                               [[maybe_unused]] const Argument& argument) {
+  if constexpr (is_dual<Result> && is_dual<Argument>) result.slope = result.slope + alone.slope.after(argument.slope);
+}
+
+/// The same as `call_on_duals`, by way of the partial derivatives. A gradient calls its functor once for each input,
+/// and those calls then share all that happens within `f`.
+template <class F, class... Duals, int... I, int... O>
+STRIDEWISE_FN auto call_by_partials(const F& f, const tuple<Duals...>& duals, indices<I...>, indices<O...>) {
+  const auto by = [&](int seeded) {
+    return detail::call_on_duals(f, tuple<Duals...>(detail::with_unit_slope(get<I>(duals), I == seeded)...));
+  };
+  auto results = by(-1);
+  const auto add = [&](const auto& alone, const auto& argument) {
+    (detail::add_chained(get<O>(results), get<O>(alone), argument), ...);
+  };
+  (add(by(I), get<I>(duals)), ...);
+  return results;
+}
+
+/// A functor that holds duals, or mixes precisions, has slopes that its arguments' do not account for.
+template <class F, class... Args>
+STRIDEWISE_FN auto call_within(const F& f, const tuple<Args...>& all) {
+  using Real = real_t<tuple<Args...>>;
+  using Results = decltype(detail::call_on_duals(f, all));
+  if constexpr (cstd::is_empty_v<F> && !has_own_derivative<F, Args...> &&
+                all_duals_are<Real, joined_t<Results, tuple<Args...>>>)
+    return detail::call_by_partials(f, all, make_indices<sizeof...(Args)>{}, make_indices<length_of<Results>>{});
+  else return detail::call_on_duals(f, all);
+}
 
 /// The smooth values as duals, of which those numbered `By` have `slopes`.
 template <class Real, size_t N, class Values, int... I, int... By>
@@ -175,13 +224,14 @@ STRIDEWISE_FN auto amounts_of(const Rates& rates) {
 }  // namespace detail
 
 /// `f(arguments...)`, for one functor to call another. While they are differentiated, it uses `f`'s own
-/// `derivative` if there is one, which a plain call would pass by.
+/// `derivative` if there is one, which a plain call would pass by. Otherwise the gradients of all the inputs share
+/// `f`'s.
 template <class F, class... Args>
 STRIDEWISE_FN auto call(const F& f, const Args&... arguments) {
   using namespace detail;
   const tuple<Args...> all(arguments...);
   if constexpr ((is_dual<Args> || ...)) {
-    auto results = detail::call_on_duals(f, all);
+    auto results = detail::call_within(f, all);
     if constexpr (is_tuple<result_t<F, plain_t<Args>...>>) return results;
     else if constexpr (length_of<decltype(results)> == 0) return real_t<tuple<Args...>>{};  // it has been said why
     else return get<0>(results);

@@ -1,7 +1,6 @@
 // The driver of sw::rowwise.
 #pragma once
 
-#include "../plan/row_tile_plan.hpp"
 #include "row_passes.hpp"
 
 namespace stridewise::detail {
@@ -88,21 +87,40 @@ inline void drive_rowwise(call_operands& described, any_axes along, const row_so
   sink.check(work.operands);
 
   const planning given{facts, tune, sink.device()};
-  const bool has_packs = !work.is_invariant() || order == term_order::packs;
-  if (const auto tiled = operands.groups == 0 && !work.is_invariant() ? plan_tiled_rows(work, given) : std::nullopt)
-    return sink.run(source, work, *tiled, make_tiled_reduce_params(work, *tiled, nullptr));
-  if (!has_packs || !contains(work.reduced, 0) || (operands.groups > 0 && !facts.reduces_on_chip())) {
+  const auto run_in_tiles = [&] {
+    if (work.is_invariant()) return false;
+    if (operands.groups == 0) {
+      const auto plan = plan_tiled_rows(work, given);
+      if (plan) sink.run(source, work, *plan, make_tiled_reduce_params(work, *plan, nullptr));
+      return plan.has_value();
+    }
+    const auto plan = plan_tiled_groups(work, given);
+    if (!plan) return false;
+    if (sink.explained() && plan->shape.shared_bytes > default_shared_bytes)
+      sink.take_scratch(passes.scratch_bytes(sink));
+    run_tiled_groups(source, sink, tune, work, *plan);
+    return true;
+  };
+  const auto run_otherwise = [&] {
+    if (run_in_tiles()) return;
     sink.review_rows(work, given, nullptr);
-    return passes.run(sink);
-  }
+    passes.run(sink);
+  };
+  if (operands.groups == 0 && prefers_tiles(work, given) && run_in_tiles()) return;
+  const bool has_packs = !work.is_invariant() || order == term_order::packs;
+  if (!has_packs || !contains(work.reduced, 0) || (operands.groups > 0 && !facts.reduces_on_chip()))
+    return run_otherwise();
   move_last(work, operands, work.kept());
 
   const auto run = [&](auto planner, auto make_params) {
     const auto plan = plan_with_clusters(planner, work, given, source, sink);
-    sink.review_rows(work, given, plan ? &*plan : nullptr);
-    if (!plan) return passes.run(sink);
-    // What sw::explain asks for must also do for a lesser GPU, which may take several passes.
-    if (sink.explained() && !fits_any_gpu(planner, work, given)) sink.take_scratch(passes.scratch_bytes(sink));
+    if (!plan) return run_otherwise();
+    sink.review_rows(work, given, &*plan);
+    // What sw::explain asks for must also do for a lesser GPU, which may take tiles or several passes.
+    if (sink.explained() && !fits_any_gpu(planner, work, given)) {
+      sink.take_scratch(passes.scratch_bytes(sink));
+      if (const auto tiles = plan_tiled_groups(work, given)) sink.take_scratch(tiles->scratch_bytes);
+    }
     void* const partials = sink.take_scratch(plan->scratch_bytes);
     sink.run(source, work, *plan, make_params(work, *plan, partials));
     merge_reduced_outputs(source, sink, tune, work, *plan, partials);

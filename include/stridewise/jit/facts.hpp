@@ -47,6 +47,6 @@ constexpr size_t weighted_sizes() {
 /// It differs where NVRTC is given headers that lay out a kernel's parameters in another way.
 inline constexpr size_t params_fingerprint =
     weighted_sizes<direct_map_params<uint32_t>, tiled_map_params, direct_reduce_params<uint32_t>, tiled_reduce_params,
-                   strip_params, merge_params, row_params, list_merge_params, strided_member>();
+                   tiled_groups_params, strip_params, merge_params, row_params, list_merge_params, strided_member>();
 
 }  // namespace stridewise::detail

@@ -36,9 +36,10 @@ __device__ void merge_in_warp(const Reducer& reducer, State& state, uint32_t lan
 }
 
 /// One lane's share of `count` states in global memory, with `U` in flight. `locate` turns their numbers into offsets.
-template <int U, class Reducer, class State, class Locate>
-__device__ batch<State, 1> merge_states(const Reducer& reducer, const State* states, const Locate& locate,
+template <int U, class Reducer, class Locate, class State = typename Reducer::state>
+__device__ batch<State, 1> merge_states(const Reducer& reducer, const void* partials, const Locate& locate,
                                         uint32_t lane, uint32_t lanes, uint32_t count) {
+  const auto* const states = static_cast<const State*>(partials);
   State merged = reducer.identity();
   STRIDEWISE_DETAIL_ROLLED
   for (uint32_t first = lane; first < count; first += U * lanes) {

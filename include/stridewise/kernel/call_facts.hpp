@@ -43,6 +43,7 @@ enum class kernel_kind : uint8_t {
   tiled,             // through shared memory
   tiled_short,       // the same, where a tile holds every term of many results
   tiled_rows,        // the same, with a map after the reduction
+  tiled_groups,      // the same, with a walk for each group of reduced outputs
   rows,              // a fused reduction and map
   rows_and_columns,  // the same, with outputs that are reduced over the rows
   merge,             // of the states that several blocks left
@@ -65,7 +66,8 @@ struct reducer_facts {
   int64_t state_bytes = 0;  // 0 if there is no reducer
   bool needs_positions = false;
   uint64_t allows_empty = 0;  // a bit for each group of outputs
-  int stages = 1;             // of a row, whose state is the largest of theirs
+  int groups = 0;
+  int stages = 1;  // of a row, whose state is the largest of theirs
 };
 
 struct call_facts {
@@ -74,6 +76,9 @@ struct call_facts {
   type_facts saved_row;      // what a stage that is a pass of its own gives
   reducer_facts reducer;
   reducer_facts columns;
+  int64_t group_bytes[max_tiled_groups] = {};  // of the first groups' own states
+  int64_t row_results_bytes = 0;               // of all the stages; 0 if the call has no rows
+  int operands = 0;
   int mapped = 0;               // the operands before the counters
   uint64_t per_row_inputs = 0;  // a bit for each that the functor needs to be the same along a row
   uint64_t uniform_inputs = 0;  // and for each that is read once for a row
@@ -138,6 +143,15 @@ struct call_facts {
   /// Whether it has reduced outputs, and they let its rows stay on the chip.
   constexpr bool reduces_on_chip() const { return columns.state_bytes > 0 && !columns.needs_positions && !is_compact; }
 
+  constexpr bool has_rows() const { return row_results_bytes > 0; }
+  constexpr bool has_merge() const { return has_rows() ? reduces_on_chip() : reducer.state_bytes > 0; }
+
+  /// Without rows, one group has better kernels. More operands would not fit the kernel's parameters.
+  constexpr bool has_tiled_groups() const {
+    return has_merge() && !is_compact && !merged().needs_positions && merged().groups >= (has_rows() ? 1 : 2) &&
+           merged().groups <= max_tiled_groups && operands <= 24;
+  }
+
   /// A thread's packs of a row, for whose columns it keeps states in 64 registers at most; 0 if it cannot.
   constexpr int column_packs() const {
     if (!reduces_on_chip()) return 0;
@@ -174,9 +188,27 @@ inline constexpr uint64_t groups_allowing_empty<bound_pair<First, Rest>> =
     groups_allowing_empty<First> | groups_allowing_empty<Rest> << 1U;
 
 template <class Reducer>
+inline constexpr int groups_in = 1;
+template <class First, class Rest>
+inline constexpr int groups_in<bound_pair<First, Rest>> = 1 + groups_in<Rest>;
+
+template <class Reducer>
 constexpr reducer_facts facts_of_reducer() {
   if constexpr (cstd::is_same_v<Reducer, no_reducer>) return {};
-  else return {sizeof(typename Reducer::state), Reducer::needs_positions, groups_allowing_empty<Reducer>};
+  else
+    return {sizeof(typename Reducer::state), Reducer::needs_positions, groups_allowing_empty<Reducer>,
+            groups_in<Reducer>};
+}
+
+template <class Reducer>
+constexpr void add_groups(call_facts& facts, type_tag<Reducer>, int group) {
+  if (group < max_tiled_groups) facts.group_bytes[group] = sizeof(typename Reducer::state);
+}
+
+template <class First, class Rest>
+constexpr void add_groups(call_facts& facts, type_tag<bound_pair<First, Rest>>, int group) {
+  detail::add_groups(facts, type_tag<First>{}, group);
+  detail::add_groups(facts, type_tag<Rest>{}, group + 1);
 }
 
 template <class Map, class Reducer, class = void>
@@ -211,7 +243,12 @@ constexpr call_facts find_facts(indices<K...>) {
   using Reducer = typename Bound::reducer_type;
   if constexpr (compiles<saved_by_t, Reducer>) facts.saved_row = facts_of_type<typename Reducer::saved>;
   facts.reducer = detail::facts_of_reducer<Reducer>();
-  if constexpr (Bound::has_rows) facts.reducer.stages = Reducer::count;
+  if constexpr (Bound::has_rows) {
+    facts.reducer.stages = Reducer::count;
+    facts.row_results_bytes = sizeof(typename Reducer::results);
+  }
+  detail::add_groups(facts, type_tag<cstd::conditional_t<Bound::has_rows, typename Bound::columns_type, Reducer>>{}, 0);
+  facts.operands = Bound::operand_count;
   facts.columns = detail::facts_of_reducer<typename Bound::columns_type>();
   facts.mapped = Map::end;
   facts.per_row_inputs = per_row_inputs_of<decltype(Map::f)>;

@@ -121,6 +121,35 @@ struct tiled_reduce_params {
   bool has_packs;  // a fused row's terms are taken in aligned packs
 };
 
+inline constexpr int max_tiled_groups = 3;
+
+struct group_strides {
+  item_strides results;
+  item_strides terms;
+};
+
+/// How one group of reduced outputs is taken from a tile.
+struct tiled_group {
+  thread_layout block_layout;
+  tile_items<&group_strides::results> results;
+  tile_items<&group_strides::terms> terms;
+  int64_t term_count;
+  bool stays;          // a block's tiles all have the same results,
+  uint32_t held_base;  // whose states wait here in shared memory
+  char* partials;      // null if the block finishes them; else the offsets of the group's first output are those here
+  int64_t split_bytes;
+};
+
+/// The walk of the base is that of the rows, if there are any.
+struct tiled_groups_params : tiled_reduce_params {
+  struct record : tiled_reduce_params::record {
+    group_strides groups[max_tiled_groups];
+  };
+  divisor<uint32_t> result_tile_count;
+  uint32_t results_base;  // of the rows' results in shared memory, among which the result counter counts
+  tiled_group groups[max_tiled_groups];
+};
+
 struct strip_params {
   struct record : global_operand {
     carries<uint32_t> columns;
@@ -143,6 +172,7 @@ struct merge_params {
   destination to;
   thread_layout block_layout;
   indexer<uint32_t, &record::states> states;
+  int group;  // if the states are those of one group of outputs alone; else -1
 };
 
 /// How an operand of a row gets to the thread's slot in shared memory, or from it.

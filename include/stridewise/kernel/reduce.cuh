@@ -54,11 +54,11 @@ struct reduction {
     for (size_t j = 0; j < N; ++j) partials(split)[index * N + j] = states[j];
   }
 
-  /// Gives one pack's terms, and stores the mapping's own outputs in `memory`.
-  template <class Memory, class Inputs, class At>
-  __device__ auto take_terms(const Memory& memory, Inputs& inputs, const At& at) const {
+  /// Gives one pack's terms, and stores the mapping's own outputs.
+  template <class Inputs, class At>
+  __device__ auto take_terms(Inputs& inputs, const At& at) const {
     const auto terms = inputs.evaluate(bound.map);
-    if (detail::writes<Map>(operands)) detail::store<Map>(memory, at, terms);
+    if (detail::writes<Map>(operands)) detail::store<Map>(operands, at, terms);
     return terms;
   }
 
@@ -75,8 +75,7 @@ struct reduction {
     STRIDEWISE_DETAIL_UNROLL
     for (int u = 0; u < U; ++u) {
       if (u > 0 && index[u] == first) break;
-      state =
-          bound.reducer.add(state, take_terms(operands, inputs[u], at[u]), {at[u][position], operands.step(position)});
+      state = bound.reducer.add(state, take_terms(inputs[u], at[u]), {at[u][position], operands.step(position)});
     }
   }
 
@@ -87,7 +86,7 @@ struct reduction {
     const auto index = detail::tabulate<U>([&](int u) { return first + u * p.block_layout.lanes; });
     const auto at = p.terms.template locate<term_operands<Map>>(operands, index, base);
     auto inputs = detail::fetch<N, Fetched>(bound.map, operands, at);
-    const auto terms = detail::tabulate<U>([&](int u) { return take_terms(operands, inputs[u], at[u]); });
+    const auto terms = detail::tabulate<U>([&](int u) { return take_terms(inputs[u], at[u]); });
     detail::add_to_columns<position>(bound.reducer, states, terms, operands, at);
   }
 
@@ -196,16 +195,22 @@ __global__ void __launch_bounds__(max_threads, 3)
   }
 }
 
+/// The state of several groups, in which only one has what `merge(its reducer)` gives.
+template <class Reducer, class Merge>
+__device__ typename Reducer::state state_of_group(const Reducer& reducer, [[maybe_unused]] int group,
+                                                  const Merge& merge) {
+  if constexpr (!is_instance<Reducer, bound_pair>) return merge(reducer);
+  else if (group == 0) return {merge(reducer.first), reducer.second.identity()};
+  else return {reducer.first.identity(), detail::state_of_group(reducer.second, group - 1, merge)};
+}
+
 /// Merges the states that several blocks left for each result, and writes the results.
-template <int U, class Call, class Records>
+template <int U, bool MayHaveOneGroup, class Call, class Records>
 __global__ void __launch_bounds__(max_threads)
     merge_partials(const __grid_constant__ Call call, const __grid_constant__ merge_params p,
                    const __grid_constant__ Records operands) {
   const auto& bound = call.bound();
-  const auto& reducer = [&]() -> const auto& {
-    if constexpr (bound_t<Call>::has_rows) return bound.columns;
-    else return bound.reducer;
-  }();
+  const auto& reducer = detail::merged_reducer(bound);
   const thread_coord me(p.block_layout);
   const uint64_t index = uint64_t{blockIdx.x} * p.block_layout.width + me.result();
   const bool has_result = me.is_taken() && index < p.to.result_count;
@@ -215,9 +220,17 @@ __global__ void __launch_bounds__(max_threads)
     const auto places = p.states.locate<counter + 1>(operands, numbers, at);
     return detail::tabulate<U>([&](int u) { return places[u][counter]; });
   };
+  const auto merge = [&](const auto& own) {
+    const uint32_t count = has_result ? p.to.splits : 0;
+    return detail::merge_states<U>(own, p.to.partials, locate, me.lane(), p.block_layout.lanes, count)[0];
+  };
   await_predecessor();
-  auto state = detail::merge_states<U>(reducer, static_cast<const decltype(reducer.identity())*>(p.to.partials), locate,
-                                       me.lane(), p.block_layout.lanes, has_result ? p.to.splits : 0);
+  batch<decltype(reducer.identity()), 1> state{[&] {
+    if constexpr (MayHaveOneGroup) {
+      if (p.group >= 0) return detail::state_of_group(reducer, p.group, merge);
+    }
+    return merge(reducer);
+  }()};
   me.merge(reducer, state);
   if (has_result && me.lane() == 0) detail::emit(reducer, state, p.to.term_count, operands, at);
 }

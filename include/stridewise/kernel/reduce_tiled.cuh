@@ -1,15 +1,32 @@
 // The reduction kernels that go through tiles in shared memory.
 #pragma once
 
+#include "call_facts.hpp"
 #include "reduce.cuh"
+#include "row_mapping.hpp"
 
 namespace stridewise::detail {
 
 /// Evaluates the mapping at several places in a tile, and stores its outputs there.
-template <class Reduction, class Tile, class Offsets, size_t U>
-__device__ auto terms_at(const Reduction& work, const Tile& staged, const cstd::array<Offsets, U>& at) {
-  auto inputs = detail::fetch<1>(work.bound.map, staged, at);
-  return detail::tabulate<U>([&](int u) { return work.take_terms(staged, inputs[u], at[u])[0]; });
+template <class Map, class Records, class Tile, class Offsets, size_t U>
+__device__ auto terms_at(const Map& map, const Records& operands, const Tile& staged,
+                         const cstd::array<Offsets, U>& at) {
+  auto inputs = detail::fetch<1>(map, staged, at);
+  return detail::tabulate<U>([&](int u) {
+    const auto terms = inputs[u].evaluate(map);
+    if (detail::writes<Map>(operands)) detail::store<Map>(staged, at[u], terms);
+    return terms[0];
+  });
+}
+
+/// The mapping of one result's terms. In a stage's pass that is a row, whose uniform inputs are read once.
+template <class Call, class Map, class Tile, class Offsets>
+__device__ auto map_of_result(const Map& map, [[maybe_unused]] const Tile& staged, [[maybe_unused]] const Offsets& at) {
+  const auto inputs = [&] {
+    if constexpr (facts_of<Call>.saved_row.bytes > 0) return detail::inputs_of_row(map, staged, at);
+    else return map.inputs;
+  }();
+  return mapping<const decltype(Map::f)&, typename Map::output_types, cstd::decay_t<decltype(inputs)>>{map.f, inputs};
 }
 
 /// Through shared memory, for odd lengths, misaligned starts and operands that disagree. A tile has
@@ -40,13 +57,14 @@ __global__ void __launch_bounds__(max_wide_threads, Blocks)
       const auto where = p.term_tiles.locate(operands, index, results);
       const staged_tile<Map, K, Records> staged(operands, where);
       staged.load();
+      const auto first = plus(staged.origin(), mine);
+      const auto map = detail::map_of_result<Call>(bound.map, staged, first);
       const auto add_terms = [&](const auto& at) {
-        state[0] = bound.reducer.add(state[0], detail::terms_at(work, staged, at),
+        state[0] = bound.reducer.add(state[0], detail::terms_at(map, operands, staged, at),
                                      {staged.count(position, at[0][position]), p.terms.step_of(operands, position)});
       };
       if (has_result)
-        p.terms.for_each<U>(operands, me.lane(), p.block_layout.lanes, where.last_along, plus(staged.origin(), mine),
-                            add_terms);
+        p.terms.for_each<U>(operands, me.lane(), p.block_layout.lanes, where.last_along, first, add_terms);
       __syncthreads();
       if (detail::writes<Map>(operands)) staged.store();
     }
@@ -78,7 +96,7 @@ __global__ void __launch_bounds__(max_threads)
       auto states = work.template identities<count>();
       p.terms.for_each<1>(operands, 0, 1, 0, offsets<K, int32_t>{}, [&](const auto& term) {
         const auto at = detail::tabulate<count>([&](int u) { return plus(firsts[u], term[0]); });
-        const auto terms = detail::terms_at(work, staged, at);
+        const auto terms = detail::terms_at(bound.map, operands, staged, at);
         STRIDEWISE_DETAIL_UNROLL
         for (int u = 0; u < count; ++u) {
           states[u] = bound.reducer.add(states[u], batch<results_t<Map>, 1>{terms[u]},

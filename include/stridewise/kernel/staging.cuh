@@ -102,6 +102,14 @@ class staged_tile {
   __device__ char* address(int /*k*/, int32_t offset) const { return shared_memory() + offset; }
   __device__ int64_t count(int k, int32_t offset) const { return tile_.origin[k] + offset; }
   __device__ int64_t step(int /*k*/) const { return 0; }
+  __device__ uint32_t last_along() const { return tile_.last_along; }
+
+  /// For the operands that are counted and not copied.
+  __device__ offsets<K> in_global(const offsets<K, int32_t>& at) const {
+    offsets<K> counted;
+    for (int k = 0; k < K; ++k) counted[k] = count(k, at[k]);
+    return counted;
+  }
 
   /// The whole block loads the inputs. Loads that block come last, while the others fly.
   __device__ void load() const {

@@ -153,35 +153,30 @@ struct tile_items : item_digits {
     }
   }
 
-  /// The same where one thread takes every item, in steps of 1, along axes that the tile holds whole. The lines are
-  /// short, so the first is not located, and what is left after the batches of `U` takes no loop.
+  /// The same along axes that the tile holds whole. The lines may be short, so the first is not located, and what is
+  /// left after the batches of `U` takes no loop.
   template <int U, class Records, class At, class Visit>
-  STRIDEWISE_FN void for_each_alone(const Records& operands, const At& origin, Visit visit) const {
-    At at = origin;
+  STRIDEWISE_FN void for_each_short(const Records& operands, uint32_t first, uint32_t every, const At& origin,
+                                    Visit visit) const {
     STRIDEWISE_DETAIL_ROLLED
-    for (uint32_t next = 1;; ++next) {
-      for_each_batch<U>(operands, at, visit);
-      for_the_rest<U / 2>(operands, at, visit);
-      if (next == count) return;
-      at = origin;
-      locate(operands, next, 0, at);
+    for (uint32_t item = first; item < count; item += every) {
+      At at = origin;
+      auto left = static_cast<int32_t>(item == 0 ? line_extent.whole : locate(operands, item, 0, at));
+      STRIDEWISE_DETAIL_ROLLED
+      while (take_if_left<U>(operands, at, left, visit)) {
+      }
+      for_the_rest<U / 2>(operands, at, left, visit);
     }
   }
 
-  /// Visits the whole batches of one such line, and moves `at` past them.
+  /// Visits a whole line that is one thread's alone, in batches of `U`.
   template <int U, class Records, class At, class Visit>
   STRIDEWISE_FN void for_each_batch(const Records& operands, At& at, Visit visit) const {
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t left = line_extent.whole / U; left > 0; --left) visit(take<U>(operands, at));
   }
 
- private:
-  template <int U, class Records, class At, class Visit>
-  STRIDEWISE_FN void for_the_rest(const Records& operands, At& at, Visit visit) const {
-    if ((line_extent.whole & U) != 0) visit(take<U>(operands, at));
-    if constexpr (U > 1) for_the_rest<U / 2>(operands, at, visit);
-  }
-
+  /// The places of the next `U` steps, which `at` moves past.
   template <int U, class Records, class At>
   STRIDEWISE_FN batch<At, U> take(const Records& operands, At& at) const {
     static_assert(U <= max_traversal_unroll);
@@ -192,6 +187,21 @@ struct tile_items : item_digits {
       at[k] += after[U];
     }
     return places;
+  }
+
+ private:
+  template <int U, class Records, class At, class Visit>
+  STRIDEWISE_FN bool take_if_left(const Records& operands, At& at, int32_t& left, const Visit& visit) const {
+    if (left <= (U - 1) * static_cast<int32_t>(step)) return false;
+    visit(take<U>(operands, at));
+    left -= U * static_cast<int32_t>(step);
+    return true;
+  }
+
+  template <int U, class Records, class At, class Visit>
+  STRIDEWISE_FN void for_the_rest(const Records& operands, At& at, int32_t left, const Visit& visit) const {
+    take_if_left<U>(operands, at, left, visit);
+    if constexpr (U > 1) for_the_rest<U / 2>(operands, at, left, visit);
   }
 };
 

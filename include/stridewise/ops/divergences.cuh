@@ -72,7 +72,8 @@ struct js_divergence {
       const Real of_q = static_cast<Real>(1 - beta);
       const Real greater = is_p ? of_p : of_q;
       const T lesser = (is_p ? of_q : of_p) * fast::exp(gap);
-      const T log_m = fast::log(greater + lesser + ::cuda::std::numeric_limits<Real>::min());  // a weight may be 0
+      const T log_m =
+          detail::log_of_normal(greater + lesser + ::cuda::std::numeric_limits<Real>::min());  // a weight may be 0
       const T unit = fast::exp(log_unit);
       return {-unit * greater * log_m, unit * lesser * (gap - log_m)};
     }

@@ -4,6 +4,7 @@
 #include "numbering.hpp"
 #include "row_column_plan.hpp"
 #include "strip_plan.hpp"
+#include "tiled_groups_plan.hpp"
 
 namespace stridewise::detail {
 
@@ -53,18 +54,79 @@ kernel_params<direct_reduce_params<Index>> make_direct_reduce_params(const probl
   return made;
 }
 
-inline kernel_params<tiled_reduce_params> make_tiled_reduce_params(const problem& p, const reduce_plan& plan,
-                                                                   void* partials) {
-  kernel_params<tiled_reduce_params> made(p);
+/// A block takes several tiles along the `looped` axes.
+template <class Params>
+kernel_params<Params> make_tiled_params(const problem& p, const reduce_plan& plan, axis_set looped, void* partials) {
+  kernel_params<Params> made(p);
   tiled_reduce_params& params = made.params;
-  set_destination(made, p, plan.splits, partials, 1, true);
+  detail::set_destination(made, p, plan.splits, partials, 1, true);
   params.block_layout = plan.block_layout;
   params.has_packs = plan.pack > 1;
-  number(params.result_tiles, made.records, p, plan.tile, p.kept());
-  number(params.term_tiles, made.records, p, plan.tile, p.reduced);
+  number(params.result_tiles, made.records, p, plan.tile, first_axes(p.rank) & ~looped);
+  number(params.term_tiles, made.records, p, plan.tile, looped);
   number(params.results, made.records, p, plan.tile, p.kept(), plan.along_results);
   number(params.terms, made.records, p, plan.tile, p.reduced, plan.traversal);
   for (size_t k = 0; k < p.operands.size(); ++k) made.records[k].runs = plan.tile.layouts[k].runs;
+  return made;
+}
+
+inline kernel_params<tiled_reduce_params> make_tiled_reduce_params(const problem& p, const reduce_plan& plan,
+                                                                   void* partials) {
+  return make_tiled_params<tiled_reduce_params>(p, plan, p.reduced, partials);
+}
+
+/// Makes an operand count items of `bytes` that lie densely along some axes, of those extents.
+inline void count_bytes(const problem& p, const int64_t* extents, axis_set axes, int64_t bytes, operand& counter,
+                        tile_layout& place) {
+  count_along(counter, extents, p.rank, axes, false);
+  for (int axis = 0; axis < p.rank; ++axis) place.strides[axis] = static_cast<int32_t>(counter.strides[axis] *= bytes);
+}
+
+[[gnu::cold]] inline kernel_params<tiled_groups_params> make_tiled_groups_params(const problem& given,
+                                                                                 tiled_groups_plan plan,
+                                                                                 const call_facts& facts,
+                                                                                 char* scratch) {
+  operand_list operands = given.operands;
+  const problem p{given, operands, given.results, given.terms};
+  const auto count = [&](size_t k, const int64_t* extents, axis_set axes, int64_t bytes) {
+    count_bytes(p, extents, axes, bytes, operands[k], plan.tile.layouts[k]);
+  };
+  count(facts.mapped + 1, plan.tile.extents, p.kept(), facts.row_results_bytes);
+  for (const group_plan& group : plan.each_group) {
+    if (group.splits > 1) count(given.number_of(*group.output), p.extents, ~group.finished, group.state_bytes);
+  }
+
+  auto made = make_tiled_params<tiled_groups_params>(p, plan, plan.looped, plan.scratch_bytes > 0 ? scratch : nullptr);
+  tiled_groups_params& params = made.params;
+  params.result_tile_count = divisor<uint32_t>::of(params.result_tiles.count);
+  params.results_base = static_cast<uint32_t>(plan.results_base);
+  for (int number = 0; number < max_tiled_groups; ++number) {
+    const group_plan& group = plan.each_group[number];
+    if (!group.output) continue;
+    tiled_group& own = params.groups[number];
+    group_strides& strides = made.records[0].groups[number];
+    own.block_layout = group.walk.block_layout;
+    number_items(own.results, {made.records, strides.results}, p, plan.tile, first_axes(p.rank) & ~group.finished, {});
+    number_items(own.terms, {made.records, strides.terms}, p, plan.tile, group.finished, group.walk.traversal);
+    own.term_count = p.volume(group.finished);
+    own.stays = group.stays;
+    own.held_base = static_cast<uint32_t>(group.held_base);
+    if (group.splits == 1) continue;
+
+    // Tiles that share results have states of their own, unless one block takes them.
+    own.partials = scratch + group.scratch_base;
+    int64_t apart = group.bytes_of_split(p);
+    const auto set_apart = [&](const tile_axes& grid, grid_strides& of_output) {
+      for (int d = 0; d < grid.rank; ++d) {
+        if ((grid.axes[d].axis_bit & group.finished) != 0)
+          of_output[d] = std::exchange(apart, apart * grid.axes[d].tiles.value);
+      }
+    };
+    auto& record = made.records[given.number_of(*group.output)];
+    set_apart(params.result_tiles, record.result_tiles);
+    if (group.stays) own.split_bytes = apart;
+    else set_apart(params.term_tiles, record.term_tiles);
+  }
   return made;
 }
 
@@ -86,11 +148,12 @@ inline kernel_params<strip_params> make_strip_params(const problem& p, const red
 
 /// `states` is from `lay_out_states`.
 inline kernel_params<merge_params> make_merge_params(const problem& p, const problem& states,
-                                                     const thread_layout& block_layout, void* partials) {
+                                                     const thread_layout& block_layout, void* partials, int group) {
   kernel_params<merge_params> made(states);
   set_destination(made, {p, states.operands, p.results, p.terms}, states.terms, partials, 1, true);
   number(made.params.states, made.records, states, states.reduced, 1, true);
   made.params.block_layout = block_layout;
+  made.params.group = group;
   return made;
 }
 

@@ -22,8 +22,11 @@ template <class Member>
 class record_members {
  public:
   template <class Record, class Base>
-  record_members(per_operand<Record>& records, Member Base::* member)
-      : first_(reinterpret_cast<char*>(&(records[0].*member))), spacing_(sizeof(Record)) {}
+  record_members(per_operand<Record>& records, Member Base::* member) : record_members(records, records[0].*member) {}
+
+  template <class Record>
+  record_members(per_operand<Record>&, Member& of_first)
+      : first_(reinterpret_cast<char*>(&of_first)), spacing_(sizeof(Record)) {}
 
   Member& operator[](size_t k) const { return *reinterpret_cast<Member*>(first_ + k * spacing_); }
 

@@ -223,14 +223,17 @@ inline bool is_streamed(const problem& p, const planning& given) {
          !any_of(p.operands, is_stored);
 }
 
-/// Gathering a weight and a bias anew for each long row takes longer than reading the row again.
-inline bool gathers_too_much(const problem& p, const planning& given, const row_plan& plan) {
-  const auto is_gathered_again = [&](const operand& each) {
+/// The inputs that all the rows share, and that each gathers anew.
+inline int64_t count_gathered_again(const problem& p, const row_plan& plan) {
+  return std::count_if(p.operands.begin(), p.operands.end(), [&](const operand& each) {
     return plan.staging[p.number_of(each)].mode == staging_mode::by_element && p.axes_of(each) != 0 &&
            sharing_rows(p, each) == p.results;
-  };
-  return !p.is_invariant() && is_large(p, given.tune.rows) &&
-         std::count_if(p.operands.begin(), p.operands.end(), is_gathered_again) > 1;
+  });
+}
+
+/// Gathering a weight and a bias for each long row takes longer than reading the row again.
+inline bool gathers_too_much(const problem& p, const planning& given, const row_plan& plan) {
+  return !p.is_invariant() && is_large(p, given.tune.rows) && count_gathered_again(p, plan) > 1;
 }
 
 /// Nothing, if the rows must take two passes. A row's axes come first.

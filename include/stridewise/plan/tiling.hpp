@@ -5,9 +5,6 @@
 
 namespace stridewise::detail {
 
-/// A block has this much on every GPU without asking for more.
-inline constexpr int64_t default_shared_bytes = 48 << 10;
-
 /// Lets tiles that lie well within a view without gaps load whole chunks at their runs' ends.
 inline void allow_widening(const problem& p, const operand& each, const box& tile, tile_runs& runs) {
   box whole;
@@ -92,7 +89,7 @@ inline void assign_lanes(tile_runs& runs, const footprint& part, int64_t threads
   int64_t reach = 0;
   for (int axis = 0; axis < p.rank; ++axis) {
     if (tile.extents[axis] == 1) continue;
-    reach += each.strides[axis] * tile.extents[axis];
+    reach += std::abs(each.strides[axis]) * tile.extents[axis];
     place.strides[axis] = static_cast<int32_t>(each.strides[axis]);
   }
   return reach < 1 << 27;
@@ -154,7 +151,7 @@ inline void assign_lanes(tile_runs& runs, const footprint& part, int64_t threads
   for (int axis = 0; axis < p.rank; ++axis) least.extents[axis] = contains(whole_axes, axis) ? p.extents[axis] : 1;
 
   // A box grows by an estimate of its padding, so it may turn out too large.
-  for (int64_t room = std::min(tune.bytes, default_shared_bytes - reserved);; room -= room / 4) {
+  for (int64_t room = std::min(tune.bytes, tune.most_bytes - reserved);; room -= room / 4) {
     box tile = grow_box(p, tune, given.device.sm_count, room, least);
     balance(p, tile);
     const traffic moved(p, tile);
@@ -162,7 +159,7 @@ inline void assign_lanes(tile_runs& runs, const footprint& part, int64_t threads
     if (tile.tiles(p, first_axes(p.rank)) > 1 << 30) return std::nullopt;
     tile.padded = padded_axes;
     std::optional<tiling> tiles = lay_out_tile(p, tune, tile, overwriters, reserved);
-    if (!tiles || tiles->shared_bytes <= default_shared_bytes) return tiles;
+    if (!tiles || tiles->shared_bytes <= tune.most_bytes) return tiles;
   }
 }
 

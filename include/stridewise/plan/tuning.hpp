@@ -8,6 +8,9 @@
 
 namespace stridewise::detail {
 
+/// A block has this much on every GPU without asking for more.
+inline constexpr int64_t default_shared_bytes = 48 << 10;
+
 struct map_tuning {
   int64_t threads = 256;  // times one pack; with more packs a block has fewer threads
 
@@ -28,7 +31,8 @@ struct tile_tuning {
   int64_t max_column_run = 64;              // each of which may have this many terms side by side
   int64_t min_work = 1 << 16;               // below this the general kernel is as fast, and quicker to plan
   int64_t bytes = 43 << 10;
-  int64_t min_map_shared_bytes = 44 << 10;  // 5 blocks on an H100's SM; more of them scatter the stores
+  int64_t most_bytes = default_shared_bytes;  // with its padding, and what else the block needs
+  int64_t min_map_shared_bytes = 44 << 10;    // 5 blocks on an H100's SM; more of them scatter the stores
   int64_t max_elements = 1 << 15;
   int64_t min_elements = 1 << 11;       // to which tiles shrink, so that each SM gets one
   int64_t run_cost_bytes = 256;         // starting a run costs about as much as moving this many bytes,
@@ -38,6 +42,7 @@ struct tile_tuning {
 
   // A search for fewer bank conflicts takes microseconds, which only large work repays.
   int64_t min_searched_elements = 1 << 25;
+  int64_t min_walked_elements = 1 << 22;  // if the tile is walked through several times
   int64_t min_walk_bytes_per_clock = 26;  // twice an SM's share of an H100's DRAM
   int64_t unpadded_turns_per_byte = 2;    // of an element; a reduction whose banks take more pads its tiles
 
@@ -134,14 +139,26 @@ struct row_tuning {
   }
 };
 
-/// Short rows that end within a pack or a sector, or lie along no fastest axis, go through tiles, a thread to each row.
+/// Rows go through tiles if the row kernel cannot take them, or if they are short and end within a pack or a sector.
 struct tiled_row_tuning {
-  int64_t max_length = 256;
-  int64_t max_odd_packs = 19;   // a longer aligned row gets threads enough in the row kernel
-  int64_t min_costly_pack = 8;  // rows of one or two packs so wide are tiled too, which takes fewer instructions
-  int64_t min_tile_rows = 32;
-  int64_t free_bank_turns = 2;              // or one for each byte that a thread takes at once
+  int64_t max_length = 1 << 14;
+  int64_t max_short_length = 256;
+  int64_t min_run_bytes = 32;
+  int64_t min_gathered = 2;           // inputs that the row kernel would gather anew for each row,
+  int64_t min_gathering_rows = 1024;  // of so many
+  int64_t max_odd_packs = 19;         // a longer aligned row gets threads enough in the row kernel
+  int64_t min_costly_pack = 8;        // rows of one or two packs so wide are tiled too, which takes fewer instructions
+  int64_t min_packed_rows = 32;       // in a tile, for each to have one thread that takes packs
+  int64_t free_bank_turns = 2;        // or one for each byte that a thread takes at once
   int64_t min_ragged_rows_per_term = 1024;  // with fewer, a row is better shared by several threads
+};
+
+struct tiled_group_tuning {
+  int64_t row_bytes = 74 << 10;  // of shared memory, so that an H100's SM holds three blocks
+  int64_t wave_blocks = 3;
+  int64_t min_blocks = 128;         // if scratch allows no more, several passes are faster
+  int64_t element_cost_bytes = 16;  // an element's instructions take as long as moving this many bytes
+  int64_t run_cost_bytes = 128;
 };
 
 /// Rows with outputs that are reduced over them. The blocks run to the end, and the fewer SMs get ahead the better.
@@ -187,6 +204,7 @@ struct tuning {
   strip_tuning strips;
   row_tuning rows;
   tiled_row_tuning tiled_rows;
+  tiled_group_tuning tiled_groups;
   row_column_tuning columns;
   invariant_tuning invariant;
   list_tuning list;

@@ -18,6 +18,7 @@ inline constexpr bool is_approximated = cstd::is_same_v<T, float>;
     return x;                                            \
   }
 STRIDEWISE_DETAIL_APPROXIMATE(hardware_exp2, "ex2.approx.ftz.f32")
+STRIDEWISE_DETAIL_APPROXIMATE(hardware_log2, "lg2.approx.ftz.f32")
 STRIDEWISE_DETAIL_APPROXIMATE(hardware_reciprocal, "rcp.approx.ftz.f32")
 STRIDEWISE_DETAIL_APPROXIMATE(hardware_tanh, "tanh.approx.f32")
 #undef STRIDEWISE_DETAIL_APPROXIMATE
@@ -130,6 +131,17 @@ STRIDEWISE_FN dual<T> divide(dual<T> a, dual<T> b) {
 }
 
 }  // namespace fast
+
+namespace detail {
+
+/// `fast::log` of a number that is not subnormal, in two instructions where that takes five.
+template <class T>
+STRIDEWISE_FN T log_of_normal(T x) {
+  STRIDEWISE_DETAIL_IF_APPROXIMATED(hardware_log2(x) * 0.693147181F)
+  return fast::log(x);
+}
+
+}  // namespace detail
 }  // namespace stridewise
 
 #undef STRIDEWISE_DETAIL_FAST

@@ -11,6 +11,25 @@ __device__ inline char* shared_memory() {
   return reinterpret_cast<char*>(stridewise_shared_chunks);
 }
 
+/// Where shared memory starts, for `shared_at`. Left to itself, ptxas reads that from a special register in each loop.
+__device__ inline int32_t shared_start() {
+#ifdef __CUDA_ARCH__
+  auto start = static_cast<int32_t>(__cvta_generic_to_shared(shared_memory()));
+  asm("" : "+r"(start));
+  return start;
+#else
+  return 0;
+#endif
+}
+
+__device__ inline char* shared_at(int32_t address) {
+#ifdef __CUDA_ARCH__
+  return static_cast<char*>(__cvta_shared_to_generic(static_cast<uint32_t>(address)));
+#else
+  return shared_memory() + address;
+#endif
+}
+
 /// Starts a copy that needs no register while it is in flight; `cp_async_wait_all` waits for it. For one chunk, L2
 /// fetches 256 bytes around it, which keeps DRAM efficient when the runs are shorter. Other packs go through L1, where
 /// their sectors meet.
@@ -73,7 +92,7 @@ struct run {
     STRIDEWISE_DETAIL_ROLLED
     for (int32_t at = first; at <= shared + bytes + slack - chunk_bytes;
          at += lanes * chunk_bytes, from += static_cast<uint32_t>(lanes * chunk_bytes)) {
-      visit(*reinterpret_cast<uint4*>(shared_memory() + at), *reinterpret_cast<uint4*>(from));
+      visit(*reinterpret_cast<uint4*>(shared_at(at)), *reinterpret_cast<uint4*>(from));
     }
   }
 
@@ -86,7 +105,7 @@ struct run {
     STRIDEWISE_DETAIL_ROLLED
     for (int32_t edge = lane * size; edge < bytes - middle; edge += lanes * size) {
       const int32_t at = edge < head ? edge : edge + middle;
-      visit(*reinterpret_cast<Word*>(shared_memory() + shared + at), *reinterpret_cast<Word*>(global + at));
+      visit(*reinterpret_cast<Word*>(shared_at(shared + at)), *reinterpret_cast<Word*>(global + at));
     }
   }
 };
@@ -99,7 +118,7 @@ class staged_tile {
 
   /// Where the tile's first position is, for `address` and `count`.
   __device__ offsets<K, int32_t> origin() const { return origin(make_indices<K>{}); }
-  __device__ char* address(int /*k*/, int32_t offset) const { return shared_memory() + offset; }
+  __device__ char* address(int /*k*/, int32_t offset) const { return shared_at(offset); }
   __device__ int64_t count(int k, int32_t offset) const { return tile_.origin[k] + offset; }
   __device__ int64_t step(int /*k*/) const { return 0; }
   __device__ uint32_t last_along() const { return tile_.last_along; }
@@ -147,7 +166,7 @@ class staged_tile {
   template <int I>
   __device__ int32_t shared_origin() const {
     if constexpr (in_memory<I>()) {
-      return operands_[I].runs.shared_base +
+      return start_ + operands_[I].runs.shared_base +
              static_cast<int32_t>((operands_[I].runs.phase + static_cast<uint32_t>(tile_.origin[I])) % sector_bytes);
     } else {
       return 0;
@@ -226,6 +245,7 @@ class staged_tile {
 
   const Records& operands_;
   tile<K> tile_;
+  int32_t start_ = shared_start();
 };
 
 }  // namespace stridewise::detail

@@ -33,6 +33,7 @@ struct tile_groups {
   uint32_t split;
   bool is_first;
   bool is_last;
+  int32_t results_start = shared_start() + static_cast<int32_t>(p.results_base);
 
   /// Leaves each row's results in shared memory, for the walks.
   __device__ void reduce_rows() const {
@@ -86,7 +87,7 @@ struct tile_groups {
 
  private:
   __device__ saved_row<Results>& results_at(const Place& at) const {
-    return *reinterpret_cast<saved_row<Results>*>(shared_memory() + p.results_base + at[result_counter<Map>]);
+    return *reinterpret_cast<saved_row<Results>*>(shared_at(at[result_counter<Map>] + results_start));
   }
 
   __device__ auto map_at([[maybe_unused]] const Place& at) const {

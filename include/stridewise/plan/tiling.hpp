@@ -28,8 +28,9 @@ inline bool has_ragged_runs(const problem& p, const operand& each, const footpri
 
 /// Shares an operand's runs among groups of lanes. A group steps along the longest axis, so that it
 /// finds its place only once.
-inline void assign_lanes(tile_runs& runs, const footprint& part, int64_t threads) {
-  const int64_t line_lanes = runs.is_ragged ? 16 : 8;  // enough for a cache line in one go
+inline void assign_lanes(tile_runs& runs, const footprint& part, const tile_tuning& tune) {
+  const int64_t threads = tune.threads;
+  const int64_t line_lanes = tune.line_lanes * (runs.is_ragged ? 2 : 1);
   runs.lanes_log2 = floor_log2(std::min(
       {std::max(threads / part.runs, line_lanes), 2 * ceil_div(part.run_bytes, chunk_bytes), threads & -threads}));
 
@@ -78,7 +79,7 @@ inline void assign_lanes(tile_runs& runs, const footprint& part, int64_t threads
                               place.strides[axis], each.strides[axis]};
     span = stride * tile.extents[axis];
   }
-  assign_lanes(runs, part, tune.threads);
+  assign_lanes(runs, part, tune);
   return start + round_up(span + chunk_bytes, sector_bytes) +
          (backward ? sector_bytes + round_up(each.size, sector_bytes) : 0);
 }

@@ -38,6 +38,7 @@ struct tile_tuning {
   int64_t run_cost_bytes = 256;         // starting a run costs about as much as moving this many bytes,
   int64_t stored_run_cost_bytes = 512;  // and this many more in an output
   int64_t min_run_bytes = 24;           // on average; shorter runs are better left to the L1 cache
+  int64_t line_lanes = 8;  // that copy a run: enough for a cache line in one go, and twice as many if it is ragged
   int64_t small_operand_bytes = 16 << 10;
 
   // A search for fewer bank conflicts takes microseconds, which only large work repays.

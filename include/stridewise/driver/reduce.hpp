@@ -40,10 +40,13 @@ inline void run_merge(const kernel_source& source, launch_sink& sink, const redu
   }
 }
 
-/// Returns false if the groups need a pass each.
+/// Returns false if a pass for each group is faster, as it is with aligned packs.
 [[gnu::cold]] inline bool reduce_in_one_pass(operand_list operands, const dims& shape, const kernel_source& source,
                                              launch_sink& sink, const tuning& tune) {
   const problem work = simplify(operands, shape);
+  const int pack = source.facts().pack();
+  const auto packable = [&](const operand& each) { return !is_ungrouped(each) || is_packable(work, each, pack); };
+  if (work.extents[0] % pack == 0 && all_of(work.operands, packable)) return false;
   const auto plan = plan_tiled_groups(work, {source.facts(), tune, sink.device()});
   if (!plan) return false;
   sink.check(work.operands);

@@ -43,6 +43,16 @@ auto plan_with_clusters(Planner planner, const problem& work, const planning& gi
   return plan;
 }
 
+/// A plan takes more scratch than the usual limit only if it can have it.
+template <class Planner>
+auto plan_within_scratch(const Planner& planner, planning given, const launch_sink& sink) {
+  given.spare_scratch = given.tune.spare_scratch;
+  auto plan = planner(given);
+  given.spare_scratch = 0;
+  if (plan && !sink.has_scratch_for(plan->scratch_bytes)) plan = planner(given);
+  return plan;
+}
+
 /// Whether a GPU with the least shared memory has a plan too, with clusters and without.
 template <class Planner>
 bool fits_any_gpu(Planner planner, const problem& work, planning given) {
@@ -87,6 +97,9 @@ inline void drive_rowwise(call_operands& described, any_axes along, const row_so
   sink.check(work.operands);
 
   const planning given{facts, tune, sink.device()};
+  const auto plan_groups = [&] {
+    return plan_within_scratch([&](const planning& own) { return plan_tiled_groups(work, own); }, given, sink);
+  };
   const auto run_in_tiles = [&] {
     if (work.is_invariant()) return false;
     if (operands.groups == 0) {
@@ -94,7 +107,7 @@ inline void drive_rowwise(call_operands& described, any_axes along, const row_so
       if (plan) sink.run(source, work, *plan, make_tiled_reduce_params(work, *plan, nullptr));
       return plan.has_value();
     }
-    const auto plan = plan_tiled_groups(work, given);
+    const auto plan = plan_groups();
     if (!plan) return false;
     if (sink.explained() && plan->shape.shared_bytes > default_shared_bytes)
       sink.take_scratch(passes.scratch_bytes(sink));
@@ -113,13 +126,14 @@ inline void drive_rowwise(call_operands& described, any_axes along, const row_so
   move_last(work, operands, work.kept());
 
   const auto run = [&](auto planner, auto make_params) {
-    const auto plan = plan_with_clusters(planner, work, given, source, sink);
+    const auto plan = plan_within_scratch(
+        [&](const planning& own) { return plan_with_clusters(planner, work, own, source, sink); }, given, sink);
     if (!plan) return run_otherwise();
     sink.review_rows(work, given, &*plan);
     // What sw::explain asks for must also do for a lesser GPU, which may take tiles or several passes.
     if (sink.explained() && !fits_any_gpu(planner, work, given)) {
       sink.take_scratch(passes.scratch_bytes(sink));
-      if (const auto tiles = plan_tiled_groups(work, given)) sink.take_scratch(tiles->scratch_bytes);
+      if (const auto tiles = plan_groups()) sink.take_scratch(tiles->scratch_bytes);
     }
     void* const partials = sink.take_scratch(plan->scratch_bytes);
     sink.run(source, work, *plan, make_params(work, *plan, partials));

@@ -20,16 +20,16 @@ class pack_cursor {
     asm("" : "+l"(shared));  // or each operand would get a branch, and work out the generic address again
 #endif
     for (int k = 0; k < Operands::end; ++k) {
-      char* const staged = slot(operands, k, shared, buffer);
+      char* const staged = shared + slot(operands, k, buffer);
       char* const global = operands.address(k, first[k]);
       packs_[k] = operands[k].staging.mode == staging_mode::no ? global : staged;
     }
   }
 
   /// The outputs have only one buffer.
-  __device__ static char* slot(const Records& operands, int k, char* shared, uint32_t buffer) {
+  __device__ static uint32_t slot(const Records& operands, int k, uint32_t buffer) {
     const operand_staging& staging = operands[k].staging;
-    return shared + ((k < Operands::first_input ? 0 : buffer) + staging.base + threadIdx.x * staging.bytes);
+    return (k < Operands::first_input ? 0 : buffer) + staging.base + threadIdx.x * staging.bytes;
   }
 
   __device__ const offsets<K>& at() const { return at_; }
@@ -141,9 +141,9 @@ class row_share {
   template <int Most, class T>
   __device__ void copy(type_tag<T>, int k) const {
     const char* from = operands_.address(k, first_[k]);
-    char* to = cursor::slot(operands_, k, shared_memory(), buffer_);
+    uint32_t to = shared_start_ + cursor::slot(operands_, k, buffer_);
     const auto copy_next = [&](bool has_pack) {
-      if (has_pack) start_copy<N * sizeof(T)>(to, from);
+      if (has_pack) start_copy<N * sizeof(T)>(shared_at(static_cast<int32_t>(to)), from);
       from += operands_[k].advance;
       to += operands_[k].staging.advance;
     };
@@ -157,7 +157,7 @@ class row_share {
   template <class Visit>
   __device__ void for_each_slot(int k, const Visit& visit) const {
     const offsets<K> first_pack = element(head_);
-    char* slot = cursor::slot(operands_, k, shared_memory(), buffer_);
+    char* slot = shared_memory() + cursor::slot(operands_, k, buffer_);
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t index = lane_; index < packs_; index += p_.lanes, slot += operands_[k].staging.advance) {
       visit(slot, operands_.address(k, p_.packs.locate<K>(operands_, batch<uint32_t, 1>{index}, first_pack)[0][k]));
@@ -188,6 +188,7 @@ class row_share {
   const Records& operands_;
   uint32_t lane_;
   uint32_t buffer_;
+  uint32_t shared_start_ = shared_start();
   uint32_t head_ = 0;
   uint32_t packs_ = 0;
   uint32_t ends_ = 0;

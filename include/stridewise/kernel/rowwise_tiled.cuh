@@ -87,7 +87,7 @@ struct tile_rows {
     if constexpr (N > 1) {
       if (p.has_packs) return p.terms.for_each_batch<N>(staged.global, row, take_pack);
     }
-    p.terms.for_each_short<U>(staged.global, me.lane(), p.block_layout.lanes, row, take_elements);
+    p.terms.for_each_short<U>(staged.global, me.lane(), p.block_layout.lanes, 0, row, take_elements);
   }
 
   template <class Map, class Places>

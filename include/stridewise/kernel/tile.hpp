@@ -153,15 +153,15 @@ struct tile_items : item_digits {
     }
   }
 
-  /// The same along axes that the tile holds whole. The lines may be short, so the first is not located, and what is
-  /// left after the batches of `U` takes no loop.
+  /// The same for lines that may be short. The first is not located, and what is left after the batches of `U` takes
+  /// no loop.
   template <int U, class Records, class At, class Visit>
-  STRIDEWISE_FN void for_each_short(const Records& operands, uint32_t first, uint32_t every, const At& origin,
-                                    Visit visit) const {
+  STRIDEWISE_FN void for_each_short(const Records& operands, uint32_t first, uint32_t every, uint32_t last_along,
+                                    const At& origin, Visit visit) const {
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t item = first; item < count; item += every) {
       At at = origin;
-      auto left = static_cast<int32_t>(item == 0 ? line_extent.whole : locate(operands, item, 0, at));
+      auto left = static_cast<int32_t>(item == 0 ? line_extent.in(last_along) : locate(operands, item, last_along, at));
       STRIDEWISE_DETAIL_ROLLED
       while (take_if_left<U>(operands, at, left, visit)) {
       }

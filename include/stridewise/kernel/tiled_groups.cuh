@@ -68,7 +68,7 @@ struct tile_groups {
                               group.results.locate(strides, first + me.result(), staged.last_along(), mine) > 0;
       batch<State, 1> state{group.stays && !is_first ? *held : reducer.identity()};
       if (has_result) {
-        group.terms.for_each<U>(
+        group.terms.for_each_short<U>(
             strides, me.lane(), group.block_layout.lanes, staged.last_along(), mine,
             [&](const auto& at) { state[0] = reducer.add(state[0], terms_at<Group == 0>(at), {}); });
       }

@@ -28,8 +28,7 @@ struct rms_norm_rotary {
 
   template <class T, class Scale>
   STRIDEWISE_FN auto operator()(T root, Scale scale, T x1, T x2, T weight1, T weight2, T cos, T sin) const {
-    return stridewise::call(rotary{}, rms_norm{}(root, scale, x1, weight1), rms_norm{}(root, scale, x2, weight2), cos,
-                            cos, sin, sin);
+    return rotary{}(rms_norm{}(root, scale, x1, weight1), rms_norm{}(root, scale, x2, weight2), cos, cos, sin, sin);
   }
 };
 

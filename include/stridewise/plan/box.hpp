@@ -103,9 +103,12 @@ struct traffic {
     const traffic moved(p, tried);
     const bool fits = moved.shared_bytes <= room && tried.volume() <= most_elements;
     if (!fits || (tried.volume(p.kept()) > tune.threads && tried.volume(p.reduced) < p.terms)) return std::nullopt;
-    return static_cast<double>(moved.runs * tune.run_cost_bytes + moved.stored_runs * tune.stored_run_cost_bytes +
-                               moved.bytes) /
-           static_cast<double>(tried.volume());
+    int64_t bytes = moved.runs * tune.run_cost_bytes + moved.stored_runs * tune.stored_run_cost_bytes + moved.bytes;
+    for (const operand& each : p.operands) {
+      if (tune.result_cost_bytes > 0 && each.kind == role::output && !is_stored(each))
+        bytes += tried.volume(p.axes_of(each)) * tune.result_cost_bytes;
+    }
+    return static_cast<double>(bytes) / static_cast<double>(tried.volume());
   };
 
   for (;;) {

@@ -60,8 +60,9 @@ inline bool share_rows(const problem& p, const planning& given, int largest_clus
   const int64_t for_accuracy = ceil_div(rounds, given.tune.max_thread_terms);
   const int64_t in_waves = round_up(for_accuracy, tune.blocks);
   const int64_t allowed = scratch_limit(p, given.tune) / (sets * p.terms * state_bytes);
-  const int64_t needed = p.is_invariant() ? std::max(ceil_div(in_waves, sets), for_accuracy) : 0;
-  const int64_t state_rows = std::min({set_rows, in_waves, std::max(allowed, needed)});
+  const int64_t wanted = std::max(ceil_div(in_waves, sets), for_accuracy);
+  const bool has_room = p.is_invariant() || wanted <= given.spare_scratch / (sets * p.terms * state_bytes);
+  const int64_t state_rows = std::min({set_rows, in_waves, std::max(allowed, has_room ? wanted : 0)});
   const bool is_deep = in_waves == tune.blocks && plan.buffer_bytes > tune.light_buffer_bytes;
   const bool is_light = state_bytes <= given.tune.light_state_bytes;
   const int64_t if_deep = for_dram(given, is_light ? tune.light_deep_buffer_blocks : tune.deep_buffer_blocks);

@@ -151,19 +151,26 @@ inline void lay_out_blocks(const row_tuning& tune, int largest_cluster, row_plan
     plan.shape.threads = std::max(plan.row_lanes, tune.min_threads);
 }
 
-inline int64_t lanes_for(int64_t packs, const call_facts& facts, const row_tuning& tune) {
-  const bool is_busy = facts.reducer.state_bytes > tune.light_state_bytes ||
-                       facts.row_pack() * (facts.all_inputs + facts.widest_output) < tune.light_pack_bytes;
+/// The inputs that all the rows share, and that each gathers anew.
+inline int64_t count_gathered_again(const problem& p, const row_plan& plan) {
+  return std::count_if(p.operands.begin(), p.operands.end(), [&](const operand& each) {
+    return plan.staging[p.number_of(each)].mode == staging_mode::by_element && p.axes_of(each) != 0 &&
+           sharing_rows(p, each) == p.results;
+  });
+}
+
+/// Gathered inputs take slots too, so a thread with more packs would leave an SM too few warps.
+inline int64_t lanes_for(int64_t packs, bool gathers, const call_facts& facts, const row_tuning& tune) {
+  const bool is_busy =
+      !gathers && (facts.reducer.state_bytes > tune.light_state_bytes ||
+                   facts.row_pack() * (facts.all_inputs + facts.widest_output) < tune.light_pack_bytes);
   return std::min(packs / tune.thread_packs, is_busy ? std::max<int64_t>(packs / tune.busy_thread_packs, 32) : packs);
 }
 
 /// The rows of `p` are the segments, of which so many make up each of the call's. Nothing, if they do not fit.
-inline std::optional<row_plan> plan_lanes(const problem& p, int64_t segments, const planning& given,
+inline std::optional<row_plan> plan_lanes(const problem& p, row_plan plan, int64_t segments, const planning& given,
                                           const row_tuning& tune, int largest_cluster, int64_t most_bytes) {
-  const int pack = given.facts.row_pack();
-  std::optional<row_plan> found = plan_staging(p, tune, pack);
-  if (!found) return found;
-  row_plan& plan = *found;
+  const int pack = plan.pack;
   plan.segments = segments;
 
   // Few lanes spend least on merging. More are added until their slots leave room for other blocks, and
@@ -175,7 +182,8 @@ inline std::optional<row_plan> plan_lanes(const problem& p, int64_t segments, co
   const int64_t least = std::max(for_sectors, for_ends);
   const bool is_costly = segments > 1 || given.facts.reduces_on_chip();
   const int64_t most = is_costly ? floor_pow2(std::max(packs / tune.segment_thread_packs, least)) : packs;
-  const int64_t wanted = std::min({lanes_for(packs, given.facts, tune), tune.max_threads / segments, most});
+  const bool gathers = !p.is_invariant() && count_gathered_again(p, plan) > 0;
+  const int64_t wanted = std::min({lanes_for(packs, gathers, given.facts, tune), tune.max_threads / segments, most});
   plan.lanes = floor_pow2(std::max(wanted, least));
   for (;; plan.lanes *= 2) {
     lay_out_blocks(tune, largest_cluster, plan);
@@ -203,7 +211,7 @@ inline std::optional<row_plan> plan_lanes(const problem& p, int64_t segments, co
     plan.scratch_bytes = ceil_div(most, 32) * p.results * given.facts.columns.state_bytes;  // the same on any GPU
     if (plan.scratch_bytes > scratch_limit(p, given.tune)) return std::nullopt;
   }
-  return found;
+  return plan;
 }
 
 /// Where rows have several axes, some operand is not evenly spaced along them. It is along each segment.
@@ -221,14 +229,6 @@ inline bool is_streamed(const problem& p, const planning& given) {
   const call_facts& facts = given.facts;
   return is_large(p, given.tune.rows) && facts.reducer.stages == 1 && facts.columns.state_bytes == 0 &&
          !any_of(p.operands, is_stored);
-}
-
-/// The inputs that all the rows share, and that each gathers anew.
-inline int64_t count_gathered_again(const problem& p, const row_plan& plan) {
-  return std::count_if(p.operands.begin(), p.operands.end(), [&](const operand& each) {
-    return plan.staging[p.number_of(each)].mode == staging_mode::by_element && p.axes_of(each) != 0 &&
-           sharing_rows(p, each) == p.results;
-  });
 }
 
 /// Gathering a weight and a bias for each long row takes longer than reading the row again.
@@ -249,12 +249,17 @@ inline std::optional<row_plan> plan_rows(const problem& p, const planning& given
     const auto usual_cluster = static_cast<int>(std::min<int64_t>(largest_cluster, tune.usual_cluster));
     row_tuning own = tune;
     if (segments.results > p.results) own.max_threads = std::min(tune.max_threads, tune.segment_threads);
-    for (const int attempt : {0, 1, 2}) {
-      auto plan = plan_lanes(segments, segments.results / p.results, given, attempt == 0 ? own : own.sparing(),
-                             attempt < 2 ? usual_cluster : largest_cluster, most_bytes);
-      if (plan) return plan;
-    }
-    return std::nullopt;
+    const std::optional<row_plan> staged = plan_staging(segments, own, given.facts.row_pack());
+    if (!staged) return staged;
+    const auto with = [&](const row_plan& staging, int cluster) {
+      return plan_lanes(segments, staging, segments.results / p.results, given, own, cluster, most_bytes);
+    };
+    if (auto plan = with(*staged, usual_cluster)) return plan;
+    own = own.sparing();
+    const row_plan sparing = *plan_staging(segments, own, given.facts.row_pack());
+    if (auto plan = with(sparing, usual_cluster)) return plan;
+    own.max_threads = std::max(own.max_threads, tune.large_cluster_threads);
+    return with(sparing, largest_cluster);
   };
   if (has_good_segments(p, given)) {
     auto segmented = plan_that_fits(p.along(1));

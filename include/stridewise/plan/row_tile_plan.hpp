@@ -6,19 +6,17 @@
 
 namespace stridewise::detail {
 
-/// Whether `plan_rows` would spend too much on the rows' ends, on setting up, or on gathering what they share.
+/// Whether `plan_rows` would spend too much on the rows' ends, or on setting up.
 inline bool prefers_tiles(const problem& p, const planning& given) {
   const tiled_row_tuning& tune = given.tune.tiled_rows;
   const int pack = given.facts.row_pack();
-  if (p.results * p.terms < given.tune.tile.min_work) return false;
+  if (p.terms > tune.max_short_length || p.results * p.terms < given.tune.tile.min_work) return false;
   const auto staging = plan_staging(p, given.tune.rows, pack);
-  if (!staging) return p.terms <= tune.max_short_length;
-  if (count_gathered_again(p, *staging) >= tune.min_gathered && p.results >= tune.min_gathering_rows) return true;
+  if (!staging) return true;
   const int64_t packs = p.terms / pack;
   const bool is_tiny = packs <= 2 && pack >= tune.min_costly_pack;
   const bool is_odd = packs > 1 && packs % 2 == 1 && packs <= tune.max_odd_packs;
-  return (staging->ragged.operand >= 0 || is_tiny || is_odd) && p.terms <= tune.max_short_length &&
-         p.results >= p.terms * tune.min_ragged_rows_per_term;
+  return (staging->ragged.operand >= 0 || is_tiny || is_odd) && p.results >= p.terms * tune.min_ragged_rows_per_term;
 }
 
 /// The elements that a thread takes from its row in one access. A tile keeps each operand's alignment.
@@ -33,6 +31,7 @@ inline int pack_in_tile(const problem& p, int pack) {
                                                                    tile_tuning tune, int64_t reserved,
                                                                    axis_set whole_axes) {
   tune.min_run_bytes = std::max(tune.min_run_bytes, given.tune.tiled_rows.min_run_bytes);
+  tune.line_lanes = given.tune.tiled_rows.line_lanes;
   std::optional<tiling> tile = plan_tiles(p, given, tune, reserved, whole_axes);
   for (const operand& each : p.operands) {
     if (tile && each.is_array() && !is_ungrouped(each) &&

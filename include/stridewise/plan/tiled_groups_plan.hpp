@@ -22,7 +22,9 @@ struct tiled_groups_plan : reduce_plan {
   axis_set looped = 0;  // along which a block takes several tiles
   batch<group_plan, max_tiled_groups> each_group;
   int64_t results_base = 0;
-  double time = 0;  // an estimate, to compare plans by
+  tile_walk rows;
+  int64_t tile_clocks = 0;  // estimates, for an SM
+  double clocks = 0;
 };
 
 /// Shares the tiles among blocks. Returns false if scratch has no room for their states.
@@ -32,7 +34,8 @@ inline bool share_tiles(const problem& p, const planning& given, tiled_groups_pl
   const int64_t steps = tile.tiles(p, plan.looped);
   plan.groups = tile.tiles(p, ~plan.looped);
 
-  int64_t room = std::min<int64_t>(scratch_limit(p, given.tune), 1 << 30) - max_tiled_groups * chunk_bytes;
+  const int64_t limit = std::clamp<int64_t>(scratch_limit(p, given.tune), given.spare_scratch, 1 << 30);
+  int64_t room = limit - max_tiled_groups * chunk_bytes;
   int64_t split_bytes = 0;
   int64_t for_accuracy = 1;
   for (group_plan& group : plan.each_group) {
@@ -63,15 +66,14 @@ inline bool share_tiles(const problem& p, const planning& given, tiled_groups_pl
   plan.shape.grid = plan.groups * plan.splits;
 
   // An SM with fewer blocks takes each tile sooner, but not in proportion.
+  constexpr int64_t scratch_bytes_per_clock = 500;  // written, and read again
   const int64_t sm_blocks = ceil_div(plan.shape.grid, sms);
-  const int64_t turns = std::max(sm_blocks * (tune.wave_blocks + 1), (sm_blocks + 1) * tune.wave_blocks);
-  const traffic moved(p, tile);
-  const int64_t tile_cost = tile.volume() * tune.element_cost_bytes + moved.runs * tune.run_cost_bytes + moved.bytes;
-  plan.time = static_cast<double>(turns * ceil_div(steps, plan.splits)) * static_cast<double>(tile_cost) +
-              static_cast<double>(plan.scratch_bytes);
-  const bool is_busy = plan.shape.grid >= std::min(tune.min_blocks, plan.groups * steps);
-  return is_busy && plan.splits >= for_accuracy && plan.scratch_bytes <= scratch_limit(p, given.tune) &&
-         plan.shape.grid <= given.tune.max_grid;
+  const double turns =
+      static_cast<double>(std::max(sm_blocks * (tune.wave_blocks + 1), (sm_blocks + 1) * tune.wave_blocks)) /
+      static_cast<double>(tune.wave_blocks + 1);
+  plan.clocks = turns * static_cast<double>(ceil_div(steps, plan.splits) * plan.tile_clocks) +
+                static_cast<double>(plan.scratch_bytes) / scratch_bytes_per_clock;
+  return plan.splits >= for_accuracy && plan.scratch_bytes <= limit && plan.shape.grid <= given.tune.max_grid;
 }
 
 /// After the tile come its rows' results, and then the states that threads hold from tile to tile.
@@ -86,32 +88,56 @@ inline void lay_out_states(const problem& p, const planning& given, tiled_groups
   }
 }
 
-/// Tries each set of axes to loop along, and keeps the `best` plan.
-inline void try_tile(const problem& p, const planning& given, const tile_tuning& tune, tiled_groups_plan& plan,
+/// With what else the kernel does for any tile.
+inline int64_t clocks_to_copy(const problem& p, const box& tile) {
+  constexpr int64_t for_tile = 800;
+  constexpr int64_t for_run = 4;
+  constexpr int64_t bytes_per_clock = 64;
+  const traffic moved(p, tile);
+  return for_tile + moved.runs * for_run + moved.bytes / bytes_per_clock;
+}
+
+/// Tries each set of axes to loop along, and keeps the `best` plan. Returns false if the tile leaves some no room
+/// for their states.
+inline bool try_tile(const problem& p, const planning& given, const tile_tuning& tune, tiled_groups_plan& plan,
                      std::optional<tiled_groups_plan>& best) {
   axis_set cut = 0;
   for (int axis = 0; axis < p.rank; ++axis) cut |= plan.tile.tiles_along(p, axis) > 1 ? 1U << axis : 0;
+  const auto add_walk = [&](axis_set axes, bool may_be_apart) {
+    const tile_walk walk = choose_walk(p, tune, plan.tile, axes, may_be_apart);
+    plan.tile_clocks += reduction_clocks(p, plan.tile, walk);
+    return walk;
+  };
+  plan.tile_clocks = clocks_to_copy(p, plan.tile);
+  if (given.facts.has_rows()) plan.rows = add_walk(p.reduced, false);
   for (group_plan& group : plan.each_group) {
-    if (group.output) group.walk = choose_walk(p, tune, plan.tile, group.finished, true);
+    if (group.output) group.walk = add_walk(group.finished, true);
   }
+  bool fits = true;
   for (plan.looped = cut;; plan.looped = (plan.looped - 1) & cut) {
     if (share_tiles(p, given, plan)) {
       lay_out_states(p, given, plan);
-      if (plan.shape.shared_bytes <= tune.most_bytes && (!best || plan.time < best->time)) best = plan;
+      const bool is_better = !best || plan.clocks < best->clocks;
+      if (is_better && plan.shape.shared_bytes <= tune.most_bytes) best = plan;
+      else fits &= !is_better;
     }
-    if (plan.looped == 0) return;
+    if (plan.looped == 0) return fits;
   }
 }
 
 /// The plan is the same on any GPU, and so is its scratch. In a row call, `p` has the rows' axes reduced; else none.
 [[gnu::cold]] inline std::optional<tiled_groups_plan> plan_tiled_groups(const problem& p, const planning& actual) {
   const call_facts& facts = actual.facts;
-  const planning given{facts, actual.tune, {}};
+  planning given{facts, actual.tune, {}};
+  given.spare_scratch = actual.spare_scratch;
+  const tiled_group_tuning& own = given.tune.tiled_groups;
   if (!facts.has_tiled_groups() || p.results == 0 || p.terms == 0 || p.terms > given.tune.tiled_rows.max_length)
     return std::nullopt;
   tile_tuning tune = given.tune.tile;
-  if (facts.has_rows()) tune.most_bytes = given.tune.tiled_groups.row_bytes;
-  tune.bytes = std::min(tune.bytes * tune.most_bytes / default_shared_bytes, tune.most_bytes * 3 / 4);
+  if (facts.has_rows()) tune.most_bytes = own.row_bytes;
+  tune.bytes = tune.bytes * tune.most_bytes / default_shared_bytes;
+  tune.run_cost_bytes = tune.stored_run_cost_bytes = own.run_cost_bytes;
+  tune.result_cost_bytes = own.result_cost_bytes;
   const int64_t reserved =
       std::max(exchange_bytes(tune.threads / 32, facts.reducer), tune.threads * facts.merged().state_bytes);
 
@@ -136,13 +162,18 @@ inline void try_tile(const problem& p, const planning& given, const tile_tuning&
       whole |= (chosen >> number & 1) != 0 ? plan.each_group[number].finished : 0;
     if (p.volume(whole) > tune.max_elements || std::count(tried.begin(), tried.end(), whole) > 0) continue;
     tried.add(whole);
-    const auto tile = plan_tiles_with_results(p, given, tune, reserved, whole);
-    if (!tile) continue;
-    plan.tile = *tile;
-    try_tile(p, given, tune, plan, best);
+    for (tile_tuning sized = tune; sized.bytes > tune.bytes / 2; sized.bytes -= tune.bytes / 4) {
+      const auto tile = plan_tiles_with_results(p, given, sized, reserved, whole);
+      if (!tile) break;
+      plan.tile = *tile;
+      if (try_tile(p, given, tune, plan, best)) break;
+    }
   }
   if (!best || best->shape.shared_bytes > actual.device.shared_bytes) return std::nullopt;
-  if (facts.has_rows()) share_tile_rows(p, tune, choose_walk(p, tune, best->tile, p.reduced, false), *best);
+  const int64_t sm_elements = std::max(p.results * p.terms / given.device.sm_count, own.min_sm_elements);
+  if (100 * best->clocks > static_cast<double>(own.max_clocks_per_100) * static_cast<double>(sm_elements))
+    return std::nullopt;
+  if (facts.has_rows()) share_tile_rows(p, tune, best->rows, *best);
   return best;
 }
 

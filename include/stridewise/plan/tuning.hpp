@@ -37,6 +37,7 @@ struct tile_tuning {
   int64_t min_elements = 1 << 11;       // to which tiles shrink, so that each SM gets one
   int64_t run_cost_bytes = 256;         // starting a run costs about as much as moving this many bytes,
   int64_t stored_run_cost_bytes = 512;  // and this many more in an output
+  int64_t result_cost_bytes = 0;        // and finishing a reduced output's element this many
   int64_t min_run_bytes = 24;           // on average; shorter runs are better left to the L1 cache
   int64_t line_lanes = 8;  // that copy a run: enough for a cache line in one go, and twice as many if it is ragged
   int64_t small_operand_bytes = 16 << 10;
@@ -109,13 +110,14 @@ struct row_tuning {
   int64_t busy_threads = 256;      // and so it does while the grid has fewer than this for each SM
   int64_t unspread_packs = 0;      // a thread with no more keeps them, if they fit at all
   int64_t light_state_bytes = 8;
-  int64_t cached_row_bytes = 32 << 10;  // of an input that all rows share, which is left to L1
+  int64_t cached_row_bytes = 64 << 10;  // of an input that all rows share, which is left to L1
   int64_t uncached_rows = 256;          // unless there are so few that an SM would hardly read it twice
   int64_t min_sharing_rows = 32;        // that follow one another, for an input that only some share
   int64_t min_segment_packs = 8;
   int64_t segment_threads = 128;     // in a block; their functors take many registers, and small blocks fit more warps
   int64_t segment_thread_packs = 8;  // fewer would not repay a thread for its own weights and states
   int64_t usual_cluster = portable_cluster;  // a larger one is for rows that fit in no other way
+  int64_t large_cluster_threads = 0;         // in each of its blocks, if that is more than usual
   int64_t min_streamed_terms = 1 << 13;      // in large work with no whole output, such rows are not staged
   int64_t min_streamed_elements = 1 << 24;
 
@@ -136,6 +138,7 @@ struct row_tuning {
   /// A large state takes so long to merge that each thread should have many packs to show for it.
   void suit_heavy_states() {
     unspread_packs = 12;
+    large_cluster_threads = max_row_threads;
     cached_row_bytes = max_span;
   }
 };
@@ -145,21 +148,21 @@ struct tiled_row_tuning {
   int64_t max_length = 1 << 14;
   int64_t max_short_length = 256;
   int64_t min_run_bytes = 32;
-  int64_t min_gathered = 2;           // inputs that the row kernel would gather anew for each row,
-  int64_t min_gathering_rows = 1024;  // of so many
-  int64_t max_odd_packs = 19;         // a longer aligned row gets threads enough in the row kernel
-  int64_t min_costly_pack = 8;        // rows of one or two packs so wide are tiled too, which takes fewer instructions
-  int64_t min_packed_rows = 32;       // in a tile, for each to have one thread that takes packs
-  int64_t free_bank_turns = 2;        // or one for each byte that a thread takes at once
+  int64_t line_lanes = 4;        // fewer than a map has, since these kernels are short of instructions
+  int64_t max_odd_packs = 19;    // a longer aligned row gets threads enough in the row kernel
+  int64_t min_costly_pack = 8;   // rows of one or two packs so wide are tiled too, which takes fewer instructions
+  int64_t min_packed_rows = 32;  // in a tile, for each to have one thread that takes packs
+  int64_t free_bank_turns = 2;   // or one for each byte that a thread takes at once
   int64_t min_ragged_rows_per_term = 1024;  // with fewer, a row is better shared by several threads
 };
 
 struct tiled_group_tuning {
   int64_t row_bytes = 74 << 10;  // of shared memory, so that an H100's SM holds three blocks
   int64_t wave_blocks = 3;
-  int64_t min_blocks = 128;         // if scratch allows no more, several passes are faster
-  int64_t element_cost_bytes = 16;  // an element's instructions take as long as moving this many bytes
-  int64_t run_cost_bytes = 128;
+  int64_t run_cost_bytes = 48;  // instructions limit this kernel, so these count the bytes that take as long
+  int64_t result_cost_bytes = 16;
+  int64_t max_clocks_per_100 = 180;   // elements, by the estimate; past this several passes are faster
+  int64_t min_sm_elements = 1 << 13;  // which take as long as their launches
 };
 
 /// Rows with outputs that are reduced over them. The blocks run to the end, and the fewer SMs get ahead the better.
@@ -215,6 +218,7 @@ struct tuning {
   int64_t light_state_bytes = 4;
   int64_t max_thread_terms = 4096;      // bounds the rounding error
   int64_t min_scratch_limit = 4 << 20;  // scratch stays under this, or 1% of the input
+  int64_t spare_scratch = 17 << 20;     // but rows with reduced outputs may take this, unless the caller gave less
 };
 
 /// Compiles only the kernels that take single elements, for work that is small or rare.
@@ -230,6 +234,7 @@ struct planning {
   const call_facts& facts;
   const tuning& tune;
   gpu device;
+  int64_t spare_scratch = 0;  // that it may take, past the usual limit
 
   planning(const call_facts& of_call, const tuning& numbers, const gpu& whole)
       : facts(of_call), tune(numbers), device(whole) {

@@ -58,6 +58,8 @@ class launch_sink {
   virtual void review(const problem& /*work*/, const planning& /*given*/, const map_plan& /*plan*/) {}
   virtual void review_rows(const problem& /*work*/, const planning& /*given*/, const row_plan* /*plan*/) {}
 
+  virtual bool has_scratch_for(int64_t /*bytes*/) const { return true; }
+
   /// A call asks once at most, and has the memory until the sink is gone.
   virtual void* take_scratch(int64_t bytes) = 0;
 

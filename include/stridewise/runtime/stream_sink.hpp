@@ -65,6 +65,10 @@ class STRIDEWISE_DETAIL_LOCAL stream_sink : public launch_sink {
     return shape.cluster <= largest;
   }
 
+  bool has_scratch_for(int64_t bytes) const override {
+    return !where_.scratch || static_cast<size_t>(bytes) <= where_.scratch_bytes;
+  }
+
   void* take_scratch(int64_t bytes) override {
     return bytes == 0 ? nullptr : scratch_.emplace(where_, ordinal(), bytes).data();
   }

@@ -65,12 +65,9 @@ struct rate {
     return exists ? rate{amount, true, early, late, held * factor} : rate{};
   }
 
-  /// The chain rule, where this is a partial derivative by something whose slope is `inner`. That waits for the factors
-  /// to come, unless it must meet them early to stay in range.
+  /// The chain rule, where this is a partial derivative by something whose slope is `inner`.
   STRIDEWISE_FN constexpr rate after(const rate& inner) const {
-    const bool waits = inner.late == 1;
-    const rate both = product(waits ? early : early * inner.early, late * (waits ? inner.early : inner.late));
-    return inner.exists ? both.times_held(inner.held) : rate{};
+    return inner.exists ? product(early * inner.early, late * inner.late).times_held(inner.held) : rate{};
   }
 
   /// As it goes into a functor, or comes out.

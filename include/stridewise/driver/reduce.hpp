@@ -23,37 +23,6 @@ inline void run_merge(const kernel_source& source, launch_sink& sink, const redu
            make_merge_params(work, states, block_layout, partials, group));
 }
 
-/// One launch for all the groups of outputs, and a merge for each that it leaves in scratch.
-[[gnu::cold]] inline void run_tiled_groups(const kernel_source& source, launch_sink& sink, const tuning& tune,
-                                           const problem& work, const tiled_groups_plan& plan) {
-  char* const scratch = static_cast<char*>(sink.take_scratch(plan.scratch_bytes));
-  sink.run(source, work, plan, make_tiled_groups_params(work, plan, source.facts(), scratch));
-  for (int number = 0; number < max_tiled_groups; ++number) {
-    const group_plan& group = plan.each_group[number];
-    if (group.splits == 1) continue;
-    operand_list operands = work.operands;
-    for (operand& each : operands) {
-      if (each.kind == role::output && each.group != group.output->group) each.data = nullptr;
-    }
-    run_merge(source, sink, tune.reduce, problem{work, operands}.along(group.finished), group,
-              scratch + group.scratch_base, number);
-  }
-}
-
-/// Returns false if a pass for each group is faster, as it is with aligned packs.
-[[gnu::cold]] inline bool reduce_in_one_pass(operand_list operands, const dims& shape, const kernel_source& source,
-                                             launch_sink& sink, const tuning& tune) {
-  const problem work = simplify(operands, shape);
-  const int pack = source.facts().pack();
-  const auto packable = [&](const operand& each) { return !is_ungrouped(each) || is_packable(work, each, pack); };
-  if (work.extents[0] % pack == 0 && all_of(work.operands, packable)) return false;
-  const auto plan = plan_tiled_groups(work, {source.facts(), tune, sink.device()});
-  if (!plan) return false;
-  sink.check(work.operands);
-  run_tiled_groups(source, sink, tune, work, *plan);
-  return true;
-}
-
 /// A reduction takes a pass for each set of axes among its groups of outputs.
 struct reduce_passes {
   const dims& shape;
@@ -135,17 +104,15 @@ inline void drive_reduce(call_operands& operands, const any_axes* along, const k
     for (operand& each : operands) each.group -= each.group > 0 ? 1 : 0;
     for (int group = 0; group < operands.groups; ++group) groups.add(line_up_reduced(operands, shape, group));
   }
-  const bool has_passes = any_of(groups, [&](axis_set each) { return each != groups[0]; });
-  check_memory(operands, shape.size(), has_passes);
+  check_memory(operands, shape.size(), any_of(groups, [&](axis_set each) { return each != groups[0]; }));
   for (const operand& each : operands) {
     const bool needs_terms =
         each.kind == role::output && each.group >= 0 && (facts.reducer.allows_empty >> each.group & 1) == 0;
     if (needs_terms && each.array->size() > 0 && count_elements(shape) == 0)
       fail(each, " is reduced over no elements of the shape ", shape, ", and its reducer has no result for that");
   }
-  const bool is_invariant = sink.is_batch_invariant && (facts.widest_output == 0 || operands.continues_reduction);
-  if (has_passes && !is_invariant && !sink.is_host() && reduce_in_one_pass(operands, shape, source, sink, tune)) return;
   operands.use_counters(facts.mapped, facts.reducer.needs_positions, true);
+  const bool is_invariant = sink.is_batch_invariant && (facts.widest_output == 0 || operands.continues_reduction);
   reduce_passes{shape, groups, source, sink, tune, is_invariant}.run(operands, static_cast<int>(groups.size()) - 1);
 }
 

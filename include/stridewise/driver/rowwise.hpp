@@ -77,6 +77,23 @@ inline void merge_reduced_outputs(const kernel_source& source, launch_sink& sink
   }
 }
 
+/// One launch for all the groups of outputs, and a merge for each that it leaves in scratch.
+inline void run_tiled_groups(const kernel_source& source, launch_sink& sink, const tuning& tune, const problem& work,
+                             const tiled_groups_plan& plan) {
+  char* const scratch = static_cast<char*>(sink.take_scratch(plan.scratch_bytes));
+  sink.run(source, work, plan, make_tiled_groups_params(work, plan, source.facts(), scratch));
+  for (int number = 0; number < max_tiled_groups; ++number) {
+    const group_plan& group = plan.each_group[number];
+    if (group.splits == 1) continue;
+    operand_list operands = work.operands;
+    for (operand& each : operands) {
+      if (each.kind == role::output && each.group != group.output->group) each.data = nullptr;
+    }
+    run_merge(source, sink, tune.reduce, problem{work, operands}.along(group.finished), group,
+              scratch + group.scratch_base, number);
+  }
+}
+
 inline void drive_rowwise(call_operands& described, any_axes along, const row_sources& sources, launch_sink& sink,
                           const tuning& tune) {
   if (any_of(described, [](const operand& each) { return each.is_uniform; }))

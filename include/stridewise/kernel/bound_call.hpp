@@ -60,13 +60,6 @@ struct bound_rows {
   using member_values = tuple<>;
 };
 
-/// The reducer whose states may wait in scratch for a merge.
-template <class Bound>
-STRIDEWISE_FN const auto& merged_reducer(const Bound& bound) {
-  if constexpr (Bound::has_rows) return bound.columns;
-  else return bound.reducer;
-}
-
 template <class Call>
 using bound_t = cstd::decay_t<decltype(cstd::declval<const Call&>().bound())>;
 

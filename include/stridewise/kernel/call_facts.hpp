@@ -66,8 +66,7 @@ struct reducer_facts {
   int64_t state_bytes = 0;  // 0 if there is no reducer
   bool needs_positions = false;
   uint64_t allows_empty = 0;  // a bit for each group of outputs
-  int groups = 0;
-  int stages = 1;  // of a row, whose state is the largest of theirs
+  int stages = 1;             // of a row, whose state is the largest of theirs
 };
 
 struct call_facts {
@@ -76,8 +75,9 @@ struct call_facts {
   type_facts saved_row;      // what a stage that is a pass of its own gives
   reducer_facts reducer;
   reducer_facts columns;
+  int groups = 0;                              // of a row call's reduced outputs
   int64_t group_bytes[max_tiled_groups] = {};  // of the first groups' own states
-  int64_t row_results_bytes = 0;               // of all the stages; 0 if the call has no rows
+  int64_t row_results_bytes = 0;               // of all the stages
   int operands = 0;
   int mapped = 0;               // the operands before the counters
   uint64_t per_row_inputs = 0;  // a bit for each that the functor needs to be the same along a row
@@ -143,14 +143,8 @@ struct call_facts {
   /// Whether it has reduced outputs, and they let its rows stay on the chip.
   constexpr bool reduces_on_chip() const { return columns.state_bytes > 0 && !columns.needs_positions && !is_compact; }
 
-  constexpr bool has_rows() const { return row_results_bytes > 0; }
-  constexpr bool has_merge() const { return has_rows() ? reduces_on_chip() : reducer.state_bytes > 0; }
-
-  /// Without rows, one group has better kernels. More operands would not fit the kernel's parameters.
-  constexpr bool has_tiled_groups() const {
-    return has_merge() && !is_compact && !merged().needs_positions && merged().groups >= (has_rows() ? 1 : 2) &&
-           merged().groups <= max_tiled_groups && operands <= 24;
-  }
+  /// More operands would not fit that kernel's parameters.
+  constexpr bool has_tiled_groups() const { return reduces_on_chip() && groups <= max_tiled_groups && operands <= 24; }
 
   /// A thread's packs of a row, for whose columns it keeps states in 64 registers at most; 0 if it cannot.
   constexpr int column_packs() const {
@@ -188,27 +182,21 @@ inline constexpr uint64_t groups_allowing_empty<bound_pair<First, Rest>> =
     groups_allowing_empty<First> | groups_allowing_empty<Rest> << 1U;
 
 template <class Reducer>
-inline constexpr int groups_in = 1;
-template <class First, class Rest>
-inline constexpr int groups_in<bound_pair<First, Rest>> = 1 + groups_in<Rest>;
-
-template <class Reducer>
 constexpr reducer_facts facts_of_reducer() {
   if constexpr (cstd::is_same_v<Reducer, no_reducer>) return {};
-  else
-    return {sizeof(typename Reducer::state), Reducer::needs_positions, groups_allowing_empty<Reducer>,
-            groups_in<Reducer>};
+  else return {sizeof(typename Reducer::state), Reducer::needs_positions, groups_allowing_empty<Reducer>};
 }
 
 template <class Reducer>
-constexpr void add_groups(call_facts& facts, type_tag<Reducer>, int group) {
-  if (group < max_tiled_groups) facts.group_bytes[group] = sizeof(typename Reducer::state);
+constexpr void add_groups(call_facts& facts, type_tag<Reducer>) {
+  if (facts.groups < max_tiled_groups) facts.group_bytes[facts.groups] = sizeof(typename Reducer::state);
+  facts.groups += cstd::is_same_v<Reducer, no_reducer> ? 0 : 1;
 }
 
 template <class First, class Rest>
-constexpr void add_groups(call_facts& facts, type_tag<bound_pair<First, Rest>>, int group) {
-  detail::add_groups(facts, type_tag<First>{}, group);
-  detail::add_groups(facts, type_tag<Rest>{}, group + 1);
+constexpr void add_groups(call_facts& facts, type_tag<bound_pair<First, Rest>>) {
+  detail::add_groups(facts, type_tag<First>{});
+  detail::add_groups(facts, type_tag<Rest>{});
 }
 
 template <class Map, class Reducer, class = void>
@@ -246,8 +234,8 @@ constexpr call_facts find_facts(indices<K...>) {
   if constexpr (Bound::has_rows) {
     facts.reducer.stages = Reducer::count;
     facts.row_results_bytes = sizeof(typename Reducer::results);
+    detail::add_groups(facts, type_tag<typename Bound::columns_type>{});
   }
-  detail::add_groups(facts, type_tag<cstd::conditional_t<Bound::has_rows, typename Bound::columns_type, Reducer>>{}, 0);
   facts.operands = Bound::operand_count;
   facts.columns = detail::facts_of_reducer<typename Bound::columns_type>();
   facts.mapped = Map::end;

@@ -5,8 +5,8 @@
 #include "map.cuh"
 #include "reduce_tiled.cuh"
 #include "rowwise.cuh"
+#include "rowwise_tiled_groups.cuh"
 #include "strips.cuh"
-#include "tiled_groups.cuh"
 
 namespace stridewise::detail {
 
@@ -48,6 +48,8 @@ constexpr auto reduce_kernel() {
                         TiledRecords>;
   else if constexpr (Kind == kernel_kind::tiled_short && !facts.is_compact)
     return reduce_tiled_short<facts.tiled_map_unroll, Call, TiledRecords>;
+  else if constexpr (Kind == kernel_kind::merge)
+    return merge_partials<facts.merge_unroll(), Call, records_for<Call, merge_params>>;
   else return nullptr;
 }
 
@@ -61,6 +63,10 @@ constexpr auto row_kernel() {
     return rowwise_tiled<facts.tiled_row_pack(), facts.tiled_map_unroll, Call, records_for<Call, tiled_reduce_params>>;
   else if constexpr (Kind == kernel_kind::rows_and_columns && facts.column_packs() > 0)
     return rowwise_with_columns<facts.row_pack(), facts.column_packs(), Call, records_for<Call, row_params>>;
+  else if constexpr (Kind == kernel_kind::tiled_groups && facts.has_tiled_groups())
+    return rowwise_tiled_groups<facts.tiled_map_unroll, Call, records_for<Call, tiled_groups_params>>;
+  else if constexpr (Kind == kernel_kind::merge && facts.reduces_on_chip())
+    return merge_partials<facts.merge_unroll(), Call, records_for<Call, merge_params>>;
   else return nullptr;
 }
 
@@ -84,12 +90,6 @@ constexpr auto kernel_for() {
       Kind == kernel_kind::packed_columns || Kind == kernel_kind::ragged_columns || Kind == kernel_kind::tiled_short;
   if constexpr (Form == call_form::lists) return detail::list_kernel<Kind, Call>();
   else if constexpr (Form == call_form::one_result && is_across_results) return nullptr;
-  else if constexpr (Kind == kernel_kind::merge && facts.has_merge())
-    return merge_partials < facts.merge_unroll(), facts.has_tiled_groups() && (facts.merged().groups > 1), Call,
-           records_for < Call, merge_params >>
-        ;
-  else if constexpr (Kind == kernel_kind::tiled_groups && facts.has_tiled_groups())
-    return reduce_tiled_groups<facts.tiled_map_unroll, Call, records_for<Call, tiled_groups_params>>;
   else if constexpr (bound_t<Call>::has_rows) return detail::row_kernel<Kind, Call>();
   else if constexpr (Kind == kernel_kind::strips && facts.strip_pack() > 1)
     return walk_strips<facts.strip_pack(), facts.strip_unroll, Call, records_for<Call, strip_params>>;

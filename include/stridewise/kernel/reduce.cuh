@@ -205,12 +205,15 @@ __device__ typename Reducer::state state_of_group(const Reducer& reducer, [[mayb
 }
 
 /// Merges the states that several blocks left for each result, and writes the results.
-template <int U, bool MayHaveOneGroup, class Call, class Records>
+template <int U, class Call, class Records>
 __global__ void __launch_bounds__(max_threads)
     merge_partials(const __grid_constant__ Call call, const __grid_constant__ merge_params p,
                    const __grid_constant__ Records operands) {
   const auto& bound = call.bound();
-  const auto& reducer = detail::merged_reducer(bound);
+  const auto& reducer = [&]() -> const auto& {
+    if constexpr (bound_t<Call>::has_rows) return bound.columns;
+    else return bound.reducer;
+  }();
   const thread_coord me(p.block_layout);
   const uint64_t index = uint64_t{blockIdx.x} * p.block_layout.width + me.result();
   const bool has_result = me.is_taken() && index < p.to.result_count;
@@ -226,7 +229,7 @@ __global__ void __launch_bounds__(max_threads)
   };
   await_predecessor();
   batch<decltype(reducer.identity()), 1> state{[&] {
-    if constexpr (MayHaveOneGroup) {
+    if constexpr (is_instance<typename bound_t<Call>::columns_type, bound_pair>) {
       if (p.group >= 0) return detail::state_of_group(reducer, p.group, merge);
     }
     return merge(reducer);

@@ -53,6 +53,12 @@ __device__ void start_copy(void* shared, const void* global) {
   }
 }
 
+__device__ inline void prefetch_to_l1([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+#endif
+}
+
 __device__ inline void cp_async_wait_all() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");

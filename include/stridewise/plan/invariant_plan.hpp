@@ -28,11 +28,8 @@ inline void split_invariantly(const problem& p, const planning& given, int64_t p
                               reduce_plan& plan) {
   const int64_t lanes = plan.block_layout.lanes;
   const int64_t for_accuracy = ceil_div(p.terms, lanes * given.tune.max_thread_terms);
-  plan.splits =
-      std::max({std::min(pieces / (lanes * share), given.tune.invariant.max_splits), for_accuracy, int64_t{1}});
-  plan.shape.grid = std::min(plan.groups * plan.splits, given.tune.max_grid);
-  plan.finished = p.reduced;
-  if (plan.splits > 1) plan.scratch_bytes = plan.splits * p.results * given.facts.reducer.state_bytes;
+  const int64_t wanted = std::min(pieces / (lanes * share), given.tune.invariant.max_splits);
+  set_splits(p, given, std::max(wanted, for_accuracy), plan);
 }
 
 inline reduce_plan plan_invariant_rows(const problem& p, const planning& given) {
@@ -68,7 +65,7 @@ inline reduce_plan plan_invariant_columns(const problem& p, const planning& give
       plan.columns = usual.columns;
     }
   }
-  const int64_t packs = plan.pack > 1 ? p.results / p.extents[0] * ceil_div(p.extents[0], plan.pack) : p.results;
+  const int64_t packs = count_column_packs(p, plan.pack);
   const int64_t most_lanes = p.terms < tune.min_long_column ? tune.column_lanes : tune.long_column_lanes;
   const int64_t lanes = floor_pow2(std::min(p.terms / tune.min_column_terms, most_lanes));
   plan.block_layout = make_thread_layout(lanes, std::min(max_threads / lanes, packs), false);

@@ -3,8 +3,8 @@
 
 #include "numbering.hpp"
 #include "row_column_plan.hpp"
+#include "row_group_plan.hpp"
 #include "strip_plan.hpp"
-#include "tiled_groups_plan.hpp"
 
 namespace stridewise::detail {
 
@@ -179,6 +179,7 @@ inline kernel_params<row_params> make_row_params(const problem& rows, const row_
     made.records[k].stride = static_cast<int32_t>(p.operands[k].strides[0]);
     made.records[k].staging = plan.staging[k];
     params.has_elements |= plan.staging[k].mode == staging_mode::by_element;
+    params.has_prefetches |= plan.staging[k].mode == staging_mode::prefetched;
   }
   return made;
 }

@@ -51,7 +51,9 @@ inline void lay_out_states(problem& p, operand& counter, const merge_plan& plan)
 
 inline thread_layout lay_out_merge(const problem& states, const reduce_tuning& tune) {
   const int64_t results = states.results;
-  const int64_t most = tune.column_threads / (states.is_invariant() ? 1 : std::min<int64_t>(results, 8));
+  const int64_t together =
+      std::clamp<int64_t>(tune.merge_block_states / states.terms, 1, std::min<int64_t>(results, 8));
+  const int64_t most = tune.column_threads / (states.is_invariant() ? 1 : together);
   const int64_t lanes = floor_pow2(std::min(states.terms / tune.merge_thread_splits, most));
   return make_thread_layout(lanes, std::min(tune.column_threads / lanes, results),
                             results == 1 && !states.is_invariant());

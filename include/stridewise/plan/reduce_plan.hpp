@@ -56,6 +56,18 @@ inline int64_t splits_for_wave(const planning& given, int64_t groups, int64_t th
                          least + (threads <= max_threads ? 1 : 0));
 }
 
+inline void set_splits(const problem& p, const planning& given, int64_t splits, reduce_plan& plan) {
+  plan.splits = std::max<int64_t>(splits, 1);
+  plan.shape.grid = std::min(plan.groups * plan.splits, given.tune.max_grid);
+  plan.finished = p.reduced;
+  if (plan.splits > 1) plan.scratch_bytes = plan.splits * p.results * given.facts.reducer.state_bytes;
+}
+
+/// The packs of results along the fastest axis, of which each line's last may be short.
+inline int64_t count_column_packs(const problem& p, int pack) {
+  return pack > 1 ? p.results / p.extents[0] * ceil_div(p.extents[0], pack) : p.results;
+}
+
 /// Shares each group's terms among blocks: `to_fill` of them if each gets `share` of the `pieces`,
 /// and enough to keep each thread's chain of roundings short.
 [[gnu::noinline]] inline void split_terms(const problem& p, const planning& given, int64_t pieces, int64_t share,
@@ -64,17 +76,14 @@ inline int64_t splits_for_wave(const planning& given, int64_t groups, int64_t th
   const int64_t state_bytes = given.facts.reducer.state_bytes;
   const int64_t for_accuracy = ceil_div(p.terms, plan.block_layout.lanes * tune.max_thread_terms);
   const int64_t most = std::min({pieces, scratch_limit(p, tune) / state_bytes / p.results, int64_t{1} << 24});
-  plan.splits = std::max<int64_t>(std::min(std::max(std::min(to_fill, pieces / share), for_accuracy), most), 1);
-  plan.shape.grid = std::min(plan.groups * plan.splits, tune.max_grid);
-  plan.finished = p.reduced;
-  if (plan.splits > 1) plan.scratch_bytes = plan.splits * p.results * state_bytes;
+  set_splits(p, given, std::min(std::max(std::min(to_fill, pieces / share), for_accuracy), most), plan);
 }
 
 [[gnu::noinline]] inline reduce_plan plan_direct_reduce(const problem& p, const planning& given, int pack) {
   const reduce_tuning& tune = given.tune.reduce;
   const bool along_terms = contains(p.reduced, 0);
   const int64_t unroll = pack > 1 ? given.facts.unroll() : call_facts::general_unroll;
-  const int64_t result_packs = along_terms ? p.results : p.results / p.extents[0] * ceil_div(p.extents[0], pack);
+  const int64_t result_packs = along_terms ? p.results : count_column_packs(p, pack);
   const int64_t term_packs = along_terms ? p.terms / pack : p.terms;
   reduce_plan plan;
   if (pack > 1) plan.kernel = along_terms ? kernel_kind::packed : kernel_kind::packed_columns;

@@ -8,6 +8,7 @@ namespace stridewise::detail {
 struct row_column_plan : row_plan {
   thread_layout block_layout{};
   int64_t buffer_bytes = 0;
+  int64_t flying_bytes = 0;  // of those, what the rows fill
 };
 
 /// Whether some reduced output changes along a segment, so that one state for each would not do. A batch-invariant
@@ -63,7 +64,7 @@ inline bool share_rows(const problem& p, const planning& given, int largest_clus
   const int64_t wanted = std::max(ceil_div(in_waves, sets), for_accuracy);
   const bool has_room = p.is_invariant() || wanted <= given.spare_scratch / (sets * p.terms * state_bytes);
   const int64_t state_rows = std::min({set_rows, in_waves, std::max(allowed, has_room ? wanted : 0)});
-  const bool is_deep = in_waves == tune.blocks && plan.buffer_bytes > tune.light_buffer_bytes;
+  const bool is_deep = in_waves == tune.blocks && plan.flying_bytes > tune.light_buffer_bytes;
   const bool is_light = state_bytes <= given.tune.light_state_bytes;
   const int64_t if_deep = for_dram(given, is_light ? tune.light_deep_buffer_blocks : tune.deep_buffer_blocks);
   plan.scratch_bytes = state_rows * sets * p.terms * state_bytes;  // which is the same on any GPU
@@ -106,6 +107,12 @@ inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, co
   plan.kernel = kernel_kind::rows_and_columns;
   plan.finished = p.kept() & ~axes_of_reduced_outputs(p);
 
+  for (const operand& each : p.operands) {
+    staging_mode& mode = plan.staging[p.number_of(each)].mode;
+    const bool is_cached = has_packs_in_rows(each) && each.kind == role::input && mode == staging_mode::no;
+    if (is_cached && (p.axes_of(each) & plan.finished) != 0 && tune.prefetches) mode = staging_mode::prefetched;
+  }
+
   const int64_t packs = p.terms / facts.row_pack();
   const int64_t threads = plan.shape.threads = tune.threads;
   const int64_t slots = first_slot(2 * threads / 32, facts.reducer);
@@ -118,8 +125,9 @@ inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, co
     plan.shape.shared_bytes = slots + outputs.taken + 2 * plan.buffer_bytes;
     const bool fits = slots + outputs.counted + 2 * round_up(inputs.counted, 128) <= shared_bytes;
     const bool is_light = facts.columns.state_bytes <= given.tune.light_state_bytes;
+    plan.flying_bytes = plan.buffer_bytes * packs / round_up(packs, plan.lanes);
     const bool is_small =
-        p.is_invariant() || plan.buffer_bytes <= (is_light ? tune.light_buffer_bytes : tune.buffer_bytes);
+        p.is_invariant() || plan.flying_bytes <= (is_light ? tune.light_buffer_bytes : tune.buffer_bytes);
     const bool is_last = plan.lanes >= std::min(threads, packs);
     if (fits && (is_small || is_last)) break;
     if (is_last) return std::nullopt;

@@ -84,7 +84,7 @@ inline slot_bytes lay_out_slots(const problem& p, row_plan& plan, role kind, int
     if (each.kind != kind) continue;
     operand_staging& staging = plan.staging[p.number_of(each)];
     const int64_t bytes = each.size * plan.pack;
-    const bool is_staged = staging.mode != staging_mode::no;
+    const bool is_staged = staging.has_slots();
     const bool is_constant = each.strides[0] == 0 && is_evenly_spaced(p, each);
     staging.base = static_cast<uint32_t>(first + all.taken);
     staging.bytes = static_cast<uint32_t>(bytes);

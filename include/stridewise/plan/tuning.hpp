@@ -75,6 +75,7 @@ struct reduce_tuning {
   int64_t resident_threads = 4096;  // for each SM
   int64_t min_split_packs = 4;      // a thread's share, below which a second kernel does not pay
   int64_t merge_thread_splits = 8;
+  int64_t merge_block_states = 8192;  // past this a block takes fewer results, and so more blocks share the work
 
   // Columns whose packs are not aligned are read directly, unless they are so few that a tile spans them, or so short
   // that storing each result on its own would tell.
@@ -157,7 +158,7 @@ struct tiled_row_tuning {
 };
 
 struct tiled_group_tuning {
-  int64_t row_bytes = 74 << 10;  // of shared memory, so that an H100's SM holds three blocks
+  int64_t shared_bytes = 74 << 10;  // so that an H100's SM holds three blocks
   int64_t wave_blocks = 3;
   int64_t run_cost_bytes = 48;  // instructions limit this kernel, so these count the bytes that take as long
   int64_t result_cost_bytes = 16;
@@ -173,9 +174,10 @@ struct row_column_tuning {
   int64_t light_deep_buffer_blocks = 112;  // and a single sum for each column
   int64_t max_blocks_in_fours = 112;       // more clusters of four may not fit the GPU at once
   int64_t min_blocks = 48;                 // if scratch allows no more, two passes are faster
-  int64_t setup_rounds = 3;                // a block's start and its merge take as long as so many rounds of rows
-  int64_t buffer_bytes = 65 << 10;         // past this a row gets more threads
-  int64_t light_buffer_bytes = 56 << 10;   // the same with a single sum for each column
+  int64_t prefetches = 1;
+  int64_t setup_rounds = 3;               // a block's start and its merge take as long as so many rounds of rows
+  int64_t buffer_bytes = 65 << 10;        // past this a row gets more threads
+  int64_t light_buffer_bytes = 56 << 10;  // the same with a single sum for each column
 };
 
 /// Batch-invariant reductions, whose one plan for each number of terms must suit few results and many.

@@ -1,6 +1,6 @@
-// The kernel for reduced outputs that are broadcast over any axes, such as the gradients of several parameters. It
-// loads a tile once, and walks through it once for each group of outputs, in the order that suits that group.
-// A walk computes only the result that its group takes.
+// The fused row kernel for reduced outputs that are broadcast over any axes, such as the gradients of several
+// parameters. A tile holds whole rows. After their stages it is walked through once for each group of outputs, in the
+// order that suits that group. A walk computes only the result that its group takes.
 #pragma once
 
 #include "rowwise_tiled.cuh"
@@ -15,16 +15,11 @@ struct group_records {
   __device__ const group_strides& operator[](int k) const { return operands[k].groups[Group]; }
 };
 
-template <class Bound, bool HasRows = Bound::has_rows>
-struct row_results : type_tag<tuple<>> {};
-template <class Bound>
-struct row_results<Bound, true> : type_tag<typename Bound::reducer_type::results> {};
-
 /// One of a block's tiles.
 template <int U, class Bound, class Records>
 struct tile_groups {
   using Map = typename Bound::map_type;
-  using Results = typename row_results<Bound>::type;
+  using Results = typename Bound::reducer_type::results;
   using Place = offsets<Records::size, int32_t>;
 
   const Bound& bound;
@@ -55,7 +50,6 @@ struct tile_groups {
   template <int Group = 0, class Inner, class Outputs>
   __device__ void reduce(const bound_output<Inner, Outputs>& reducer) const {
     using State = typename Inner::state;
-    if (!detail::writes<Outputs>(staged.global)) return;
     const tiled_group& group = p.groups[Group];
     const group_records<Group, Records> strides{staged.global};
     const thread_coord me(group.block_layout);
@@ -90,15 +84,11 @@ struct tile_groups {
     return *reinterpret_cast<saved_row<Results>*>(shared_at(at[result_counter<Map>] + results_start));
   }
 
-  __device__ auto map_at([[maybe_unused]] const Place& at) const {
-    using Own =
-        mapping<given_results<const decltype(Map::f)&, Results>, typename Map::output_types, decltype(Map::inputs)>;
-    if constexpr (Bound::has_rows) {
-      const saved_row<Results> saved = results_at(at);
-      return Own{{bound.map.f, detail::from_bytes<Results>(&saved)}, bound.map.inputs};
-    } else {
-      return Own{{bound.map.f, {}}, bound.map.inputs};
-    }
+  __device__ auto map_at(const Place& at) const {
+    using Function = given_results<const decltype(Map::f)&, Results>;
+    const saved_row<Results> saved = results_at(at);
+    return mapping<Function, typename Map::output_types, decltype(Map::inputs)>{
+        {bound.map.f, detail::from_bytes<Results>(&saved)}, bound.map.inputs};
   }
 
   template <bool Stores, size_t Count>
@@ -113,11 +103,11 @@ struct tile_groups {
   }
 };
 
-/// In a row call, a tile holds whole rows. The blocks of one result tile take turns at its term tiles.
+/// The blocks of one result tile take turns at its term tiles.
 template <int U, class Call, class Records>
 __global__ void __launch_bounds__(max_threads, 3)
-    reduce_tiled_groups(const __grid_constant__ Call call, const __grid_constant__ tiled_groups_params p,
-                        const __grid_constant__ Records operands) {
+    rowwise_tiled_groups(const __grid_constant__ Call call, const __grid_constant__ tiled_groups_params p,
+                         const __grid_constant__ Records operands) {
   using Map = map_of<Call>;
   const auto& bound = call.bound();
   await_predecessor(p.to.partials != nullptr);
@@ -131,10 +121,10 @@ __global__ void __launch_bounds__(max_threads, 3)
     const tile_groups<U, bound_t<Call>, Records> work{
         bound, p, staged, split, index == split, index + p.to.splits >= p.term_tiles.count};
     staged.load();
-    if constexpr (bound_t<Call>::has_rows) work.reduce_rows();
-    work.reduce(detail::merged_reducer(bound));
+    work.reduce_rows();
+    work.reduce(bound.columns);
     __syncthreads();
-    if (detail::writes<Map>(operands)) staged.store();
+    staged.store();
   }
 }
 

@@ -1,5 +1,5 @@
-// Plans tiles from which each group of reduced outputs takes its terms. A result is finished within a tile, or over the
-// tiles of one block, or else from states in scratch, whose limit decides which tiles a block takes.
+// Plans tiles of whole rows, from which each group of reduced outputs takes its terms. A result is finished within a
+// tile, or over the tiles of one block, or else from states in scratch, whose limit decides which tiles a block takes.
 #pragma once
 
 #include "row_tile_plan.hpp"
@@ -8,7 +8,7 @@ namespace stridewise::detail {
 
 /// It has `splits` states in scratch for each result, unless that is 1.
 struct group_plan : merge_plan {
-  const operand* output = nullptr;  // its first; null if this launch leaves the group out
+  const operand* output = nullptr;  // its first; null if the call has fewer groups
   int64_t state_bytes = 0;
   bool stays = false;  // a block's tiles all have the same results
   tile_walk walk;
@@ -109,7 +109,7 @@ inline bool try_tile(const problem& p, const planning& given, const tile_tuning&
     return walk;
   };
   plan.tile_clocks = clocks_to_copy(p, plan.tile);
-  if (given.facts.has_rows()) plan.rows = add_walk(p.reduced, false);
+  plan.rows = add_walk(p.reduced, false);
   for (group_plan& group : plan.each_group) {
     if (group.output) group.walk = add_walk(group.finished, true);
   }
@@ -125,7 +125,7 @@ inline bool try_tile(const problem& p, const planning& given, const tile_tuning&
   }
 }
 
-/// The plan is the same on any GPU, and so is its scratch. In a row call, `p` has the rows' axes reduced; else none.
+/// The plan is the same on any GPU, and so is its scratch.
 [[gnu::cold]] inline std::optional<tiled_groups_plan> plan_tiled_groups(const problem& p, const planning& actual) {
   const call_facts& facts = actual.facts;
   planning given{facts, actual.tune, {}};
@@ -134,19 +134,19 @@ inline bool try_tile(const problem& p, const planning& given, const tile_tuning&
   if (!facts.has_tiled_groups() || p.results == 0 || p.terms == 0 || p.terms > given.tune.tiled_rows.max_length)
     return std::nullopt;
   tile_tuning tune = given.tune.tile;
-  if (facts.has_rows()) tune.most_bytes = own.row_bytes;
+  tune.most_bytes = own.shared_bytes;
   tune.bytes = tune.bytes * tune.most_bytes / default_shared_bytes;
   tune.run_cost_bytes = tune.stored_run_cost_bytes = own.run_cost_bytes;
   tune.result_cost_bytes = own.result_cost_bytes;
   const int64_t reserved =
-      std::max(exchange_bytes(tune.threads / 32, facts.reducer), tune.threads * facts.merged().state_bytes);
+      std::max(exchange_bytes(tune.threads / 32, facts.reducer), tune.threads * facts.columns.state_bytes);
 
   tiled_groups_plan plan;
   plan.kernel = kernel_kind::tiled_groups;
   plan.shape.threads = tune.threads;
   for (const operand& each : p.operands) {
-    const int number = each.group - (facts.has_rows() ? 1 : 0);
-    if (number < 0 || each.kind != role::output || !each.data || plan.each_group[number].output) continue;
+    const int number = each.group - 1;
+    if (!is_reduced_output(each) || plan.each_group[number].output) continue;
     group_plan& group = plan.each_group[number];
     group.output = &each;
     group.finished = first_axes(p.rank) & ~p.axes_of(each);
@@ -156,7 +156,7 @@ inline bool try_tile(const problem& p, const planning& given, const tile_tuning&
   // A tile that holds all of a group's terms spares it scratch.
   std::optional<tiled_groups_plan> best;
   per_operand<axis_set> tried;
-  for (int chosen = 0; chosen < 1 << facts.merged().groups; ++chosen) {
+  for (int chosen = 0; chosen < 1 << facts.groups; ++chosen) {
     axis_set whole = p.reduced;
     for (int number = 0; number < max_tiled_groups; ++number)
       whole |= (chosen >> number & 1) != 0 ? plan.each_group[number].finished : 0;
@@ -173,7 +173,7 @@ inline bool try_tile(const problem& p, const planning& given, const tile_tuning&
   const int64_t sm_elements = std::max(p.results * p.terms / given.device.sm_count, own.min_sm_elements);
   if (100 * best->clocks > static_cast<double>(own.max_clocks_per_100) * static_cast<double>(sm_elements))
     return std::nullopt;
-  if (facts.has_rows()) share_tile_rows(p, tune, best->rows, *best);
+  share_tile_rows(p, tune, best->rows, *best);
   return best;
 }
 

@@ -10,6 +10,7 @@ namespace stridewise::jit {
 /// and returns an `explanation`. It needs no GPU, and follows no pointer.
 struct target {
   int architecture;
+  bool batch_invariant = false;
 };
 
 inline void elementwise(const context& where, const functor& f, const operands& outputs, const operands& inputs) {
@@ -17,7 +18,7 @@ inline void elementwise(const context& where, const functor& f, const operands& 
 }
 
 inline explanation elementwise(target where, const functor& f, const operands& outputs, const operands& inputs) {
-  return detail::compile_untyped(where.architecture,
+  return detail::compile_untyped(where.architecture, where.batch_invariant,
                                  {detail::verb::elementwise, text_of(f), all_axes, outputs, inputs});
 }
 
@@ -29,7 +30,8 @@ inline void reduce(const context& where, const functor& reducer, detail::any_axe
 
 inline explanation reduce(target where, const functor& reducer, detail::any_axes along, const operands& outputs,
                           const operands& inputs) {
-  return detail::compile_untyped(where.architecture, {detail::verb::reduce, text_of(reducer), along, outputs, inputs});
+  return detail::compile_untyped(where.architecture, where.batch_invariant,
+                                 {detail::verb::reduce, text_of(reducer), along, outputs, inputs});
 }
 
 inline void rowwise(const context& where, const functor& f, detail::any_axes along, const operands& outputs,
@@ -39,7 +41,8 @@ inline void rowwise(const context& where, const functor& f, detail::any_axes alo
 
 inline explanation rowwise(target where, const functor& f, detail::any_axes along, const operands& outputs,
                            const operands& inputs) {
-  return detail::compile_untyped(where.architecture, {detail::verb::rowwise, text_of(f), along, outputs, inputs});
+  return detail::compile_untyped(where.architecture, where.batch_invariant,
+                                 {detail::verb::rowwise, text_of(f), along, outputs, inputs});
 }
 
 /// The size of each row's `jit::state`, for a reducer or a row functor on inputs of these types.

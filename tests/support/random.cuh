@@ -89,7 +89,7 @@ class dice {
     tune.max_sms = static_cast<int>(sw::detail::ceil_div(tune.reduce.row_blocks, 3));
     tune.rows.min_threads = pick({32, 64});
     tune.rows.max_threads = pick({64, 64, 256});
-    tune.rows.block_bytes = pick<int64_t>({1500, 4096, tune.rows.block_bytes});
+    tune.rows.lone_block_bytes = tune.rows.block_bytes = pick<int64_t>({1500, 4096, tune.rows.block_bytes});
     tune.rows.cached_row_bytes = pick<int64_t>({0, tune.rows.cached_row_bytes});
     tune.columns.threads = pick({64, 128, 512});
     tune.columns.blocks = pick({1, 3, 132});

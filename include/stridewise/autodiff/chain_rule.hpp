@@ -207,11 +207,11 @@ STRIDEWISE_FN rate<Real> given(const T& amount) {
   return {static_cast<Real>(amount), !IsOneOfSeveral || is_dual<T> || amount != 0};
 }
 
-template <class Real, class... Ts>
+template <class Real, bool AreOne = false, class... Ts>
 STRIDEWISE_FN batch<rate<Real>, sizeof...(Ts)> given_rates(const tuple<Ts...>& amounts) {
   return cstd::apply(
       [](const auto&... each) {
-        return batch<rate<Real>, sizeof...(Ts)>{detail::given<Real, (sizeof...(Ts) > 1)>(each)...};
+        return batch<rate<Real>, sizeof...(Ts)>{detail::given<Real, (sizeof...(Ts) > 1 && !AreOne)>(each)...};
       },
       amounts);
 }

@@ -42,6 +42,12 @@ STRIDEWISE_FN constexpr int count_inputs() {
   else return count_inputs<Mode, F, Chosen, Arguments, N - 1>();
 }
 
+/// Whether a functor's results are the parts of one tensor, so that no gradient of theirs is left out alone.
+template <class F, class = cstd::true_type>
+inline constexpr bool has_one_gradient = false;
+template <class F>
+inline constexpr bool has_one_gradient<F, typename F::are_one> = true;
+
 /// The derivative of a functor, a row functor or a reducer. The other verbs take it apart in gradients.cuh.
 template <class Mode, class F, class Chosen>
 struct derived {
@@ -54,7 +60,8 @@ struct derived {
     using By = by_t<Chosen, Inputs>;
     const tuple<Args...> all(arguments...);
     if constexpr (detail::is_differentiable_by(type_tag<Inputs>{}, By{})) {
-      const auto rates = detail::given_rates<real_t<Inputs>>(detail::part<N, sizeof...(Args)>(all));
+      constexpr bool are_one = cstd::is_same_v<Mode, reverse_mode> && has_one_gradient<F>;
+      const auto rates = detail::given_rates<real_t<Inputs>, are_one>(detail::part<N, sizeof...(Args)>(all));
       if constexpr (cstd::is_same_v<Mode, reverse_mode>)
         return detail::amounts_of(detail::pull_back(f, detail::part<0, N>(all), By{}, rates));
       else return detail::amounts_of(detail::push_forward(f, detail::part<0, N>(all), By{}, rates));
@@ -66,8 +73,9 @@ struct derived {
 };
 
 /// A functor or a row functor with only its results numbered `Of`, so that the others have no derivatives.
-template <class F, class Of>
+template <class F, class Of, class AreOne = cstd::false_type>
 struct some_results {
+  using are_one = AreOne;
   F f;
 
   template <class Own = F>
@@ -77,7 +85,7 @@ struct some_results {
 
   template <class... Args, class = result_t<F, plain_t<Args>...>>
   STRIDEWISE_FN auto operator()(const Args&... arguments) const {
-    return detail::select(detail::as_tuple(stridewise::call(f, arguments...)), Of{});
+    return detail::select(detail::call_on_duals(f, tuple<Args...>(arguments...)), Of{});
   }
 };
 
@@ -93,6 +101,11 @@ template <int... Of, class F>
 constexpr auto with_results(const F& f, indices<Of...> = {}) {
   if constexpr (is_reducer<F>) return f.then(select_results<Of...>{});
   else return some_results<F, indices<Of...>>{f};
+}
+
+template <int... Of, class F>
+constexpr some_results<F, indices<Of...>, cstd::true_type> with_split_result(const F& f, indices<Of...> = {}) {
+  return {f};
 }
 
 }  // namespace detail

@@ -215,9 +215,9 @@ struct derived_row {
 };
 
 /// The gradients of a map's outputs. One that is `PerRow` was made by the row's first element alone.
-template <class Real, bool... PerRow, class Amounts>
+template <class Real, class F, bool... PerRow, class Amounts>
 STRIDEWISE_FN auto output_gradients(const Amounts& amounts, int64_t position) {
-  auto rates = detail::given_rates<Real>(amounts);
+  auto rates = detail::given_rates<Real, has_one_gradient<F>>(amounts);
   size_t o = 0;
   ((rates[o++].exists &= !PerRow || position == 0), ...);
   return rates;
@@ -253,7 +253,7 @@ struct row_backward : derived_row<F, N, HasPosition> {
 
   template <class Given>
   STRIDEWISE_FN static auto gradients(const Given& given) {
-    return detail::output_gradients<typename Given::Real, PerRow...>(given.template later<0>(), given.position());
+    return detail::output_gradients<typename Given::Real, F, PerRow...>(given.template later<0>(), given.position());
   }
 };
 

@@ -309,8 +309,8 @@ inline void run_untyped(const context& where, untyped_call&& call, const tuning&
   sink.start_all();
 }
 
-inline explanation compile_untyped(int architecture, untyped_call&& call) {
-  target_sink sink(architecture);
+inline explanation compile_untyped(int architecture, bool batch_invariant, untyped_call&& call) {
+  target_sink sink(architecture, batch_invariant);
   call.run(sink, architecture, usual_tuning);
   return std::move(*sink.explained());
 }

@@ -6,6 +6,7 @@
 
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 
 #include "../array/error.hpp"
 #include "disk_cache.hpp"
@@ -116,6 +117,7 @@ class precompiled_folder {
   }
 
   std::vector<std::string> flags() {
+    const std::lock_guard<std::mutex> lock(mutex_);
     std::error_code ignored;
     if (owner_ != getpid() || !fs::exists(path_, ignored)) {
       std::string path = fs::temp_directory_path(ignored) / "stridewise-XXXXXX";
@@ -128,6 +130,7 @@ class precompiled_folder {
   }
 
  private:
+  std::mutex mutex_;
   fs::path path_;
   pid_t owner_ = 0;
 };
@@ -151,10 +154,20 @@ inline std::string constant_in(const std::string& ptx, const std::string& name) 
 /// `hint` comes before the log of a compile that fails.
 inline binary run_nvrtc(const std::string& source, std::vector<std::string> flags, bool has_kernel,
                         const std::string& hint) {
-  static std::mutex mutex;  // two compiles would race for the precompiled headers
   static precompiled_folder precompiled;
-  const std::lock_guard<std::mutex> lock(mutex);
   for (const std::string& flag : precompiled.flags()) flags.push_back(flag);
+
+  // Compiles run side by side only while they can use the same precompiled headers, which one has made alone.
+  static std::shared_mutex mutex;
+  static std::vector<std::string> last_flags;
+  std::shared_lock beside_others(mutex);
+  std::unique_lock alone(mutex, std::defer_lock);
+  if (flags != last_flags) {
+    beside_others.unlock();
+    alone.lock();
+    last_flags = flags;
+  }
+
   // NVRTC's own cache starts the driver, after which no forked child can use CUDA.
   if (nvrtc_version() >= 12090) flags.emplace_back("--no-cache");
   std::vector<const char*> options(flags.size());

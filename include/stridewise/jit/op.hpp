@@ -179,7 +179,12 @@ class untyped_op : op_arguments {
       made.state_bytes = state_bytes_of(f, read_parameters(type, nullptr).inputs);
     const auto smooth_count =
         static_cast<size_t>(std::count(facts.is_smooth, facts.is_smooth + facts.result_count, true));
-    const std::string chosen = derived.size() == smooth_count ? "" : listed(derived);
+    const auto is_differentiable = [](const op_result& each) { return each.is_differentiable; };
+    const bool is_split = signature.kind != verb::reduce && derived.size() > 1 &&
+                          std::count_if(signature.results.begin(), signature.results.end(), is_differentiable) == 1;
+    std::string chosen;
+    if (is_split || derived.size() < smooth_count)
+      chosen = text(is_split ? "with_split_result<" : "with_results<", listed(derived), '>');
     made.run = [this, type, chosen, first = made, included = f.source->included()](const op_call& call) {
       // Kernels follow the files that the source includes, but the callers go on allocating what they were first told.
       if (f.source->included() != included) {
@@ -193,7 +198,7 @@ class untyped_op : op_arguments {
     return made;
   }
 
-  /// `chosen` lists the results that have derivatives, if some floating ones have none.
+  /// `chosen` is a function that picks the results that have derivatives, or empty.
   void run(dtype type, const op_call& call, bool has_state, const std::string& chosen) const {
     if (!call.stream) fail("the operator ", signature.name, " is compiled at run time, so it runs only on a GPU");
     functor_call made = read_parameters(type, &call);
@@ -223,8 +228,7 @@ class untyped_op : op_arguments {
     for (const pass_tensor& each : table.outputs) add(outputs, each, role::output);
 
     if (has_state && call.pass == op_pass::forward) made.f = made.f.derived(derivation::saving);
-    if (call.pass != op_pass::forward && !chosen.empty())
-      made.f.expression = "with_results<" + chosen + ">(" + made.f.expression + ')';
+    if (call.pass != op_pass::forward && !chosen.empty()) made.f.expression = chosen + '(' + made.f.expression + ')';
     if (takes_tangents(call.pass)) made.f = made.f.derived(derivation::tangent, made.by);
     if (takes_gradients(call.pass)) made.f = made.f.derived(derivation::backward, made.by);
     run_untyped(call.where(signature.is_batch_invariant),

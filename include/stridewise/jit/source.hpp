@@ -99,7 +99,8 @@ class STRIDEWISE_DETAIL_LOCAL deferring_sink final : public stream_sink {
 /// Explains a call for a GPU of one architecture, and compiles what that would launch.
 class target_sink final : public advising_sink {
  public:
-  explicit target_sink(int architecture) : advising_sink(typical_gpu(architecture)) {}
+  explicit target_sink(int architecture, bool batch_invariant = false)
+      : advising_sink(typical_gpu(architecture), batch_invariant) {}
 
   void send(const kernel_source& source, const launch& work) override {
     source.compile(work.kernel);

@@ -178,7 +178,6 @@ struct merge_params {
 /// How an operand of a row gets to the thread's slot in shared memory, or from it.
 enum class staging_mode : uint32_t /* NOLINT(performance-enum-size): a whole register needs no masking */ {
   no,          // it is an output with aligned packs, or an input that is the same for every row, which L1 keeps
-  prefetched,  // the same, for an input that only some rows share
   copied,      // by aligned packs
   by_element,  // at any stride
 };
@@ -188,8 +187,6 @@ struct operand_staging {
   uint32_t base;
   uint32_t bytes;    // of a slot
   uint32_t advance;  // from one of a thread's packs to the next, wherever they lie
-
-  STRIDEWISE_FN bool has_slots() const { return mode > staging_mode::prefetched; }
 };
 
 struct row_params {
@@ -209,8 +206,7 @@ struct row_params {
   divisor<uint32_t> cluster;
   ragged_rows ragged;
   bool has_elements;  // whether any operand goes by the element
-  bool has_prefetches;
-  void* partials;  // of the reduced outputs
+  void* partials;     // of the reduced outputs
 
   // A row of several axes may be cut into segments along the fastest. Then the members above are those of a segment.
   uint32_t segments;
@@ -224,6 +220,7 @@ struct row_params {
   uint32_t set_rows;           // the rows that are reduced together, which follow one another
   uint32_t sets;
   divisor<uint32_t> set_blocks;
+  uint64_t prefetched;  // a bit for each input that is left to L1, though only some rows share it
 };
 
 }  // namespace stridewise::detail

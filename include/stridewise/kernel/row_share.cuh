@@ -22,7 +22,7 @@ class pack_cursor {
     for (int k = 0; k < Operands::end; ++k) {
       char* const staged = shared + slot(operands, k, buffer);
       char* const global = operands.address(k, first[k]);
-      packs_[k] = operands[k].staging.has_slots() ? staged : global;
+      packs_[k] = operands[k].staging.mode == staging_mode::no ? global : staged;
     }
   }
 
@@ -80,10 +80,22 @@ class row_share {
   __device__ void stage_inputs() const {
     constexpr int first = Operands::first_input;
     for_each_in<first, Operands::end>(staging_mode::copied, [&](auto type, int k) { copy<Most>(type, k); });
-    if (Most > 0 && p_.has_prefetches)
-      for_each_in<first, Operands::end>(staging_mode::prefetched, [&](auto, int k) { prefetch<Most>(k); });
     if (!p_.has_elements) return;
     for_each_in<first, Operands::end>(staging_mode::by_element, [&](auto type, int k) { gather(type, k); });
+  }
+
+  /// A block that runs through many rows would otherwise wait for L2 at each.
+  template <int Most>
+  __device__ void prefetch_inputs() const {
+    if (p_.prefetched == 0) return;
+    for_each_in<Operands::first_input, Operands::end>(staging_mode::no, [&](auto, int k) {
+      if ((p_.prefetched >> k & 1) == 0) return;
+      const char* from = operands_.address(k, first_[k]);
+      STRIDEWISE_DETAIL_UNROLL
+      for (int u = 0; u < Most; ++u, from += operands_[k].advance) {
+        if (lane_ + u * p_.lanes < packs_) prefetch_to_l1(from);
+      }
+    });
   }
 
   /// Empties the slots of the outputs that have them.
@@ -153,15 +165,6 @@ class row_share {
     for (int u = 0; u < Most; ++u) copy_next(lane_ + u * p_.lanes < packs_);
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t index = lane_; Most == 0 && index < packs_; index += p_.lanes) copy_next(true);
-  }
-
-  template <int Most>
-  __device__ void prefetch(int k) const {
-    const char* from = operands_.address(k, first_[k]);
-    STRIDEWISE_DETAIL_UNROLL
-    for (int u = 0; u < Most; ++u, from += operands_[k].advance) {
-      if (lane_ + u * p_.lanes < packs_) prefetch_to_l1(from);
-    }
   }
 
   /// Visits each slot of an operand, and its pack's first element. An input that is broadcast along the row has one.

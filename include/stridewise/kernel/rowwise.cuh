@@ -131,6 +131,7 @@ __global__ void __launch_bounds__(max_row_threads, 1)
     const Share share = share_of(row, buffer);
     share.template stage_inputs<Packs>();
     cp_async_commit();
+    share.template prefetch_inputs<Packs>();
     return detail::inputs_of_row(bound.map, operands, share.start());
   };
   auto next_inputs = start_fetching(block * block_rows + own_row, 0);

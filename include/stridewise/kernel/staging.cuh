@@ -59,6 +59,12 @@ __device__ inline void prefetch_to_l1([[maybe_unused]] const void* address) {
 #endif
 }
 
+__device__ inline void prefetch_to_l2([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
 __device__ inline void cp_async_wait_all() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");

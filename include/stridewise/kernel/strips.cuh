@@ -25,12 +25,6 @@ struct fetched<held_input<Seen, Values>, N> : fetch_steps {
   __device__ Seen operator[](int j) const { return stridewise::convert<Seen>(values[j]); }
 };
 
-__device__ inline void prefetch_to_l2([[maybe_unused]] const void* address) {
-#ifdef __CUDA_ARCH__
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-#endif
-}
-
 template <int N, class Map, class Records, class = make_indices<Map::input_count>>
 class strip;
 

@@ -107,6 +107,11 @@ struct op_types {
   }
 
   template <int... O>
+  static constexpr int count_differentiable(indices<O...>) {
+    return (0 + ... + int{is_differentiable<O>});
+  }
+
+  template <int... O>
   static constexpr bool are_lists_sound(indices<O...>) {
     return !(has_option<Args, option::list> || ...) ||
            (kind == verb::elementwise && (arg<O>::has(option::list) && ...));

@@ -75,7 +75,9 @@ class op_passes : op_types<Form, F, Args...> {
   /// The functor without its constant results.
   auto differentiable() const {
     constexpr auto of = types::of(result_numbers{});
-    if constexpr (of.size() == smooth_indices<typename types::results>::size()) return f_;
+    if constexpr (kind != verb::reduce && of.size() > 1 && types::count_differentiable(result_numbers{}) == 1)
+      return detail::with_split_result(f_, of);
+    else if constexpr (of.size() == smooth_indices<typename types::results>::size()) return f_;
     else return detail::with_results(f_, of);
   }
 

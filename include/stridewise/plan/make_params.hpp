@@ -179,7 +179,6 @@ inline kernel_params<row_params> make_row_params(const problem& rows, const row_
     made.records[k].stride = static_cast<int32_t>(p.operands[k].strides[0]);
     made.records[k].staging = plan.staging[k];
     params.has_elements |= plan.staging[k].mode == staging_mode::by_element;
-    params.has_prefetches |= plan.staging[k].mode == staging_mode::prefetched;
   }
   return made;
 }
@@ -192,6 +191,12 @@ inline kernel_params<row_params> make_row_column_params(const problem& p, const 
   params.set_rows = static_cast<uint32_t>(p.volume(plan.finished));
   params.sets = params.row_count / params.set_rows;
   params.set_blocks = divisor<uint32_t>::of(static_cast<uint32_t>(plan.shape.grid / params.sets));
+  for (const operand& each : p.operands) {
+    const size_t k = p.number_of(each);
+    const bool is_cached =
+        has_packs_in_rows(each) && each.kind == role::input && plan.staging[k].mode == staging_mode::no;
+    if (is_cached && (p.axes_of(each) & plan.finished) != 0) params.prefetched |= uint64_t{1} << k;
+  }
   return made;
 }
 

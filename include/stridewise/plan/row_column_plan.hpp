@@ -107,12 +107,6 @@ inline std::optional<row_column_plan> plan_rows_and_columns(const problem& p, co
   plan.kernel = kernel_kind::rows_and_columns;
   plan.finished = p.kept() & ~axes_of_reduced_outputs(p);
 
-  for (const operand& each : p.operands) {
-    staging_mode& mode = plan.staging[p.number_of(each)].mode;
-    const bool is_cached = has_packs_in_rows(each) && each.kind == role::input && mode == staging_mode::no;
-    if (is_cached && (p.axes_of(each) & plan.finished) != 0 && tune.prefetches) mode = staging_mode::prefetched;
-  }
-
   const int64_t packs = p.terms / facts.row_pack();
   const int64_t threads = plan.shape.threads = tune.threads;
   const int64_t slots = first_slot(2 * threads / 32, facts.reducer);

@@ -84,7 +84,7 @@ inline slot_bytes lay_out_slots(const problem& p, row_plan& plan, role kind, int
     if (each.kind != kind) continue;
     operand_staging& staging = plan.staging[p.number_of(each)];
     const int64_t bytes = each.size * plan.pack;
-    const bool is_staged = staging.has_slots();
+    const bool is_staged = staging.mode != staging_mode::no;
     const bool is_constant = each.strides[0] == 0 && is_evenly_spaced(p, each);
     staging.base = static_cast<uint32_t>(first + all.taken);
     staging.bytes = static_cast<uint32_t>(bytes);
@@ -144,7 +144,9 @@ inline int64_t most_row_bytes(int64_t shared_bytes) {
 inline void lay_out_blocks(const row_tuning& tune, int largest_cluster, row_plan& plan) {
   const int64_t used = plan.segments * plan.lanes;
   plan.row_lanes = used < 32 ? floor_pow2(2 * used - 1) : round_up(used, 32);
-  plan.shape.cluster = static_cast<int>(std::min<int64_t>(ceil_div(used, tune.max_threads), largest_cluster));
+  const int64_t blocks = ceil_div(used, tune.max_threads);
+  const bool rounds_down = 2 * blocks <= 3 * floor_pow2(blocks);  // other clusters leave more SMs without a block
+  plan.shape.cluster = static_cast<int>(std::min<int64_t>(rounds_down ? floor_pow2(blocks) : blocks, largest_cluster));
   plan.shape.threads = round_up(ceil_div(used, plan.shape.cluster), 32);
   if (plan.shape.cluster > 1) plan.row_lanes = plan.shape.cluster * plan.shape.threads;
   else if (plan.row_lanes == floor_pow2(plan.row_lanes))
@@ -192,7 +194,10 @@ inline std::optional<row_plan> plan_lanes(const problem& p, row_plan plan, int64
     const slot_bytes inputs = lay_out_slots(p, plan, role::input, first + outputs.taken);
     plan.shape.shared_bytes = first + outputs.taken + inputs.taken;
     const int64_t counted = first + outputs.counted + inputs.counted;
-    const int64_t room = packs <= plan.lanes * tune.unspread_packs ? most_bytes : tune.block_bytes;
+    const bool is_last_alone = plan.shape.cluster == 1 && 2 * plan.row_lanes > tune.max_threads;
+    const int64_t usual_room =
+        std::max(tune.block_bytes, is_last_alone ? std::min(tune.lone_block_bytes, most_bytes) : 0);
+    const int64_t room = packs <= plan.lanes * tune.unspread_packs ? most_bytes : usual_room;
     const bool needs_room = counted > room && plan.row_lanes < tune.max_threads * largest_cluster;
     const bool has_spare = 2 * plan.lanes * p.results <= given.device.sm_count * tune.busy_threads &&
                            2 * plan.row_lanes <= max_row_threads * largest_cluster;

@@ -105,11 +105,12 @@ struct row_tuning {
   int64_t thread_packs = 4;   // while the block has threads to add
   int64_t busy_thread_packs =
       8;  // from a warp on, where setting up and merging would take more instructions than DRAM allows
-  int64_t light_pack_bytes = 32;   // as they would if a pack's inputs and output have fewer
-  int64_t ragged_pair_packs = 5;   // for two threads, up to a warp, if the row ends within a pack or a sector
-  int64_t block_bytes = 33 << 10;  // past this a row gets more threads, and then a cluster
-  int64_t busy_threads = 256;      // and so it does while the grid has fewer than this for each SM
-  int64_t unspread_packs = 0;      // a thread with no more keeps them, if they fit at all
+  int64_t light_pack_bytes = 32;        // as they would if a pack's inputs and output have fewer
+  int64_t ragged_pair_packs = 5;        // for two threads, up to a warp, if the row ends within a pack or a sector
+  int64_t block_bytes = 33 << 10;       // past this a row gets more threads, and then a cluster
+  int64_t busy_threads = 256;           // and so it does while the grid has fewer than this for each SM
+  int64_t lone_block_bytes = 49 << 10;  // a block may have this much if that spares it a cluster
+  int64_t unspread_packs = 0;           // a thread with no more keeps them, if they fit at all
   int64_t light_state_bytes = 8;
   int64_t cached_row_bytes = 64 << 10;  // of an input that all rows share, which is left to L1
   int64_t uncached_rows = 256;          // unless there are so few that an SM would hardly read it twice
@@ -174,10 +175,9 @@ struct row_column_tuning {
   int64_t light_deep_buffer_blocks = 112;  // and a single sum for each column
   int64_t max_blocks_in_fours = 112;       // more clusters of four may not fit the GPU at once
   int64_t min_blocks = 48;                 // if scratch allows no more, two passes are faster
-  int64_t prefetches = 1;
-  int64_t setup_rounds = 3;               // a block's start and its merge take as long as so many rounds of rows
-  int64_t buffer_bytes = 65 << 10;        // past this a row gets more threads
-  int64_t light_buffer_bytes = 56 << 10;  // the same with a single sum for each column
+  int64_t setup_rounds = 3;                // a block's start and its merge take as long as so many rounds of rows
+  int64_t buffer_bytes = 65 << 10;         // past this a row gets more threads
+  int64_t light_buffer_bytes = 56 << 10;   // the same with a single sum for each column
 };
 
 /// Batch-invariant reductions, whose one plan for each number of terms must suit few results and many.

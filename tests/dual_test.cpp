@@ -183,6 +183,23 @@ TEST_CASE("one functor calls another through its own derivative") {
   CHECK(cuda::std::get<0>(sw::backward<0>(sw::tangent(both))(3.0F, 1.0F, 1.0F)) == 6);
 }
 
+TEST_CASE("a called functor with no derivative of its own gives the slopes that it would inline") {
+  const auto mix = [](auto a, auto b, int n) { return cuda::std::tuple{a * sw::sin(b) * n, sw::sqrt(b)}; };
+  const auto called = [&](auto x, auto y) { return sw::call(mix, x * y, y + 1, 3); };
+  const auto [by_x, by_y] = sw::backward(called)(2.0, 3.0, 1.0, 10.0);
+  CHECK(by_x == doctest::Approx(9 * std::sin(4.0)));
+  CHECK(by_y == doctest::Approx(6 * std::sin(4.0) + 18 * std::cos(4.0) + 2.5));
+  CHECK(cuda::std::get<0>(sw::backward<0>(called)(2.0, -1.0, 1.0, 1.0)) == 0);  // beside an infinite slope by y
+  const auto first = [&](auto y) { return cuda::std::get<0>(called(decltype(y)(2), y)); };
+  CHECK(cuda::std::get<0>(sw::backward<0>(sw::tangent(first))(3.0, 1.0, 1.0)) ==
+        doctest::Approx(12 * std::cos(4.0) - 18 * std::sin(4.0)));
+
+  // The slope of the root alone is out of range.
+  const auto root = [](auto v) { return sw::rsqrt(v); };
+  const auto scaled = [&](auto x, auto v) { return x * sw::call(root, v); };
+  CHECK(cuda::std::get<0>(sw::backward<1>(scaled)(1e-15F, 1e-30F, 1.0F)) == doctest::Approx(-0.5e30));
+}
+
 TEST_CASE("a functor that asks whether its type is floating takes the same branch for a dual") {
   CHECK(slope_at(3, [](auto x) { return std::is_floating_point_v<decltype(x)> ? x * x : x; }) == 6);
   CHECK(slope_at(3, [](const auto x) { return std::is_floating_point<decltype(x)>::value ? x * x : x; }) == 6);

@@ -329,7 +329,7 @@ TEST_CASE("a row in a tile is taken in packs only if each operand's are aligned"
   CHECK(pack(10, 0) == 1);
 }
 
-TEST_CASE("the backward of a wide norm fills the GPU within the limit on scratch") {
+TEST_CASE("the backward of a wide norm fills the GPU, with a row of states for each block") {
   for (const int64_t length : {1024, 4096, 5120, 8192, 12288, 16384}) {
     CAPTURE(length);
     using Norm = sw::ops::layer_norm;
@@ -342,8 +342,8 @@ TEST_CASE("the backward of a wide norm fills the GPU within the limit on scratch
     const sw::explained_launch& rows = plan.launches[0];
     CHECK(rows.kernel == "rows and columns");
     CHECK((rows.grid >= 108 && rows.grid <= 128));
-    CHECK(plan.launches[1].shape[0] * rows.cluster == rows.grid);
-    CHECK(plan.launches[1].shape[0] * length * 8 < 4 << 20);
+    CHECK(plan.launches[1].shape[0] == rows.grid);
+    CHECK(plan.scratch_bytes <= 17 << 20);
   }
 }
 
@@ -386,7 +386,9 @@ TEST_CASE("a norm's backward takes one pass over its rows, however its parameter
   CHECK(kernels({6, 2000, 1536}, {2}, {6, 1, 1536}, {6, 1, 1536}) == "rows and columns;merge;");
   CHECK(kernels({6, 2000, 1536}, {2}, {6, 1, 1536}, {1536}) == "rows and columns;merge;merge;");
   CHECK(kernels({5000, 12, 64}, {2}, {12, 64}, {12, 1}) == "rows and columns;merge;merge;");
-  CHECK(kernels({9000, 8, 24}, {2}, {9000, 1, 24}, {9000, 1, 24}).find("rows") == std::string::npos);
+  CHECK(kernels({90000, 8, 24}, {2}, {90000, 1, 24}, {90000, 1, 24}) == "tiled groups;");
+  CHECK(kernels({32, 192, 3136}, {1}, {192, 1}, {192, 1}) == "tiled groups;merge;merge;");
+  CHECK(kernels({900001, 40}, {1}, {40}, {900001, 1}) == "tiled groups;merge;");
   CHECK(kernels({20, 16, 6, 3136}, {2, 3}, {16, 6, 1}, {16, 6, 1}) == "rows;merge;");
   CHECK(kernels({20, 96, 3137}, {2}, {96, 1}, {20, 96, 1}) == "rows;merge;merge;");
   const layout channels_last = strided({20, 16, 6, 3136}, {96 * 3136, 6, 1, 96}, 0);
@@ -416,7 +418,8 @@ TEST_CASE("explain says why a call misses the fastest kernels, and is silent oth
                        at(3, weight));
   };
   CHECK(advice(norm({4096, 4096}, 1, {4096})) == "");
-  says(norm({4096, 4096}, 0, {4096, 1}), "not innermost");
+  says(norm({4096, 4096}, 0, {4096, 1}), "more than once, because they are not innermost");
+  says(norm({96, 4096}, 0, {96, 1}), "through tiles by the element, because they are not innermost");
   const auto groups = at(0, {8, 999, 32, 10});
   says(sw::rowwise(sw::explain, sw::ops::layer_norm{}, sw::axes{1, 3}, groups, groups, at(1, {1}), at(2, {1})),
        "runs of only 10 elements");

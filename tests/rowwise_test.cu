@@ -247,9 +247,74 @@ TEST_CASE("parameters and reduced outputs that are broadcast over any axes, with
     check_three_gradients(roll, run, r, place_of(shape), place_of(weight), roll.one_in(2) ? weight : parameter());
     check_below_the_top(roll, run, r, place_of(shape), place_of(shape), place_of(weight));
   });
-  for (const char* const kernel : {"rows in segments", "rows in segments in clusters", "rows and columns", "strips"})
+  for (const char* const kernel :
+       {"rows in segments", "rows in segments in clusters", "rows and columns", "tiled groups", "strips"})
     CHECK(kernels.count(kernel) == 1);
 }
+
+TEST_CASE("each group of outputs is finished within a tile, over a block's tiles, or from scratch") {
+  const auto kernels = for_seeds(is_simulated ? 90 : 600, [](dice& roll, runner& run) {
+    const sw::dims shape{roll.pick({2, 7, 33}), roll.pick({3, 12}), roll.pick({5, 14, 70}), roll.pick({1, 6, 9})};
+    const reduction r(shape, roll.pick<sw::dims>({{0}, {1}, {2}, {0, 1}, {1, 3}}));
+    run.tune.tile.min_work = run.tune.tile.min_run_bytes = 1;
+    run.tune.max_grid = tuning{}.max_grid;
+    run.tune.tiled_groups.wave_blocks = roll.pick({1, 3});
+    run.tune.spare_scratch = roll.pick<int64_t>({0, run.tune.spare_scratch});
+    run.tune.min_scratch_limit = roll.pick<int64_t>({300, 3000, run.tune.min_scratch_limit});
+    check_three_gradients(roll, run, r, roll.place(shape), roll.place(roll.narrowed(shape)), roll.narrowed(shape));
+  });
+  CHECK(kernels.count("tiled groups") == 1);
+}
+
+TEST_CASE("rows across the fastest axis share their threads, with the default tuning") {
+  dice roll(1);
+  for (const sw::dims& shape : {sw::dims{2, 96, 700}, {1, 320, 333}}) {
+    CAPTURE(shape);
+    runner run;
+    run.tune.max_sms = 1;  // so that tiles have their full size
+    check_below_the_top(roll, run, reduction(shape, 1), shape, shape, layout{shape[1], 1});
+    check_three_gradients(roll, run, reduction(shape, 1), shape, layout{shape[1], 1}, {shape[2]});
+    CHECK(run.kernels == std::set<std::string>{"tiled rows", "tiled groups", "merge"});
+  }
+}
+
+#ifdef STRIDEWISE_DETAIL_HAS_KERNELS
+TEST_CASE("a call that would like more scratch than the limit runs within the limit, if it is given only that") {
+  if (!on_gpu) {
+    MESSAGE("skipped: the host takes no scratch from its caller");
+    return;
+  }
+  constexpr int64_t limit = 4 * 24 * 8 + 1;
+  tuning tune;
+  tune.columns.blocks = 8;
+  tune.columns.threads = 64;
+  tune.columns.min_blocks = 1;
+  tune.min_scratch_limit = limit;
+  const sw::dims shape{1100, 24};
+  const auto values = dice(1).whole_numbers(shape, -3, 3);
+  const array<bfloat16> x(shape, converted<bfloat16>(values));
+  const array<bfloat16> y(shape);
+  const array<bfloat16> weight({24}, converted<bfloat16>(std::vector<double>(24, 0)));
+  const array<float> zeros(layout{1100}, std::vector<float>(1100));
+  const array<float> sum(layout{24});
+  const array<float> most(layout{24});
+  const array<float> total(layout{1100});
+  const auto call = [&](const auto& where) {
+    return sw::detail::run_rowwise(where, tune, ThreeGradients{}, sw::axes{1},
+                                   sw::outputs(y.view(), sw::reduced(sw::sum, sum.view()), sw::per_row(total.view()),
+                                               sw::reduced(sw::max, most.view())),
+                                   x.in(), weight.in(), sw::per_row(zeros.in()));
+  };
+  REQUIRE(call(sw::explain).scratch_bytes > limit);
+  const array<char> scratch(layout{limit});
+  sw::context where(cudaStream_t{});
+  where.scratch = scratch.view().data();
+  where.scratch_bytes = limit;
+  call(where);
+  check_equal(most.doubles(), reduction(shape, 0).expected(values, max_of));
+  CHECK(scratch.values().size() == limit);  // which checks its guards
+}
+#endif
 
 TEST_CASE("where scratch has no room for each block's columns, clusters share it") {
   dice roll(1);
@@ -260,6 +325,7 @@ TEST_CASE("where scratch has no room for each block's columns, clusters share it
       run.tune.columns.blocks = 8;
       run.tune.columns.threads = 64;
       run.tune.columns.min_blocks = 1;
+      run.tune.spare_scratch = 0;
       run.tune.min_scratch_limit = state_rows * shape[1] * 8 + 1;
       check_three_gradients(roll, run, reduction(shape, 1), shape);
       CHECK(run.kernels.count(state_rows < 8 ? "rows and columns in clusters" : "rows and columns") == 1);
@@ -276,6 +342,7 @@ TEST_CASE("without clusters, or with small ones, rows take other plans") {
     run.tune.columns.blocks = 8;
     run.tune.columns.threads = 64;
     run.tune.columns.min_blocks = 4;
+    run.tune.spare_scratch = 0;
     run.tune.min_scratch_limit = 2 * 24 * 8 + 1;
     check_three_gradients(roll, run, reduction({300, 24}, 1), {300, 24});
     check_below_the_top(roll, run, reduction({1, 40000}, 1), {1, 40000}, {1, 40000}, {40000});

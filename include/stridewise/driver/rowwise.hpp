@@ -132,9 +132,9 @@ inline void drive_rowwise(call_operands& described, any_axes along, const row_so
     return true;
   };
   const auto run_otherwise = [&] {
-    if (run_in_tiles()) return;
-    sink.review_rows(work, given, nullptr);
-    passes.run(sink);
+    const bool are_tiled = run_in_tiles();
+    sink.review_refused_rows(work, given, are_tiled);
+    if (!are_tiled) passes.run(sink);
   };
   if (operands.groups == 0 && prefers_tiles(work, given) && run_in_tiles()) return;
   const bool has_packs = !work.is_invariant() || order == term_order::packs;
@@ -146,7 +146,7 @@ inline void drive_rowwise(call_operands& described, any_axes along, const row_so
     const auto plan = plan_within_scratch(
         [&](const planning& own) { return plan_with_clusters(planner, work, own, source, sink); }, given, sink);
     if (!plan) return run_otherwise();
-    sink.review_rows(work, given, &*plan);
+    sink.review_rows(work, *plan);
     // What sw::explain asks for must also do for a lesser GPU, which may take tiles or several passes.
     if (sink.explained() && !fits_any_gpu(planner, work, given)) {
       sink.take_scratch(passes.scratch_bytes(sink));

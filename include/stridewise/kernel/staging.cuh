@@ -22,12 +22,12 @@ __device__ inline int32_t shared_start() {
 #endif
 }
 
+/// The compiler cancels the two starts. Given `__cvta_shared_to_generic(address)`, nvcc 12.8 and 13.0 never finish.
 __device__ inline char* shared_at(int32_t address) {
 #ifdef __CUDA_ARCH__
-  return static_cast<char*>(__cvta_shared_to_generic(static_cast<uint32_t>(address)));
-#else
-  return shared_memory() + address;
+  address -= static_cast<int32_t>(__cvta_generic_to_shared(shared_memory()));
 #endif
+  return shared_memory() + address;
 }
 
 /// Starts a copy that needs no register while it is in flight; `cp_async_wait_all` waits for it. For one chunk, L2

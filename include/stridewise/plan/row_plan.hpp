@@ -254,8 +254,8 @@ inline std::optional<row_plan> plan_rows(const problem& p, const planning& given
     const auto usual_cluster = static_cast<int>(std::min<int64_t>(largest_cluster, tune.usual_cluster));
     row_tuning own = tune;
     if (segments.results > p.results) own.max_threads = std::min(tune.max_threads, tune.segment_threads);
-    const std::optional<row_plan> staged = plan_staging(segments, own, given.facts.row_pack());
-    if (!staged) return staged;
+    const auto staged = plan_staging(segments, own, given.facts.row_pack());
+    if (!staged) return std::nullopt;
     const auto with = [&](const row_plan& staging, int cluster) {
       return plan_lanes(segments, staging, segments.results / p.results, given, own, cluster, most_bytes);
     };

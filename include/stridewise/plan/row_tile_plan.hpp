@@ -12,7 +12,7 @@ inline bool prefers_tiles(const problem& p, const planning& given) {
   const int pack = given.facts.row_pack();
   if (p.terms > tune.max_short_length || p.results * p.terms < given.tune.tile.min_work) return false;
   const auto staging = plan_staging(p, given.tune.rows, pack);
-  if (!staging) return true;
+  if (!staging) return false;
   const int64_t packs = p.terms / pack;
   const bool is_tiny = packs <= 2 && pack >= tune.min_costly_pack;
   const bool is_odd = packs > 1 && packs % 2 == 1 && packs <= tune.max_odd_packs;

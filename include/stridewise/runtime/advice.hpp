@@ -34,15 +34,46 @@ class advising_sink : public explain_sink {
     }
   }
 
-  [[gnu::cold]] void review_rows(const problem& rows, const planning& given, const row_plan* plan) override {
-    if (!plan) return say_why_passes(rows, given);
-    const problem p = plan->segments > 1 ? rows.along(1) : rows;
+  [[gnu::cold]] void review_rows(const problem& rows, const row_plan& plan) override {
+    const problem p = plan.segments > 1 ? rows.along(1) : rows;
     for (const operand& each : p.operands) {
-      const operand_staging& staging = plan->staging[p.number_of(each)];
+      const operand_staging& staging = plan.staging[p.number_of(each)];
       if (staging.mode == staging_mode::by_element && staging.advance != 0) {
         say(each, is_stored(each) ? " is written" : " is read", " by the element; give its rows a unit stride, and ",
             p.is_invariant() ? "an aligned start" : "the alignment of the outputs' rows");
       }
+    }
+  }
+
+  [[gnu::cold]] void review_refused_rows(const problem& rows, const planning& given, bool are_tiled) override {
+    const call_facts& facts = given.facts;
+    const auto because = [&](const auto&... parts) {
+      say(are_tiled ? "the rows go through tiles by the element" : "the rows are read more than once", ", because ",
+          parts...);
+    };
+    if (facts.is_compact) say_compact();
+    if (rows.results == 0 || rows.terms < facts.row_pack() || is_streamed(rows, given)) return;
+    if (rows.is_invariant() && rows.order != term_order::packs) return say_invariant(facts.row_pack());
+    if (!contains(rows.reduced, 0)) return because("they are not innermost; make their axes the fastest in memory");
+    if (facts.columns.needs_positions) return because("a reduced output needs positions; reduce it in another call");
+    if (facts.columns.state_bytes > 0 && !facts.reduces_on_chip()) return;
+
+    const bool has_columns = needs_column_states(rows, given);
+    const bool has_segments = !has_columns && has_good_segments(rows, given);
+    const auto staging = plan_staging(has_segments ? rows.along(1) : rows, given.tune.rows, facts.row_pack());
+    if (!staging && rows.reduced > 1 && !has_good_segments(rows, given)) {
+      because("they lie in runs of only ", rows.extents[0], " elements; make all their axes the fastest in memory");
+    } else if (!staging || (has_columns && (staging->ragged.operand >= 0 || rows.terms % facts.row_pack() != 0))) {
+      because("their packs of ", facts.row_pack(), " elements do not line up; give the outputs' rows a unit stride, ",
+              "an aligned start, and a multiple of that along their fastest axis");
+    } else if (facts.columns.state_bytes > 0) {
+      because(rows.terms, " elements, with the reduced outputs' states, are too many for the chip or for scratch; ",
+              "shorten the rows, or reduce those outputs over more of them");
+    } else if (!has_segments && gathers_too_much(rows, given, *staging)) {
+      because("several inputs that they share are out of line with their packs; pad the rows to a multiple of ",
+              facts.row_pack(), " elements");
+    } else {
+      because(rows.terms, " elements do not fit a cluster's shared memory; shorten the rows, or narrow their dtypes");
     }
   }
 
@@ -79,35 +110,6 @@ class advising_sink : public explain_sink {
     } else {
       say(each, " is misaligned; make its address and its other strides multiples of ", access_width(each.size * pack),
           " bytes");
-    }
-  }
-
-  void say_why_passes(const problem& rows, const planning& given) {
-    const call_facts& facts = given.facts;
-    const auto because = [&](const auto&... parts) { say("the rows are read more than once, because ", parts...); };
-    if (facts.is_compact) say_compact();
-    if (rows.results == 0 || rows.terms < facts.row_pack() || is_streamed(rows, given)) return;
-    if (rows.is_invariant() && rows.order != term_order::packs) return say_invariant(facts.row_pack());
-    if (!contains(rows.reduced, 0)) return because("they are not innermost; make their axes the fastest in memory");
-    if (facts.columns.needs_positions) return because("a reduced output needs positions; reduce it in another call");
-    if (facts.columns.state_bytes > 0 && !facts.reduces_on_chip()) return;
-
-    const bool has_columns = needs_column_states(rows, given);
-    const bool has_segments = !has_columns && has_good_segments(rows, given);
-    const auto staging = plan_staging(has_segments ? rows.along(1) : rows, given.tune.rows, facts.row_pack());
-    if (!staging && rows.reduced > 1 && !has_good_segments(rows, given)) {
-      because("they lie in runs of only ", rows.extents[0], " elements; make all their axes the fastest in memory");
-    } else if (!staging || (has_columns && (staging->ragged.operand >= 0 || rows.terms % facts.row_pack() != 0))) {
-      because("their packs of ", facts.row_pack(), " elements do not line up; give the outputs' rows a unit stride, ",
-              "an aligned start, and a multiple of that along their fastest axis");
-    } else if (facts.columns.state_bytes > 0) {
-      because(rows.terms, " elements, with the reduced outputs' states, are too many for the chip or for scratch; ",
-              "shorten the rows, or reduce those outputs over more of them");
-    } else if (!has_segments && gathers_too_much(rows, given, *staging)) {
-      because("several inputs that they share are out of line with their packs; pad the rows to a multiple of ",
-              facts.row_pack(), " elements");
-    } else {
-      because(rows.terms, " elements do not fit a cluster's shared memory; shorten the rows, or narrow their dtypes");
     }
   }
 };

@@ -54,9 +54,10 @@ class launch_sink {
 
   virtual bool fits_clusters(const kernel_source&, kernel_kind, const launch_shape&) { return true; }
 
-  /// Shows an explanation what was planned. Rows with no plan take several passes.
+  /// Shows an explanation what was planned. Rows that the row kernels refuse go through tiles, or take several passes.
   virtual void review(const problem& /*work*/, const planning& /*given*/, const map_plan& /*plan*/) {}
-  virtual void review_rows(const problem& /*work*/, const planning& /*given*/, const row_plan* /*plan*/) {}
+  virtual void review_rows(const problem& /*work*/, const row_plan& /*plan*/) {}
+  virtual void review_refused_rows(const problem& /*work*/, const planning& /*given*/, bool /*are_tiled*/) {}
 
   virtual bool has_scratch_for(int64_t /*bytes*/) const { return true; }
 

@@ -3,10 +3,13 @@ project(stridewise VERSION 0.1.0 DESCRIPTION "Elementwise, reduction and fused r
 
 option(STRIDEWISE_BUILD_EXAMPLES "Build the examples" OFF)
 option(STRIDEWISE_BUILD_TESTS "Build the tests" OFF)
+option(STRIDEWISE_BUILD_MODULE "In a wheel, build the module that runs sw.op on a GPU" ON)
 
 include(GNUInstallDirs)
-if(NOT (SKBUILD AND PROJECT_IS_TOP_LEVEL))  # a wheel only holds files
+if(NOT (SKBUILD AND PROJECT_IS_TOP_LEVEL))
   include(cmake/dependencies.cmake)
+elseif(STRIDEWISE_BUILD_MODULE)
+  add_subdirectory(python)
 endif()
 include(cmake/jit.cmake)
 include(cmake/torch.cmake)

@@ -1,0 +1,149 @@
+// A verb's call with all settled but its arrays' layouts and its scalars' values.
+#pragma once
+
+#include <stridewise/jit.hpp>
+
+namespace stridewise::detail::py {
+
+enum class operand_kind : uint8_t {
+  array,
+  state,
+  scalar,
+  member,  // a scalar that sets one of the functor's
+  index,
+  drawn_bits,   // random bits, whose seeds are an array
+  seeded_bits,  // or a scalar
+};
+
+/// What one of a call's arrays or scalars is to the functor.
+struct operand_form {
+  operand_kind kind;
+  dtype type = dtype::float64;
+  split parts = split::whole;
+  bool is_per_row = false;
+  bool is_summed = false;  // an output
+  int64_t axis = 0;        // of an index
+  std::string name{};      // of a member
+
+  bool takes_array() const {
+    return kind == operand_kind::array || kind == operand_kind::state || kind == operand_kind::drawn_bits;
+  }
+  bool takes_scalar() const { return !takes_array() && kind != operand_kind::index; }
+};
+
+using operand_forms = std::vector<operand_form>;
+
+/// The arrays and the scalars of a call, in the order of the forms that take them: the inputs', then the outputs'.
+struct call_values {
+  std::vector<any_view> arrays;
+  std::vector<op_scalar> scalars;
+};
+
+class call {
+ public:
+  call(verb kind, const jit::functor& f, operand_forms inputs, operand_forms outputs, bool is_batch_invariant)
+      : kind_(kind),
+        f_(text_of(f)),
+        inputs_(std::move(inputs)),
+        outputs_(std::move(outputs)),
+        is_batch_invariant_(is_batch_invariant) {
+    for (const operand_form& each : inputs_) {
+      if (each.kind == operand_kind::member) members_.push_back(f_.facts_of_member(each.name));
+    }
+  }
+
+  verb kind() const { return kind_; }
+  const operand_forms& inputs() const { return inputs_; }
+  const operand_forms& outputs() const { return outputs_; }
+
+  void run(context where, const axes& along, const call_values& values) const {
+    const bound made = bind(values);
+    where.batch_invariant = is_batch_invariant_;
+    run_untyped(where, {kind_, made.f, along, made.outputs, made.inputs});
+  }
+
+  /// Compiles what it would launch.
+  explanation prepare(int architecture, const axes& along, const call_values& values) const {
+    const bound made = bind(values);
+    return compile_untyped(architecture, is_batch_invariant_, {kind_, made.f, along, made.outputs, made.inputs});
+  }
+
+  /// The functor's inputs, of which only the types mean anything.
+  jit::operands typical_inputs() const {
+    call_values values;
+    for (const operand_form& each : inputs_) {
+      if (each.takes_array()) values.arrays.emplace_back(static_cast<void*>(nullptr), each.type, dims{0});
+      if (each.takes_scalar()) values.scalars.emplace_back(int64_t{0});
+    }
+    reader from{values};
+    jit::operands typical;
+    for (const operand_form& each : inputs_) {
+      if (each.kind != operand_kind::member) add(typical, each, from, role::input);
+    }
+    return without_pairs(typical, false);
+  }
+
+  const functor_text& functor() const { return f_; }
+
+ private:
+  struct bound {
+    functor_text f;
+    jit::operands inputs{};
+    jit::operands outputs{};
+  };
+
+  struct reader {
+    const call_values& values;
+    size_t arrays = 0;
+    size_t scalars = 0;
+
+    const any_view& array() { return values.arrays.at(arrays++); }
+    const op_scalar& scalar() { return values.scalars.at(scalars++); }
+  };
+
+  bound bind(const call_values& values) const {
+    bound made{f_};
+    reader from{values};
+    auto member = members_.begin();
+    for (const operand_form& each : inputs_) {
+      if (each.kind == operand_kind::member) made.f.set_member(each.name, *member++, from.scalar());
+      else add(made.inputs, each, from, role::input);
+    }
+    for (const operand_form& each : outputs_) add(made.outputs, each, from, role::output);
+    return made;
+  }
+
+  static void add(jit::operands& to, const operand_form& form, reader& from, role kind) {
+    if (form.kind == operand_kind::index) to.emplace_back(stridewise::index(form.axis));
+    else if (form.kind == operand_kind::scalar) to.emplace_back(scalar_operand(form.type, from.scalar(), form.name));
+    else if (form.kind == operand_kind::seeded_bits) to.emplace_back(random_bits(std::get<int64_t>(from.scalar()), 0));
+    else if (form.kind == operand_kind::drawn_bits) to.emplace_back(random_bits(from.array().as<const int64_t>(), 0));
+    else if (form.kind == operand_kind::state) to.push_back(state_operand(from.array()));
+    else add_parts(to, form, from.array(), kind);
+  }
+
+  /// The view's strides count states.
+  static jit::operand state_operand(const any_view& states) {
+    return jit::operand({state_array{states.data(), states.shape(), states.strides()}, "array_of<given_state>"});
+  }
+
+  static void add_parts(jit::operands& to, const operand_form& form, const any_view& array, role kind) {
+    const auto add_part = [&](const jit::operand& part) {
+      to.push_back(form.is_summed ? jit::reduced("stridewise::sum", part) : part);
+      to.back().is_per_row = form.is_per_row;
+    };
+    if (form.parts == split::whole) return add_part(array);
+    const any_view whole = to_split(array, kind == role::input);
+    if (form.parts == split::pairs) return add_part(stridewise::pairs(whole));
+    for (const int half : {0, 1}) add_part(half_of(whole, half));
+  }
+
+  verb kind_;
+  functor_text f_;
+  operand_forms inputs_;
+  operand_forms outputs_;
+  std::vector<member_facts> members_;
+  bool is_batch_invariant_;
+};
+
+}  // namespace stridewise::detail::py

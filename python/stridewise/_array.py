@@ -1,0 +1,130 @@
+"""What a function's parameters are while it is traced, and the mistakes that it can make with them."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeAlias
+
+
+class TracingError(TypeError):
+    """The function did something that no functor can."""
+
+
+def refuse(message: str) -> NoReturn:
+    raise TracingError(f"Stridewise: {message}")
+
+
+def _operator(name: str, *, is_reflected: bool = False) -> Callable[["Array", "Value"], "Array"]:
+    return lambda self, other: apply(name, other, self) if is_reflected else apply(name, self, other)
+
+
+_NUMPY_OPERATORS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "power": "pow"}
+_NUMPY_OPERATORS |= {"less": "gt", "less_equal": "ge", "greater": "lt", "greater_equal": "le"}
+
+
+class Array:
+    """An array within an `sw.op`. It has Python's operators, and no shape or values."""
+
+    def __init__(self, operation: str, operands: tuple["Array", ...] = (), value: Any = None) -> None:
+        self._operation, self._operands, self._value = operation, operands, value
+
+    __add__, __radd__ = _operator("add"), _operator("add", is_reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", is_reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", is_reflected=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", is_reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", is_reflected=True)
+    __mod__, __rmod__ = _operator("floor_mod"), _operator("floor_mod", is_reflected=True)
+    __and__, __rand__ = _operator("and"), _operator("and", is_reflected=True)
+    __or__, __ror__ = _operator("or"), _operator("or", is_reflected=True)
+    __xor__, __rxor__ = _operator("xor"), _operator("xor", is_reflected=True)
+    __lshift__, __rlshift__ = _operator("shift_left"), _operator("shift_left", is_reflected=True)
+    __rshift__, __rrshift__ = _operator("shift_right"), _operator("shift_right", is_reflected=True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("less", is_reflected=True), _operator("less_equal", is_reflected=True)
+    __rpow__ = _operator("pow", is_reflected=True)
+
+    def __eq__(self, other: "Value") -> "Array":  # type: ignore[override]
+        return apply("equal", self, other)
+
+    def __ne__(self, other: "Value") -> "Array":  # type: ignore[override]
+        return apply("not_equal", self, other)
+
+    def __neg__(self) -> "Array":
+        return apply("negative", self)
+
+    def __pos__(self) -> "Array":
+        return self
+
+    def __abs__(self) -> "Array":
+        return apply("abs", self)
+
+    def __invert__(self) -> "Array":
+        return apply("not", self)
+
+    def __pow__(self, exponent: "Value") -> "Array":
+        """The usual powers are far quicker than `pow`."""
+        base = self * 1.0 if isinstance(exponent, float) else self
+        if isinstance(exponent, int | float) and exponent in (2, 3, 4):
+            square = base * base
+            return square if exponent == 2 else square * (base if exponent == 3 else square)
+        if isinstance(exponent, float) and exponent in (0.5, -0.5):
+            return apply("sqrt" if exponent > 0 else "rsqrt", self)
+        return apply("pow", self, exponent)
+
+    def __bool__(self) -> NoReturn:
+        refuse(
+            "`if`, `and`, `or`, `max` and the like need one truth, but each element has its own; "
+            "use sw.where(condition, a, b), & and |, or sw.maximum"
+        )
+
+    def __float__(self) -> NoReturn:
+        refuse("an array or a scalar parameter is no Python number here; in place of math.exp and its kin use sw.exp")
+
+    __int__ = __index__ = __complex__ = __float__
+
+    def __getitem__(self, key: Any) -> NoReturn:
+        refuse("an operator works on one element at a time, and cannot index; use sw.index(), sw.halves or sw.pairs")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"Stridewise: a traced array has no .{name}; use a function such as sw.exp, sw.sum or sw.cast"
+        )
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> NoReturn:
+        if any(hasattr(each, "dtype") for each in args):
+            lifted(next(each for each in args if hasattr(each, "dtype")))
+        refuse(f"torch.{function.__name__} cannot be traced; use Stridewise's own, such as sw.exp, sw.where or sw.sum")
+
+    def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        """NumPy's scalars come here with their operators."""
+        name = _NUMPY_OPERATORS.get(function.__name__)
+        if name and method == "__call__" and inputs[0] is not self:
+            return getattr(self, f"__{name}__" if len(name) == 2 else f"__r{name}__")(lifted(inputs[0]))
+        return self.__array_function__(function)
+
+    def __array_function__(self, function: Any, *rest: Any) -> NoReturn:
+        refuse(f"numpy.{function.__name__} cannot be traced; use Stridewise's own, such as sw.exp, sw.where or sw.sum")
+
+    def __repr__(self) -> str:
+        return f"<stridewise.Array: {self._operation}>"
+
+
+Value: TypeAlias = Array | float
+
+
+def lifted(value: Any) -> Array:
+    if isinstance(value, Array):
+        return value
+    if isinstance(value, numbers.Integral):
+        if not -(2**63) < int(value) < 2**63:
+            refuse(f"{value} does not fit 64 bits; write it as a float")
+        return Array("constant", value=value if isinstance(value, bool) else int(value))
+    if isinstance(value, numbers.Real):
+        return Array("constant", value=float(value))
+    if hasattr(value, "dtype"):
+        refuse(f"the function uses a {type(value).__name__} from outside itself; pass it as a parameter")
+    refuse(f"{value!r} is neither a traced array nor a real number")
+
+
+def apply(operation: str, *operands: Value, value: Any = None) -> Array:
+    return Array(operation, tuple(map(lifted, operands)), value)

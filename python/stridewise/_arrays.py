@@ -1,0 +1,62 @@
+"""Runs an operator on arrays that are not PyTorch's: NumPy's on the CPU, and any other's through the native adapter."""
+
+import importlib
+import random
+import sys
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from . import _passes
+from ._definition import plan_call, read_definition, traced
+from ._dtypes import name_of
+from ._evaluate import evaluate
+from ._plan import Plan
+
+# The module and the function that make a library's array of a result, by the package of that array's type.
+TAKERS = {
+    "cupy": ("cupy", "from_dlpack"),
+    "jax": ("jax.numpy", "from_dlpack"),
+    "jaxlib": ("jax.numpy", "from_dlpack"),
+    "numba": ("numba.cuda", "as_cuda_array"),
+    "numba_cuda": ("numba.cuda", "as_cuda_array"),
+}
+
+
+def is_numpy(array: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(array, numpy.ndarray | numpy.generic)
+
+
+@lru_cache(maxsize=4096)
+def _adapted(plan: Plan) -> Any:
+    dtypes = tuple(each.dtype for each in (*plan.arrays, *plan.results))
+    return _passes.native_call(_passes.Pass(plan), dtypes, (), ()).adapted(plan.title, plan.axes)
+
+
+def _on_gpu(plan: Plan, arrays: Sequence[Any], scalars: Sequence[float]) -> list[Any]:
+    take: dict[str, Callable[[], Any]] = {"array": iter(arrays).__next__, "seeded": lambda: random.getrandbits(62)}
+    take_scalar = iter(scalars).__next__
+    made = _adapted(plan)(*(take.get(each.kind, take_scalar)() for each in plan.inputs if each.kind != "index"))
+    results = list(made) if len(plan.results) > 1 else [made]
+    taker = TAKERS.get(type(arrays[0]).__module__.partition(".")[0])
+    return list(map(getattr(importlib.import_module(taker[0]), taker[1]), results)) if taker else results
+
+
+def call(
+    text: str,
+    axes: Sequence[int],
+    is_batch_invariant: bool,
+    arrays: Sequence[Any],
+    reals: Sequence[float],
+    integers: Sequence[int],
+) -> list[Any]:
+    program = traced(read_definition(text)) if all(map(is_numpy, arrays)) else None
+    plan = plan_call(text, axes, is_batch_invariant, [(name_of(each.dtype), tuple(each.shape)) for each in arrays])
+    scalars = plan.scalars(reals, integers)
+    if program is None:
+        return _on_gpu(plan, arrays, scalars)
+    from ._with_numpy import NumPy
+
+    with NumPy.module.errstate(all="ignore"):  # as on a GPU; and both sides of a `where` are evaluated
+        return evaluate(program, plan, NumPy(), arrays, scalars)

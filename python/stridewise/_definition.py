@@ -1,0 +1,187 @@
+"""An operator's definition, which travels as text, and its plan for a call."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from . import _passes
+from ._dtypes import FLOATS, INTEGERS, promoted_float, promoted_integer
+from ._generate import generate, struct_name
+from ._plan import Operand, Plan, Shape, Split, as_seen, from_text, from_the_last, is_constant_along, read_plan
+from ._program import REDUCTIONS, Node, Program
+
+
+class Result(NamedTuple):
+    """What one of a C++ functor's results is. One that is `split` stands for two of the functor's."""
+
+    per_row: bool = False
+    dtype: Any = None
+    split: Split = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A functor in C++, with the inputs of one call."""
+
+    title: str
+    inputs: Sequence[Operand]
+    source: str
+    name: str
+    returns: Sequence[Result] | None
+
+
+@lru_cache(maxsize=4096)
+def read_definition(text: str) -> Program | Source:
+    """A C++ functor's is followed by a line for each input, which `torch.compile` can put together as it traces."""
+    head, *lines = text.split("\n")
+    fields = from_text(head)
+    if "source" in fields:
+        returns = fields["returns"] and [Result(*each) for each in fields["returns"]]
+        return Source(
+            fields["title"], [Operand(*json.loads(each)) for each in lines], fields["source"], fields["name"], returns
+        )
+    inputs = [Operand(*each) for each in fields["inputs"]]
+    return Program(fields["title"], inputs, [Node(*each) for each in fields["nodes"]], fields["results"])
+
+
+def traced(definition: Program | Source) -> Program:
+    """For arrays that are on no GPU."""
+    if isinstance(definition, Source):
+        raise ValueError(f"Stridewise: {definition.title} is C++, which runs only on a GPU; its arrays are on none")
+    return definition
+
+
+@dataclass(frozen=True)
+class _Call:
+    inputs: tuple[Operand, ...]
+    shapes: dict[int, Shape]  # of the arrays among those, in which an extent is 1 or else 2
+    axes: tuple[int, ...]
+
+    def float_dtype(self, is_per_row: bool) -> str:
+        ranks = {k: len(shape) for k, shape in self.shapes.items() if self.inputs[k].dtype in FLOATS}
+        names = [self.inputs[k].dtype for k, rank in ranks.items() if rank == max(ranks.values())]
+        return promoted_float(names + ["float32"] * is_per_row)
+
+
+def _is_per_row(program: Program, call: _Call, roots: Sequence[int]) -> bool:
+    """Whether a result has no dependence along a row, but through reductions."""
+    needed = program.reached_from(roots)
+    has_length = not all(is_constant_along(each, call.axes) for each in call.shapes.values())
+
+    def is_constant(k: int) -> bool:
+        if call.inputs[k].kind == "array":
+            return has_length and is_constant_along(call.shapes[k], call.axes)
+        return call.inputs[k].kind == "scalar"
+
+    is_reduced = any(program.nodes[each].operation in REDUCTIONS for each in needed)
+    return is_reduced and all(map(is_constant, program.inputs_of(needed)))
+
+
+def _integer_dtype(program: Program, call: _Call, roots: Sequence[int]) -> str:
+    """Counts and positions have 64 bits."""
+    needed = program.reached_from(roots, through_reductions=True)
+    inputs = [call.inputs[each] for each in program.inputs_of(needed)]
+    counts = any(program.nodes[each].operation in ("sum", "argmax", "argmin", "cast") for each in needed)
+    if counts or any(each.kind in ("index", "drawn", "seeded") for each in inputs):
+        return "int64"
+    return promoted_integer(each.dtype for each in inputs if each.kind == "array" and each.dtype in INTEGERS)
+
+
+def _plan_program(program: Program, call: _Call, is_batch_invariant: bool) -> Plan:
+    types = program.types(call.inputs)
+    results, smooth = [], []
+    for number, (split, roots) in enumerate(program.results):
+        forms = {
+            (types[k].result, program.nodes[k].value if program.nodes[k].operation == "cast" else None) for k in roots
+        }
+        if len(forms) > 1:
+            raise TypeError(
+                f"Stridewise: {program.title}(): the two parts of a result differ in dtype; sw.cast them both"
+            )
+        ((kind, dtype),) = forms
+        is_per_row = not split and _is_per_row(program, call, roots)
+        if kind == "float":
+            smooth.append(number)
+            dtype = dtype or call.float_dtype(is_per_row)
+        dtype = dtype or ("bool" if kind == "bool" else _integer_dtype(program, call, roots))
+        results.append(Operand("array", dtype=dtype, split=split, is_per_row=is_per_row))
+    source, name = generate(program, call.inputs), struct_name(program.title)
+    verb = "rowwise" if program.has_rows else "elementwise"
+    return Plan(
+        program.title, source, name, verb, call.inputs, tuple(results), tuple(smooth), call.axes, is_batch_invariant
+    )
+
+
+def _plan_source(
+    given: Source, call: _Call, verb: str, facts: Sequence[tuple[str, bool]], is_batch_invariant: bool
+) -> Plan:
+    returns = given.returns or [Result()] * len(facts)
+    if sum(2 if each.split else 1 for each in returns) != len(facts):
+        raise TypeError(f"Stridewise: {given.title} gives {len(facts)} results, which `returns` does not match")
+    results, smooth, first = [], [], 0
+    for number, each in enumerate(returns):
+        usual, is_smooth = facts[first]
+        is_per_row = each.per_row or verb == "reduce"
+        dtype = each.dtype or (call.float_dtype(is_per_row) if is_smooth else usual)
+        results.append(Operand("array", dtype=dtype, split=each.split, is_per_row=is_per_row))
+        smooth += [number] * is_smooth
+        first += results[-1].parts
+    return Plan(
+        given.title,
+        given.source,
+        given.name,
+        verb,
+        call.inputs,
+        tuple(results),
+        tuple(smooth),
+        call.axes,
+        is_batch_invariant,
+    )
+
+
+@lru_cache(maxsize=4096)
+def _plan(
+    text: str, axes: tuple[int, ...], is_batch_invariant: bool, arrays: tuple[tuple[str, Shape], ...], draws: bool
+) -> Plan:
+    definition = read_definition(text)
+    title, inputs = definition.title, list(definition.inputs)
+    positions = [k for k, each in enumerate(inputs) if each.kind == "array"]
+    rank = max(len(shape) for _, shape in arrays)
+    for k, (dtype, _) in zip(positions, arrays, strict=True):
+        inputs[k] = inputs[k]._replace(dtype=dtype)
+    for k, each in enumerate(inputs):
+        if each.kind == "index":
+            inputs[k] = each._replace(axis=from_the_last(title, [each.axis], rank)[0])
+        if each.kind == "drawn" and not draws:
+            inputs[k] = each._replace(kind="seeded")
+
+    def call(has_rows: bool) -> _Call:
+        shapes = {k: shape for k, (_, shape) in zip(positions, arrays, strict=True)}
+        return _Call(tuple(inputs), shapes, from_the_last(title, axes, rank) if has_rows else ())
+
+    if isinstance(definition, Program):
+        plan = _plan_program(definition, call(definition.has_rows), is_batch_invariant)
+    else:
+        verb, facts = _passes.describe(definition.source, definition.name, inputs)
+        plan = _plan_source(definition, call(verb != "elementwise"), verb, facts, is_batch_invariant)
+    return read_plan(plan.text)  # so that equal plans are one object
+
+
+def plan_call(
+    text: str,
+    axes: Sequence[int],
+    is_batch_invariant: bool,
+    arrays: Sequence[tuple[str, Shape]],
+    *,
+    draws: bool = False,
+) -> Plan:
+    """`arrays` has each one's dtype and shape. With `draws`, the seeds of random bits are arrays too."""
+    definition = read_definition(text)
+    operands = [each for each in definition.inputs if each.kind == "array"]
+    patterns = tuple(
+        (dtype, tuple(1 if extent == 1 else 2 for extent in as_seen(definition.title, operand, shape)))
+        for operand, (dtype, shape) in zip(operands, arrays, strict=True)
+    )
+    return _plan(text, tuple(axes), is_batch_invariant, patterns, draws)

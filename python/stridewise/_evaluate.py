@@ -1,0 +1,153 @@
+"""Evaluates a program on the CPU, with the functions of the arrays' own library."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from ._dtypes import FLOATS, Kind, kind_of, range_of
+from ._plan import Operand, Plan, Shape
+from ._program import REDUCTIONS, Node, Program
+
+# Past these fp8 saturates.
+GREATEST = {"float8_e4m3": 448.0, "float8_e5m2": 57344.0}
+
+
+class Library(Protocol):
+    """What PyTorch and NumPy spell in different ways."""
+
+    module: Any
+
+    def function(self, name: str) -> Callable[..., Any]: ...
+    def reduce(self, name: str, rows: Any, correction: float | None) -> Any: ...
+    def scalar(self, value: float, dtype: str) -> Any: ...
+    def arange(self, count: int) -> Any: ...
+    def random_bits(self, shape: Shape) -> Any: ...
+    def converted(self, x: Any, dtype: str) -> Any: ...
+    def result(self, x: Any, dtype: str, shape: Shape) -> Any: ...
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "negative": operator.neg,
+    "abs": operator.abs,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "not": operator.invert,
+    "shift_left": lambda a, b: a << (b & 63),
+    "shift_right": lambda a, b: a >> (b & 63),
+    "fma": lambda a, b, c: a * b + c,
+}
+
+
+class _Evaluation:
+    def __init__(self, plan: Plan, library: Library, whole: Shape) -> None:
+        self.plan, self.library, self.whole, self.xp = plan, library, whole, library.module
+        is_double = any(each.dtype == "float64" for each in plan.arrays)
+        self.dtypes = {"bool": "bool", "int": "int64", "float": "float64" if is_double else "float32"}
+
+    def as_kind(self, x: Any, kind: Kind) -> Any:
+        return self.library.converted(x, self.dtypes[kind])
+
+    def parts_of(self, operand: Operand, take_array: Callable[[], Any], take_scalar: Callable[[], float]) -> list[Any]:
+        if operand.kind == "scalar":
+            return [self.library.scalar(take_scalar(), self.dtypes[kind_of(operand.dtype)])]
+        if operand.kind == "index":
+            return [
+                self.library.arange(self.whole[operand.axis]).reshape(
+                    (self.whole[operand.axis],) + (1,) * ~operand.axis
+                )
+            ]
+        if operand.kind != "array":
+            return [self.library.random_bits(self.whole)]
+        x = self.as_kind(take_array(), kind_of(operand.dtype))
+        if operand.split == "halves":
+            return [x[..., : x.shape[-1] // 2], x[..., x.shape[-1] // 2 :]]
+        return [x[..., 0::2], x[..., 1::2]] if operand.split else [x]
+
+    def saturated(self, x: Any, dtype: str) -> Any:
+        is_kept = self.xp.isnan(x) | (self.xp.isinf(x) & (dtype == "float8_e5m2")) | (abs(x) <= GREATEST[dtype])
+        return self.xp.where(is_kept, x, self.xp.sign(x) * GREATEST[dtype])
+
+    def stored(self, x: Any, kind: Kind, dtype: str) -> Any:
+        """By the headers' rules: floats saturate into integers and fp8, and NaN is the integer 0."""
+        xp, convert = self.xp, self.library.converted
+        if dtype in GREATEST:
+            x = self.saturated(x, dtype)
+        elif kind == "float" and kind_of(dtype) == "int":
+            least, greatest = range_of("int64" if dtype == "uint64" else dtype)
+            least = 0 if dtype == "uint64" else least
+            x = xp.nan_to_num(convert(x, "float64"))
+            within = convert(xp.clip(x, least, math.nextafter(greatest + 1, 0)), "int64")
+            x = xp.where(x >= float(greatest), greatest, within)
+        return convert(x, dtype)
+
+    def cast(self, x: Any, kind: Kind, dtype: str) -> Any:
+        detach = self.library.function("detach")
+        rounded = self.as_kind(self.stored(detach(x), kind, dtype), kind_of(dtype))
+        if dtype not in FLOATS:
+            return rounded
+        finite = self.xp.where(self.xp.isfinite(x), x, 0)
+        return rounded - (detach(finite) - finite)  # whose slope is 1
+
+    def reduced(self, node: Node, x: Any) -> Any:
+        axes = self.plan.axes
+        kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(self.whole, -len(self.whole)))
+        moved = self.xp.moveaxis(self.xp.broadcast_to(x, self.whole), axes, tuple(range(-len(axes), 0)))
+        rows = moved.reshape((*moved.shape[: -len(axes)], math.prod(moved.shape[-len(axes) :])))
+        return self.library.reduce(node.operation, rows, node.value).reshape(kept)
+
+    def node(self, node: Node, kind: Kind, operands: Sequence[Any]) -> Any:
+        name = node.operation.removeprefix("fast::")
+        if name in REDUCTIONS:
+            return self.reduced(node, operands[0])
+        if name == "cast":
+            return self.cast(operands[0], kind, node.value)
+        if kind == "int" and name in ("floor_divide", "floor_mod", "fmod"):
+            a, b = operands
+            return self.xp.where(b == 0, 0, self.library.function(name)(a, self.xp.where(b == 0, 1, b)))
+        return (OPERATORS.get(name) or self.library.function(name))(*operands)
+
+    def result(self, result: Operand, parts: Sequence[Any]) -> Any:
+        xp, shape = self.xp, self.plan.result_shape(result, self.whole)
+        x = parts[0]
+        if result.split:
+            both = xp.stack(
+                [xp.broadcast_to(each, self.whole) for each in parts], -1 if result.split == "pairs" else -2
+            )
+            x = both.reshape(shape)
+        elif result.is_per_row:
+            x = x.reshape(shape)
+        return self.library.result(
+            self.saturated(x, result.dtype) if result.dtype in GREATEST else x, result.dtype, shape
+        )
+
+
+def evaluate(
+    program: Program, plan: Plan, library: Library, arrays: Sequence[Any], scalars: Sequence[float]
+) -> list[Any]:
+    work = _Evaluation(plan, library, plan.whole_shape([tuple(each.shape) for each in arrays]))
+    take_array, take_scalar = iter(arrays).__next__, iter(scalars).__next__
+    inputs = [work.parts_of(each, take_array, take_scalar) for each in plan.inputs]
+    types = program.types(plan.inputs)
+    values: list[Any] = []
+    for node, (kinds, result) in zip(program.nodes, types, strict=True):
+        if node.operation == "input":
+            values.append(inputs[node.value[0]][node.value[1]])
+        elif node.operation == "constant":
+            values.append(library.scalar(node.value, work.dtypes[result]))
+        else:
+            operands = [work.as_kind(values[k], kind) for k, kind in zip(node.operands, kinds, strict=True)]
+            values.append(work.node(node, kinds[-1], operands))
+    return [
+        work.result(result, [values[k] for k in roots])
+        for result, (_, roots) in zip(plan.results, program.results, strict=True)
+    ]

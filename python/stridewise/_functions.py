@@ -1,0 +1,109 @@
+"""What a traced function can call. docs/reference.md has each one's accuracy and its conventions."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ._array import Array, Value, apply
+from ._dtypes import name_of
+from ._plan import Split
+
+
+def unary(name: str) -> Callable[[Value], Array]:
+    def function(x: Value, /) -> Array:
+        return apply(name, x)
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+def binary(name: str) -> Callable[[Value, Value], Array]:
+    def function(a: Value, b: Value, /) -> Array:
+        return apply(name, a, b)
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+exp, exp2, expm1 = unary("exp"), unary("exp2"), unary("expm1")
+log, log2, log10, log1p = unary("log"), unary("log2"), unary("log10"), unary("log1p")
+sqrt, rsqrt, cbrt = unary("sqrt"), unary("rsqrt"), unary("cbrt")
+sin, cos, tan = unary("sin"), unary("cos"), unary("tan")
+asin, acos, atan = unary("asin"), unary("acos"), unary("atan")
+sinh, cosh, tanh = unary("sinh"), unary("cosh"), unary("tanh")
+sigmoid, erf, erfc, normal_cdf = unary("sigmoid"), unary("erf"), unary("erfc"), unary("normal_cdf")
+floor, ceil, trunc, rint = unary("floor"), unary("ceil"), unary("trunc"), unary("rint")
+isnan, isinf, isfinite = unary("isnan"), unary("isinf"), unary("isfinite")
+abs, sign, detach = unary("abs"), unary("sign"), unary("detach")
+pow, hypot, atan2, copysign = binary("pow"), binary("hypot"), binary("atan2"), binary("copysign")
+maximum, minimum = binary("maximum"), binary("minimum")
+floor_divide, floor_mod, fmod = binary("floor_divide"), binary("floor_mod"), binary("fmod")
+
+# The reductions are over the operator's axes, and broadcast back.
+sum, mean, prod, logsumexp = unary("sum"), unary("mean"), unary("prod"), unary("logsumexp")
+norm, root_mean_square = unary("norm"), unary("root_mean_square")
+max, min, argmax, argmin = unary("max"), unary("min"), unary("argmax"), unary("argmin")
+any, all = unary("any"), unary("all")
+
+
+def moments(x: Value, /, correction: int = 0) -> tuple[Array, Array]:
+    """The mean and the variance, from one pass. The variance is divided by the count less `correction`."""
+    return apply("moments_mean", x, value=float(correction)), apply("variance", x, value=float(correction))
+
+
+def clamp(x: Value, low: Value, high: Value, /) -> Array:
+    return apply("clamp", x, low, high)
+
+
+def fma(a: Value, b: Value, c: Value, /) -> Array:
+    return apply("fma", a, b, c)
+
+
+def where(condition: Value, a: Value, b: Value, /) -> Array:
+    """`a` where the condition holds, and `b` elsewhere."""
+    return apply("where", condition, a, b)
+
+
+def cast(x: Value, dtype: Any, /) -> Array:
+    """The value as an array of that dtype would hold it. A result that is a cast has that dtype."""
+    return apply("cast", x, value=name_of(dtype))
+
+
+round_to = cast
+
+
+def index(axis: int = -1) -> Array:
+    """Each element's position along an axis."""
+    return Array("index", value=int(axis))
+
+
+def random_bits() -> Array:
+    """An integer from 0 to 2^32 - 1 for each element. Each use gives others, as does each call of the operator."""
+    return Array("random_bits")
+
+
+class Joined(NamedTuple):
+    """Two results that make up one array."""
+
+    split: Split
+    first: Value
+    second: Value
+
+
+def halves(x: Array, /) -> tuple[Array, Array]:
+    """The two halves of a parameter's last axis."""
+    return apply("part", x, value=("halves", 0)), apply("part", x, value=("halves", 1))
+
+
+def pairs(x: Array, /) -> tuple[Array, Array]:
+    """Elements 2i and 2i + 1 of a parameter's last axis."""
+    return apply("part", x, value=("pairs", 0)), apply("part", x, value=("pairs", 1))
+
+
+def from_halves(first: Value, second: Value, /) -> Joined:
+    """A result with these as the halves of its last axis."""
+    return Joined("halves", first, second)
+
+
+def from_pairs(even: Value, odd: Value, /) -> Joined:
+    """A result with these as elements 2i and 2i + 1 of its last axis."""
+    return Joined("pairs", even, odd)

@@ -1,0 +1,219 @@
+"""A plan's passes, as calls of the native module. It knows no array library.
+
+| pass     | takes                                  | gives                                        |
+| forward  | the arrays                             | the results                                  |
+| saving   | the same                               | the same, then the rows' state               |
+| backward | the arrays, any state, gradients       | the gradients of the arrays numbered `by`    |
+| tangent  | the arrays, any state, tangents        | the results' tangents, `along` some arrays   |
+| second   | the arrays, any state, both of those   | as backward does, but of the tangent pass    |
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ._dtypes import FLOATS, bits_of
+from ._plan import Operand, Plan, Shape, as_seen, broadcast, is_constant_along
+from ._toolchain import compiler, native
+
+
+class View(NamedTuple):
+    dtype: str
+    shape: Shape
+    strides: Shape
+    address: int
+
+
+class Output(NamedTuple):
+    dtype: str
+    shape: Shape
+    like: int | None = None  # the input whose order in memory it takes; else it is in C order
+
+
+def _only_types(source: str, name: str, inputs: Sequence[Operand]) -> Any:
+    return native().Call("elementwise", native().Functor(source, name, compiler()), list(inputs), [], False)
+
+
+def describe(source: str, name: str, inputs: Sequence[Operand]) -> tuple[str, list[tuple[str, bool]]]:
+    """The functor's verb, and for each result its usual dtype and whether it has derivatives."""
+    verb, results = _only_types(source, name, inputs).describe()
+    return verb, results
+
+
+@lru_cache(maxsize=4096)
+def state_bytes(plan: Plan) -> int:
+    return int(_only_types(plan.source, plan.name, plan.inputs).state_bytes())
+
+
+@dataclass(frozen=True)
+class Pass:
+    plan: Plan
+    kind: str = "forward"
+    along: tuple[int, ...] = ()
+    by: tuple[int, ...] = ()  # in a forward pass, those that the backward is likely to want
+
+    @property
+    def is_forward(self) -> bool:
+        return self.kind in ("forward", "saving")
+
+    @property
+    def takes_gradients(self) -> bool:
+        return self.kind in ("backward", "second")
+
+    @property
+    def first_rate(self) -> int:
+        """Among the inputs."""
+        return len(self.plan.arrays) + (self.plan.verb != "elementwise" and not self.is_forward)
+
+    def outputs(self, shapes: Sequence[Shape]) -> list[Output]:
+        plan = self.plan
+        if self.takes_gradients:
+            return [Output(plan.arrays[k].dtype, shapes[k], k) for k in self.by]
+        whole = plan.whole_shape(shapes)
+
+        def output(result: Operand, dtype: str) -> Output:
+            shape = plan.result_shape(result, whole)
+            alike = (k for k in range(len(plan.arrays)) if not result.is_per_row and shapes[k] == shape)
+            return Output(dtype, shape, next(alike, None))
+
+        if self.kind == "tangent":
+            smooth = [plan.results[o] for o in plan.smooth]
+            return [output(each, each.dtype if each.dtype in FLOATS else "float32") for each in smooth]
+        results = [output(each, each.dtype) for each in plan.results]
+        if self.kind == "saving":
+            rows = plan.result_shape(Operand("state", is_per_row=True), whole)
+            results.append(Output("uint8", (*rows, state_bytes(plan))))
+        return results
+
+    def bind(self, inputs: Sequence[View], outputs: Sequence[View]) -> tuple[Any, list[tuple[int, Shape, Shape]]]:
+        """The native call, and its arrays."""
+        plan = self.plan
+        shapes = [each.shape for each in inputs[: len(plan.arrays)]]
+        whole = plan.whole_shape(shapes)
+        views = [*inputs, *outputs]
+        if plan.verb != "elementwise" and self.kind != "forward":
+            k = -1 if self.is_forward else len(plan.arrays)
+            *rows, size = views[k].shape
+            views[k] = views[k]._replace(
+                shape=tuple(rows), strides=tuple(each // size for each in views[k].strides[:-1])
+            )
+
+        # The library would take a per-row array of a lower rank to have dropped its axes.
+        per_row = _per_row_arrays(plan, shapes, whole)
+        gradients = range(len(inputs), len(views)) if self.takes_gradients else ()
+        for k in (*per_row, *gradients):
+            missing = len(whole) - len(views[k].shape)
+            views[k] = views[k]._replace(
+                shape=(1,) * missing + views[k].shape, strides=(0,) * missing + views[k].strides
+            )
+        summed = tuple(
+            as_seen(plan.title, plan.arrays[k], views[g].shape) != whole
+            for k, g in zip(self.by, gradients, strict=False)
+        )
+        call = native_call(self, tuple(each.dtype for each in views), per_row, summed)
+        return call, [(each.address, each.shape, each.strides) for each in views]
+
+
+def _per_row_arrays(plan: Plan, shapes: Sequence[Shape], whole: Shape) -> tuple[int, ...]:
+    """Those that a kernel reads once for a row. The others must still make up the whole shape."""
+    if plan.verb != "rowwise":
+        return ()
+    chosen = [
+        k
+        for k, each in enumerate(plan.arrays)
+        if each.kind == "array" and not each.split and is_constant_along(shapes[k], plan.axes)
+    ]
+    others = [k for k, each in enumerate(plan.arrays) if each.kind == "array" and k not in chosen]
+    is_whole = broadcast(plan.title, [plan.arrays[k] for k in others], [shapes[k] for k in others]) == whole
+    return tuple(chosen) if is_whole else ()
+
+
+@lru_cache(maxsize=4096)
+def native_call(step: Pass, dtypes: Sequence[str], per_row: Sequence[int], summed: Sequence[bool]) -> Any:
+    plan = step.plan
+    positions = [k for k, each in enumerate(plan.inputs) if each.takes_array]
+    inputs = [each._replace(is_per_row=k in [positions[a] for a in per_row]) for k, each in enumerate(plan.inputs)]
+    results = [each._replace(is_per_row=each.is_per_row and plan.verb == "rowwise") for each in plan.results]
+    smooth = [results[o] for o in plan.smooth]
+    state = [Operand("state", dtype="uint8")] * (plan.verb != "elementwise")
+
+    def numbers(arrays: Sequence[int]) -> list[int]:
+        firsts = [sum(each.parts for each in inputs[: positions[k]]) for k in arrays]
+        return [first + part for k, first in zip(arrays, firsts, strict=True) for part in range(plan.arrays[k].parts)]
+
+    functor = native().Functor(plan.source, plan.name, compiler())
+    later, outputs = ([], results) if step.is_forward else (state, smooth)
+    if step.kind == "saving":
+        functor, outputs = functor.saving(), results + state
+    if step.along:
+        functor, later = functor.tangent(numbers(step.along)), later + [plan.arrays[k] for k in step.along]
+    if step.takes_gradients:
+        functor, later = functor.backward(numbers(step.by)), later + smooth
+        outputs = [plan.arrays[k]._replace(is_summed=each) for k, each in zip(step.by, summed, strict=True)]
+    typed = [each._replace(dtype=dtype) for each, dtype in zip(later + outputs, dtypes[len(positions) :], strict=True)]
+    return native().Call(plan.verb, functor, inputs + typed[: len(later)], typed[len(later) :], plan.is_batch_invariant)
+
+
+def run(
+    step: Pass,
+    inputs: Sequence[View],
+    outputs: Sequence[View],
+    scalars: list[float],
+    device: int,
+    stream: int,
+    allocate: Callable[[int], int],
+) -> None:
+    call, arrays = step.bind(inputs, outputs)
+    call.run(step.plan.axes, arrays, scalars, device, stream, allocate)
+
+
+def dense(output: Output, inputs: Sequence[View]) -> View:
+    order = list(range(len(output.shape)))
+    if output.like is not None:
+        order.sort(key=lambda axis: -(abs(inputs[output.like].strides[axis]) or math.inf))  # type: ignore[index]
+    strides = [0] * len(order)
+    stride = 1
+    for axis in reversed(order):
+        strides[axis], stride = stride, stride * max(output.shape[axis], 1)
+    return View(output.dtype, output.shape, tuple(strides), 0)
+
+
+def _prepare_one(step: Pass, inputs: Sequence[View], scalars: list[float], architecture: int) -> tuple[str, list[View]]:
+    """No address is followed, so each array gets one far from the others, with its own alignment."""
+    outputs = [dense(each, inputs) for each in step.outputs([each.shape for each in inputs])]
+    apart = [each._replace(address=(k + 1 << 50) + each.address % 256) for k, each in enumerate([*inputs, *outputs])]
+    call, arrays = step.bind(apart[: len(inputs)], apart[len(inputs) :])
+    return call.prepare(step.plan.axes, arrays, scalars, architecture), outputs
+
+
+def forward_pass(plan: Plan, by: Sequence[int], *, has_derivatives: bool) -> Pass:
+    return Pass(
+        plan, "saving" if has_derivatives and plan.smooth and plan.verb != "elementwise" else "forward", by=tuple(by)
+    )
+
+
+def prepare_backward(forward: Pass, inputs: Sequence[View], scalars: list[float], architecture: int) -> str:
+    """For gradients that lie as the results do."""
+    results = [dense(each, inputs) for each in forward.outputs([each.shape for each in inputs])]
+    state = results[len(forward.plan.results) :]
+    gradients = [results[o]._replace(dtype=rate_dtype(forward.plan, results[o].dtype)) for o in forward.plan.smooth]
+    return _prepare_one(
+        Pass(forward.plan, "backward", by=forward.by), [*inputs, *state, *gradients], scalars, architecture
+    )[0]
+
+
+def prepare(plan: Plan, by: Sequence[int], inputs: Sequence[View], scalars: list[float], architecture: int) -> str:
+    """Compiles the forward pass, and the backward if any gradient is wanted. Returns what they launch."""
+    forward = forward_pass(plan, by, has_derivatives=bool(by))
+    text, _ = _prepare_one(forward, inputs, scalars, architecture)
+    if not by or not plan.smooth:
+        return text
+    return f"forward:\n{text}backward:\n{prepare_backward(forward, inputs, scalars, architecture)}"
+
+
+def rate_dtype(plan: Plan, dtype: str) -> str:
+    """A gradient must not change the call's precision, which the state has."""
+    is_too_wide = bits_of(dtype) == 64 and all(each.dtype != "float64" for each in plan.arrays)
+    return "float32" if dtype not in FLOATS or is_too_wide else dtype

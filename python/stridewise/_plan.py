@@ -1,0 +1,130 @@
+"""An operator for one set of dtypes and ranks. It is all that a pass needs to know, and a saved program holds it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property, lru_cache
+from typing import Any, Literal, NamedTuple
+
+FORMAT = 1  # of the texts that torch.export saves
+
+Shape = tuple[int, ...]
+Split = Literal["", "halves", "pairs"]
+
+
+class Operand(NamedTuple):
+    """As `operand_form` in src/call.hpp."""
+
+    kind: Literal["array", "state", "scalar", "member", "index", "drawn", "seeded"]
+    name: str = ""
+    dtype: str = "float64"
+    split: Split = ""
+    axis: int = 0
+    is_per_row: bool = False
+    is_summed: bool = False
+
+    @property
+    def takes_array(self) -> bool:
+        return self.kind in ("array", "state", "drawn")
+
+    @property
+    def parts(self) -> int:
+        """How many of the functor's inputs or results it is."""
+        return 0 if self.kind == "member" else 2 if self.split else 1
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    title: str
+    source: str
+    name: str
+    verb: str
+    inputs: tuple[Operand, ...]
+    results: tuple[Operand, ...]
+    smooth: tuple[int, ...]  # the results that derivatives take a rate for
+    axes: tuple[int, ...]  # counted from the last
+    is_batch_invariant: bool
+
+    @cached_property
+    def arrays(self) -> tuple[Operand, ...]:
+        return tuple(each for each in self.inputs if each.takes_array)
+
+    @cached_property
+    def text(self) -> str:
+        return to_text(asdict(self))
+
+    def scalars(self, reals: Sequence[float], integers: Sequence[int]) -> list[float]:
+        """Those that the caller gives, in the order of the inputs."""
+        next_real, next_integer = iter(reals).__next__, iter(integers).__next__
+        take: Any = {"float64": next_real, "int64": next_integer, "bool": lambda: next_integer() != 0}
+        return [take[each.dtype]() for each in self.inputs if each.kind in ("scalar", "member")]
+
+    def whole_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return broadcast(self.title, self.arrays, shapes)
+
+    def result_shape(self, result: Operand, whole: Shape) -> Shape:
+        if result.is_per_row:
+            return tuple(extent for axis, extent in enumerate(whole, -len(whole)) if axis not in self.axes)
+        return (*whole[:-1], 2 * whole[-1]) if result.split else whole
+
+
+def to_text(fields: dict[str, Any]) -> str:
+    return json.dumps({"format": FORMAT, **fields}, separators=(",", ":"))
+
+
+def from_text(text: str) -> dict[str, Any]:
+    fields: dict[str, Any] = json.loads(text)
+    if fields.pop("format") != FORMAT:
+        raise ValueError("Stridewise: this operator was saved by a later release; upgrade stridewise")
+    return fields
+
+
+@lru_cache(maxsize=4096)
+def read_plan(text: str) -> Plan:
+    fields = from_text(text)
+    for name in ("inputs", "results"):
+        fields[name] = [Operand(*each) for each in fields[name]]
+    tuples: dict[str, Any] = {name: tuple(each) for name, each in fields.items() if isinstance(each, list)}
+    return Plan(**{**fields, **tuples})
+
+
+def as_seen(title: str, array: Operand, shape: Shape) -> Shape:
+    """The functor sees an array that is split with half of its last axis."""
+    if not array.split:
+        return shape
+    if not shape or shape[-1] % 2 != 0:
+        raise ValueError(
+            f"Stridewise: {title}(): {array.name} has shape {shape}, but is split in two; expected an even last extent"
+        )
+    return (*shape[:-1], shape[-1] // 2)
+
+
+def broadcast(title: str, arrays: Sequence[Operand], shapes: Sequence[Shape]) -> Shape:
+    whole: list[int] = []
+    for array, shape in zip(arrays, shapes, strict=False):
+        own = as_seen(title, array, shape)
+        both = [1] * (len(own) - len(whole)) + whole
+        for axis in range(-len(own), 0):
+            if both[axis] == 1:
+                both[axis] = own[axis]
+            elif own[axis] != 1 and own[axis] != both[axis]:
+                raise ValueError(
+                    f"Stridewise: {title}(): {array.name} has shape {shape}, "
+                    f"which does not broadcast with {tuple(whole)}"
+                )
+        whole = both
+    return tuple(whole)
+
+
+def is_constant_along(shape: Shape, axes: Sequence[int]) -> bool:
+    return all(axis < -len(shape) or shape[axis] == 1 for axis in axes)
+
+
+def from_the_last(title: str, axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    for axis in axes:
+        if not -rank <= axis < rank:
+            raise ValueError(f"Stridewise: {title}(): axis {axis} is out of range for arrays of rank {rank}")
+    counted = sorted(axis % rank - rank for axis in axes)
+    if len(set(counted)) < len(counted):
+        raise ValueError(f"Stridewise: {title}(): the axes {tuple(axes)} repeat one, for arrays of rank {rank}")
+    return tuple(counted)

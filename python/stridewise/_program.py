@@ -1,0 +1,112 @@
+"""A traced function as a list of nodes, and the kinds that they have in a call."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ._dtypes import KINDS, Kind, kind_of
+from ._plan import Operand, Split
+
+LEAVES = ("input", "constant")
+COMPARISONS = ("less", "less_equal", "equal", "not_equal")
+PREDICATES = ("isnan", "isinf", "isfinite")
+BITWISE = ("and", "or", "xor", "not")
+SHIFTS = ("shift_left", "shift_right")
+
+# These keep integers whole. Any other operation works in floats.
+EXACT = ("add", "subtract", "multiply", "negative", "abs", "sign", "maximum", "minimum", "clamp", "fma")
+EXACT_DIVISIONS = ("floor_divide", "floor_mod", "fmod")
+EXACT_REDUCTIONS = ("sum", "max", "min", "argmax", "argmin")
+FLOAT_REDUCTIONS = ("mean", "prod", "logsumexp", "norm", "root_mean_square", "moments_mean", "variance")
+REDUCTIONS = (*EXACT_REDUCTIONS, *FLOAT_REDUCTIONS, "any", "all")
+
+
+class Node(NamedTuple):
+    operation: str
+    operands: Sequence[int]  # earlier nodes
+    value: Any  # of an input, the number of its operand and of its part
+
+
+class Typed(NamedTuple):
+    operands: tuple[Kind, ...]  # that a node's are converted to
+    result: Kind
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    title: str
+    inputs: Sequence[Operand]
+    nodes: Sequence[Node]
+    results: Sequence[tuple[Split, Sequence[int]]]
+
+    @cached_property
+    def stages(self) -> list[int]:
+        """For each node, how many stages must have run for it to be known."""
+        counts: list[int] = []
+        for node in self.nodes:
+            counts.append(max((counts[each] for each in node.operands), default=0) + (node.operation in REDUCTIONS))
+        return counts
+
+    @property
+    def has_rows(self) -> bool:
+        return max(self.stages) > 0
+
+    def reached_from(self, roots: Sequence[int], *, through_reductions: bool = False) -> list[int]:
+        """The nodes that these need, in order."""
+        reached = set(roots)
+        for number in range(max(roots), -1, -1):
+            if number in reached and (through_reductions or self.nodes[number].operation not in REDUCTIONS):
+                reached.update(self.nodes[number].operands)
+        return sorted(reached)
+
+    def inputs_of(self, nodes: Sequence[int]) -> set[int]:
+        return {self.nodes[each].value[0] for each in nodes if self.nodes[each].operation == "input"}
+
+    def usual_inputs(self) -> list[Operand]:
+        """Arrays hold floats, unless only integers or bools could go where one does."""
+        inputs = [each._replace(dtype="float32") if each.kind == "array" else each for each in self.inputs]
+        for node in self.nodes:
+            if node.operation in (*BITWISE, *SHIFTS):
+                for number in self.inputs_of(node.operands):
+                    inputs[number] = inputs[number]._replace(dtype="int64" if node.operation in SHIFTS else "bool")
+        return [made if given.kind == "array" else given for made, given in zip(inputs, self.inputs, strict=True)]
+
+    def types(self, inputs: Sequence[Operand]) -> list[Typed]:
+        types: list[Typed] = []
+        for node in self.nodes:
+            if node.operation == "input":
+                types.append(Typed((), kind_of(inputs[node.value[0]].dtype)))
+            else:
+                types.append(self._type(node, [types[each].result for each in node.operands]))
+        return types
+
+    def _type(self, node: Node, given: Sequence[Kind]) -> Typed:
+        def common(*kinds: Kind) -> Kind:
+            return max(kinds, key=KINDS.index)
+
+        def each_as(kind: Kind, result: Kind | None = None) -> Typed:
+            return Typed((kind,) * len(given), result or kind)
+
+        name = node.operation
+        if name == "constant":
+            return Typed(
+                (), "bool" if isinstance(node.value, bool) else "int" if isinstance(node.value, int) else "float"
+            )
+        if name == "where":
+            return Typed(("bool", common(*given[1:]), common(*given[1:])), common(*given[1:]))
+        if name == "cast":
+            return each_as(common(*given, kind_of(node.value)), kind_of(node.value))
+        if name in (*BITWISE, *SHIFTS):
+            if "float" in given:
+                raise TypeError(f"Stridewise: {self.title}(): &, |, ^, ~, << and >> take bools or integers, not floats")
+            return each_as("int" if name in SHIFTS else common(*given))
+        if name == "detach":
+            return each_as(given[0])
+        if name in ("any", "all"):
+            return each_as("bool")
+        if name in (*COMPARISONS, "argmax", "argmin"):
+            return each_as(common("int", *given), "bool" if name in COMPARISONS else "int")
+        if name in (*EXACT, *EXACT_DIVISIONS, *EXACT_REDUCTIONS):
+            return each_as(common("int", *given))
+        return each_as("float", "bool" if name in PREDICATES else "float")

@@ -1,0 +1,121 @@
+"""Calls a Python function once, on stand-ins, and lists what it did."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+from ._array import Array, TracingError, lifted, refuse
+from ._functions import Joined
+from ._plan import Operand, Split
+from ._program import Node, Program
+
+SCALARS = {"float": "float64", "int": "int64", "bool": "bool"}
+MAX_STAGES = 8
+
+
+def read_parameter(title: str, parameter: inspect.Parameter) -> Operand:
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        refuse(f"{title} takes {parameter}; an operator has a name for each parameter")
+    dtype = SCALARS.get(getattr(parameter.annotation, "__name__", None) or str(parameter.annotation))
+    if dtype:
+        return Operand("scalar", parameter.name, dtype)
+    if parameter.default is not parameter.empty:
+        refuse(f"{title}'s {parameter.name} has a default, so annotate it as float, int or bool; any other is an array")
+    return Operand("array", parameter.name)
+
+
+def _up_to_user(traceback: TracebackType | None) -> TracebackType | None:
+    """Without the last frames that are ours, so that it ends at the user's line."""
+    last, frame = traceback, traceback
+    while frame:
+        if Path(frame.tb_frame.f_code.co_filename).parent != Path(__file__).parent:
+            last = frame
+        frame = frame.tb_next
+    if last:
+        last.tb_next = None
+    return traceback
+
+
+class _Lister:
+    """Gives equal expressions one node."""
+
+    def __init__(self, title: str, parameters: Sequence[Operand], stand_ins: Sequence[Array]) -> None:
+        self.title = title
+        self.inputs = list(parameters)
+        self.nodes: list[Node] = []
+        self._positions = {id(each): position for position, each in enumerate(stand_ins)}
+        self._numbers: dict[int, int] = {}  # of each array's node
+        self._known: dict[str, int] = {}
+        self._splits: dict[int, Split] = {}
+
+    def add(self, root: Array) -> int:
+        """It keeps a stack of its own, since a loop in the function makes a deep expression."""
+        waiting = [root]
+        while waiting:
+            array = waiting[-1]
+            needed = [each for each in array._operands if id(each) not in self._numbers and array._operation != "part"]
+            if needed:
+                waiting += reversed(needed)
+            elif id(waiting.pop()) not in self._numbers:
+                node = self._node(array)
+                self._numbers[id(array)] = self._known.setdefault(repr(node), len(self.nodes))
+                if self._numbers[id(array)] == len(self.nodes):
+                    self.nodes.append(node)
+        return self._numbers[id(root)]
+
+    def _node(self, array: Array) -> Node:
+        if array._operation == "parameter":
+            return self._parameter(array, "", 0)
+        if array._operation == "part":
+            return self._parameter(array._operands[0], *array._value)
+        if array._operation == "index":
+            return self._hidden(Operand("index", "index", "int64", axis=array._value))
+        if array._operation == "random_bits":
+            return self._hidden(Operand("drawn", f"bits{len(self.inputs)}", "int64"))
+        return Node(array._operation, [self._numbers[id(each)] for each in array._operands], array._value)
+
+    def _parameter(self, array: Array, split: Split, part: int) -> Node:
+        position = self._positions.get(id(array))
+        if position is None or (split and self.inputs[position].kind != "array"):
+            refuse(
+                f"{self.title} "
+                + ("splits what is no array parameter" if split else "uses another function's parameter")
+            )
+        if self._splits.setdefault(position, split) != split:
+            refuse(f"{self.title} takes {self.inputs[position].name} in two ways; use it whole, in halves or in pairs")
+        self.inputs[position] = self.inputs[position]._replace(split=split)
+        return Node("input", [], [position, part])
+
+    def _hidden(self, operand: Operand) -> Node:
+        if operand not in self.inputs:
+            self.inputs.append(operand)
+        return Node("input", [], [self.inputs.index(operand), 0])
+
+
+def trace(function: Callable[..., Any], title: str, signature: inspect.Signature) -> tuple[Program, bool]:
+    """The program, and whether the function returns a tuple."""
+    parameters = [read_parameter(title, each) for each in signature.parameters.values()]
+    if all(each.kind != "array" for each in parameters):
+        refuse(f"{title} needs a parameter that is an array")
+    stand_ins = [Array("parameter") for _ in parameters]
+    given = inspect.BoundArguments(signature, dict(zip(signature.parameters, stand_ins, strict=True)))
+    try:
+        returned = function(*given.args, **given.kwargs)
+    except TracingError as mistake:
+        raise mistake.with_traceback(_up_to_user(mistake.__traceback__)) from None
+
+    is_tuple = isinstance(returned, tuple | list) and not isinstance(returned, Joined)
+    if returned is None or (is_tuple and not returned):
+        refuse(f"{title} returns nothing")
+    results: list[tuple[Split, list[Array]]] = [
+        (each.split, [lifted(each.first), lifted(each.second)]) if isinstance(each, Joined) else ("", [lifted(each)])
+        for each in (returned if is_tuple else [returned])
+    ]
+    lister = _Lister(title, parameters, stand_ins)
+    roots = [(split, [lister.add(each) for each in parts]) for split, parts in results]
+    program = Program(title, lister.inputs, lister.nodes, roots)
+    if max(program.stages) > MAX_STAGES:
+        refuse(f"{title} has {max(program.stages)} reductions that each need the one before; the limit is {MAX_STAGES}")
+    return program, is_tuple

@@ -1,0 +1,70 @@
+"""NumPy's spellings, for evaluating a program."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ._dtypes import in_library
+from ._plan import Shape
+
+
+def _each(function: Callable[[float], float]) -> Callable[[Any], Any]:
+    return lambda x: np.vectorize(function, otypes=[x.dtype])(x)
+
+
+def _logsumexp(rows: Any) -> Any:
+    top = rows.max(-1, keepdims=True, initial=-np.inf)
+    top = np.where(np.isfinite(top), top, 0)
+    return np.log(np.exp(rows - top).sum(-1)) + top[..., 0]
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
+    "erf": _each(math.erf),
+    "erfc": _each(math.erfc),
+    "normal_cdf": _each(lambda x: math.erfc(-x / math.sqrt(2)) / 2),
+    "detach": lambda x: x,
+    "pow": np.power,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "atan2": np.arctan2,
+    "clamp": np.clip,
+    "floor_mod": np.mod,
+}
+REDUCTIONS: dict[str, Callable[[Any], Any]] = {
+    "logsumexp": _logsumexp,
+    "norm": lambda rows: np.sqrt((rows * rows).sum(-1)),
+    "root_mean_square": lambda rows: np.sqrt((rows * rows).mean(-1)),
+    "moments_mean": lambda rows: rows.mean(-1),
+}
+
+
+class NumPy:
+    module: Any = np
+
+    def function(self, name: str) -> Callable[..., Any]:
+        return FUNCTIONS.get(name) or getattr(np, name)
+
+    def reduce(self, name: str, rows: Any, correction: float | None) -> Any:
+        if name == "variance":
+            return np.asarray(rows.var(-1, ddof=correction))
+        return np.asarray(REDUCTIONS[name](rows) if name in REDUCTIONS else getattr(rows, name)(-1))
+
+    def scalar(self, value: float, dtype: str) -> Any:
+        return np.asarray(value, dtype)
+
+    def arange(self, count: int) -> Any:
+        return np.arange(count, dtype="int64")
+
+    def random_bits(self, shape: Shape) -> Any:
+        return np.random.randint(2**32, size=shape, dtype="int64")
+
+    def converted(self, x: Any, dtype: str) -> Any:
+        return np.asarray(x).astype(in_library(dtype), copy=False)
+
+    def result(self, x: Any, dtype: str, shape: Shape) -> Any:
+        return np.broadcast_to(x, shape).astype(in_library(dtype), order="C")

@@ -1,0 +1,64 @@
+"""PyTorch's spellings, for evaluating a program."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ._dtypes import in_library
+from ._plan import Shape
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "cbrt": lambda x: x.sign() * x.abs() ** (1 / 3),
+    "normal_cdf": lambda x: torch.erfc(-x / math.sqrt(2)) / 2,
+    "sign": lambda x: torch.where(x.isnan(), x.detach(), x.sign()),
+    "rint": torch.round,
+    "floor_divide": lambda a, b: torch.div(a, b, rounding_mode="floor"),
+    "floor_mod": torch.remainder,
+}
+REDUCTIONS: dict[str, Callable[[Any], Any]] = {
+    "max": lambda rows: rows.amax(-1),
+    "min": lambda rows: rows.amin(-1),
+    "norm": lambda rows: torch.linalg.vector_norm(rows, dim=-1),
+    "root_mean_square": lambda rows: torch.linalg.vector_norm(rows, dim=-1) / rows.shape[-1] ** 0.5,
+    "moments_mean": lambda rows: rows.mean(-1),
+}
+
+
+def dtype_named(name: str) -> Any:
+    return getattr(torch, in_library(name))
+
+
+@dataclass
+class PyTorch:
+    device: Any
+    module: Any = torch
+
+    def function(self, name: str) -> Callable[..., Any]:
+        """Some of PyTorch's derivatives fail where the operands' shapes differ."""
+        function = FUNCTIONS.get(name) or getattr(torch, name)
+        return lambda *operands: function(*torch.broadcast_tensors(*operands))
+
+    def reduce(self, name: str, rows: Any, correction: float | None) -> Any:
+        if name == "variance":
+            return rows.var(-1, correction=correction)
+        return REDUCTIONS[name](rows) if name in REDUCTIONS else getattr(rows, name)(-1)
+
+    def scalar(self, value: float, dtype: str) -> Any:
+        return torch.full(
+            (), value, dtype=dtype_named("float64" if dtype == "float32" else dtype), device=self.device
+        ).to(dtype_named(dtype))
+
+    def arange(self, count: int) -> Any:
+        return torch.arange(count, device=self.device)
+
+    def random_bits(self, shape: Shape) -> Any:
+        return torch.randint(2**32, shape, device=self.device)
+
+    def converted(self, x: Any, dtype: str) -> Any:
+        return x.to(dtype_named(dtype))
+
+    def result(self, x: Any, dtype: str, shape: Shape) -> Any:
+        return x.expand(shape).to(dtype_named(dtype), copy=True)

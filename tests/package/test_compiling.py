@@ -1,0 +1,63 @@
+"""NVRTC compiles an operator's kernels with no GPU, and keeps them on disk."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from cuda import pathfinder
+
+import stridewise as sw
+from stridewise import _toolchain
+
+SCRIPT = """
+import numpy, stridewise as sw
+square = sw.op(lambda x: x * x)
+assert square.prepare(80, numpy.zeros(4096, "float16")).startswith("packed")
+print(sw.statistics())
+"""
+
+
+def test_a_second_process_reads_what_the_first_prepared(tmp_path):
+    def run():
+        environment = os.environ | {"STRIDEWISE_CACHE_DIR": str(tmp_path / "cache")}
+        return subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment, text=True).strip()
+
+    assert run() == "{'compiled': 1, 'read_from_disk': 0}"
+    assert run() == "{'compiled': 0, 'read_from_disk': 1}"
+
+
+def test_both_passes_of_a_loss_are_explained():
+    @sw.op
+    def loss(logits, target):
+        return sw.logsumexp(logits) - sw.sum(sw.where(sw.index() == target, logits, 0))
+
+    logits = torch.empty(512, 4096, dtype=torch.bfloat16, device="meta", requires_grad=True)
+    lines = loss.explain(logits, torch.empty(512, 1, dtype=torch.int64, device="meta")).splitlines()
+    assert [each.partition(":")[0] for each in lines] == ["forward", "rows", "backward", "rows"]
+
+
+def test_text_with_a_member_halves_and_random_bits():
+    source = (
+        "struct F { int n = 0; float operator()(float a, float b, unsigned bits) const { return a + b * n + bits; } };"
+    )
+    explained = sw.op(source=source, name="F").explain(
+        sw.Part("halves", np.zeros((9, 64), "f4")), sw.random_bits(), n=2
+    )
+    assert explained.startswith("packed: shape [9, 32]")
+
+
+def test_a_compile_error_has_the_line_of_the_source():
+    with pytest.raises(ValueError, match=r'source\(2\): error: identifier "oops"'):
+        sw.op(source="struct F {\n float operator()(float x) const { return oops; } };", name="F").explain(np.zeros(4))
+
+
+def test_a_missing_nvrtc_names_the_extra(monkeypatch):
+    def missing(name):
+        raise pathfinder.DynamicLibNotFoundError(name)
+
+    monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", missing)
+    with pytest.raises(RuntimeError, match=r"needs NVRTC; pip install .stridewise\[cu13\]"):
+        _toolchain.compiler.__wrapped__()

@@ -1,0 +1,204 @@
+"""Tracing, its mistakes, and the evaluation on CPU tensors and NumPy arrays. None of it needs NVRTC."""
+
+import math
+import subprocess
+import sys
+import traceback
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+from torch.testing import assert_close
+
+import stridewise as sw
+
+
+@sw.op
+def rms_norm(x, weight, eps: float = 1e-6):
+    return x * sw.rsqrt(sw.mean(x * x) + eps) * weight
+
+
+@sw.op
+def loss(logits, target):
+    own = sw.logsumexp(logits) - sw.sum(sw.where(sw.index() == target, logits, 0))
+    return sw.where(target == -100, 0, own)
+
+
+@pytest.fixture(params=["torch", "numpy"])
+def run(request):
+    """Calls an operator on tensors, as that library's arrays."""
+
+    def on_numpy(operator, *args):
+        results = operator(*(each.numpy() if torch.is_tensor(each) else each for each in args))
+        assert all(isinstance(each, np.ndarray) for each in (results if isinstance(results, tuple) else [results]))
+        return tuple(map(torch.from_numpy, results)) if isinstance(results, tuple) else torch.from_numpy(results)
+
+    torch.manual_seed(0)
+    return on_numpy if request.param == "numpy" else lambda operator, *args: operator(*args)
+
+
+def test_importing_it_imports_no_array_library():
+    code = "import sys, stridewise; assert not {'torch', 'numpy', 'cuda', 'stridewise._native'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_norm(run):
+    x, weight = torch.randn(3, 5, 8).transpose(0, 1), torch.randn(8)
+    assert_close(run(rms_norm, x, weight, 0.5), functional.rms_norm(x, [8], weight, 0.5))
+    assert run(rms_norm, x[:0], weight).shape == (0, 3, 8)
+
+
+def test_a_result_that_depends_on_reductions_and_on_what_a_row_shares_drops_the_axes(run):
+    logits, target = torch.randn(4, 9), torch.tensor([3, -100, 0, 8])
+    assert_close(run(loss, logits, target[:, None]), functional.cross_entropy(logits, target, reduction="none"))
+
+
+def test_other_axes_and_several_results(run):
+    @sw.op(axes=(0, 2))
+    def statistics(x):
+        mean, variance = sw.moments(x, correction=1)
+        return x - mean, variance, sw.argmax(x), sw.any(x > 2)
+
+    x = torch.randn(4, 5, 6)
+    rows = x.transpose(0, 1).flatten(1)
+    assert_close(run(statistics, x), (x - x.mean((0, 2), True), rows.var(1), rows.argmax(1), (rows > 2).any(1)))
+
+
+def test_halves_and_pairs(run):
+    @sw.op
+    def swap(x, y):
+        (first, second), (even, odd) = sw.halves(x), sw.pairs(y)
+        return sw.from_pairs(first, second), sw.from_halves(odd, even)
+
+    x = torch.arange(4.0)
+    assert [each.tolist() for each in run(swap, x, x)] == [[0, 2, 1, 3], [1, 3, 0, 2]]
+
+
+def test_integers_and_casts(run):
+    @sw.op
+    def mix(x, n, shift: int):
+        return (
+            n // (n - 2),
+            n / 2,
+            (n << shift) & 6,
+            sw.cast(x, "int8"),
+            sw.cast(x, np.int64),
+            sw.cast(x, "float16") * 1,
+        )
+
+    x, n = torch.tensor([math.nan, 1e30, -2049.0]), torch.tensor([-3, 2, 5], dtype=torch.int16)
+    whole, half, bits, narrow, wide, rounded = run(mix, x, n, 1)
+    assert_close((whole, bits), (n.new_tensor([0, 0, 1]), n.new_tensor([2, 4, 2])))
+    assert_close(half, torch.tensor([-1.5, 1, 2.5]))
+    assert_close((narrow, wide), (torch.tensor([0, 127, -128], dtype=torch.int8), torch.tensor([0, 2**63 - 1, -2049])))
+    assert_close(rounded, torch.tensor([math.nan, math.inf, -2048]), equal_nan=True)
+
+
+def test_dtypes_of_results():
+    def dtypes(function, *args):
+        return [each.dtype for each in sw.op(function)(*args)]
+
+    x = torch.full((2, 4), 1000.0)
+    assert dtypes(lambda x, w: (x * w, sw.sum(x)), x.bfloat16(), x[0]) == [torch.bfloat16, torch.float32]
+    assert dtypes(lambda a, b: (a + b, a < b), x.bfloat16(), x.half()) == [torch.float32, torch.bool]
+    assert dtypes(lambda a, b: (a + b, sw.sum(a)), x.to(torch.uint8), x.to(torch.int8)) == [torch.int16, torch.int64]
+    assert sw.op(lambda x: sw.cast(x, torch.float8_e4m3fn))(x).float().max() == 448
+
+
+def test_a_result_is_never_its_input():
+    x = torch.ones(3)
+    sw.op(lambda x: x)(x).zero_()
+    assert x.sum() == 3
+
+
+def test_gradients_and_the_compiler():
+    x, weight = torch.randn(3, 8, dtype=torch.float64, requires_grad=True), torch.randn(8, dtype=torch.float64)
+    assert torch.autograd.gradcheck(rms_norm, (x, weight.requires_grad_()), check_forward_ad=True)
+    compiled = torch.compile(rms_norm, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_close(compiled(x, weight), functional.rms_norm(x, [8], weight, 1e-6))
+
+
+def test_random_bits_follow_the_generator():
+    noise = sw.op(lambda x: (sw.random_bits(), sw.random_bits()))
+    draws = [noise(torch.zeros(64)) for _ in range(2) if torch.manual_seed(1)]
+    assert_close(*draws)
+    assert not torch.equal(*draws[0])
+    assert 2**31 < draws[0][0].max() < 2**32
+
+
+def test_independent_reductions_share_a_stage_and_equal_ones_are_one():
+    source = sw.op(lambda x, y: sw.sum(x - sw.max(x)) + sw.mean(y) + sw.max(x)).source
+    assert "reducer = sw::stages(sw::each(sw::max, sw::mean), sw::sum);" in source
+
+
+def test_a_deep_expression_and_one_operator_within_another():
+    step = sw.op(lambda x, by: x + by)
+
+    @sw.op
+    def count(x):
+        for _ in range(1500):
+            x = step(x, np.float32(1) * 1)
+        return np.float64(2) * x
+
+    assert count(np.zeros(1)) == 3000
+
+
+def test_names_reach_the_source_only_as_safe_words():
+    def function(double, λ, errno):
+        return double + λ + errno
+
+    function.__name__ = '1"; }; #error \n'
+    source = sw.op(function).source
+    assert source.startswith("struct ErrorOp {")
+    assert "(T double_, T array1, T errno_)" in source
+
+
+CAPTURED = torch.ones(3)
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda x: x if x > 0 else 0, "sw.where"),
+        (lambda x: max(x, 0), "sw.maximum"),
+        (lambda x: math.exp(x), "sw.exp"),
+        (lambda x: torch.exp(x), "torch.exp cannot be traced"),
+        (lambda x: np.exp(x), "numpy.exp cannot be traced"),
+        (lambda x: x * CAPTURED, "Tensor from outside itself"),
+        (lambda x: CAPTURED * x, "Tensor from outside itself"),
+        (lambda x: np.ones(3) * x, "ndarray from outside itself"),
+        (lambda x: x[0], "sw.index"),
+        (lambda x: x + "1", "neither a traced array nor a real number"),
+    ],
+)
+def test_a_mistake_is_raised_at_its_own_line(function, words):
+    with pytest.raises(sw.TracingError, match=words) as caught:
+        sw.op(function)
+    last = traceback.extract_tb(caught.tb)[-1]
+    assert (last.filename, last.lineno) == (__file__, function.__code__.co_firstlineno)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: sw.op(lambda x, eps=1: x), "annotate it as float"),
+        (lambda: sw.op(lambda x: None), "returns nothing"),
+        (lambda: sw.op(lambda x: sw.halves(x)[0] + x), "takes x in two ways"),
+        (lambda: sw.op(lambda x: x, axes=()), "axes"),
+        (lambda: rms_norm(CAPTURED, 2.0), "weight is of type float"),
+        (lambda: rms_norm(CAPTURED, CAPTURED, CAPTURED), "eps is of type Tensor; expected a Python float"),
+        (lambda: rms_norm(CAPTURED), "missing the argument 'weight'"),
+        (lambda: rms_norm(CAPTURED, torch.ones(4)), r"weight has shape \(4,\), which does not broadcast with \(3,\)"),
+        (lambda: rms_norm(CAPTURED, np.ones(3)), "beside other arrays"),
+        (lambda: rms_norm(CAPTURED, CAPTURED.to("meta")), "on cpu and on meta"),
+        (lambda: rms_norm(CAPTURED, CAPTURED * 1j), "complex64 is no dtype"),
+        (lambda: sw.op(axes=2)(lambda x: sw.sum(x))(CAPTURED), "axis 2 is out of range"),
+        (lambda: sw.op(lambda x: sw.pairs(x))(CAPTURED), "even last extent"),
+        (lambda: sw.op(lambda x: ~x)(CAPTURED), "take bools or integers"),
+        (lambda: sw.ops.relu(CAPTURED), "runs only on a GPU"),
+    ],
+)
+def test_refusals(call, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        call()

@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 import binding
+import from_python
 import jit
 import lists
 import measure
@@ -30,7 +31,8 @@ BUILD_ROWS = {
     "build_reduce": ("reduce", "cub"),
     "build_torch_op": ("torch_op", "torch_extension"),
 }
-OTHER_IDS = [*lists.WORKLOADS, "host_call", "torch_call", *JIT_ROWS, *BUILD_ROWS]
+OTHER_IDS = [*lists.WORKLOADS, "host_call", "torch_call", *JIT_ROWS, *from_python.ROWS, *BUILD_ROWS]
+TRAINING = [*operators.WORKLOADS, *from_python.WORKLOADS]
 
 
 def progress(text: str) -> None:
@@ -64,6 +66,10 @@ def measure_rows(
             yield Row(name, None, seconds())
     if "jit_new" in others:
         progress(f"a process's first compile took {jit.our_seconds()['first']:.2f} s")
+    for name, seconds in from_python.ROWS.items():
+        if name in others:
+            from_python.warm_up()
+            yield Row(name, None, seconds())
     for name, (ours, peer) in BUILD_ROWS.items():
         if name in others:
             progress(f"compiling for {name}")
@@ -71,7 +77,7 @@ def measure_rows(
 
 
 def make_parser() -> argparse.ArgumentParser:
-    known = ", ".join([work.id for work in workloads.ALL] + [step.id for step in operators.WORKLOADS] + OTHER_IDS)
+    known = ", ".join([work.id for work in workloads.ALL] + [step.id for step in TRAINING] + OTHER_IDS)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ids", nargs="*", metavar="ID", help=f"all by default: {known}; or a sweep's families or rows")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -94,7 +100,7 @@ def make_parser() -> argparse.ArgumentParser:
 def main() -> None:
     parser = make_parser()
     options = parser.parse_args()
-    works, steps, others, peers = workloads.ALL, operators.WORKLOADS, OTHER_IDS, {"eager", "cub", "compile", "jax"}
+    works, steps, others, peers = workloads.ALL, TRAINING, OTHER_IDS, {"eager", "cub", "compile", "jax"}
     if options.sweep is not None:
         works, steps = list(sweeps.random_shapes(options.sweep)), list(sweeps.random_training(options.sweep))
         others, peers = [], {"eager", "compile"}

@@ -80,7 +80,7 @@ class call {
     for (const operand_form& each : inputs_) {
       if (each.kind != operand_kind::member) add(typical, each, from, role::input);
     }
-    return without_pairs(typical, false);
+    return typical;
   }
 
   const functor_text& functor() const { return f_; }

@@ -105,7 +105,7 @@ std::string prepare(const call& self, nb::handle along, const nb::list& arrays, 
 
 /// The verb, and for each result its usual dtype and whether it has derivatives.
 auto describe(const call& self) {
-  const jit::operands inputs = self.typical_inputs();
+  const jit::operands inputs = without_pairs(self.typical_inputs(), false);
   const functor_text& f = self.functor();
   const auto facts =
       f.source->evaluate<functor_facts>("", text("facts_of_functor<", call_text::spell_type(f, f.expression),

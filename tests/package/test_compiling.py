@@ -29,6 +29,13 @@ def test_a_second_process_reads_what_the_first_prepared(tmp_path):
     assert run() == "{'compiled': 0, 'read_from_disk': 1}"
 
 
+@pytest.mark.skipif("STRIDEWISE_HAS_WHEELS" not in os.environ, reason="the package was installed without its extras")
+def test_nothing_comes_from_a_toolkit():
+    found = [pathfinder.find_nvidia_header_directory(each) for each in ("cudart", "cccl", "curand")]
+    for path in [pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path, *found]:
+        assert "/nvidia/cu13/" in path
+
+
 def test_both_passes_of_a_loss_are_explained():
     @sw.op
     def loss(logits, target):

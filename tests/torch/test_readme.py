@@ -12,7 +12,9 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def first_block(language):
-    return re.search(f"```{language}\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
+    """From the C++ functor on."""
+    text = (ROOT / "README.md").read_text("utf-8")
+    return re.search(f"```{language}\n(.*?)```", text[text.index("```cpp") :], re.DOTALL)[1]
 
 
 def test_the_first_screen(tmp_path, monkeypatch):

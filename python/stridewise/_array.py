@@ -84,7 +84,12 @@ class Array:
     def __getitem__(self, key: Any) -> NoReturn:
         refuse("an operator works on one element at a time, and cannot index; use sw.index(), sw.halves or sw.pairs")
 
+    def __iter__(self) -> NoReturn:
+        refuse("an operator works on one element at a time, and cannot loop over an array; use sw.sum and its kin")
+
     def __getattr__(self, name: str) -> NoReturn:
+        if name in ("shape", "size", "ndim", "dtype"):
+            raise AttributeError(f"Stridewise: one trace serves every .{name}; sw.sum(1) is the length of a row")
         raise AttributeError(
             f"Stridewise: a traced array has no .{name}; use a function such as sw.exp, sw.sum or sw.cast"
         )

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from . import _passes
-from ._dtypes import FLOATS, INTEGERS, promoted_float, promoted_integer
+from ._dtypes import FLOATS, promoted_float, promoted_integer
 from ._generate import generate, struct_name
 from ._plan import Operand, Plan, Shape, Split, as_seen, from_text, from_the_last, is_constant_along, read_plan
 from ._program import REDUCTIONS, Node, Program
@@ -80,30 +80,40 @@ def _is_per_row(program: Program, call: _Call, roots: Sequence[int]) -> bool:
 
 
 def _integer_dtype(program: Program, call: _Call, roots: Sequence[int]) -> str:
-    """Counts and positions have 64 bits."""
-    needed = program.reached_from(roots, through_reductions=True)
-    inputs = [call.inputs[each] for each in program.inputs_of(needed)]
-    counts = any(program.nodes[each].operation in ("sum", "argmax", "argmin", "cast") for each in needed)
+    """It goes by the integers that the value is made of, and not by those in its conditions."""
+    types = program.types(call.inputs)
+    needed = set(roots)
+    for number in range(max(roots), -1, -1):
+        if number in needed:
+            needed.update(each for each in program.nodes[number].operands if types[each].result == "int")
+    nodes = [program.nodes[each] for each in needed]
+    inputs = [call.inputs[each] for each in program.inputs_of(list(needed))]
+    counts = any(each.operation in ("sum", "argmax", "argmin", "cast") for each in nodes)
     if counts or any(each.kind in ("index", "drawn", "seeded") for each in inputs):
         return "int64"
-    return promoted_integer(each.dtype for each in inputs if each.kind == "array" and each.dtype in INTEGERS)
+    constants = [each.value for each in nodes if each.operation == "constant"]
+    return promoted_integer([each.dtype for each in inputs if each.kind == "array"], constants)
 
 
 def _plan_program(program: Program, call: _Call, is_batch_invariant: bool) -> Plan:
+    casts = [each.value for each in program.nodes if each.operation == "cast"]
+    if "uint64" in [*casts, *(each.dtype for each in call.inputs)]:
+        raise TypeError(f"Stridewise: {program.title}() works in int64, which cannot hold uint64; use int64")
     types = program.types(call.inputs)
     results, smooth = [], []
     for number, (split, roots) in enumerate(program.results):
+        stored = {types[program.stored(k)].result for k in roots}
         forms = {
             (types[k].result, program.nodes[k].value if program.nodes[k].operation == "cast" else None) for k in roots
         }
-        if len(forms) > 1:
+        if len(forms) > 1 or len(stored) > 1:
             raise TypeError(
                 f"Stridewise: {program.title}(): the two parts of a result differ in dtype; sw.cast them both"
             )
         ((kind, dtype),) = forms
         is_per_row = not split and _is_per_row(program, call, roots)
+        smooth += [number] * ("float" in stored)
         if kind == "float":
-            smooth.append(number)
             dtype = dtype or call.float_dtype(is_per_row)
         dtype = dtype or ("bool" if kind == "bool" else _integer_dtype(program, call, roots))
         results.append(Operand("array", dtype=dtype, split=split, is_per_row=is_per_row))
@@ -159,7 +169,9 @@ def _plan(
 
     def call(has_rows: bool) -> _Call:
         shapes = {k: shape for k, (_, shape) in zip(positions, arrays, strict=True)}
-        return _Call(tuple(inputs), shapes, from_the_last(title, axes, rank) if has_rows else ())
+        return _Call(
+            tuple(inputs), shapes, from_the_last(title, axes or range(-max(rank, 1), 0), rank) if has_rows else ()
+        )
 
     if isinstance(definition, Program):
         plan = _plan_program(definition, call(definition.has_rows), is_batch_invariant)
@@ -177,7 +189,10 @@ def plan_call(
     *,
     draws: bool = False,
 ) -> Plan:
-    """`arrays` has each one's dtype and shape. With `draws`, the seeds of random bits are arrays too."""
+    """`arrays` has each one's dtype and shape.
+
+    No `axes` means all of them. With `draws`, the seeds of random bits are arrays too.
+    """
     definition = read_definition(text)
     operands = [each for each in definition.inputs if each.kind == "array"]
     patterns = tuple(

@@ -1,6 +1,6 @@
 """Dtypes go by the names that the headers give them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 Kind = Literal["bool", "int", "float"]
@@ -51,11 +51,11 @@ def promoted_float(names: Iterable[str]) -> str:
     return widest[0] if len(widest) == 1 else "float32"
 
 
-def promoted_integer(names: Iterable[str]) -> str:
-    """The narrowest that holds them all, or else int64."""
-    ranges = [range_of(each) for each in names]
+def promoted_integer(names: Sequence[str], constants: Iterable[int]) -> str:
+    """The narrowest that holds them all. Without names, it is int64."""
+    ranges = [*map(range_of, names), *((each, each) for each in constants)]
 
     def holds_all(name: str) -> bool:
         return all(range_of(name)[0] <= least and greatest <= range_of(name)[1] for least, greatest in ranges)
 
-    return min(filter(holds_all, INTEGERS), key=bits_of, default="int64") if ranges else "int64"
+    return min(filter(holds_all, INTEGERS), key=bits_of) if names else "int64"

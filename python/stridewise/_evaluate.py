@@ -83,8 +83,7 @@ class _Evaluation:
         if dtype in GREATEST:
             x = self.saturated(x, dtype)
         elif kind == "float" and kind_of(dtype) == "int":
-            least, greatest = range_of("int64" if dtype == "uint64" else dtype)
-            least = 0 if dtype == "uint64" else least
+            least, greatest = range_of(dtype)
             x = xp.nan_to_num(convert(x, "float64"))
             within = convert(xp.clip(x, least, math.nextafter(greatest + 1, 0)), "int64")
             x = xp.where(x >= float(greatest), greatest, within)
@@ -98,17 +97,20 @@ class _Evaluation:
         finite = self.xp.where(self.xp.isfinite(x), x, 0)
         return rounded - (detach(finite) - finite)  # whose slope is 1
 
-    def reduced(self, node: Node, x: Any) -> Any:
+    def reduced(self, node: Node, kind: Kind, x: Any) -> Any:
         axes = self.plan.axes
         kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(self.whole, -len(self.whole)))
         moved = self.xp.moveaxis(self.xp.broadcast_to(x, self.whole), axes, tuple(range(-len(axes), 0)))
         rows = moved.reshape((*moved.shape[: -len(axes)], math.prod(moved.shape[-len(axes) :])))
-        return self.library.reduce(node.operation, rows, node.value).reshape(kept)
+        if node.operation in ("max", "min", "argmax", "argmin") and rows.shape[-1] == 0:
+            raise ValueError(f"Stridewise: {self.plan.title}(): sw.{node.operation} has no result for empty rows")
+        wide = self.library.converted(rows, "float64") if kind == "float" else rows  # for long rows and large squares
+        return self.library.reduce(node.operation, wide, node.value).reshape(kept)
 
     def node(self, node: Node, kind: Kind, operands: Sequence[Any]) -> Any:
         name = node.operation.removeprefix("fast::")
         if name in REDUCTIONS:
-            return self.reduced(node, operands[0])
+            return self.reduced(node, kind, operands[0])
         if name == "cast":
             return self.cast(operands[0], kind, node.value)
         if kind == "int" and name in ("floor_divide", "floor_mod", "fmod"):
@@ -148,6 +150,6 @@ def evaluate(
             operands = [work.as_kind(values[k], kind) for k, kind in zip(node.operands, kinds, strict=True)]
             values.append(work.node(node, kinds[-1], operands))
     return [
-        work.result(result, [values[k] for k in roots])
+        work.result(result, [values[program.stored(k)] for k in roots])
         for result, (_, roots) in zip(plan.results, program.results, strict=True)
     ]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ._array import Array, Value, apply
+from ._array import Array, Value, apply, refuse
 from ._dtypes import name_of
 from ._plan import Split
 
@@ -24,6 +24,17 @@ def binary(name: str) -> Callable[[Value, Value], Array]:
     return function
 
 
+def reduction(name: str) -> Callable[[Value], Array]:
+    def function(x: Value, /, *others: Any, **options: Any) -> Array:
+        if others or options:
+            instead = f"; for the {name} of two values use sw.{name}imum" if name in ("max", "min") else ""
+            refuse(f"sw.{name} takes one value, and reduces over the axes of sw.op(axes=...){instead}")
+        return apply(name, x)
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
 exp, exp2, expm1 = unary("exp"), unary("exp2"), unary("expm1")
 log, log2, log10, log1p = unary("log"), unary("log2"), unary("log10"), unary("log1p")
 sqrt, rsqrt, cbrt = unary("sqrt"), unary("rsqrt"), unary("cbrt")
@@ -39,10 +50,10 @@ maximum, minimum = binary("maximum"), binary("minimum")
 floor_divide, floor_mod, fmod = binary("floor_divide"), binary("floor_mod"), binary("fmod")
 
 # The reductions are over the operator's axes, and broadcast back.
-sum, mean, prod, logsumexp = unary("sum"), unary("mean"), unary("prod"), unary("logsumexp")
-norm, root_mean_square = unary("norm"), unary("root_mean_square")
-max, min, argmax, argmin = unary("max"), unary("min"), unary("argmax"), unary("argmin")
-any, all = unary("any"), unary("all")
+sum, mean, prod, logsumexp = reduction("sum"), reduction("mean"), reduction("prod"), reduction("logsumexp")
+norm, root_mean_square = reduction("norm"), reduction("root_mean_square")
+max, min, argmax, argmin = reduction("max"), reduction("min"), reduction("argmax"), reduction("argmin")
+any, all = reduction("any"), reduction("all")
 
 
 def moments(x: Value, /, correction: int = 0) -> tuple[Array, Array]:

@@ -182,12 +182,6 @@ class _Writer:
     def _is_template(self) -> bool:
         return any(each.dtype in FLOATS for each in self.inputs)
 
-    def _stored(self, number: int) -> tuple[int, Kind]:
-        """The store rounds a result that is cast to a float."""
-        node = self.program.nodes[number]
-        is_rounded = node.operation == "cast" and node.value in FLOATS
-        return (node.operands[0] if is_rounded else number), self.types[number].result
-
     def functor(self) -> str:
         def joined(word: str, parts: Sequence[str]) -> str:
             return parts[0] if len(parts) == 1 else f"sw::{word}({', '.join(parts)})"
@@ -196,7 +190,8 @@ class _Writer:
             self._member("term", count, [(each.term, each.kind) for each in stage])
             for count, stage in enumerate(self.stages)
         ]
-        results = [self._stored(each) for _, parts in self.program.results for each in parts]
+        stored = [self.program.stored(each) for _, parts in self.program.results for each in parts]
+        results = [(each, self.types[each].result) for each in stored]
         members.append(self._member("operator()", len(self.stages), results))
         head = "  using Int = cuda::std::int64_t;\n" * any(re.search(r"\bInt\b", each) for each in members)
         head += "  using T = float;\n" * (not self._is_template())

@@ -16,7 +16,7 @@ from ._generate import generate
 from ._plan import Split, to_text
 from ._trace import trace
 
-Axes = int | Sequence[int]
+Axes = int | Sequence[int] | None
 
 
 class Arguments(NamedTuple):
@@ -38,9 +38,12 @@ def _is_tensor(array: Any) -> bool:
 
 
 def _axes_of(axes: Axes) -> list[int]:
+    """None stands for all of them, and gives an empty list."""
+    if axes is None:
+        return []
     listed = [axes] if isinstance(axes, int) else list(axes)
     if not listed or not all(isinstance(each, int) for each in listed):
-        raise TypeError(f"Stridewise: axes is {axes!r}; expected an integer, or several")
+        raise TypeError(f"Stridewise: axes is {axes!r}; expected an integer, several, or None for all")
     return listed
 
 
@@ -207,13 +210,16 @@ class SourceOperator(Operator):
             raise TypeError(f"Stridewise: {self._title}() needs an array")
         return Arguments("\n".join(lines), given.arrays, given.reals, given.integers)
 
-    def along(self, axes: Axes, /, *args: Any, **members: float) -> Any:
-        """A call over other axes than the operator's own."""
-        results = self._run(self._read(args, members), _axes_of(axes))
+    def _call(self, axes: Sequence[int], args: Sequence[Any], members: dict[str, Any]) -> Any:
+        results = self._run(self._read(args, members), axes)
         return results[0] if len(results) == 1 else tuple(results)
 
+    def along(self, axes: Axes, /, *args: Any, **members: float) -> Any:
+        """A call over other axes than the operator's own."""
+        return self._call(_axes_of(axes), args, members)
+
     def __call__(self, /, *args: Any, **members: float) -> Any:
-        return self.along(self._axes, *args, **members)
+        return self._call(self._axes, args, members)
 
 
 @overload

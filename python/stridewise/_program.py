@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ._dtypes import KINDS, Kind, kind_of
+from ._dtypes import FLOATS, KINDS, Kind, kind_of
 from ._plan import Operand, Split
 
 LEAVES = ("input", "constant")
@@ -16,7 +16,7 @@ SHIFTS = ("shift_left", "shift_right")
 
 # These keep integers whole. Any other operation works in floats.
 EXACT = ("add", "subtract", "multiply", "negative", "abs", "sign", "maximum", "minimum", "clamp", "fma")
-EXACT_DIVISIONS = ("floor_divide", "floor_mod", "fmod")
+EXACT_ROUNDINGS = ("floor", "ceil", "trunc", "rint", "floor_divide", "floor_mod", "fmod")
 EXACT_REDUCTIONS = ("sum", "max", "min", "argmax", "argmin")
 FLOAT_REDUCTIONS = ("mean", "prod", "logsumexp", "norm", "root_mean_square", "moments_mean", "variance")
 REDUCTIONS = (*EXACT_REDUCTIONS, *FLOAT_REDUCTIONS, "any", "all")
@@ -59,6 +59,11 @@ class Program:
             if number in reached and (through_reductions or self.nodes[number].operation not in REDUCTIONS):
                 reached.update(self.nodes[number].operands)
         return sorted(reached)
+
+    def stored(self, root: int) -> int:
+        """The node whose value a result stores. That rounds it, if the result is a cast to a float."""
+        node = self.nodes[root]
+        return node.operands[0] if node.operation == "cast" and node.value in FLOATS else root
 
     def inputs_of(self, nodes: Sequence[int]) -> set[int]:
         return {self.nodes[each].value[0] for each in nodes if self.nodes[each].operation == "input"}
@@ -107,6 +112,6 @@ class Program:
             return each_as("bool")
         if name in (*COMPARISONS, "argmax", "argmin"):
             return each_as(common("int", *given), "bool" if name in COMPARISONS else "int")
-        if name in (*EXACT, *EXACT_DIVISIONS, *EXACT_REDUCTIONS):
+        if name in (*EXACT, *EXACT_ROUNDINGS, *EXACT_REDUCTIONS):
             return each_as(common("int", *given))
         return each_as("float", "bool" if name in PREDICATES else "float")

@@ -10,6 +10,12 @@ from ._dtypes import in_library
 from ._plan import Shape
 
 
+def _dtype_named(name: str) -> Any:
+    if in_library(name) not in np.sctypeDict:
+        raise TypeError(f"Stridewise: NumPy has no {name}; import ml_dtypes, which adds it")
+    return np.dtype(in_library(name))
+
+
 def _each(function: Callable[[float], float]) -> Callable[[Any], Any]:
     return lambda x: np.vectorize(function, otypes=[x.dtype])(x)
 
@@ -64,7 +70,7 @@ class NumPy:
         return np.random.randint(2**32, size=shape, dtype="int64")
 
     def converted(self, x: Any, dtype: str) -> Any:
-        return np.asarray(x).astype(in_library(dtype), copy=False)
+        return np.asarray(x).astype(_dtype_named(dtype), copy=False)
 
     def result(self, x: Any, dtype: str, shape: Shape) -> Any:
-        return np.broadcast_to(x, shape).astype(in_library(dtype), order="C")
+        return np.broadcast_to(x, shape).astype(_dtype_named(dtype), order="C")

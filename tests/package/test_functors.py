@@ -38,7 +38,7 @@ def binary_steps():
     for function in [*functions, operator.truediv, operator.floordiv, operator.mod, operator.sub]:
         yield lambda a, b, n, function=function: function(a, positive(b))
     yield lambda a, b, n: positive(a) ** sw.tanh(b) + 2 ** sw.tanh(a) + positive(b) ** -0.5 + a**3
-    yield lambda a, b, n: a - (b - -a) / (positive(a) * positive(b)) - -(-b)
+    yield lambda a, b, n: a - (b - -a) / (positive(a) * positive(b)) - -(-1 * -b)
     yield lambda a, b, n: sw.fma(a, b, n) + sw.clamp(a, -0.5, positive(b))
     yield lambda a, b, n: sw.where((a > b) ^ ~(n >= 1) | (n != 2) & sw.isfinite(a), a, sw.where(n, -2.5, b))
     yield lambda a, b, n: a * (n // 2 + n % -3 + (n << 2 >> 1 & 6 | ~n) + sw.fmod(n, 2) + 7 // n + abs(n) + (a <= b))

@@ -95,6 +95,23 @@ def test_integers_and_casts(run):
     assert_close(rounded, torch.tensor([math.nan, math.inf, -2048]), equal_nan=True)
 
 
+def test_an_integer_result_holds_its_constants_whatever_its_conditions_compare(run):
+    choose = sw.op(lambda x: (sw.where(x > 100, 1000, -1), sw.where(x > 100, x, -1), sw.floor(x)))
+    x = torch.tensor([0, 200], dtype=torch.uint8)
+    assert_close(run(choose, x), (torch.tensor([-1, 1000]), torch.tensor([-1, 200], dtype=torch.int16), x))
+    assert run(sw.op(lambda n: sw.cast(n, "float64")), torch.tensor([2**24 + 1])).item() == 2**24 + 1
+
+
+def test_long_columns_and_large_terms_keep_their_digits(run):
+    x = torch.full((1 << 20, 2), 1000.1)
+    assert_close(run(sw.op(axes=0)(lambda x: sw.moments(x)), x), (x[0], torch.zeros(2)))
+    assert_close(run(sw.op(axes=None)(lambda x: sw.mean(x)), torch.full((2, 2), 3e38)), torch.tensor(3e38))
+
+
+def test_the_meta_device_gives_shapes():
+    assert rms_norm(torch.empty(2, 3, device="meta"), torch.empty(3, device="meta")).shape == (2, 3)
+
+
 def test_dtypes_of_results():
     def dtypes(function, *args):
         return [each.dtype for each in sw.op(function)(*args)]
@@ -169,6 +186,9 @@ CAPTURED = torch.ones(3)
         (lambda x: CAPTURED * x, "Tensor from outside itself"),
         (lambda x: np.ones(3) * x, "ndarray from outside itself"),
         (lambda x: x[0], "sw.index"),
+        (lambda x: sum(x), "sw.sum"),
+        (lambda x: sw.sum(x, axis=0), "axes of sw.op"),
+        (lambda x: sw.max(x, 0), "sw.maximum"),
         (lambda x: x + "1", "neither a traced array nor a real number"),
     ],
 )
@@ -196,6 +216,8 @@ def test_a_mistake_is_raised_at_its_own_line(function, words):
         (lambda: sw.op(axes=2)(lambda x: sw.sum(x))(CAPTURED), "axis 2 is out of range"),
         (lambda: sw.op(lambda x: sw.pairs(x))(CAPTURED), "even last extent"),
         (lambda: sw.op(lambda x: ~x)(CAPTURED), "take bools or integers"),
+        (lambda: sw.op(lambda x: x)(np.ones(1, "uint64")), "cannot hold uint64"),
+        (lambda: sw.op(lambda x: sw.max(x))(CAPTURED[:0]), "no result for empty rows"),
         (lambda: sw.ops.relu(CAPTURED), "runs only on a GPU"),
     ],
 )

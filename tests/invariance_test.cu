@@ -219,6 +219,7 @@ void check_rows_of_every_kind(trial& each, const Check& check) {
       check(each, row, axis);
     }
   }
+  for (const int last : {12, 24}) check(each, sw::dims{1, 11, last}, 0);  // a warp's packs are not evenly spaced
   check(each, sw::dims{1, 20000}, 0);
   if (is_simulated) return;
   for (const int length : {50257, 131072, 600000}) check(each, sw::dims{1, length}, 0);

@@ -186,6 +186,10 @@ void __cluster_barrier_wait() {
   wait(waiting::for_cluster);
 }
 
+void __syncwarp() {
+  exchange(0, threadIdx.x);
+}
+
 unsigned __shfl_xor_sync(unsigned /*mask*/, unsigned value, int lane_mask) {
   return exchange(value, threadIdx.x ^ lane_mask);
 }

@@ -33,7 +33,8 @@ void __cluster_barrier_arrive();
 void __cluster_barrier_arrive_relaxed();
 void __cluster_barrier_wait();
 
-/// The whole warp must call it together.
+/// The whole warp must call these together.
+void __syncwarp();
 unsigned __shfl_xor_sync(unsigned mask, unsigned value, int lane_mask);
 unsigned __shfl_sync(unsigned mask, unsigned value, int lane, int width);
 // NOLINTEND(bugprone-reserved-identifier)

@@ -206,6 +206,7 @@ struct row_params {
   divisor<uint32_t> cluster;
   ragged_rows ragged;
   bool has_elements;  // whether any operand goes by the element
+  uint32_t team;      // neighbouring threads of a warp, whose packs are evenly spaced in every operand
   void* partials;     // of the reduced outputs
 
   // A row of several axes may be cut into segments along the fastest. Then the members above are those of a segment.

@@ -1,4 +1,4 @@
-// A thread's part of a row. It copies its packs into slots of its own in shared memory, which no other thread reads.
+// A thread's part of a row. It copies its packs of the inputs into slots in shared memory, which no other thread reads.
 #pragma once
 
 #include "emit.hpp"
@@ -98,11 +98,12 @@ class row_share {
     });
   }
 
-  /// Empties the slots of the outputs that have them.
+  /// Empties the slots of the outputs that have them. The whole warp must call it.
   __device__ void scatter_outputs() const {
     if (!p_.has_elements) return;
-    asm volatile("" ::: "memory");  // the slots were written as other types
+    __syncwarp();
     for_each_in<0, Operands::first_input>(staging_mode::by_element, [&](auto type, int k) { scatter(type, k); });
+    __syncwarp();
   }
 
   template <class Visit>
@@ -167,35 +168,40 @@ class row_share {
     for (uint32_t index = lane_; Most == 0 && index < packs_; index += p_.lanes) copy_next(true);
   }
 
-  /// Visits each slot of an operand, and its pack's first element. An input that is broadcast along the row has one.
-  template <class Visit>
-  __device__ void for_each_slot(int k, const Visit& visit) const {
-    const offsets<K> first_pack = element(head_);
+  __device__ char* first_of_pack(int k, uint32_t index) const {
+    return operands_.address(k, p_.packs.locate<K>(operands_, batch<uint32_t, 1>{index}, element(head_))[0][k]);
+  }
+
+  /// An input that is broadcast along the row has one slot.
+  template <class T>
+  __device__ void gather(type_tag<T>, int k) const {
     char* slot = shared_memory() + cursor::slot(operands_, k, buffer_);
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t index = lane_; index < packs_; index += p_.lanes, slot += operands_[k].staging.advance) {
-      visit(slot, operands_.address(k, p_.packs.locate<K>(operands_, batch<uint32_t, 1>{index}, first_pack)[0][k]));
-      if (operands_[k].staging.advance == 0) break;
-    }
-  }
-
-  template <class T>
-  __device__ void gather(type_tag<T>, int k) const {
-    for_each_slot(k, [&](char* slot, const char* from) {
+      const char* const from = first_of_pack(k, index);
       pack<T, N> values;
       STRIDEWISE_DETAIL_UNROLL
       for (int j = 0; j < N; ++j) values.set(j, *reinterpret_cast<const whole<T>*>(from + j * operands_.step(k)));
       values.store(slot);
-    });
+      if (operands_[k].staging.advance == 0) break;
+    }
   }
 
+  /// A team takes turns at the elements of its packs. If each thread stored its own, L2 would get `N` writes for every
+  /// part of a sector.
   template <class T>
   __device__ void scatter(type_tag<T>, int k) const {
-    for_each_slot(k, [&](const char* slot, char* to) {
-      STRIDEWISE_DETAIL_ROLLED
-      for (int j = 0; j < N; ++j)
-        *reinterpret_cast<whole<T>*>(to + j * operands_.step(k)) = reinterpret_cast<const whole<T>*>(slot)[j];
-    });
+    const uint32_t rank = lane_ & (p_.team - 1);
+    const char* slots = shared_memory() + (cursor::slot(operands_, k, buffer_) - rank * sizeof(T[N]));
+    STRIDEWISE_DETAIL_ROLLED
+    for (uint32_t first = lane_ - rank; first < packs_; first += p_.lanes, slots += operands_[k].staging.advance) {
+      char* to = first_of_pack(k, first) + rank * operands_.step(k);
+      STRIDEWISE_DETAIL_UNROLL
+      for (uint32_t turn = 0; turn < N; ++turn, to += p_.team * operands_.step(k)) {
+        const uint32_t j = turn * p_.team + rank;
+        if (j < (packs_ - first) * N) *reinterpret_cast<whole<T>*>(to) = reinterpret_cast<const whole<T>*>(slots)[j];
+      }
+    }
   }
 
   const row_params& p_;

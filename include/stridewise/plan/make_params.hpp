@@ -1,6 +1,8 @@
 // Turns a plan into its kernel's parameters.
 #pragma once
 
+#include <numeric>
+
 #include "numbering.hpp"
 #include "row_column_plan.hpp"
 #include "row_group_plan.hpp"
@@ -169,6 +171,8 @@ inline kernel_params<row_params> make_row_params(const problem& rows, const row_
   params.lanes_log2 = floor_log2(plan.lanes);
   params.cluster = divisor<uint32_t>::of(static_cast<uint32_t>(plan.shape.cluster));
   params.ragged = plan.ragged;
+  const int64_t run_packs = p.reduced == 1 ? 0 : p.extents[0] / plan.pack;
+  params.team = static_cast<uint32_t>(std::gcd(std::min<int64_t>(plan.lanes, 32), run_packs));
   params.partials = partials;
   params.segments = static_cast<uint32_t>(plan.segments);
   params.row_length = static_cast<uint32_t>(rows.terms);

@@ -115,7 +115,7 @@ class dice {
     tune.rows.uncached_rows = pick<int64_t>({1, 1, tune.rows.uncached_rows});
     tune.rows.min_streamed_terms = tune.rows.min_streamed_elements = pick<int64_t>({0, 1 << 24, 1 << 24});
     tune.tiled_rows.max_length = pick<int64_t>({0, tune.tiled_rows.max_length});
-    tune.tiled_rows.min_packed_rows = 1;
+    tune.tiled_rows.min_unshared_rows = 1;
     tune.tiled_rows.min_run_bytes = 0;
     tune.tile.min_walked_elements = tune.tile.min_searched_elements;
     tune.tiled_rows.min_ragged_rows_per_term = 0;

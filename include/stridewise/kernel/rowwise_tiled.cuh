@@ -87,6 +87,8 @@ struct tile_rows {
     if constexpr (N > 1) {
       if (p.has_packs) return p.terms.for_each_batch<N>(staged.global, row, take_pack);
     }
+    if (p.block_layout.lanes == 1 && p.terms.count == 1)
+      return p.terms.for_whole_line<U>(staged.global, row, take_elements);
     p.terms.for_each_short<U>(staged.global, me.lane(), p.block_layout.lanes, 0, row, take_elements);
   }
 

@@ -176,6 +176,13 @@ struct tile_items : item_digits {
     for (uint32_t left = line_extent.whole / U; left > 0; --left) visit(take<U>(operands, at));
   }
 
+  /// The same with what is left after those. Unlike `for_each_short`, it has no branch that can diverge.
+  template <int U, class Records, class At, class Visit>
+  STRIDEWISE_FN void for_whole_line(const Records& operands, At& at, Visit visit) const {
+    for_each_batch<U>(operands, at, visit);
+    for_the_low_bits<U / 2>(operands, at, visit);
+  }
+
   /// The places of the next `U` steps, which `at` moves past.
   template <int U, class Records, class At>
   STRIDEWISE_FN batch<At, U> take(const Records& operands, At& at) const {
@@ -190,6 +197,12 @@ struct tile_items : item_digits {
   }
 
  private:
+  template <int U, class Records, class At, class Visit>
+  STRIDEWISE_FN void for_the_low_bits(const Records& operands, At& at, const Visit& visit) const {
+    if ((line_extent.whole & U) != 0) visit(take<U>(operands, at));
+    if constexpr (U > 1) for_the_low_bits<U / 2>(operands, at, visit);
+  }
+
   template <int U, class Records, class At, class Visit>
   STRIDEWISE_FN bool take_if_left(const Records& operands, At& at, int32_t& left, const Visit& visit) const {
     if (left <= (U - 1) * static_cast<int32_t>(step)) return false;

@@ -63,7 +63,8 @@ inline void share_tile_rows(const problem& p, const tile_tuning& tune, const til
   plan.shape = {std::min(tile->tiles(p, p.kept()), given.tune.max_grid), tile_tune.threads, tile->shared_bytes};
   const int pack = pack_in_tile(p, given.facts.tiled_row_pack());
   const auto free_turns = [&](int64_t size) { return std::max(size * pack, tune.free_bank_turns); };
-  if (pack > 1 && tile->volume(p.kept()) >= tune.min_packed_rows &&
+  const bool is_short_line = p.reduced == 1 && p.terms <= tune.max_short_length;
+  if ((pack > 1 || is_short_line) && tile->volume(p.kept()) >= tune.min_unshared_rows &&
       !has_conflicts(p, *tile, walk_along_results(p, *tile, tile_tune.threads), free_turns)) {
     plan.pack = pack;
     const thread_layout alone = make_thread_layout(1, tile_tune.threads, true);

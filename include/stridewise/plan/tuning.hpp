@@ -150,11 +150,11 @@ struct tiled_row_tuning {
   int64_t max_length = 1 << 14;
   int64_t max_short_length = 256;
   int64_t min_run_bytes = 32;
-  int64_t line_lanes = 4;        // fewer than a map has, since these kernels are short of instructions
-  int64_t max_odd_packs = 19;    // a longer aligned row gets threads enough in the row kernel
-  int64_t min_costly_pack = 8;   // rows of one or two packs so wide are tiled too, which takes fewer instructions
-  int64_t min_packed_rows = 32;  // in a tile, for each to have one thread that takes packs
-  int64_t free_bank_turns = 2;   // or one for each byte that a thread takes at once
+  int64_t line_lanes = 4;          // fewer than a map has, since these kernels are short of instructions
+  int64_t max_odd_packs = 19;      // a longer aligned row gets threads enough in the row kernel
+  int64_t min_costly_pack = 8;     // rows of one or two packs so wide are tiled too, which takes fewer instructions
+  int64_t min_unshared_rows = 32;  // in a tile, for each to have one thread
+  int64_t free_bank_turns = 2;     // or one for each byte that a thread takes at once
   int64_t min_ragged_rows_per_term = 1024;  // with fewer, a row is better shared by several threads
 };
 

@@ -13,6 +13,7 @@ struct call_operands : operand_list {
   int groups = 0;                    // of reduced outputs
   per_operand<layout> layouts;       // which no view holds
   bool continues_reduction = false;  // it is a pass over rows, or a derivative, and so can be batch-invariant
+  bool goes_backward = false;        // through memory, if it is a pass in strips
 
   /// One with no role, as a scalar is.
   operand& add_operand(int number, int group = whole_shape) {

@@ -31,6 +31,7 @@ struct reduce_passes {
   launch_sink& sink;
   const tuning& tune;
   bool is_invariant;
+  bool goes_backward;
 
   /// Plans the pass of `group`, has the earlier ones run, and then runs it. So all are planned before anything is
   /// written, and share one scratch, which it returns.
@@ -43,7 +44,8 @@ struct reduce_passes {
     const term_order order =
         is_invariant ? invariant_order(shape, groups[group], source.facts().pack()) : term_order::any;
     const problem work = simplify(leave_out_others(operands, group), shape, groups[group], order);
-    const reduce_plan plan = plan_pass(work);
+    reduce_plan plan = plan_pass(work);
+    if (goes_backward && plan.kernel == kernel_kind::strips) reverse_strips(work, operands, plan);
     scratch_bytes = std::max(scratch_bytes, plan.scratch_bytes);
     void* const partials = earlier >= 0 ? run(of_earlier, earlier, scratch_bytes) : sink.take_scratch(scratch_bytes);
     if (work.results == 0) return partials;
@@ -113,7 +115,8 @@ inline void drive_reduce(call_operands& operands, const any_axes* along, const k
   }
   operands.use_counters(facts.mapped, facts.reducer.needs_positions, true);
   const bool is_invariant = sink.is_batch_invariant && (facts.widest_output == 0 || operands.continues_reduction);
-  reduce_passes{shape, groups, source, sink, tune, is_invariant}.run(operands, static_cast<int>(groups.size()) - 1);
+  reduce_passes{shape, groups, source, sink, tune, is_invariant, operands.goes_backward}.run(
+      operands, static_cast<int>(groups.size()) - 1);
 }
 
 }  // namespace stridewise::detail

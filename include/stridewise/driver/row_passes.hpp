@@ -39,7 +39,7 @@ class pass_sink final : public launch_sink {
   void* scratch_;
 };
 
-/// A pass for each stage, and then the map.
+/// A pass for each stage, and then the map. They alternate in direction, so each starts with what is still in L2.
 struct row_passes {
   const call_operands& described;
   any_axes along;
@@ -106,6 +106,7 @@ struct row_passes {
         call_operands terms;
         describe(terms, *sources.stages[stage], [](const operand&) { return false; }, stage, memory);
         add_saved(terms, stage, role::output, memory);
+        terms.goes_backward = (stages() - stage) % 2 == 1;
         drive_reduce(terms, &along, *sources.stages[stage], sink, tune);
       }
       call_operands firsts;

@@ -33,66 +33,133 @@ inline term_order invariant_row_order(const row_shape& rows, int pack) {
   return (kept & (kept + 1)) == 0 ? invariant_order(rows.shape, rows.axes, pack) : term_order::elements;
 }
 
-/// The plan of `planner` with the largest clusters that fit, if it has one.
-template <class Planner>
-auto plan_with_clusters(Planner planner, const problem& work, const planning& given, const kernel_source& source,
-                        launch_sink& sink) {
-  auto plan = planner(work, given, given.device.largest_cluster);
-  while (plan && plan->shape.cluster > 1 && !sink.fits_clusters(source, plan->kernel, plan->shape))
-    plan = planner(work, given, plan->shape.cluster / 2);
-  return plan;
-}
+/// Chooses among the row kernels, the tiled ones and several passes, and runs the first that has a plan.
+class row_driver {
+ public:
+  row_driver(call_operands& operands, problem& work, const row_passes& passes, launch_sink& sink)
+      : operands_(operands),
+        work_(work),
+        passes_(passes),
+        source_(passes.sources.on_chip),
+        sink_(sink),
+        given_(source_.facts(), passes.tune, sink.device()) {}
 
-/// A plan takes more scratch than the usual limit only if it can have it.
-template <class Planner>
-auto plan_within_scratch(const Planner& planner, planning given, const launch_sink& sink) {
-  given.spare_scratch = given.tune.spare_scratch;
-  auto plan = planner(given);
-  given.spare_scratch = 0;
-  if (plan && !sink.has_scratch_for(plan->scratch_bytes)) plan = planner(given);
-  return plan;
-}
-
-/// Whether a GPU with the least shared memory has a plan too, with clusters and without.
-template <class Planner>
-bool fits_any_gpu(Planner planner, const problem& work, planning given) {
-  given.device.shared_bytes = default_shared_bytes;
-  return planner(work, given, 1) && planner(work, given, max_cluster);
-}
-
-/// A merge for each set of axes that some outputs are reduced over.
-inline void merge_reduced_outputs(const kernel_source& source, launch_sink& sink, const tuning& tune,
-                                  const problem& work, const merge_plan& plan, void* partials) {
-  for (const operand& first : work.operands) {
-    const auto is_alike = [&](const operand& each) {
-      return is_reduced_output(each) && work.axes_of(each) == work.axes_of(first);
-    };
-    if (std::find_if(work.operands.begin(), work.operands.end(), is_alike) != &first) continue;
-    operand_list operands = work.operands;
-    for (operand& each : operands) {
-      if (is_reduced_output(each) && !is_alike(each)) each.data = nullptr;
-    }
-    const problem alike{work, operands};
-    run_merge(source, sink, tune.reduce, alike.along(first_axes(work.rank) & ~work.axes_of(first)), plan, partials);
+  void run() {
+    const bool tries_tiles_first = operands_.groups == 0 && prefers_tiles(work_, given_);
+    if ((tries_tiles_first && run_in_tiles()) || run_in_rows()) return;
+    const bool are_tiled = !tries_tiles_first && run_in_tiles();
+    sink_.review_refused_rows(work_, given_, are_tiled);
+    if (!are_tiled) passes_.run(sink_);
   }
-}
 
-/// One launch for all the groups of outputs, and a merge for each that it leaves in scratch.
-inline void run_tiled_groups(const kernel_source& source, launch_sink& sink, const tuning& tune, const problem& work,
-                             const tiled_groups_plan& plan) {
-  char* const scratch = static_cast<char*>(sink.take_scratch(plan.scratch_bytes));
-  sink.run(source, work, plan, make_tiled_groups_params(work, plan, source.facts(), scratch));
-  for (int number = 0; number < max_tiled_groups; ++number) {
-    const group_plan& group = plan.each_group[number];
-    if (group.splits == 1) continue;
-    operand_list operands = work.operands;
-    for (operand& each : operands) {
-      if (each.kind == role::output && each.group != group.output->group) each.data = nullptr;
-    }
-    run_merge(source, sink, tune.reduce, problem{work, operands}.along(group.finished), group,
-              scratch + group.scratch_base, number);
+ private:
+  bool run_in_rows() {
+    const bool has_packs = !work_.is_invariant() || work_.order == term_order::packs;
+    if (!has_packs || !contains(work_.reduced, 0) || (operands_.groups > 0 && !given_.facts.reduces_on_chip()))
+      return false;
+    move_last(work_, operands_, work_.kept());
+    if (!needs_column_states(work_, given_)) return run_in_rows(plan_rows, make_row_params);
+    move_last(work_, operands_, work_.kept() & axes_of_reduced_outputs(work_));
+    return run_in_rows(plan_rows_and_columns, make_row_column_params);
   }
-}
+
+  template <class Planner, class MakeParams>
+  bool run_in_rows(Planner planner, MakeParams make_params) const {
+    const auto plan = plan_within_scratch([&](const planning& own) { return plan_with_clusters(planner, own); });
+    if (!plan) return false;
+    sink_.review_rows(work_, *plan);
+    // What sw::explain asks for must also do for a lesser GPU, which may take tiles or several passes.
+    if (sink_.explained() && !fits_any_gpu(planner)) {
+      sink_.take_scratch(passes_.scratch_bytes(sink_));
+      if (const auto tiles = plan_groups()) sink_.take_scratch(tiles->scratch_bytes);
+    }
+    void* const partials = sink_.take_scratch(plan->scratch_bytes);
+    sink_.run(source_, work_, *plan, make_params(work_, *plan, partials));
+
+    // A merge for each set of axes that some outputs are reduced over.
+    for (const operand& first : operands_) {
+      const auto is_alike = [&](const operand& each) {
+        return is_reduced_output(each) && work_.axes_of(each) == work_.axes_of(first);
+      };
+      if (std::find_if(operands_.begin(), operands_.end(), is_alike) == &first)
+        merge(is_alike, first_axes(work_.rank) & ~work_.axes_of(first), *plan, partials);
+    }
+    return true;
+  }
+
+  bool run_in_tiles() const {
+    if (work_.is_invariant()) return false;
+    if (operands_.groups > 0) return run_groups_in_tiles();
+    const auto plan = plan_tiled_rows(work_, given_);
+    if (plan) sink_.run(source_, work_, *plan, make_tiled_reduce_params(work_, *plan, nullptr));
+    return plan.has_value();
+  }
+
+  /// One launch for all the groups of outputs, and a merge for each that it leaves in scratch.
+  bool run_groups_in_tiles() const {
+    const auto plan = plan_groups();
+    if (!plan) return false;
+    if (sink_.explained() && plan->shape.shared_bytes > default_shared_bytes)
+      sink_.take_scratch(passes_.scratch_bytes(sink_));
+    char* const scratch = static_cast<char*>(sink_.take_scratch(plan->scratch_bytes));
+    sink_.run(source_, work_, *plan, make_tiled_groups_params(work_, *plan, given_.facts, scratch));
+    for (int number = 0; number < max_tiled_groups; ++number) {
+      const group_plan& group = plan->each_group[number];
+      const auto is_own = [&](const operand& each) { return each.group == group.output->group; };
+      if (group.splits > 1) merge(is_own, group.finished, group, scratch + group.scratch_base, number);
+    }
+    return true;
+  }
+
+  /// It writes only the outputs that `is_wanted` picks.
+  template <class IsWanted>
+  void merge(const IsWanted& is_wanted, axis_set reduced, const merge_plan& plan, void* partials,
+             int group = -1) const {
+    operand_list own = work_.operands;
+    for (operand& each : own) {
+      if (each.kind == role::output && !is_wanted(each)) each.data = nullptr;
+    }
+    run_merge(source_, sink_, given_.tune.reduce, problem{work_, own}.along(reduced), plan, partials, group);
+  }
+
+  /// A plan takes more scratch than the usual limit only if it can have it.
+  template <class Planner>
+  std::invoke_result_t<Planner, planning> plan_within_scratch(const Planner& planner) const {
+    planning generous = given_;
+    generous.spare_scratch = given_.tune.spare_scratch;
+    auto plan = planner(generous);
+    if (plan && !sink_.has_scratch_for(plan->scratch_bytes)) plan = planner(given_);
+    return plan;
+  }
+
+  std::optional<tiled_groups_plan> plan_groups() const {
+    return plan_within_scratch([&](const planning& own) { return plan_tiled_groups(work_, own); });
+  }
+
+  /// With the largest clusters that fit.
+  template <class Planner>
+  auto plan_with_clusters(Planner planner, const planning& own) const {
+    auto plan = planner(work_, own, own.device.largest_cluster);
+    while (plan && plan->shape.cluster > 1 && !sink_.fits_clusters(source_, plan->kernel, plan->shape))
+      plan = planner(work_, own, plan->shape.cluster / 2);
+    return plan;
+  }
+
+  /// Whether a GPU with the least shared memory has a plan too, with clusters and without.
+  template <class Planner>
+  bool fits_any_gpu(Planner planner) const {
+    planning least = given_;
+    least.device.shared_bytes = default_shared_bytes;
+    return planner(work_, least, 1) && planner(work_, least, max_cluster);
+  }
+
+  call_operands& operands_;  // those of `work_`
+  problem& work_;
+  const row_passes& passes_;
+  const kernel_source& source_;
+  launch_sink& sink_;
+  const planning given_;
+};
 
 inline void drive_rowwise(call_operands& described, any_axes along, const row_sources& sources, launch_sink& sink,
                           const tuning& tune) {
@@ -100,8 +167,7 @@ inline void drive_rowwise(call_operands& described, any_axes along, const row_so
     line_up_per_row_inputs(described, find_rows(described, along));
   call_operands operands = described;
   operands.add_counters();
-  const kernel_source& source = sources.on_chip;
-  const call_facts& facts = source.facts();
+  const call_facts& facts = sources.on_chip.facts();
   const row_shape rows = check_rows(operands, along, facts.per_row_inputs);
   const row_passes passes{described, along, rows, sources, tune};
   if (sink.is_host()) return passes.run(sink);
@@ -112,53 +178,7 @@ inline void drive_rowwise(call_operands& described, any_axes along, const row_so
   const term_order order = sink.is_batch_invariant ? invariant_row_order(rows, facts.row_pack()) : term_order::any;
   problem work = simplify(operands, rows.shape, rows.axes, order);
   sink.check(work.operands);
-
-  const planning given{facts, tune, sink.device()};
-  const auto plan_groups = [&] {
-    return plan_within_scratch([&](const planning& own) { return plan_tiled_groups(work, own); }, given, sink);
-  };
-  const auto run_in_tiles = [&] {
-    if (work.is_invariant()) return false;
-    if (operands.groups == 0) {
-      const auto plan = plan_tiled_rows(work, given);
-      if (plan) sink.run(source, work, *plan, make_tiled_reduce_params(work, *plan, nullptr));
-      return plan.has_value();
-    }
-    const auto plan = plan_groups();
-    if (!plan) return false;
-    if (sink.explained() && plan->shape.shared_bytes > default_shared_bytes)
-      sink.take_scratch(passes.scratch_bytes(sink));
-    run_tiled_groups(source, sink, tune, work, *plan);
-    return true;
-  };
-  const auto run_otherwise = [&] {
-    const bool are_tiled = run_in_tiles();
-    sink.review_refused_rows(work, given, are_tiled);
-    if (!are_tiled) passes.run(sink);
-  };
-  if (operands.groups == 0 && prefers_tiles(work, given) && run_in_tiles()) return;
-  const bool has_packs = !work.is_invariant() || order == term_order::packs;
-  if (!has_packs || !contains(work.reduced, 0) || (operands.groups > 0 && !facts.reduces_on_chip()))
-    return run_otherwise();
-  move_last(work, operands, work.kept());
-
-  const auto run = [&](auto planner, auto make_params) {
-    const auto plan = plan_within_scratch(
-        [&](const planning& own) { return plan_with_clusters(planner, work, own, source, sink); }, given, sink);
-    if (!plan) return run_otherwise();
-    sink.review_rows(work, *plan);
-    // What sw::explain asks for must also do for a lesser GPU, which may take tiles or several passes.
-    if (sink.explained() && !fits_any_gpu(planner, work, given)) {
-      sink.take_scratch(passes.scratch_bytes(sink));
-      if (const auto tiles = plan_groups()) sink.take_scratch(tiles->scratch_bytes);
-    }
-    void* const partials = sink.take_scratch(plan->scratch_bytes);
-    sink.run(source, work, *plan, make_params(work, *plan, partials));
-    merge_reduced_outputs(source, sink, tune, work, *plan, partials);
-  };
-  if (!needs_column_states(work, given)) return run(plan_rows, make_row_params);
-  move_last(work, operands, work.kept() & axes_of_reduced_outputs(work));
-  run(plan_rows_and_columns, make_row_column_params);
+  row_driver(operands, work, passes, sink).run();
 }
 
 }  // namespace stridewise::detail

@@ -55,13 +55,14 @@ class untyped_call final : list_members {
       batch<const kernel_source*, max_stages> stages{};
       for (int stage = 0; stage < facts_->parts[0].reducer.stages; ++stage)
         stages[stage] = &passes[stage].emplace(source(stage_part(stage)));
-      return drive_rowwise(operands, along_,
-                           {source(), source(call_part::first_elements), source(call_part::all_elements), stages}, sink,
-                           tune);
+      drive_rowwise(operands, along_,
+                    {source(), source(call_part::first_elements), source(call_part::all_elements), stages}, sink, tune);
+    } else if (is_map() && operands.groups == 0) {
+      drive_map(operands, source(), sink, tune);
+    } else {
+      drive_reduce(operands, is_map() ? nullptr : &along_, source(), sink, tune);
     }
-    if (!is_map()) drive_reduce(operands, &along_, source(), sink, tune);
-    else if (operands.groups > 0) drive_reduce(operands, nullptr, source(), sink, tune);
-    else drive_map(operands, source(), sink, tune);
+    call.finish_compiling();
   }
 
  private:
@@ -160,13 +161,18 @@ class untyped_call final : list_members {
       calls.push_back(generate(text_ = call_text(first), architecture));
       pointers.push_back(&sources.emplace_back(calls.back(), *facts_));
     }
-    if (!reduces) return drive_list_map(*this, pointers, sink, tune);
+    if (reduces) reduce_lists(pointers, sink, tune);
+    else drive_list_map(*this, pointers, sink, tune);
+    for (generated_call& each : calls) each.finish_compiling();
+  }
+
+  void reduce_lists(const list_sources& sources, launch_sink& sink, const tuning& tune) {
     call_operands results;
     describe_results(results);
     for (int o = 0; o < static_cast<int>(outputs_->size()); ++o) {
       if ((*outputs_)[o].reducer) describe_output(results, o, 0);
     }
-    drive_list_reduce(*this, results, pointers, sink, tune);
+    drive_list_reduce(*this, results, sources, sink, tune);
   }
 
   /// The members of a reduction share one precision, which is double if any of them is.

@@ -31,9 +31,13 @@ struct program : binary {
 
 /// What has been compiled for one set of types and one architecture.
 struct compiled_call {
-  std::mutex mutex;
+  std::mutex mutex;  // for the facts
   std::optional<program_facts> facts;
-  program* kernels[call_parts][kernel_kinds] = {};
+  std::atomic<program*> kernels[call_parts][kernel_kinds] = {};
+
+  std::atomic<program*>& kernel(call_part part, kernel_kind kind) {
+    return kernels[static_cast<int>(part)][static_cast<int>(kind)];
+  }
 };
 
 /// A user's source, ready to be followed by generated code.

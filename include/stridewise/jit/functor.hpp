@@ -80,6 +80,13 @@ struct functor_text {
     with_members = wrapped;
   }
 
+  /// For a derivative of only some results. With `are_one`, they are the parts of one tensor.
+  functor_text with_results(const std::vector<int>& chosen, bool are_one) const {
+    functor_text made = *this;
+    made.expression = (are_one ? "with_split_result<" : "with_results<") + listed(chosen) + ">(" + expression + ')';
+    return made;
+  }
+
   functor_text derived(derivation how, const std::vector<int>& chosen = {}) const {
     const std::string numbers = listed(chosen);
     const std::string function = how == derivation::saving     ? "saving"

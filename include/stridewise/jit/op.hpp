@@ -182,10 +182,8 @@ class untyped_op : op_arguments {
     const auto is_differentiable = [](const op_result& each) { return each.is_differentiable; };
     const bool is_split = signature.kind != verb::reduce && derived.size() > 1 &&
                           std::count_if(signature.results.begin(), signature.results.end(), is_differentiable) == 1;
-    std::string chosen;
-    if (is_split || derived.size() < smooth_count)
-      chosen = text(is_split ? "with_split_result<" : "with_results<", listed(derived), '>');
-    made.run = [this, type, chosen, first = made, included = f.source->included()](const op_call& call) {
+    const std::vector<int> chosen = is_split || derived.size() < smooth_count ? derived : std::vector<int>{};
+    made.run = [this, type, chosen, is_split, first = made, included = f.source->included()](const op_call& call) {
       // Kernels follow the files that the source includes, but the callers go on allocating what they were first told.
       if (f.source->included() != included) {
         if (const op_instance now = make_instance(type);
@@ -193,13 +191,13 @@ class untyped_op : op_arguments {
           fail("an included file has changed the results or the state of the operator ", signature.name,
                "; make it again");
       }
-      run(type, call, first.state_bytes > 0, chosen);
+      run(type, call, first.state_bytes > 0, chosen, is_split);
     };
     return made;
   }
 
-  /// `chosen` is a function that picks the results that have derivatives, or empty.
-  void run(dtype type, const op_call& call, bool has_state, const std::string& chosen) const {
+  /// `chosen` numbers the results that have derivatives, unless the functor needs no telling.
+  void run(dtype type, const op_call& call, bool has_state, const std::vector<int>& chosen, bool is_split) const {
     if (!call.stream) fail("the operator ", signature.name, " is compiled at run time, so it runs only on a GPU");
     functor_call made = read_parameters(type, &call);
     jit::operands outputs;
@@ -228,7 +226,7 @@ class untyped_op : op_arguments {
     for (const pass_tensor& each : table.outputs) add(outputs, each, role::output);
 
     if (has_state && call.pass == op_pass::forward) made.f = made.f.derived(derivation::saving);
-    if (call.pass != op_pass::forward && !chosen.empty()) made.f.expression = chosen + '(' + made.f.expression + ')';
+    if (call.pass != op_pass::forward && !chosen.empty()) made.f = made.f.with_results(chosen, is_split);
     if (takes_tangents(call.pass)) made.f = made.f.derived(derivation::tangent, made.by);
     if (takes_gradients(call.pass)) made.f = made.f.derived(derivation::backward, made.by);
     run_untyped(call.where(signature.is_batch_invariant),

@@ -1,6 +1,8 @@
 // The source and the sinks of a call that is compiled at run time.
 #pragma once
 
+#include <future>
+
 #include "../runtime/advice.hpp"
 #include "../runtime/stream_sink.hpp"
 #include "compiler.hpp"
@@ -28,6 +30,7 @@ struct generated_call {
   std::string binder;  // the expression that binds the call
   std::string values;  // the kernels' first argument
   compiled_call& compiled = source.find_call(std::to_string(architecture) + (has_lists ? 'L' : ' ') + state + binder);
+  std::vector<std::future<void>> compiling{};  // last, so that they end before the rest goes
 
   std::string definitions() const {
     return text("using given_state = ", state, ";\nstruct given_call {\n  using values = call_values<", values.size(),
@@ -42,27 +45,36 @@ struct generated_call {
   }
 
   program& kernel(call_part part, kernel_kind kind) const {
-    const std::lock_guard<std::mutex> lock(compiled.mutex);
-    program*& known = compiled.kernels[static_cast<int>(part)][static_cast<int>(kind)];
+    std::atomic<program*>& known = compiled.kernel(part, kind);
     if (known) return *known;
     const std::string spelled = text("kernel_of_part<given_call, call_part{", static_cast<int>(part), "}, kernel_kind{",
                                      static_cast<int>(kind), "}, ", has_lists ? "true" : "false", ">()");
     return *(known = &source.compile_kernel(definitions(), spelled, architecture));
   }
+
+  /// A call's kernels compile side by side.
+  void start_compiling(call_part part, kernel_kind kind) {
+    if (compiled.kernel(part, kind)) return;
+    compiling.push_back(std::async(std::launch::async, [this, part, kind] { kernel(part, kind); }));
+  }
+
+  void finish_compiling() {
+    for (std::future<void>& each : compiling) each.get();
+  }
 };
 
 class compiling_source final : public kernel_source {
  public:
-  compiling_source(const generated_call& call, const program_facts& facts, call_part part = call_part::whole)
+  compiling_source(generated_call& call, const program_facts& facts, call_part part = call_part::whole)
       : call_(call), facts_(facts.parts[static_cast<int>(part)]), part_(part) {}
 
   const call_facts& facts() const override { return facts_; }
   const void* call() const override { return call_.values.data(); }
-  void compile(kernel_kind kind) const override { call_.kernel(part_, kind); }
+  void compile(kernel_kind kind) const override { call_.start_compiling(part_, kind); }
   const void* kernel(kernel_kind kind) const override { return load_kernel(call_.kernel(part_, kind)); }
 
  private:
-  const generated_call& call_;
+  generated_call& call_;
   const call_facts& facts_;
   call_part part_;
 };

@@ -161,7 +161,8 @@ struct strip_params {
   thread_layout block_layout;
   divisor<uint32_t> groups;  // of `block_layout.width` strips
   uint32_t splits;
-  void* partials;  // [splits][column_count] states; null if a strip's states are whole results
+  bool is_reversed;  // the order of the blocks
+  void* partials;    // [splits][column_count] states; null if a strip's states are whole results
 };
 
 /// The result counter gives each state's place in scratch, and `to.splits` counts a result's states.

@@ -126,7 +126,7 @@ __global__ void __launch_bounds__(max_threads, 2)
   const auto& bound = call.bound();
   const thread_coord me(p.block_layout);
   const uint32_t lanes = p.block_layout.lanes;
-  uint32_t split = blockIdx.x;
+  uint32_t split = p.is_reversed ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
   const uint32_t first = (p.groups.pop_digit(split) * p.block_layout.width + me.result()) * N;
   const bool has_strip = me.is_taken() && first < p.column_count;
   const auto columns =

@@ -144,6 +144,7 @@ inline kernel_params<strip_params> make_strip_params(const problem& p, const red
   params.block_layout = plan.block_layout;
   params.groups = divisor<uint32_t>::of(static_cast<uint32_t>(plan.groups));
   params.splits = static_cast<uint32_t>(plan.splits);
+  params.is_reversed = plan.is_reversed;
   params.partials = plan.scratch_bytes > 0 ? partials : nullptr;
   return made;
 }

@@ -11,6 +11,7 @@ struct reduce_plan : map_plan, merge_plan {
   ragged_rows ragged;
   ragged_columns columns{};
   tile_traversal along_results;  // in a tile that holds whole rows
+  bool is_reversed = false;      // the order of its blocks
 };
 
 /// Lanes side by side along the terms, as many as can each have `unroll` packs in flight. A row that will be split

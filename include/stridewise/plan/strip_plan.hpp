@@ -85,4 +85,11 @@ inline std::optional<reduce_plan> plan_strips(const problem& p, const planning& 
   return lay_out_strips(p, given);
 }
 
+/// Makes a plan start where it would have ended. `operands` are those of `p`.
+inline void reverse_strips(const problem& p, operand_list& operands, reduce_plan& plan) {
+  const auto steps = static_cast<int>(floor_log2(plan.finished));
+  reverse_axis(operands, steps, p.extents[steps]);
+  plan.is_reversed = true;
+}
+
 }  // namespace stridewise::detail

@@ -22,8 +22,9 @@ struct operand_form {
   split parts = split::whole;
   bool is_per_row = false;
   bool is_summed = false;  // an output
-  int64_t axis = 0;        // of an index
-  std::string name{};      // of a member
+  bool is_list = false;
+  int64_t axis = 0;    // of an index
+  std::string name{};  // of a member
 
   bool takes_array() const {
     return kind == operand_kind::array || kind == operand_kind::state || kind == operand_kind::drawn_bits;
@@ -37,6 +38,7 @@ using operand_forms = std::vector<operand_form>;
 struct call_values {
   std::vector<any_view> arrays;
   std::vector<op_scalar> scalars;
+  size_t positions = 1;  // a list takes this many arrays
 };
 
 class call {
@@ -98,11 +100,17 @@ class call {
     size_t scalars = 0;
 
     const any_view& array() { return values.arrays.at(arrays++); }
+    list<any_view> members() {
+      arrays += values.positions;
+      return cstd::span(values.arrays.data() + (arrays - values.positions), values.positions);
+    }
     const op_scalar& scalar() { return values.scalars.at(scalars++); }
   };
 
   bound bind(const call_values& values) const {
     bound made{f_};
+    made.inputs.reserve(inputs_.size());
+    made.outputs.reserve(outputs_.size());
     reader from{values};
     auto member = members_.begin();
     for (const operand_form& each : inputs_) {
@@ -119,6 +127,7 @@ class call {
     else if (form.kind == operand_kind::seeded_bits) to.emplace_back(random_bits(std::get<int64_t>(from.scalar()), 0));
     else if (form.kind == operand_kind::drawn_bits) to.emplace_back(random_bits(from.array().as<const int64_t>(), 0));
     else if (form.kind == operand_kind::state) to.push_back(state_operand(from.array()));
+    else if (form.is_list) to.emplace_back(from.members());
     else add_parts(to, form, from.array(), kind);
   }
 
@@ -128,8 +137,9 @@ class call {
   }
 
   static void add_parts(jit::operands& to, const operand_form& form, const any_view& array, role kind) {
-    const auto add_part = [&](const jit::operand& part) {
-      to.push_back(form.is_summed ? jit::reduced("stridewise::sum", part) : part);
+    const auto add_part = [&](const auto& part) {
+      if (form.is_summed) to.push_back(jit::reduced("stridewise::sum", part));
+      else to.emplace_back(part);
       to.back().is_per_row = form.is_per_row;
     };
     if (form.parts == split::whole) return add_part(array);

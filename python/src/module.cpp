@@ -4,9 +4,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <stridewise/python/define.hpp>
-
 #include "adapted.hpp"
+#include "launcher.hpp"
 #include "nvrtc.hpp"
 
 namespace stridewise::detail::py {
@@ -32,75 +31,13 @@ operand_forms forms_from(const nb::list& operands) {
   operand_forms forms;
   for (const nb::handle each : operands) {
     const auto word = [&](const char* name) { return nb::cast<std::string>(each.attr(name)); };
+    const auto flag = [&](const char* name) { return nb::cast<bool>(each.attr(name)); };
     forms.push_back(
         {named<operand_kind>(word("kind"), {"array", "state", "scalar", "member", "index", "drawn", "seeded"}),
-         dtype_named(word("dtype")), named<split>(word("split"), {"", "halves", "pairs"}),
-         nb::cast<bool>(each.attr("is_per_row")), nb::cast<bool>(each.attr("is_summed")),
-         nb::cast<int64_t>(each.attr("axis")), word("name")});
+         dtype_named(word("dtype")), named<split>(word("split"), {"", "halves", "pairs"}), flag("is_per_row"),
+         flag("is_summed"), flag("is_list"), nb::cast<int64_t>(each.attr("axis")), word("name")});
   }
   return forms;
-}
-
-dims dims_of(nb::handle given) {
-  const std::optional<dims> list = dims_from(given);
-  if (!list) refuse_value(repr_of(given), " is no list of up to ", max_rank, " integers");
-  return *list;
-}
-
-op_scalar scalar_of(nb::handle given) {
-  if (nb::isinstance<nb::bool_>(given)) return nb::cast<bool>(given);
-  if (nb::isinstance<nb::float_>(given)) return nb::cast<double>(given);
-  return scalar_like(int64_t{0}, given, {"the operator", "a scalar"});
-}
-
-/// Each array is a tuple of its address, its shape and its strides.
-call_values values_from(const call& of, const nb::list& arrays, const nb::list& scalars) {
-  call_values values;
-  for (const operand_forms* forms : {&of.inputs(), &of.outputs()}) {
-    for (const operand_form& each : *forms) {
-      if (!each.takes_array()) continue;
-      const nb::object array = arrays[values.arrays.size()];
-      values.arrays.emplace_back(pointer_from<void*>(nb::cast<int64_t>(array[0])), each.type, dims_of(array[1]),
-                                 dims_of(array[2]));
-    }
-  }
-  for (const nb::handle each : scalars) values.scalars.push_back(scalar_of(each));
-  return values;
-}
-
-class python_allocator final : public scratch_allocator {
- public:
-  explicit python_allocator(nb::handle function) : function_(function) {}
-
-  void* allocate(size_t bytes) override {
-    const nb::gil_scoped_acquire locked;
-    return pointer_from<void*>(nb::cast<int64_t>(function_(bytes)));
-  }
-
- private:
-  nb::handle function_;
-};
-
-void run(const call& self, nb::handle along, const nb::list& arrays, const nb::list& scalars, int device,
-         int64_t stream, nb::handle allocate) {
-  const call_values values = values_from(self, arrays, scalars);
-  const axes reduced(dims_of(along));
-  python_allocator allocator(allocate);
-  context where(pointer_from<cudaStream_t>(stream));
-  where.allocator = &allocator;
-  where.check_pointers = false;
-  const nb::gil_scoped_release unlocked;
-  const device_scope scope(device);
-  scope.check();
-  self.run(where, reduced, values);
-}
-
-std::string prepare(const call& self, nb::handle along, const nb::list& arrays, const nb::list& scalars,
-                    int architecture) {
-  const call_values values = values_from(self, arrays, scalars);
-  const axes reduced(dims_of(along));
-  const nb::gil_scoped_release unlocked;
-  return text(self.prepare(architecture, reduced, values));
 }
 
 /// The verb, and for each result its usual dtype and whether it has derivatives.
@@ -141,8 +78,12 @@ void add_compiler(nb::module_& scope) {
     return std::tuple{counts.compiled, counts.read_from_disk};
   });
 
+  const auto with_results = [](const jit::functor& self, const std::vector<int>& chosen, bool are_one) {
+    return jit::functor(text_of(self).with_results(chosen, are_one));
+  };
   nb::class_<jit::functor>(scope, "Functor")
       .def(nb::init<const std::string&, const std::string&, const jit::compiler&>())
+      .def("with_results", with_results)
       .def("saving", jit::saving)
       .def("backward", jit::backward)
       .def("tangent", jit::tangent);
@@ -160,11 +101,14 @@ void add_calls(nb::module_& scope) {
   };
   nb::class_<call>(scope, "Call")
       .def("__init__", make)
-      .def("run", run)
-      .def("prepare", prepare)
       .def("describe", describe, without_gil())
       .def("state_bytes", state_bytes, without_gil())
       .def("adapted", adapt);
+
+  nb::class_<launcher>(scope, "Launcher")
+      .def(nb::init<const call&, nb::handle, const nb::list&, size_t>(), nb::keep_alive<1, 2>())
+      .def("run", &launcher::run)
+      .def("prepare", &launcher::prepare);
 
   result_array::add_to(scope);
   release_arrays_at_exit();

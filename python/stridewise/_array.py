@@ -2,7 +2,9 @@
 
 import numbers
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
+
+from ._plan import Split
 
 
 class TracingError(TypeError):
@@ -84,6 +86,9 @@ class Array:
     def __getitem__(self, key: Any) -> NoReturn:
         refuse("an operator works on one element at a time, and cannot index; use sw.index(), sw.halves or sw.pairs")
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        refuse("only a parameter that is an array can be updated; give this value a name with =")
+
     def __iter__(self) -> NoReturn:
         refuse("an operator works on one element at a time, and cannot loop over an array; use sw.sum and its kin")
 
@@ -117,7 +122,39 @@ class Array:
 Value: TypeAlias = Array | float
 
 
+class Joined(NamedTuple):
+    """Two results that make up one array."""
+
+    split: Split
+    first: Value
+    second: Value
+
+
+class Parameter(Array):
+    """An array of the caller's. It stands for the last value that was assigned to it."""
+
+    def __init__(self) -> None:
+        super().__init__("parameter")
+        self._given = Array("parameter")
+        self._assigned: Array | Joined | None = None
+
+    def __setitem__(self, key: Any, value: Value | Joined) -> None:
+        if key is not Ellipsis and not (isinstance(key, slice) and key == slice(None)):
+            refuse("an operator updates a whole array, as in x[...] = sw.where(condition, new, x)")
+        self._assigned = Joined(value.split, *map(lifted, value[1:])) if isinstance(value, Joined) else lifted(value)
+
+    def __iadd__(self, other: Value) -> NoReturn:
+        refuse("+= and its kin would change the caller's array; write x[...] = x + y for that, and else x = x + y")
+
+    __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = __ipow__ = __iadd__
+    __iand__ = __ior__ = __ixor__ = __ilshift__ = __irshift__ = __iadd__
+
+
 def lifted(value: Any) -> Array:
+    if isinstance(value, Parameter):
+        if isinstance(value._assigned, Joined):
+            refuse("an array that was assigned in halves or pairs cannot be read again; use those two values")
+        return value._given if value._assigned is None else value._assigned
     if isinstance(value, Array):
         return value
     if isinstance(value, numbers.Integral):

@@ -4,14 +4,15 @@ import importlib
 import random
 import sys
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from . import _passes
+from . import _lists, _passes
 from ._definition import plan_call, read_definition, traced
 from ._dtypes import name_of
 from ._evaluate import evaluate
 from ._plan import Plan
+from ._program import Program
 
 # The module and the function that make a library's array of a result, by the package of that array's type.
 TAKERS = {
@@ -43,20 +44,27 @@ def _on_gpu(plan: Plan, arrays: Sequence[Any], scalars: Sequence[float]) -> list
     return list(map(getattr(importlib.import_module(taker[0]), taker[1]), results)) if taker else results
 
 
-def call(
-    text: str,
-    axes: Sequence[int],
-    is_batch_invariant: bool,
-    arrays: Sequence[Any],
-    reals: Sequence[float],
-    integers: Sequence[int],
-) -> list[Any]:
-    program = traced(read_definition(text)) if all(map(is_numpy, arrays)) else None
-    plan = plan_call(text, axes, is_batch_invariant, [(name_of(each.dtype), tuple(each.shape)) for each in arrays])
-    scalars = plan.scalars(reals, integers)
-    if program is None:
-        return _on_gpu(plan, arrays, scalars)
+def _on_cpu(program: Program, plan: Plan, arrays: Sequence[Any], scalars: Sequence[float]) -> list[Any]:
     from ._with_numpy import NumPy
 
     with NumPy.module.errstate(all="ignore"):  # as on a GPU; and both sides of a `where` are evaluated
         return evaluate(program, plan, NumPy(), arrays, scalars)
+
+
+def call(
+    text: str,
+    axes: Sequence[int],
+    is_batch_invariant: bool,
+    lengths: Sequence[int],
+    arrays: Sequence[Any],
+    reals: Sequence[float],
+    integers: Sequence[int],
+) -> list[Any]:
+    run = partial(_on_cpu, traced(read_definition(text))) if all(map(is_numpy, arrays)) else _on_gpu
+    positions, plans = _lists.at_positions(arrays, lengths), []
+    for own in positions:
+        plans.append(plan_call(text, axes, is_batch_invariant, [(name_of(x.dtype), tuple(x.shape)) for x in own]))
+        plans[-1].check_shapes([tuple(x.shape) for x in own])
+    _lists.check_updates(plans[0], lengths)
+    scalars = plans[0].scalars(reals, integers)
+    return [x for plan, own in zip(plans, positions, strict=True) for x in plan.deliver(own, run(plan, own, scalars))]

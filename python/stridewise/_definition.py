@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from . import _passes
-from ._dtypes import FLOATS, promoted_float, promoted_integer
+from ._dtypes import FLOATS, KINDS, kind_of, promoted_float, promoted_integer
 from ._generate import generate, struct_name
 from ._plan import Operand, Plan, Shape, Split, as_seen, from_text, from_the_last, is_constant_along, read_plan
 from ._program import REDUCTIONS, Node, Program
@@ -19,6 +19,8 @@ class Result(NamedTuple):
     per_row: bool = False
     dtype: Any = None
     split: Split = ""
+    constant: bool = False  # it has no derivatives
+    updates: int | None = None  # it is written to the argument at this position, and is constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,9 @@ def read_definition(text: str) -> Program | Source:
             fields["title"], [Operand(*json.loads(each)) for each in lines], fields["source"], fields["name"], returns
         )
     inputs = [Operand(*each) for each in fields["inputs"]]
-    return Program(fields["title"], inputs, [Node(*each) for each in fields["nodes"]], fields["results"])
+    return Program(
+        fields["title"], inputs, [Node(*each) for each in fields["nodes"]], fields["results"], fields["updated"]
+    )
 
 
 def traced(definition: Program | Source) -> Program:
@@ -64,30 +68,24 @@ class _Call:
         names = [self.inputs[k].dtype for k, rank in ranks.items() if rank == max(ranks.values())]
         return promoted_float(names + ["float32"] * is_per_row)
 
+    def is_constant(self, k: int) -> bool:
+        """Whether an input is the same along a row of more than one element."""
+        if self.inputs[k].kind != "array":
+            return self.inputs[k].kind == "scalar"
+        has_length = not all(is_constant_along(each, self.axes) for each in self.shapes.values())
+        return has_length and is_constant_along(self.shapes[k], self.axes)
 
-def _is_per_row(program: Program, call: _Call, roots: Sequence[int]) -> bool:
-    """Whether a result has no dependence along a row, but through reductions."""
-    needed = program.reached_from(roots)
-    has_length = not all(is_constant_along(each, call.axes) for each in call.shapes.values())
-
-    def is_constant(k: int) -> bool:
-        if call.inputs[k].kind == "array":
-            return has_length and is_constant_along(call.shapes[k], call.axes)
-        return call.inputs[k].kind == "scalar"
-
-    is_reduced = any(program.nodes[each].operation in REDUCTIONS for each in needed)
-    return is_reduced and all(map(is_constant, program.inputs_of(needed)))
+    def update_of(self, k: int, is_per_row: bool) -> Operand:
+        number = sum(each.takes_array for each in self.inputs[:k])
+        return Operand("array", "", self.inputs[k].dtype, self.inputs[k].split, is_per_row=is_per_row, updates=number)
 
 
 def _integer_dtype(program: Program, call: _Call, roots: Sequence[int]) -> str:
     """It goes by the integers that the value is made of, and not by those in its conditions."""
     types = program.types(call.inputs)
-    needed = set(roots)
-    for number in range(max(roots), -1, -1):
-        if number in needed:
-            needed.update(each for each in program.nodes[number].operands if types[each].result == "int")
+    needed = program.reached_from(roots, lambda each: types[each].result == "int")
     nodes = [program.nodes[each] for each in needed]
-    inputs = [call.inputs[each] for each in program.inputs_of(list(needed))]
+    inputs = [call.inputs[each] for each in program.inputs_of(needed)]
     counts = any(each.operation in ("sum", "argmax", "argmin", "cast") for each in nodes)
     if counts or any(each.kind in ("index", "drawn", "seeded") for each in inputs):
         return "int64"
@@ -95,28 +93,46 @@ def _integer_dtype(program: Program, call: _Call, roots: Sequence[int]) -> str:
     return promoted_integer([each.dtype for each in inputs if each.kind == "array"], constants)
 
 
+def _plan_result(program: Program, call: _Call, split: Split, roots: Sequence[int]) -> Operand:
+    """It is for each row if it has no dependence along a row, but through reductions."""
+    types, needed = program.types(call.inputs), program.reached_from(roots)
+    forms = {(types[k].result, program.nodes[k].value if program.nodes[k].operation == "cast" else None) for k in roots}
+    if len(forms) > 1 or len({types[program.stored(k)].result for k in roots}) > 1:
+        raise TypeError(f"Stridewise: {program.title}(): the two parts of a result differ in dtype; sw.cast them both")
+    ((kind, dtype),) = forms
+    is_reduced = any(program.nodes[each].operation in REDUCTIONS for each in needed)
+    is_per_row = not split and is_reduced and all(map(call.is_constant, program.inputs_of(needed)))
+    if kind == "float":
+        dtype = dtype or call.float_dtype(is_per_row)
+    dtype = dtype or ("bool" if kind == "bool" else _integer_dtype(program, call, roots))
+    return Operand("array", dtype=dtype, split=split, is_per_row=is_per_row)
+
+
+def _plan_update(program: Program, call: _Call, k: int, roots: Sequence[int]) -> Operand:
+    target, types = call.inputs[k], program.types(call.inputs)
+    kind = max((types[each].result for each in roots), key=KINDS.index)
+    if KINDS.index(kind) > KINDS.index(kind_of(target.dtype)):
+        raise TypeError(
+            f"Stridewise: {program.title}(): {target.name} is {target.dtype}, but is assigned a {kind}; sw.cast that"
+        )
+    needed = [k, *program.inputs_of(program.reached_from(roots))]
+    return call.update_of(k, not target.split and all(map(call.is_constant, needed)))
+
+
 def _plan_program(program: Program, call: _Call, is_batch_invariant: bool) -> Plan:
     casts = [each.value for each in program.nodes if each.operation == "cast"]
     if "uint64" in [*casts, *(each.dtype for each in call.inputs)]:
         raise TypeError(f"Stridewise: {program.title}() works in int64, which cannot hold uint64; use int64")
-    types = program.types(call.inputs)
-    results, smooth = [], []
-    for number, (split, roots) in enumerate(program.results):
-        stored = {types[program.stored(k)].result for k in roots}
-        forms = {
-            (types[k].result, program.nodes[k].value if program.nodes[k].operation == "cast" else None) for k in roots
-        }
-        if len(forms) > 1 or len(stored) > 1:
-            raise TypeError(
-                f"Stridewise: {program.title}(): the two parts of a result differ in dtype; sw.cast them both"
-            )
-        ((kind, dtype),) = forms
-        is_per_row = not split and _is_per_row(program, call, roots)
-        smooth += [number] * ("float" in stored)
-        if kind == "float":
-            dtype = dtype or call.float_dtype(is_per_row)
-        dtype = dtype or ("bool" if kind == "bool" else _integer_dtype(program, call, roots))
-        results.append(Operand("array", dtype=dtype, split=split, is_per_row=is_per_row))
+    types, returned = program.types(call.inputs), len(program.results) - len(program.updated)
+    results = [_plan_result(program, call, *each) for each in program.results[:returned]]
+    for k, (_, roots) in zip(program.updated, program.results[returned:], strict=True):
+        results.append(_plan_update(program, call, k, roots))
+
+    def is_smooth(root: int) -> bool:
+        stored = program.stored(root)
+        return types[stored].result == "float" and program.nodes[stored].operation != "detach"
+
+    smooth = [o for o, (_, roots) in enumerate(program.results) if any(map(is_smooth, roots))]
     source, name = generate(program, call.inputs), struct_name(program.title)
     verb = "rowwise" if program.has_rows else "elementwise"
     return Plan(
@@ -130,14 +146,23 @@ def _plan_source(
     returns = given.returns or [Result()] * len(facts)
     if sum(2 if each.split else 1 for each in returns) != len(facts):
         raise TypeError(f"Stridewise: {given.title} gives {len(facts)} results, which `returns` does not match")
+    if verb == "reduce" and any(each.constant or each.updates is not None for each in returns):
+        raise TypeError(f"Stridewise: {given.title} is a reducer, whose results cannot be constant or update an array")
     results, smooth, first = [], [], 0
     for number, each in enumerate(returns):
         usual, is_smooth = facts[first]
         is_per_row = each.per_row or verb == "reduce"
         dtype = each.dtype or (call.float_dtype(is_per_row) if is_smooth else usual)
-        results.append(Operand("array", dtype=dtype, split=each.split, is_per_row=is_per_row))
-        smooth += [number] * is_smooth
-        first += results[-1].parts
+        own = Operand("array", dtype=dtype, split=each.split, is_per_row=is_per_row)
+        if each.updates is not None and (
+            each.updates not in call.shapes or call.inputs[each.updates].split != own.split
+        ):
+            raise TypeError(
+                f"Stridewise: {given.title} updates argument {each.updates}, which is no array of its split"
+            )
+        results.append(own if each.updates is None else call.update_of(each.updates, is_per_row))
+        smooth += [number] * (is_smooth and not each.constant and each.updates is None)
+        first += own.parts
     return Plan(
         given.title,
         given.source,

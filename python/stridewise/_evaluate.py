@@ -99,13 +99,12 @@ class _Evaluation:
 
     def reduced(self, node: Node, kind: Kind, x: Any) -> Any:
         axes = self.plan.axes
-        kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(self.whole, -len(self.whole)))
         moved = self.xp.moveaxis(self.xp.broadcast_to(x, self.whole), axes, tuple(range(-len(axes), 0)))
         rows = moved.reshape((*moved.shape[: -len(axes)], math.prod(moved.shape[-len(axes) :])))
         if node.operation in ("max", "min", "argmax", "argmin") and rows.shape[-1] == 0:
             raise ValueError(f"Stridewise: {self.plan.title}(): sw.{node.operation} has no result for empty rows")
         wide = self.library.converted(rows, "float64") if kind == "float" else rows  # for long rows and large squares
-        return self.library.reduce(node.operation, wide, node.value).reshape(kept)
+        return self.library.reduce(node.operation, wide, node.value).reshape(self.plan.kept_shape(self.whole))
 
     def node(self, node: Node, kind: Kind, operands: Sequence[Any]) -> Any:
         name = node.operation.removeprefix("fast::")
@@ -127,7 +126,7 @@ class _Evaluation:
             )
             x = both.reshape(shape)
         elif result.is_per_row:
-            x = x.reshape(shape)
+            x = xp.broadcast_to(x, self.plan.kept_shape(self.whole)).reshape(shape)
         return self.library.result(
             self.saturated(x, result.dtype) if result.dtype in GREATEST else x, result.dtype, shape
         )

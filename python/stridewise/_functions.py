@@ -1,11 +1,10 @@
 """What a traced function can call. docs/reference.md has each one's accuracy and its conventions."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-from ._array import Array, Value, apply, refuse
+from ._array import Array, Joined, Value, apply, refuse
 from ._dtypes import name_of
-from ._plan import Split
 
 
 def unary(name: str) -> Callable[[Value], Array]:
@@ -90,14 +89,6 @@ def index(axis: int = -1) -> Array:
 def random_bits() -> Array:
     """An integer from 0 to 2^32 - 1 for each element. Each use gives others, as does each call of the operator."""
     return Array("random_bits")
-
-
-class Joined(NamedTuple):
-    """Two results that make up one array."""
-
-    split: Split
-    first: Value
-    second: Value
 
 
 def halves(x: Array, /) -> tuple[Array, Array]:

@@ -2,28 +2,40 @@
 
 import functools
 import inspect
+import itertools
 import numbers
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple, overload
 
-from . import _arrays, _passes
+from . import _arrays, _lists, _passes
 from ._array import Array, refuse
 from ._definition import Result, plan_call
 from ._dtypes import bits_of, name_of
 from ._generate import generate
+from ._lists import NO_LIST
 from ._plan import Split, to_text
-from ._trace import trace
+from ._program import Program
+from ._shortcut import Key, Shortcut, key_of
+from ._trace import is_optional, trace
 
 Axes = int | Sequence[int] | None
+MAX_OPTIONAL = 6
+MAX_SHORTCUTS = 1024  # of one operator
 
 
-class Arguments(NamedTuple):
-    text: str  # of the definition
-    arrays: list[Any]
-    reals: list[float]
-    integers: list[int]
+class Arguments:
+    """A call's, sorted by kind. A list's members are in line among the arrays."""
+
+    def __init__(self, text: str, has_updates: bool) -> None:
+        self.text, self.has_updates = text, has_updates  # of the definition
+        self.arrays: list[Any] = []
+        self.lengths: list[int] = []  # of each argument that is an array or a list
+        self.positions = NO_LIST
+        self.tensors = 0  # how many of the arrays are PyTorch's
+        self.reals: list[float] = []
+        self.integers: list[int] = []
 
     def add_scalar(self, dtype: str, value: Any) -> None:
         if dtype == "float64":
@@ -37,25 +49,28 @@ def _is_tensor(array: Any) -> bool:
     return torch is not None and isinstance(array, torch.Tensor)
 
 
-def _axes_of(axes: Axes) -> list[int]:
-    """None stands for all of them, and gives an empty list."""
+def _needs_gradient(array: Any) -> bool:
+    return _is_tensor(array) and array.requires_grad and sys.modules["torch"].is_grad_enabled()
+
+
+def _axes_of(axes: Axes) -> tuple[int, ...]:
+    """None stands for all of them, and gives none."""
     if axes is None:
-        return []
-    listed = [axes] if isinstance(axes, int) else list(axes)
+        return ()
+    listed = (axes,) if isinstance(axes, int) else tuple(axes)
     if not listed or not all(isinstance(each, int) for each in listed):
         raise TypeError(f"Stridewise: axes is {axes!r}; expected an integer, several, or None for all")
     return listed
 
 
 def _view_of(array: Any) -> _passes.View:
-    """Only the alignment of its address counts."""
     dtype, shape = name_of(array.dtype), tuple(array.shape)
     size = bits_of(dtype) // 8
     if _is_tensor(array):
-        return _passes.View(dtype, shape, array.stride(), array.storage_offset() * size)
+        return _passes.View(dtype, shape, array.stride(), array.storage_offset() * size % 256)
     strides = getattr(array, "strides", None)
     return (
-        _passes.View(dtype, shape, tuple(each // size for each in strides), 0)
+        _passes.View(dtype, shape, tuple(each // size for each in strides))
         if strides
         else _passes.dense(_passes.Output(dtype, shape), [])
     )
@@ -69,6 +84,7 @@ class Operator:
 
     def __init__(self, title: str, axes: Axes, batch_invariant: bool) -> None:
         self._title, self._axes, self._is_batch_invariant = title, _axes_of(axes), bool(batch_invariant)
+        self._shortcuts: dict[Key, Shortcut] = {}
 
     def _read(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         raise NotImplementedError
@@ -76,62 +92,139 @@ class Operator:
     def _wrong_type(self, name: str, value: Any, expected: str) -> TypeError:
         return TypeError(f"Stridewise: {self._title}(): {name} is of type {type(value).__name__}; expected {expected}")
 
-    def _check_array(self, name: str, array: Any) -> None:
-        if not _is_tensor(array) and not (hasattr(array, "dtype") and hasattr(array, "shape")):
+    def _add_array(self, given: Arguments, name: str, array: Any) -> None:
+        if _is_tensor(array):
+            given.tensors += 1
+        elif not (hasattr(array, "dtype") and hasattr(array, "shape")):
             advice = ", or annotate it as float, int or bool" if isinstance(array, numbers.Real) else ""
             raise self._wrong_type(name, array, f"an array{advice}")
+        given.arrays.append(array)
 
-    def _run(self, given: Arguments, axes: Sequence[int]) -> list[Any]:
-        tensors = [_is_tensor(each) for each in given.arrays]
-        if not any(tensors):
-            return _arrays.call(given.text, axes, self._is_batch_invariant, *given[1:])
-        if not all(tensors):
+    def _add_arrays(self, given: Arguments, name: str, value: Any) -> None:
+        if not isinstance(value, (list, tuple)):
+            given.lengths.append(NO_LIST)
+            return self._add_array(given, name, value)
+        if given.positions not in (NO_LIST, len(value)):
+            raise ValueError(f"Stridewise: {self._title}(): {name} has length {len(value)}; expected {given.positions}")
+        given.positions = len(value)
+        given.lengths.append(len(value))
+        for position, each in enumerate(value):
+            self._add_array(given, f"{name}[{position}]", each)
+
+    def _add_shortcut(
+        self, key: Key, values: Sequence[Any], given: Arguments, axes: tuple[int, ...], is_tuple: bool = False
+    ) -> Shortcut | None:
+        from .pytorch import plan_for_shortcut
+
+        plan = plan_for_shortcut(given.text, axes, self._is_batch_invariant, given.arrays)
+        if plan is None:
+            return None
+        if len(self._shortcuts) >= MAX_SHORTCUTS:
+            self._shortcuts.clear()
+        self._shortcuts[key] = made = Shortcut(plan, values, is_tuple)
+        return made
+
+    def _run(self, given: Arguments, axes: tuple[int, ...], count: int) -> list[Any]:
+        """With lists, each result is one. `count` is how many are declared."""
+        if given.positions == 0:
+            return [[] for _ in range(count)]
+        lengths = () if given.positions == NO_LIST else given.lengths
+        arguments = given.text, axes, self._is_batch_invariant, lengths, given.arrays, given.reals, given.integers
+        if given.tensors == len(given.arrays):
+            from .pytorch import call
+
+            results = call("call" if not given.has_updates else "call_" if count else "update_", *arguments)
+        elif given.tensors == 0:
+            results = _arrays.call(*arguments)
+        else:
             raise TypeError(f"Stridewise: {self._title}() has PyTorch tensors beside other arrays; convert the others")
-        from . import pytorch
-
-        return pytorch.call(given.text, axes, self._is_batch_invariant, given.arrays, given.reals, given.integers)
+        if not lengths:
+            return results
+        count = len(results) // given.positions
+        return [results[o::count] for o in range(count)]
 
     def prepare(self, architecture: int, /, *args: Any, **kwargs: Any) -> str:
         """Compiles what such a call would launch on a GPU of that architecture, as 90 is an H100's, and describes it.
 
         It needs no GPU, and looks only at the arrays' dtypes and layouts. So they may be on the CPU, or on PyTorch's
-        meta device. If any requires a gradient, it compiles the backward pass too.
+        meta device. If any requires a gradient, it compiles the backward pass too, unless gradients are off.
         """
         given = self._read(args, kwargs)
-        views = [_view_of(each) for each in given.arrays]
-        plan = plan_call(given.text, self._axes, self._is_batch_invariant, [each[:2] for each in views], draws=True)
-        arrays = iter(zip(views, given.arrays, strict=True))
-        inputs = [
-            (_passes.View("int64", (), (), 0), None) if each.kind == "drawn" else next(arrays) for each in plan.arrays
-        ]
-        by = [k for k, (_, array) in enumerate(inputs) if getattr(array, "requires_grad", False)]
-        scalars = plan.scalars(given.reals, given.integers)
-        return _passes.prepare(plan, by, [view for view, _ in inputs], scalars, architecture)
+        lengths = () if given.positions == NO_LIST else given.lengths
+        plans, views, wanted = [], [], []
+        for own in _lists.at_positions(given.arrays, lengths):
+            arrays = [_view_of(each) for each in own]
+            plan = plan_call(given.text, self._axes, self._is_batch_invariant, [x[:2] for x in arrays], draws=True)
+            plans.append(plan)
+            views.append(plan.with_drawn(arrays, lambda: _passes.View("int64", (), ())))
+            wanted.append([k for k, each in enumerate(plan.with_drawn(map(_needs_gradient, own), bool)) if each])
+            plan.check_shapes([each.shape for each in views[-1]])
+        if not plans:
+            return ""
+        scalars = plans[0].scalars(given.reals, given.integers)
+        if lengths and _lists.can_share_launches(plans[0]) and not any(wanted):
+            groups = _lists.by_plan(plans, lengths).items()
+            return "".join(
+                _passes.prepare_lists(plan, [views[k] for k in own], scalars, architecture) for plan, own in groups
+            )
+        return "".join(_passes.prepare(*each, scalars, architecture) for each in zip(plans, wanted, views, strict=True))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """The kernels that such a call takes on an H100, and why it misses the fastest, if it does."""
         return self.prepare(90, *args, **kwargs)
 
 
+class _Traced(NamedTuple):
+    text: str
+    returned: int
+    is_tuple: bool
+    has_updates: bool
+
+
 class FunctionOperator(Operator):
     def __init__(self, function: Callable[..., Any], axes: Axes, batch_invariant: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         super().__init__(getattr(function, "__name__", "op"), axes, batch_invariant)
-        signature = inspect.signature(function)
-        program, self._is_tuple = trace(function, self._title, signature)
-        self._function, self._has_rows = function, program.has_rows
-        self._text = to_text(asdict(program))
-        self._names = list(signature.parameters)
-        self._dtypes = [each.dtype if each.kind == "scalar" else "" for each in program.inputs[: len(self._names)]]
-        parameters = signature.parameters.values()
+        parameters = inspect.signature(function).parameters.values()
+        optional = [each.name for each in parameters if is_optional(each)]
+        if len(optional) > MAX_OPTIONAL:
+            refuse(f"{self._title} has {len(optional)} parameters that may be None; the limit is {MAX_OPTIONAL}")
+        self._function = function
+        self._names = [each.name for each in parameters]
         self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         self._positional = sum(each.kind != each.KEYWORD_ONLY for each in parameters)
+
+        # All are traced now, since `torch.compile` could not. A key has a bit for each parameter that is None.
+        self._traces: dict[int, _Traced | str] = {}
+        program = self._trace(())
+        for count in range(1, len(optional) + 1):
+            for absent in itertools.combinations(optional, count):
+                try:
+                    self._trace(absent)
+                except Exception as failure:
+                    self._traces[self._key(absent)] = f"without {' and '.join(absent)} raises {failure!r}"
+        self._has_rows = program.has_rows
+        self._parameters = [
+            (each.name, each.dtype if each.kind == "scalar" else "", self._key([each.name]) * (each.name in optional))
+            for each in program.inputs[: len(self._names)]
+        ]
         self.source = generate(program, program.usual_inputs())
 
-    def _values(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    def _key(self, absent: Sequence[str]) -> int:
+        return sum(1 << self._names.index(each) for each in absent)
+
+    def _trace(self, absent: Sequence[str]) -> Program:
+        program, is_tuple = trace(self._function, self._title, absent)
+        returned = len(program.results) - len(program.updated)
+        self._traces[self._key(absent)] = _Traced(to_text(asdict(program)), returned, is_tuple, bool(program.updated))
+        return program
+
+    def _values(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
         if len(args) > self._positional:
             raise TypeError(f"{self._title}() takes {self._positional} positional arguments, but was given {len(args)}")
         rest = self._names[len(args) :]
+        if not rest and not kwargs:
+            return args
         for name in kwargs:
             if name not in rest:
                 raise TypeError(f"{self._title}() got an unexpected or repeated argument {name!r}")
@@ -140,27 +233,45 @@ class FunctionOperator(Operator):
                 raise TypeError(f"{self._title}() is missing the argument {name!r}")
         return [*args, *[kwargs[name] if name in kwargs else self._defaults[name] for name in rest]]
 
-    def _read(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
-        given = Arguments(self._text, [], [], [])
-        for name, dtype, value in zip(self._names, self._dtypes, self._values(args, kwargs), strict=True):
-            if not dtype:
-                self._check_array(name, value)
-                given.arrays.append(value)
-            elif isinstance(value, numbers.Real if dtype == "float64" else numbers.Integral):
+    def _sort(self, values: Sequence[Any]) -> tuple[Arguments, _Traced]:
+        given, absent = Arguments("", False), 0
+        for position, (name, dtype, bit) in enumerate(self._parameters):
+            value = values[position]
+            if bit and value is None:
+                absent += bit
+            elif not dtype:
+                self._add_arrays(given, name, value)
+            elif isinstance(value, (float, numbers.Real) if dtype == "float64" else (int, numbers.Integral)):
                 given.add_scalar(dtype, value)
             else:
                 raise self._wrong_type(name, value, f"a Python {dtype.removesuffix('64')}")
-        return given
+        own = self._traces[absent]
+        if isinstance(own, str):
+            raise TypeError(f"Stridewise: {self._title}() {own}")
+        given.text, given.has_updates = own.text, own.has_updates
+        return given, own
+
+    def _read(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+        return self._sort(self._values(args, kwargs))[0]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if any(isinstance(each, Array) for each in (*args, *kwargs.values())):  # another operator is being traced
+        values = self._values(args, kwargs)
+        key = key_of(values)
+        if key is not None:
+            shortcut = self._shortcuts.get(key)
+            if shortcut is None:
+                given, own = self._sort(values)
+                shortcut = self._add_shortcut(key, values, given, self._axes, own.is_tuple)
+            if shortcut and (made := shortcut.run(values)) is not None:
+                return made
+        if any(isinstance(each, Array) for each in values):  # another operator is being traced
             if self._has_rows:
-                refuse(
-                    f"{self._title} has axes of its own; to reduce over this operator's, call {self._title}.__wrapped__"
-                )
+                name = self._title
+                refuse(f"{name} has axes of its own; to reduce over this operator's, call {name}.__wrapped__")
             return self._function(*args, **kwargs)
-        results = self._run(self._read(args, kwargs), self._axes)
-        return tuple(results) if self._is_tuple else results[0]
+        given, own = self._sort(values)
+        results = self._run(given, self._axes, own.returned)
+        return tuple(results) if own.is_tuple else results[0] if results else None
 
 
 class Part(NamedTuple):
@@ -177,12 +288,14 @@ class SourceOperator(Operator):
         super().__init__(name.rpartition("::")[2], axes, batch_invariant)
         self.__name__, self.source = self._title, source
         results = returns and [each._replace(dtype=each.dtype and name_of(each.dtype)) for each in returns]
+        self._returned = sum(each.updates is None for each in returns) if returns else 1
+        self._has_updates = any(each.updates is not None for each in returns or ())
         self._text = to_text({"title": self._title, "source": source, "name": name, "returns": results})
 
     def _read(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         """A line of the definition is a `_plan.Operand` in JSON."""
         lines = [self._text]
-        given = Arguments("", [], [], [])
+        given = Arguments("", self._has_updates)
         for position, value in enumerate([*args, *kwargs.values()]):
             is_member = position >= len(args)
             name = list(kwargs)[position - len(args)] if is_member else f"argument{position}"
@@ -203,16 +316,24 @@ class SourceOperator(Operator):
                 lines.append(f'["{kind}","{name}","int64","",{value._value or 0}]')
             else:
                 split, array = value if isinstance(value, Part) else ("", value)
-                self._check_array(name, array)
-                given.arrays.append(array)
+                self._add_arrays(given, name, array)
                 lines.append(f'["array","{name}","float64","{split}"]')
-        if not given.arrays:
+        if not given.lengths:
             raise TypeError(f"Stridewise: {self._title}() needs an array")
-        return Arguments("\n".join(lines), given.arrays, given.reals, given.integers)
+        given.text = "\n".join(lines)
+        return given
 
-    def _call(self, axes: Sequence[int], args: Sequence[Any], members: dict[str, Any]) -> Any:
-        results = self._run(self._read(args, members), axes)
-        return results[0] if len(results) == 1 else tuple(results)
+    def _call(self, axes: tuple[int, ...], args: Sequence[Any], members: dict[str, Any]) -> Any:
+        given = self._read(args, members)
+        values = [*given.arrays, *(each for each in (*args, *members.values()) if isinstance(each, numbers.Real))]
+        key = key_of(values) if given.positions == NO_LIST else None
+        if key is not None:
+            key += given.text, axes
+            shortcut = self._shortcuts.get(key) or self._add_shortcut(key, values, given, axes)
+            if shortcut and (made := shortcut.run(values)) is not None:
+                return made
+        results = self._run(given, axes, self._returned)
+        return results[0] if len(results) == 1 else tuple(results) if results else None
 
     def along(self, axes: Axes, /, *args: Any, **members: float) -> Any:
         """A call over other axes than the operator's own."""

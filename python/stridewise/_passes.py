@@ -9,12 +9,13 @@
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ._dtypes import FLOATS, bits_of
+from ._lists import in_line
 from ._plan import Operand, Plan, Shape, as_seen, broadcast, is_constant_along
 from ._toolchain import compiler, native
 
@@ -23,7 +24,7 @@ class View(NamedTuple):
     dtype: str
     shape: Shape
     strides: Shape
-    address: int
+    phase: int = 0  # its address, modulo 256
 
 
 class Output(NamedTuple):
@@ -87,9 +88,14 @@ class Pass:
             results.append(Output("uint8", (*rows, state_bytes(plan))))
         return results
 
-    def bind(self, inputs: Sequence[View], outputs: Sequence[View]) -> tuple[Any, list[tuple[int, Shape, Shape]]]:
-        """The native call, and its arrays."""
+    def bind(self, inputs: Sequence[View], outputs: Sequence[View]) -> Any:
+        """A native launcher for arrays that lie as these do. A list's members are in line among them."""
         plan = self.plan
+        if plan.results[0].is_list:
+            call = native_call(self, tuple(each.dtype for each in (*plan.arrays, *plan.results)), (), ())
+            layouts = [each[1:3] for each in (*inputs, *outputs)]
+            return native().Launcher(call, plan.axes, layouts, len(outputs) // len(plan.results))
+
         shapes = [each.shape for each in inputs[: len(plan.arrays)]]
         whole = plan.whole_shape(shapes)
         views = [*inputs, *outputs]
@@ -113,7 +119,7 @@ class Pass:
             for k, g in zip(self.by, gradients, strict=False)
         )
         call = native_call(self, tuple(each.dtype for each in views), per_row, summed)
-        return call, [(each.address, each.shape, each.strides) for each in views]
+        return native().Launcher(call, plan.axes, [each[1:3] for each in views], 1)
 
 
 def _per_row_arrays(plan: Plan, shapes: Sequence[Shape], whole: Shape) -> tuple[int, ...]:
@@ -130,6 +136,11 @@ def _per_row_arrays(plan: Plan, shapes: Sequence[Shape], whole: Shape) -> tuple[
     return tuple(chosen) if is_whole else ()
 
 
+def _numbers(operands: Sequence[Operand], chosen: Sequence[int]) -> list[int]:
+    """Those that some operands' parts have among a functor's inputs or results."""
+    return [sum(each.parts for each in operands[:k]) + part for k in chosen for part in range(operands[k].parts)]
+
+
 @lru_cache(maxsize=4096)
 def native_call(step: Pass, dtypes: Sequence[str], per_row: Sequence[int], summed: Sequence[bool]) -> Any:
     plan = step.plan
@@ -140,13 +151,15 @@ def native_call(step: Pass, dtypes: Sequence[str], per_row: Sequence[int], summe
     state = [Operand("state", dtype="uint8")] * (plan.verb != "elementwise")
 
     def numbers(arrays: Sequence[int]) -> list[int]:
-        firsts = [sum(each.parts for each in inputs[: positions[k]]) for k in arrays]
-        return [first + part for k, first in zip(arrays, firsts, strict=True) for part in range(plan.arrays[k].parts)]
+        return _numbers(inputs, [positions[k] for k in arrays])
 
     functor = native().Functor(plan.source, plan.name, compiler())
     later, outputs = ([], results) if step.is_forward else (state, smooth)
     if step.kind == "saving":
         functor, outputs = functor.saving(), results + state
+    is_split = len(smooth) == 1 and bool(smooth[0].split)
+    if not step.is_forward and plan.verb != "reduce" and (is_split or len(smooth) < len(results)):
+        functor = functor.with_results(_numbers(results, plan.smooth), is_split)
     if step.along:
         functor, later = functor.tangent(numbers(step.along)), later + [plan.arrays[k] for k in step.along]
     if step.takes_gradients:
@@ -154,19 +167,6 @@ def native_call(step: Pass, dtypes: Sequence[str], per_row: Sequence[int], summe
         outputs = [plan.arrays[k]._replace(is_summed=each) for k, each in zip(step.by, summed, strict=True)]
     typed = [each._replace(dtype=dtype) for each, dtype in zip(later + outputs, dtypes[len(positions) :], strict=True)]
     return native().Call(plan.verb, functor, inputs + typed[: len(later)], typed[len(later) :], plan.is_batch_invariant)
-
-
-def run(
-    step: Pass,
-    inputs: Sequence[View],
-    outputs: Sequence[View],
-    scalars: list[float],
-    device: int,
-    stream: int,
-    allocate: Callable[[int], int],
-) -> None:
-    call, arrays = step.bind(inputs, outputs)
-    call.run(step.plan.axes, arrays, scalars, device, stream, allocate)
 
 
 def dense(output: Output, inputs: Sequence[View]) -> View:
@@ -177,15 +177,17 @@ def dense(output: Output, inputs: Sequence[View]) -> View:
     stride = 1
     for axis in reversed(order):
         strides[axis], stride = stride, stride * max(output.shape[axis], 1)
-    return View(output.dtype, output.shape, tuple(strides), 0)
+    return View(output.dtype, output.shape, tuple(strides))
 
 
-def _prepare_one(step: Pass, inputs: Sequence[View], scalars: list[float], architecture: int) -> tuple[str, list[View]]:
-    """No address is followed, so each array gets one far from the others, with its own alignment."""
-    outputs = [dense(each, inputs) for each in step.outputs([each.shape for each in inputs])]
-    apart = [each._replace(address=(k + 1 << 50) + each.address % 256) for k, each in enumerate([*inputs, *outputs])]
-    call, arrays = step.bind(apart[: len(inputs)], apart[len(inputs) :])
-    return call.prepare(step.plan.axes, arrays, scalars, architecture), outputs
+def _prepare(step: Pass, inputs: Sequence[View], outputs: Sequence[View], scalars: list[float], target: int) -> str:
+    """No address is followed, so each array gets one far from the others."""
+    addresses = [(k + 1 << 44) + each.phase for k, each in enumerate([*inputs, *outputs])]
+    return str(step.bind(inputs, outputs).prepare(addresses, scalars, target))
+
+
+def _outputs_of(step: Pass, inputs: Sequence[View]) -> list[View]:
+    return [dense(each, inputs) for each in step.outputs([each.shape for each in inputs])]
 
 
 def forward_pass(plan: Plan, by: Sequence[int], *, has_derivatives: bool) -> Pass:
@@ -196,21 +198,25 @@ def forward_pass(plan: Plan, by: Sequence[int], *, has_derivatives: bool) -> Pas
 
 def prepare_backward(forward: Pass, inputs: Sequence[View], scalars: list[float], architecture: int) -> str:
     """For gradients that lie as the results do."""
-    results = [dense(each, inputs) for each in forward.outputs([each.shape for each in inputs])]
+    results = _outputs_of(forward, inputs)
     state = results[len(forward.plan.results) :]
     gradients = [results[o]._replace(dtype=rate_dtype(forward.plan, results[o].dtype)) for o in forward.plan.smooth]
-    return _prepare_one(
-        Pass(forward.plan, "backward", by=forward.by), [*inputs, *state, *gradients], scalars, architecture
-    )[0]
+    step, given = Pass(forward.plan, "backward", by=forward.by), [*inputs, *state, *gradients]
+    return _prepare(step, given, _outputs_of(step, given), scalars, architecture)
 
 
 def prepare(plan: Plan, by: Sequence[int], inputs: Sequence[View], scalars: list[float], architecture: int) -> str:
     """Compiles the forward pass, and the backward if any gradient is wanted. Returns what they launch."""
     forward = forward_pass(plan, by, has_derivatives=bool(by))
-    text, _ = _prepare_one(forward, inputs, scalars, architecture)
+    text = _prepare(forward, inputs, _outputs_of(forward, inputs), scalars, architecture)
     if not by or not plan.smooth:
         return text
     return f"forward:\n{text}backward:\n{prepare_backward(forward, inputs, scalars, architecture)}"
+
+
+def prepare_lists(plan: Plan, positions: Sequence[Sequence[View]], scalars: list[float], architecture: int) -> str:
+    outputs = in_line(plan.results, [_outputs_of(Pass(plan), each) for each in positions])
+    return _prepare(Pass(plan), in_line(plan.arrays, positions), outputs, scalars, architecture)
 
 
 def rate_dtype(plan: Plan, dtype: str) -> str:

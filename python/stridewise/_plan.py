@@ -1,7 +1,7 @@
 """An operator for one set of dtypes and ranks. It is all that a pass needs to know, and a saved program holds it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
@@ -22,6 +22,8 @@ class Operand(NamedTuple):
     axis: int = 0
     is_per_row: bool = False
     is_summed: bool = False
+    is_list: bool = False
+    updates: int | None = None  # of a result, the number of the array that it is written to
 
     @property
     def takes_array(self) -> bool:
@@ -50,11 +52,23 @@ class Plan:
         return tuple(each for each in self.inputs if each.takes_array)
 
     @cached_property
+    def updates(self) -> dict[int, int]:
+        """For each array that is updated, the number of its result."""
+        return {each.updates: o for o, each in enumerate(self.results) if each.updates is not None}
+
+    @cached_property
+    def returned(self) -> list[int]:
+        """The other results."""
+        return [o for o, each in enumerate(self.results) if each.updates is None]
+
+    @cached_property
     def text(self) -> str:
         return to_text(asdict(self))
 
     def scalars(self, reals: Sequence[float], integers: Sequence[int]) -> list[float]:
         """Those that the caller gives, in the order of the inputs."""
+        if not reals and not integers:
+            return []
         next_real, next_integer = iter(reals).__next__, iter(integers).__next__
         take: Any = {"float64": next_real, "int64": next_integer, "bool": lambda: next_integer() != 0}
         return [take[each.dtype]() for each in self.inputs if each.kind in ("scalar", "member")]
@@ -66,6 +80,33 @@ class Plan:
         if result.is_per_row:
             return tuple(extent for axis, extent in enumerate(whole, -len(whole)) if axis not in self.axes)
         return (*whole[:-1], 2 * whole[-1]) if result.split else whole
+
+    def kept_shape(self, whole: Shape) -> Shape:
+        return tuple(1 if axis in self.axes else extent for axis, extent in enumerate(whole, -len(whole)))
+
+    def with_drawn(self, given: Iterable[Any], draw: Callable[[], Any]) -> list[Any]:
+        """Something for each of the arrays, of which the caller gives all but the seeds of random bits."""
+        others = iter(given)
+        return [draw() if each.kind == "drawn" else next(others) for each in self.arrays]
+
+    def check_shapes(self, shapes: Sequence[Shape]) -> bool:
+        """Returns whether a kernel can write the updates in place. It may read a row's inputs after its results."""
+        whole = self.whole_shape(shapes)
+        for k, o in self.updates.items():
+            result = self.results[o]
+            made = self.kept_shape(whole) if result.is_per_row else self.result_shape(result, whole)
+            if (1,) * (len(made) - len(shapes[k])) + shapes[k] != made:
+                raise ValueError(
+                    f"Stridewise: {self.title}() updates {self.arrays[k].name}, which has shape {shapes[k]}; "
+                    f"expected {made}"
+                )
+        return all(len(shapes[k]) == len(whole) and not self.results[o].is_per_row for k, o in self.updates.items())
+
+    def deliver(self, arrays: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+        """Copies the updates to their arrays, and returns the other results."""
+        for k, o in self.updates.items():
+            arrays[k][...] = results[o].reshape(arrays[k].shape)
+        return [results[o] for o in self.returned]
 
 
 def to_text(fields: dict[str, Any]) -> str:

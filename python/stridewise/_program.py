@@ -1,6 +1,6 @@
 """A traced function as a list of nodes, and the kinds that they have in a call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -39,6 +39,7 @@ class Program:
     inputs: Sequence[Operand]
     nodes: Sequence[Node]
     results: Sequence[tuple[Split, Sequence[int]]]
+    updated: Sequence[int]  # the inputs that the last results are written to
 
     @cached_property
     def stages(self) -> list[int]:
@@ -52,12 +53,13 @@ class Program:
     def has_rows(self) -> bool:
         return max(self.stages) > 0
 
-    def reached_from(self, roots: Sequence[int], *, through_reductions: bool = False) -> list[int]:
-        """The nodes that these need, in order."""
+    def reached_from(self, roots: Sequence[int], follows: Callable[[int], bool] | None = None) -> list[int]:
+        """The nodes that these need, in order. It goes to the operands that it `follows`, or else up to reductions."""
         reached = set(roots)
         for number in range(max(roots), -1, -1):
-            if number in reached and (through_reductions or self.nodes[number].operation not in REDUCTIONS):
-                reached.update(self.nodes[number].operands)
+            node = self.nodes[number]
+            if number in reached and (follows or node.operation not in REDUCTIONS):
+                reached.update(each for each in node.operands if not follows or follows(each))
         return sorted(reached)
 
     def stored(self, root: int) -> int:

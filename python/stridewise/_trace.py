@@ -1,13 +1,13 @@
 """Calls a Python function once, on stand-ins, and lists what it did."""
 
 import inspect
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from ._array import Array, TracingError, lifted, refuse
-from ._functions import Joined
+from ._array import Array, Joined, Parameter, TracingError, apply, lifted, refuse
 from ._plan import Operand, Split
 from ._program import Node, Program
 
@@ -15,13 +15,23 @@ SCALARS = {"float": "float64", "int": "int64", "bool": "bool"}
 MAX_STAGES = 8
 
 
+def _words_of(parameter: inspect.Parameter) -> set[str]:
+    """Of its annotation, which may be a string."""
+    given = parameter.annotation
+    return set(re.findall(r"\w+", given.__name__ if isinstance(given, type) else str(given)))
+
+
+def is_optional(parameter: inspect.Parameter) -> bool:
+    return parameter.default is None or bool(_words_of(parameter) & {"None", "NoneType", "Optional"})
+
+
 def read_parameter(title: str, parameter: inspect.Parameter) -> Operand:
     if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
         refuse(f"{title} takes {parameter}; an operator has a name for each parameter")
-    dtype = SCALARS.get(getattr(parameter.annotation, "__name__", None) or str(parameter.annotation))
+    dtype = SCALARS.get(" ".join(_words_of(parameter) - {"typing", "Optional", "Union", "None", "NoneType"}))
     if dtype:
         return Operand("scalar", parameter.name, dtype)
-    if parameter.default is not parameter.empty:
+    if parameter.default is not parameter.empty and parameter.default is not None:
         refuse(f"{title}'s {parameter.name} has a default, so annotate it as float, int or bool; any other is an array")
     return Operand("array", parameter.name)
 
@@ -67,16 +77,17 @@ class _Lister:
 
     def _node(self, array: Array) -> Node:
         if array._operation == "parameter":
-            return self._parameter(array, "", 0)
+            return Node("input", [], [self.take(array, ""), 0])
         if array._operation == "part":
-            return self._parameter(array._operands[0], *array._value)
+            return Node("input", [], [self.take(array._operands[0], array._value[0]), array._value[1]])
         if array._operation == "index":
             return self._hidden(Operand("index", "index", "int64", axis=array._value))
         if array._operation == "random_bits":
             return self._hidden(Operand("drawn", f"bits{len(self.inputs)}", "int64"))
         return Node(array._operation, [self._numbers[id(each)] for each in array._operands], array._value)
 
-    def _parameter(self, array: Array, split: Split, part: int) -> Node:
+    def take(self, array: Array, split: Split) -> int:
+        """A parameter's position among the inputs."""
         position = self._positions.get(id(array))
         if position is None or (split and self.inputs[position].kind != "array"):
             refuse(
@@ -86,7 +97,7 @@ class _Lister:
         if self._splits.setdefault(position, split) != split:
             refuse(f"{self.title} takes {self.inputs[position].name} in two ways; use it whole, in halves or in pairs")
         self.inputs[position] = self.inputs[position]._replace(split=split)
-        return Node("input", [], [position, part])
+        return position
 
     def _hidden(self, operand: Operand) -> Node:
         if operand not in self.inputs:
@@ -94,28 +105,40 @@ class _Lister:
         return Node("input", [], [self.inputs.index(operand), 0])
 
 
-def trace(function: Callable[..., Any], title: str, signature: inspect.Signature) -> tuple[Program, bool]:
-    """The program, and whether the function returns a tuple."""
-    parameters = [read_parameter(title, each) for each in signature.parameters.values()]
+def _parts(value: Any) -> tuple[Split, list[Array]]:
+    return (
+        (value.split, [lifted(value.first), lifted(value.second)])
+        if isinstance(value, Joined)
+        else ("", [lifted(value)])
+    )
+
+
+def trace(function: Callable[..., Any], title: str, absent: Collection[str] = ()) -> tuple[Program, bool]:
+    """The program when some parameters are None, and whether the function returns a tuple."""
+    signature = inspect.signature(function)
+    parameters = [read_parameter(title, each) for name, each in signature.parameters.items() if name not in absent]
     if all(each.kind != "array" for each in parameters):
         refuse(f"{title} needs a parameter that is an array")
-    stand_ins = [Array("parameter") for _ in parameters]
-    given = inspect.BoundArguments(signature, dict(zip(signature.parameters, stand_ins, strict=True)))
+    stand_ins = {each.name: Parameter() if each.kind == "array" else Array("parameter") for each in parameters}
+    lister = _Lister(title, parameters, [lifted(each) for each in stand_ins.values()])
+    given = inspect.BoundArguments(signature, {name: stand_ins.get(name) for name in signature.parameters})
     try:
         returned = function(*given.args, **given.kwargs)
     except TracingError as mistake:
         raise mistake.with_traceback(_up_to_user(mistake.__traceback__)) from None
 
     is_tuple = isinstance(returned, tuple | list) and not isinstance(returned, Joined)
-    if returned is None or (is_tuple and not returned):
-        refuse(f"{title} returns nothing")
-    results: list[tuple[Split, list[Array]]] = [
-        (each.split, [lifted(each.first), lifted(each.second)]) if isinstance(each, Joined) else ("", [lifted(each)])
-        for each in (returned if is_tuple else [returned])
-    ]
-    lister = _Lister(title, parameters, stand_ins)
+    results = [_parts(each) for each in (returned if is_tuple else [] if returned is None else [returned])]
+    updated = []
+    for each in stand_ins.values():
+        if isinstance(each, Parameter) and each._assigned is not None:
+            split, parts = _parts(each._assigned)
+            updated.append(lister.take(each._given, split))
+            results.append((split, [apply("detach", part) for part in parts]))
+    if not results:
+        refuse(f"{title} returns nothing, and updates no array with x[...] = value")
     roots = [(split, [lister.add(each) for each in parts]) for split, parts in results]
-    program = Program(title, lister.inputs, lister.nodes, roots)
+    program = Program(title, lister.inputs, lister.nodes, roots, updated)
     if max(program.stages) > MAX_STAGES:
         refuse(f"{title} has {max(program.stages)} reductions that each need the one before; the limit is {MAX_STAGES}")
     return program, is_tuple

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -27,6 +28,7 @@ REDUCTIONS: dict[str, Callable[[Any], Any]] = {
 }
 
 
+@cache
 def dtype_named(name: str) -> Any:
     return getattr(torch, in_library(name))
 

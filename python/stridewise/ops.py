@@ -28,7 +28,8 @@ _softmax, _log_softmax = _ready("softmax"), _ready("log_softmax")
 _masked_softmax, _causal_softmax = _ready("masked_softmax"), _ready("causal_softmax")
 _rms_norm, _add_rms_norm = _ready("rms_norm"), _ready("add_rms_norm")
 _layer_norm, _adaptive_layer_norm = _ready("layer_norm"), _ready("adaptive_layer_norm")
-_batch_norm = _ready("batch_norm", [Result(), _ROW, _ROW])
+_batch_norm = _ready("batch_norm", [Result(), Result(per_row=True, updates=3), Result(per_row=True, updates=4)])
+_adamw_step = _ready("adamw_step", [Result(updates=0), Result(updates=2), Result(updates=3)])
 _cross_entropy = _ready("cross_entropy", [_ROW])
 _regularized_cross_entropy = _ready("regularized_cross_entropy", [_ROW])
 _log_prob_entropy = _ready("log_prob_entropy", [_ROW, _ROW])
@@ -43,6 +44,14 @@ _quantize: Any = SourceOperator(
     -1,
     False,
 )
+
+
+def _given_or(array: Any, value: float) -> Any:
+    return value if array is None else array
+
+
+def _of_channels(array: Any, x: Any, channels: tuple[int, ...] = (-1,)) -> Any:
+    return None if array is None else array.reshape(channels + (1,) * (x.ndim - 2))
 
 
 def relu(x: Tensor) -> Tensor:
@@ -120,9 +129,9 @@ def causal_softmax(x: Tensor, offset: int = 0) -> Tensor:
     return _causal_softmax(x, _ROWS, _COLUMNS, offset=offset)
 
 
-def rms_norm(x: Tensor, weight: Tensor, eps: float = 1e-6, axes: Axes = -1) -> Tensor:
+def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float = 1e-6, axes: Axes = -1) -> Tensor:
     """x over its root mean square, times the weight."""
-    return _rms_norm.along(axes, x, weight, eps=eps)
+    return _rms_norm.along(axes, x, _given_or(weight, 1.0), eps=eps)
 
 
 def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, eps: float = 1e-6) -> tuple[Tensor, Tensor]:
@@ -130,9 +139,11 @@ def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, eps: float = 1e-6)
     return _add_rms_norm(x, residual, weight, eps=eps)
 
 
-def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5, axes: Axes = -1) -> Tensor:
+def layer_norm(
+    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5, axes: Axes = -1
+) -> Tensor:
     """(x - mean) / deviation, times the weight, plus the bias."""
-    return _layer_norm.along(axes, x, weight, bias, eps=eps)
+    return _layer_norm.along(axes, x, _given_or(weight, 1.0), _given_or(bias, 0.0), eps=eps)
 
 
 def adaptive_layer_norm(x: Tensor, scale: Tensor, shift: Tensor, eps: float = 1e-6) -> Tensor:
@@ -140,22 +151,36 @@ def adaptive_layer_norm(x: Tensor, scale: Tensor, shift: Tensor, eps: float = 1e
     return _adaptive_layer_norm(x, scale, shift, eps=eps)
 
 
-def group_norm(x: Tensor, groups: int, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
+def group_norm(
+    x: Tensor, groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
     """A layer norm of each group of channels of x [N, C, ...]. The weight and the bias have the shape [C]."""
     if x.shape[1] % groups != 0:
         raise ValueError(f"Stridewise: group_norm(): {groups} groups do not divide {x.shape[1]} channels")
     channels = (groups, x.shape[1] // groups)
-    weight, bias = (each.reshape(channels + (1,) * (x.ndim - 2)) for each in (weight, bias))
+    weight, bias = (_of_channels(each, x, channels) for each in (weight, bias))
     grouped = x.reshape((x.shape[0], *channels, *x.shape[2:]))
     return layer_norm(grouped, weight, bias, eps, range(2, x.ndim + 1)).reshape(x.shape)
 
 
 def batch_norm(
-    x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, momentum: float = 0.1, eps: float = 1e-5
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The norm of each channel of x [N, C, ...] in training, and the new running mean and variance, of shape [C]."""
-    of_channels = [each.reshape((-1,) + (1,) * (x.ndim - 2)) for each in (weight, bias, mean, variance)]
-    return _batch_norm.along([0, *range(2, x.ndim)], x, *of_channels, momentum=momentum, eps=eps)
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    mean: Tensor | None = None,
+    variance: Tensor | None = None,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """The norm of each channel of x [N, C, ...] in training. It updates the running mean and variance, of shape [C]."""
+    if (mean is None) != (variance is None):
+        raise TypeError("Stridewise: batch_norm() takes both the running mean and the running variance, or neither")
+    axes = [0, *range(2, x.ndim)]
+    weight, bias, mean, variance = (_of_channels(each, x) for each in (weight, bias, mean, variance))
+    if mean is None:
+        return layer_norm(x, weight, bias, eps, axes)
+    inputs = x, _given_or(weight, 1.0), _given_or(bias, 0.0), mean, variance
+    return _batch_norm.along(axes, *inputs, momentum=momentum, eps=eps)
 
 
 def cross_entropy(
@@ -201,3 +226,21 @@ def stochastic_round_bf16(x: Tensor) -> Tensor:
 def quantize_fp8(x: Tensor) -> tuple[Tensor, Tensor]:
     """Each row over its scale, as e4m3, and the scales."""
     return _quantize(x)
+
+
+def adamw_step(
+    parameters: Tensor | Sequence[Tensor],
+    gradients: Tensor | Sequence[Tensor],
+    first_moments: Tensor | Sequence[Tensor],
+    second_moments: Tensor | Sequence[Tensor],
+    rate: Tensor | float,
+    step: Tensor | int,
+    betas: tuple[float, float] = (0.9, 0.999),
+    eps: float = 1e-8,
+    weight_decay: float = 0.01,
+) -> None:
+    """Updates the parameters and their moments. Steps count from 1; a graph needs the rate and the step as arrays."""
+    if isinstance(step, int) and step < 1:
+        raise ValueError(f"Stridewise: AdamW's steps count from 1, not from {step}")
+    arrays = parameters, gradients, first_moments, second_moments
+    _adamw_step(*arrays, rate, step, beta1=betas[0], beta2=betas[1], eps=eps, weight_decay=weight_decay)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from stridewise import _definition, pytorch
+from stridewise import _definition, _launch, _lists, _operator, _passes, pytorch
 from stridewise._evaluate import evaluate
 from stridewise._with_torch import PyTorch
 
@@ -38,17 +38,38 @@ def by_reference(step, tensors, scalars):
     return torch.func.vjp(function, *(arrays[k] for k in step.by))[1](list(rates[len(step.along) :]))
 
 
-def launch_reference(step, tensors, outputs, scalars):
-    with ThreadPoolExecutor(1) as apart:  # from the dispatcher's state in this thread
-        values = apart.submit(by_reference, step, [each.detach() for each in tensors], scalars).result()
-    for output, value in zip(outputs, values, strict=False):
-        assert output.shape == value.shape
-        output.copy_(value)
+def reference_launcher(step, inputs, outputs):
+    plan, count = step.plan, len(inputs)
+    lengths = [len(outputs) // len(plan.results) if each.is_list else -1 for each in (*plan.arrays, *plan.results)]
+
+    def launch(tensors, scalars):
+        for own in _lists.at_positions(tensors, lengths) if plan.results[0].is_list else [tensors]:
+            first_output = len(plan.arrays) if plan.results[0].is_list else count
+            with ThreadPoolExecutor(1) as apart:  # from the dispatcher's state in this thread
+                values = apart.submit(by_reference, step, [x.detach() for x in own[:first_output]], scalars).result()
+            for output, value in zip(own[first_output:], values, strict=False):
+                assert output.shape == value.shape
+                output.data.copy_(value)
+
+    return launch
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _keep_programs():
+    generate = _definition.generate
+
+    def keeping(program, inputs):
+        source = generate(program, inputs)
+        PROGRAMS[source] = program
+        return source
+
+    _definition.generate = keeping
 
 
 @pytest.fixture(scope="session")
-def reference_kernel():
+def reference_kernels():
     pytorch._run_operator.register_kernel("cpu")(pytorch._run)
+    pytorch._run_into_operator.register_kernel("cpu")(pytorch._run_into)
 
 
 @pytest.fixture
@@ -63,15 +84,22 @@ def device(request, monkeypatch):
     torch.manual_seed(0)
     if request.param == "cuda":
         return request.getfixturevalue("gpu")
-    request.getfixturevalue("reference_kernel")
-
-    def plan_call(text, *args, **kwargs):
-        plan = _definition.plan_call(text, *args, **kwargs)
-        PROGRAMS[plan.source] = _definition.read_definition(text)
-        return plan
-
-    monkeypatch.setattr(pytorch, "plan_call", plan_call)
+    request.getfixturevalue("reference_kernels")
     monkeypatch.setattr(pytorch, "_has_kernels", lambda device: True)
-    monkeypatch.setattr(pytorch, "_launch", launch_reference)
-    monkeypatch.setattr(pytorch._passes, "state_bytes", lambda plan: 8)
+    monkeypatch.setattr(_launch, "launcher", reference_launcher)
+    monkeypatch.setattr(_passes, "state_bytes", lambda plan: 8)
+    monkeypatch.setattr(_operator, "MAX_SHORTCUTS", 4)
     return "cpu"
+
+
+@pytest.fixture
+def passes(device, monkeypatch):
+    """Those that have been launched."""
+    launched, launcher = [], _launch.launcher
+
+    def counting(step, inputs, outputs):
+        launch = launcher(step, inputs, outputs)
+        return lambda *arguments: (launched.append(step), launch(*arguments))
+
+    monkeypatch.setattr(_launch, "launcher", counting)
+    return launched

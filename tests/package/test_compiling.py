@@ -56,6 +56,12 @@ def test_text_with_a_member_halves_and_random_bits():
     assert explained.startswith("packed: shape [9, 32]")
 
 
+def test_a_step_over_lists_is_prepared_as_one_launch():
+    members = [np.zeros(each, "f4") for each in [(3, 8), (100,)]]
+    step = sw.op(source="", name="sw::ops::adamw_step", returns=[sw.Result(updates=k) for k in (0, 2, 3)])
+    assert [each.partition(":")[0] for each in step.explain(*[members] * 4, 0.1, 1).splitlines()] == ["list"]
+
+
 def test_a_compile_error_has_the_line_of_the_source():
     with pytest.raises(ValueError, match=r'source\(2\): error: identifier "oops"'):
         sw.op(source="struct F {\n float operator()(float x) const { return oops; } };", name="F").explain(np.zeros(4))

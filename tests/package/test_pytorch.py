@@ -7,6 +7,8 @@ from functools import partial
 
 import pytest
 import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -168,6 +170,33 @@ def test_another_process_loads_an_exported_program_without_its_function(tmp_path
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).strip() == "tensor(9.)"
 
 
+def test_a_repeated_call_follows_its_tensors_and_its_scalars(device):
+    x, weight = (each.detach() for each in leaves(device, (7, 33), (33,)))
+    negated = torch.complex(x, x).conj().imag
+    for own in [x[:6], x[1:], x[:6].clone(), x.t().contiguous().t(), x, x.float(), negated.resolve_neg(), negated]:
+        for eps in (0.5, 2.0):
+            assert_close(norm(own, weight.to(own), eps), norm_in_torch(own, weight.to(own), eps))
+    assert_close(norm(torch.complex(x, x).imag, weight), norm_in_torch(x, weight))
+    assert_close(norm(negated, weight), norm_in_torch(-x, weight))
+
+
+def test_a_repeated_call_is_still_seen_by_tracers_and_transforms(device):
+    square, x = sw.op(lambda x: x * x), torch.rand(5, device=device)
+    square(x)
+    assert_close(make_fx(lambda x: square(x))(x)(x + 1), (x + 1) ** 2)
+    assert_close(torch.func.grad(lambda y: (y * square(x)).sum())(x), x * x)
+    with forward_ad.dual_level():
+        assert_close(forward_ad.unpack_dual(square(forward_ad.make_dual(x, x))).tangent, 2 * x * x)
+    assert square(x.requires_grad_()).requires_grad
+
+
+def test_a_detached_result_has_no_gradient(device):
+    inputs = leaves(device, (3, 4))
+    y, mean = sw.op(lambda x: (x * sw.mean(x), sw.detach(sw.mean(x))))(*inputs)
+    assert not mean.requires_grad
+    assert_close(*(torch.autograd.grad(each.sum(), inputs) for each in (y, inputs[0] * inputs[0].mean(-1, True))))
+
+
 def test_a_graph_and_a_side_stream(gpu):
     inputs = leaves(gpu, (300, 64), (64,))
     side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
@@ -272,13 +301,19 @@ READY = {
         lambda x, y, w: functional.rms_norm(x + y, [8], w, 1e-6) + x + y,
     ),
     "layer_norm": (lambda x, y, w: sw.ops.layer_norm(x, w, -w), lambda x, y, w: functional.layer_norm(x, [8], w, -w)),
+    "plain_norms": (
+        lambda x, y, w: sw.ops.layer_norm(x, bias=w) + sw.ops.rms_norm(y) + sw.ops.group_norm(x, 2),
+        lambda x, y, w: (
+            functional.layer_norm(x, [8]) + w + functional.rms_norm(y, [8], eps=1e-6) + functional.group_norm(x, 2)
+        ),
+    ),
     "adaptive_layer_norm": (
         lambda x, y, w: sw.ops.adaptive_layer_norm(x, y[:, :1], w),
         lambda x, y, w: functional.layer_norm(x, [8], eps=1e-6) * (1 + y[:, :1]) + w,
     ),
     "group_norm": (lambda x, y, w: sw.ops.group_norm(x, 2, w, -w), lambda x, y, w: functional.group_norm(x, 2, w, -w)),
     "batch_norm": (
-        lambda x, y, w: sw.ops.batch_norm(x, w, -w, w.detach(), w.detach())[0],
+        lambda x, y, w: sw.ops.batch_norm(x, w, -w),
         lambda x, y, w: functional.batch_norm(x, None, None, w, -w, training=True),
     ),
     "cross_entropy": (

@@ -1,0 +1,78 @@
+"""Allocates a pass's outputs with PyTorch, and launches it on tensors that are on a GPU."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _passes
+from ._dtypes import name_of
+from ._passes import Output, Pass, View
+from ._with_torch import dtype_named
+
+Allocator = Callable[[Sequence[Tensor]], Tensor]  # of the inputs
+Launcher = Callable[[list[Tensor], list[float]], None]  # of the inputs and then the outputs, and the scalars
+
+_background = ThreadPoolExecutor(1, "stridewise")
+
+
+def cached_for(tensors: Sequence[Tensor], function: Any) -> Any:
+    """A tracer's tensors have symbols in their shapes, which have no hash. So those go past the function's cache."""
+    for each in tensors:
+        if type(each) is not Tensor and type(each) is not torch.nn.Parameter:
+            return function.__wrapped__
+    return function
+
+
+def _allocator(output: Output, dtypes: Sequence[Any]) -> Allocator:
+    """For inputs of those dtypes. Each argument that PyTorch has to parse shows in a small call's time."""
+    dtype, like = dtype_named(output.dtype), output.like
+    if like is None:
+        return lambda inputs: inputs[0].new_empty(output.shape, dtype=dtype)
+    if dtype != dtypes[like]:
+        return lambda inputs: torch.empty_like(inputs[like], dtype=dtype)
+    return lambda inputs: torch.empty_like(inputs[like])
+
+
+@lru_cache(maxsize=4096)
+def _allocators(step: Pass, *inputs: tuple[Any, Any]) -> list[Allocator]:
+    dtypes, shapes = zip(*inputs, strict=True)
+    return [_allocator(each, dtypes) for each in step.outputs([tuple(each) for each in shapes])]
+
+
+def allocators(step: Pass, inputs: Sequence[Tensor]) -> list[Allocator]:
+    return list(cached_for(inputs, _allocators)(step, *[(each.dtype, each.shape) for each in inputs]))
+
+
+def allocate(step: Pass, inputs: Sequence[Tensor]) -> list[Tensor]:
+    return [each(inputs) for each in allocators(step, inputs)]
+
+
+def _layouts_of(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
+    return tuple([(each.dtype, each.shape, each.stride(), each.data_ptr() % 16) for each in tensors])
+
+
+def _views_of(layouts: Sequence[Any]) -> list[View]:
+    return [View(name_of(dtype), tuple(shape), strides, phase) for dtype, shape, strides, phase in layouts]
+
+
+def _new_scratch(like: Tensor, size: int) -> Tensor:
+    return like.new_empty(size, dtype=torch.uint8)
+
+
+@lru_cache(maxsize=1024)
+def _bind(step: Pass, device: int, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> Launcher:
+    if step.is_forward and step.by and step.plan.smooth:  # what fails there is raised by the backward pass itself
+        major, minor = torch.cuda.get_device_capability(device)
+        count = len(step.plan.inputs)
+        scalars = step.plan.scalars([0.0] * count, [0] * count)
+        _background.submit(_passes.prepare_backward, step, _views_of(inputs), scalars, 10 * major + minor)
+    return partial(step.bind(_views_of(inputs), _views_of(outputs)).run, device, _new_scratch)
+
+
+def launcher(step: Pass, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Launcher:
+    """It serves any tensors that have these dtypes, layouts and device."""
+    return _bind(step, inputs[0].get_device(), _layouts_of(inputs), _layouts_of(outputs))

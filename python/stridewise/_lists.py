@@ -1,0 +1,54 @@
+"""A call that is given lists of arrays runs at each of their positions. Maps of one plan share their launches."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import islice
+from typing import TypeVar
+
+from ._plan import Operand, Plan, read_plan
+
+Item = TypeVar("Item")
+
+NO_LIST = -1  # the length of an array that is the same at all positions
+
+
+def at_positions(arrays: Sequence[Item], lengths: Sequence[int]) -> list[Sequence[Item]]:
+    """A list's members are in line among the arrays. With no `lengths`, none is a list."""
+    if not lengths:
+        return [arrays]
+    given = iter(arrays)
+    columns = [[next(given)] * max(lengths) if each == NO_LIST else list(islice(given, each)) for each in lengths]
+    return list(zip(*columns, strict=True))
+
+
+def in_line(operands: Sequence[Operand], positions: Sequence[Sequence[Item]]) -> list[Item]:
+    """The reverse of that."""
+    return [own[k] for k, each in enumerate(operands) for own in (positions if each.is_list else positions[:1])]
+
+
+def check_updates(plan: Plan, lengths: Sequence[int]) -> None:
+    for k in plan.updates if lengths else ():
+        if plan.with_drawn(lengths, lambda: NO_LIST)[k] == NO_LIST:
+            raise TypeError(f"Stridewise: {plan.title}() updates {plan.arrays[k].name}, which must be a list too")
+
+
+def can_share_launches(plan: Plan) -> bool:
+    return plan.verb == "elementwise" and not any(each.split for each in (*plan.inputs, *plan.results))
+
+
+@lru_cache(maxsize=4096)
+def _for_lists(plan: Plan, are_lists: tuple[bool, ...]) -> Plan:
+    given = iter(are_lists)
+    inputs = tuple(each._replace(is_list=each.kind == "array" and next(given)) for each in plan.inputs)
+    return read_plan(
+        replace(plan, inputs=inputs, results=tuple(own._replace(is_list=True) for own in plan.results)).text
+    )
+
+
+def by_plan(plans: Sequence[Plan], lengths: Sequence[int]) -> dict[Plan, list[int]]:
+    """Given each position's plan, those for lists, with the positions that each takes."""
+    groups: dict[Plan, list[int]] = {}
+    for position, plan in enumerate(plans):
+        groups.setdefault(plan, []).append(position)
+    return {_for_lists(plan, tuple(each != NO_LIST for each in lengths)): own for plan, own in groups.items()}

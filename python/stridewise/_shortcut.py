@@ -1,0 +1,76 @@
+"""A call on plain tensors that need no derivatives goes straight to its kernels, as a Triton kernel's does.
+
+Sorting its arguments and PyTorch's dispatcher would each take longer than a small launch.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from ._passes import Pass
+from ._plan import Plan
+
+Key = tuple[Any, ...]
+
+_NUMBERS = (float, int, bool, type(None))
+_CONVERSIONS: dict[str, Callable[[Any], float]] = {"float64": float, "int64": int, "bool": bool}
+
+
+def key_of(values: Sequence[Any]) -> Key | None:
+    """All that decides a call's launches; or None, if some part of PyTorch must see the call."""
+    torch = sys.modules.get("torch")
+    if torch is None or torch.compiler.is_compiling():
+        return None
+    key: Key = ()
+    for each in values:
+        kind = type(each)
+        if kind is torch.Tensor or kind is torch.nn.Parameter:
+            if may_have_derivatives(torch, each) or each.is_neg():
+                return None
+            key += each.dtype, each.shape, each.stride(), each.device
+        elif kind in _NUMBERS:
+            key += (kind,)
+        else:
+            return None
+    return None if torch.overrides.has_torch_function(values) or torch.jit.is_tracing() else key
+
+
+def may_have_derivatives(torch: Any, tensor: Any) -> bool:
+    """What a transform of torch.func has wrapped need not say that it requires a gradient."""
+    return bool(
+        (tensor.requires_grad and torch.is_grad_enabled())
+        or torch.func.debug_unwrap(tensor) is not tensor
+        or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    )
+
+
+class Shortcut:
+    """For values that have the key of these."""
+
+    def __init__(self, plan: Plan, values: Sequence[Any], is_tuple: bool) -> None:
+        import torch
+
+        from . import _launch
+
+        self._tensors = [k for k, each in enumerate(values) if type(each) not in _NUMBERS]
+        numbers = [k for k, each in enumerate(values) if each is not None and k not in self._tensors]
+        conversions = [_CONVERSIONS[each.dtype] for each in plan.inputs if each.kind in ("scalar", "member")]
+        self._scalars = list(zip(numbers, conversions, strict=True))
+        self._has_only_tensors = len(self._tensors) == len(values)
+        self._allocators = _launch.allocators(Pass(plan), [values[k] for k in self._tensors])
+        self._bind = partial(_launch.launcher, Pass(plan))
+        self._launch: _launch.Launcher | None = None  # until there are results to see
+        self._is_tuple = is_tuple or len(plan.results) > 1
+        self._plain, self._unwrap = torch.Tensor, torch.func.debug_unwrap
+
+    def run(self, values: Sequence[Any]) -> Any:
+        """The results; or None, if a mode or a transform steps in as the results are allocated."""
+        tensors = values if self._has_only_tensors else [values[k] for k in self._tensors]
+        results = [each(tensors) for each in self._allocators]
+        if type(results[0]) is not self._plain or self._unwrap(results[0]) is not results[0]:
+            return None
+        scalars = [convert(values[k]) for k, convert in self._scalars] if self._scalars else []
+        self._launch = self._launch or self._bind(tensors, results)
+        self._launch([*tensors, *results], scalars)
+        return tuple(results) if self._is_tuple else results[0]

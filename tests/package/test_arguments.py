@@ -1,0 +1,232 @@
+"""Parameters that are optional, that are updated, and that are given lists."""
+
+import io
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+from torch.testing import assert_close
+
+import stridewise as sw
+
+
+@sw.op
+def affine(x, weight=None, cap: float | None = None):
+    y = x if weight is None else x * weight
+    return y if cap is None else sw.minimum(y, cap)
+
+
+@sw.op(axes=(0, 2))
+def batch_norm(x, mean=None, variance=None):
+    average, spread = sw.moments(x)
+    if mean is not None:
+        mean[...] = 0.9 * mean + 0.1 * average
+        variance[...] = 0.9 * variance + 0.1 * sw.moments(x, correction=1)[1]
+    return (x - average) * sw.rsqrt(spread + 1e-5)
+
+
+@sw.op
+def sgd(parameter, gradient, velocity, rate):
+    velocity[...] = 0.9 * velocity + gradient
+    parameter[...] = parameter - rate * velocity
+
+
+@sw.op
+def add_and_scale(x, residual):
+    residual[:] = residual + x
+    return residual / sw.norm(residual)
+
+
+@pytest.fixture(params=["eager", "compiled", "exported"])
+def wrap(request, device):
+    torch.compiler.reset()
+
+    class Module(torch.nn.Module):
+        def forward(self, *args):
+            return self.function(*args)
+
+    def exported(function):
+        def call(*args):
+            module, saved = Module(), io.BytesIO()
+            module.function = function
+            torch.export.save(torch.export.export(module, args), saved)
+            saved.seek(0)
+            return torch.export.load(saved).module()(*args)
+
+        return call
+
+    def compiled(function):
+        backend = "inductor" if device == "cuda" else "aot_eager"
+        return torch.compile(lambda *args: function(*args), fullgraph=True, dynamic=True, backend=backend)
+
+    return {"eager": lambda function: function, "compiled": compiled, "exported": exported}[request.param]
+
+
+def test_optional_arrays_and_scalars(device, wrap):
+    x, weight = torch.randn(3, 4, device=device), torch.randn(4, device=device)
+    results = wrap(lambda x, w: (affine(x), affine(x, w), affine(x, cap=0.5), affine(x, w, 0.5)))(x, weight)
+    assert_close(results, (x, x * weight, x.clamp(max=0.5), (x * weight).clamp(max=0.5)))
+
+
+def test_running_statistics_in_training(device, wrap):
+    x = torch.randn(4, 3, 5, device=device, requires_grad=True)
+    ours, theirs = torch.rand(2, 3, 1, device=device).expand(2, -1, -1, -1).clone()
+    mean, variance = (each.clone() for each in ours)
+    actual = wrap(batch_norm)(x, mean, variance)
+    expected = functional.batch_norm(x, *(each.flatten() for each in theirs), training=True)
+    assert_close([actual, torch.stack([mean, variance]), batch_norm(x)], [expected, theirs, expected])
+    assert not mean.requires_grad
+    assert_close(*(torch.autograd.grad(each.sin().sum(), x) for each in (actual, expected)))
+
+
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_a_result_that_reads_an_update(device, wrap, is_trained):
+    x, residual = torch.randn(5, 8, device=device, requires_grad=is_trained), torch.randn(5, 8, device=device)
+    total = x + residual
+    actual, expected = wrap(add_and_scale)(x, residual), functional.normalize(total, dim=-1)
+    assert_close([actual, residual], [expected, total])
+    if is_trained:
+        assert_close(*(torch.autograd.grad(each.sin().sum(), x) for each in (actual, expected)))
+
+
+def test_autograd_notices_an_update(device):
+    x, residual = torch.randn(2, 3, device=device, requires_grad=True), torch.randn(2, 3, device=device)
+    y = x * residual
+    add_and_scale(x.detach(), residual)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_updates_of_pairs_of_integers_and_with_a_rounding(device):
+    @sw.op
+    def change(x, count, rounded, flag):
+        even, odd = sw.pairs(x)
+        x[...] = sw.from_pairs(odd, -even)
+        count[...] = count + 1
+        rounded[...] = sw.cast(rounded, "bfloat16")
+        flag[...] = even > 0
+
+    x, rounded = torch.randn(3, 8, device=device), torch.randn(3, 4, device=device)
+    count, flag = (torch.zeros(3, 4, dtype=each, device=device) for each in (torch.int32, torch.bool))
+    expected = [
+        torch.stack([x[:, 1::2], -x[:, ::2]], -1).flatten(1),
+        count + 1,
+        rounded.bfloat16().float(),
+        x[:, ::2] > 0,
+    ]
+    assert change(x, count, rounded, flag) is None
+    assert_close([x, count, rounded, flag], expected, rtol=0, atol=0)
+
+
+def members(device, dtypes=(torch.float32,) * 4):
+    shapes = [(3, 50), (7,), (0,), (2, 3, 4)]
+    return [torch.randn(shape, device=device).to(dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
+
+
+def test_a_step_over_lists_of_mixed_dtypes(device, wrap):
+    dtypes = [torch.bfloat16, torch.float32, torch.float32, torch.bfloat16]
+    parameters, gradients, velocities = members(device, dtypes), members(device, dtypes), members(device)
+    parameters[3] = parameters[3].permute(2, 0, 1).contiguous().permute(1, 2, 0)
+    moved = [0.9 * v + g for v, g in zip(velocities, gradients, strict=True)]
+    stepped = [(p - 0.5 * v).to(p) for p, v in zip(parameters, moved, strict=True)]
+    assert wrap(sgd)(parameters, gradients, velocities, torch.tensor(0.5, device=device)) is None
+    assert_close([parameters, velocities], [stepped, moved])
+
+
+def test_a_map_takes_one_pass_for_its_lists_and_gives_lists(device, passes):
+    xs = members(device)
+    doubled, signs = sw.op(lambda x, by: (x * by, x > 0))(xs, torch.tensor(2.0, device=device))
+    assert_close([doubled, signs], [[x * 2 for x in xs], [x > 0 for x in xs]])
+    assert len(passes) == 1
+    assert affine([]) == []
+
+
+def test_lists_with_reductions_and_gradients(device):
+    xs = [each.requires_grad_() for each in members(device)]
+    totals = sw.op(axes=None)(lambda x: sw.sum(x * x))(xs)
+    assert_close(totals, [(x * x).sum() for x in xs])
+    assert_close(torch.autograd.grad(sum(totals), xs), [2 * x for x in xs])
+
+
+def test_each_member_draws_other_bits(gpu):
+    first, second = sw.op(lambda x: x + sw.random_bits())([torch.zeros(64, dtype=torch.int64, device=gpu)] * 2)
+    assert (first != second).all()
+
+
+@pytest.mark.parametrize("library", ["torch", "numpy", "cupy"])
+def test_updates_and_lists_without_our_operators(library, request):
+    if library == "cupy":
+        request.getfixturevalue("gpu")
+    module = pytest.importorskip(library)
+    parameters, gradients, velocities = ([module.ones(n) * k for n in (2, 3)] for k in (1, 2, 10))
+    sgd(parameters, gradients, velocities, module.ones(()) / 2)
+    assert [each.tolist() for each in parameters] == [[-4.5] * 2, [-4.5] * 3]
+    mean, variance = module.zeros((1, 1)), module.ones((1, 1))
+    batch_norm(module.arange(4.0).reshape(2, 1, 2), mean, variance)
+    assert (mean.item(), variance.item()) == pytest.approx((0.15, 0.9 + 1 / 6))
+
+
+def test_a_refusal_at_one_position_writes_nothing(device):
+    parameters, gradients, velocities = members(device), members(device), members(device)
+    before = [each.clone() for each in parameters]
+    parameters[3], before[3] = parameters[3][0], before[3][0]
+    with pytest.raises(ValueError, match=r"updates parameter, which has shape \(3, 4\); expected \(2, 3, 4\)"):
+        sgd(parameters, gradients, velocities, torch.ones((), device=device))
+    assert_close(parameters, before, rtol=0, atol=0)
+
+
+def test_the_ready_functors_that_update(gpu):
+    ours = [each.requires_grad_() for each in members(gpu)]
+    theirs, moments = [each.detach().clone() for each in ours], [[torch.zeros_like(x) for x in ours] for _ in range(2)]
+    optimizer = torch.optim.AdamW(theirs, 0.1, (0.8, 0.9), weight_decay=0.2)
+    for step in (1, 2):
+        for each in theirs:
+            each.grad = torch.randn_like(each)
+        optimizer.step()
+        with torch.no_grad():
+            sw.ops.adamw_step(ours, [x.grad for x in theirs], *moments, 0.1, step, (0.8, 0.9), weight_decay=0.2)
+    assert_close(ours, theirs)
+
+    x = torch.randn(4, 3, 5, device=gpu, requires_grad=True)
+    ours, theirs = torch.rand(2, 3, device=gpu).expand(2, -1, -1).clone()
+    actual, expected = sw.ops.batch_norm(x, None, None, *ours), functional.batch_norm(x, *theirs, training=True)
+    assert_close([actual, ours], [expected, theirs])
+    assert_close(*(torch.autograd.grad(each.sin().sum(), x) for each in (actual, expected)))
+
+
+def assign(key, value):
+    def function(x, y):
+        x[key] = value(x, y)
+
+    return sw.op(function)
+
+
+def add_in_place(x):
+    x += 1
+    return x
+
+
+ONES = np.ones((2, 3, 4))
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: sw.op(add_in_place), r"write x\[...\] = x \+ y"),
+        (lambda: assign(0, lambda x, y: y), "updates a whole array"),
+        (lambda: assign(..., lambda x, y: y)(ONES.astype(int), ONES), "x is int64, but is assigned a float"),
+        (lambda: assign(..., lambda x, y: y)(ONES[0], ONES), r"has shape \(3, 4\); expected \(2, 3, 4\)"),
+        (lambda: assign(..., lambda x, y: y)(ONES, [ONES]), "x, which must be a list too"),
+        (lambda: assign(..., lambda x, y: y)(torch.ones(1, requires_grad=True), torch.ones(1)), "torch.no_grad"),
+        (lambda: affine([ONES], [ONES, ONES]), "weight has length 2; expected 1"),
+        (lambda: affine([ONES, 2]), r"x\[1\] is of type int"),
+        (lambda: affine(None), "x is of type NoneType"),
+        (lambda: batch_norm(ONES, ONES), "without variance raises"),
+        (lambda: sw.op(lambda x, a=None, b=None, c=None, d=None, e=None, f=None, g=None: x), "the limit is 6"),
+        (lambda: sw.ops.adamw_step(ONES, ONES, ONES, ONES, 0.1, 0), "steps count from 1"),
+    ],
+)
+def test_refusals(call, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        call()

@@ -51,30 +51,35 @@ struct exponential : fractional_reducer<Self> {
   }
 };
 
-struct logsumexp_reducer : exponential<logsumexp_reducer> {
-  template <class T>
-  STRIDEWISE_FN T finish(scaled_sum<T> state) const {
-    return state.greatest + stridewise::log(state.sum);
-  }
-
-  template <class T>
-  STRIDEWISE_FN T derivative(scaled_sum<T> state, T term) const {
-    return fast::exp(term - state.greatest) * (1 / state.sum);  // beside +inf, a finite term has no share
-  }
-
-  template <class T, class D>
-  STRIDEWISE_FN D derivative_from_results(scaled_sum<T> state, D term, int64_t /*count*/, D result) const {
-    return fast::exp(term - state.greatest - (result - detach(result))) * (1 / state.sum);
-  }
-};
-
+/// The logarithm has branches, so a backward pass would take it again for each element unless it were saved.
 template <class T>
 struct max_and_log {
   T greatest;
   T log_sum;
 };
 
-/// The logarithm is in what it saves. It has branches, so a backward pass would take it again for each element.
+struct logsumexp_reducer : exponential<logsumexp_reducer> {
+  template <class T>
+  STRIDEWISE_FN max_and_log<T> condense(scaled_sum<T> state, int64_t /*count*/) const {
+    return {state.greatest, stridewise::log(state.sum)};
+  }
+
+  template <class T>
+  STRIDEWISE_FN T finish(max_and_log<T> row) const {
+    return row.greatest + row.log_sum;
+  }
+
+  template <class T>
+  STRIDEWISE_FN T derivative(max_and_log<T> row, T term) const {
+    return fast::exp((term - row.greatest) - row.log_sum);  // beside +inf, a finite term has no share
+  }
+
+  template <class T, class D>
+  STRIDEWISE_FN D derivative_from_results(max_and_log<T> row, D term, int64_t /*count*/, D result) const {
+    return fast::exp((term - row.greatest) - row.log_sum - (result - detach(result)));
+  }
+};
+
 struct log_normalizer_reducer : exponential<log_normalizer_reducer> {
   template <class T>
   STRIDEWISE_FN max_and_log<T> condense(scaled_sum<T> state, int64_t /*count*/) const {

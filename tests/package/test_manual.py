@@ -34,4 +34,8 @@ def test_the_manual(device):
     expected = functional.kl_div(logits.log_softmax(-1), teacher.softmax(-1), reduction="none").sum(-1)
     assert_close(names["kl"](logits, teacher), expected)
     assert_close(names["centered"](logits[..., None, None]), (logits - logits.mean(0))[..., None, None])
+    assert_close(names["weight"].detach(), 1 - 0.1 * names["velocities"][0])
+    images, running_mean = logits[..., None, None], torch.zeros(9, 1, 1, device=device)
+    assert_close(names["normalize"](images, running_mean), functional.batch_norm(images, None, None, training=True))
+    assert_close(running_mean.flatten(), 0.1 * logits.mean(0))
     assert_close(names["swiglu"](logits[:, :8]), functional.silu(logits[:, :4]) * logits[:, 4:8])

@@ -2,6 +2,8 @@
 // and learns the row's results, and then it maps them.
 #pragma once
 
+#include <cuda/std/optional>
+
 #include "cluster.cuh"
 #include "dependent_launch.cuh"
 #include "row_share.cuh"
@@ -134,16 +136,9 @@ __global__ void __launch_bounds__(max_row_threads, 1)
     share.template prefetch_inputs<Packs>();
     return detail::inputs_of_row(bound.map, operands, share.start());
   };
-  auto next_inputs = start_fetching(block * block_rows + own_row, 0);
-  using Inputs = decltype(next_inputs);
-
-  STRIDEWISE_DETAIL_ROLLED
-  for (uint32_t first = block * block_rows, buffer = 0; first < p.set_rows; first += stride, buffer ^= 1) {
-    const uint32_t row = first + own_row;
-    const Inputs inputs = next_inputs;
-    new (&next_inputs) Inputs(start_fetching(row + stride, buffer ^ 1));  // one may not be assignable
+  using Inputs = decltype(start_fetching(0, 0));
+  const auto take_row = [&](uint32_t row, uint32_t buffer, const Inputs& inputs) {
     cp_async_wait<1>();
-
     const Share share = share_of(row, buffer);
     const auto reduce = [&](auto stage, const auto& reducer, const auto& terms) {
       using Terms = cstd::decay_t<decltype(terms)>;
@@ -168,6 +163,16 @@ __global__ void __launch_bounds__(max_row_threads, 1)
         columns[u][j] = bound.columns.add(columns[u][j], batch<results_t<Map>, 1>{results[j]}, {});
     });
     share.scatter_outputs();
+  };
+
+  // The first turn only fetches. A load ahead of the loop would share its scoreboard with the one within, and each
+  // row's first use of its own inputs would then wait for those of the next.
+  cstd::optional<Inputs> waiting;
+  STRIDEWISE_DETAIL_ROLLED
+  for (uint32_t next = block * block_rows, buffer = 0; next < p.set_rows + stride; next += stride, buffer ^= 1) {
+    const Inputs inputs = start_fetching(next + own_row, buffer);
+    if (waiting) take_row(next - stride + own_row, buffer ^ 1, *waiting);
+    waiting.emplace(inputs);
   }
 
   __syncthreads();  // the merges take the place of the slots

@@ -249,6 +249,16 @@ def test_an_elementwise_update_uses_the_old_values(place):
     assert average.tolist() == [2, 6]
 
 
+def test_inductor_keeps_the_old_values_of_an_updated_tensor_for_the_gradient(place):
+    ops, device = place
+    x = torch.tensor([2.0, 6.0], dtype=torch.float64, device=device, requires_grad=True)
+    average, follow = torch.full_like(x, 4), ops.follow
+    torch.compiler.reset()
+    result = torch.compile(lambda x, average: follow(x, average), fullgraph=True)(x, average)
+    assert average.tolist() == [3.5, 4.5]
+    assert torch.autograd.grad(result.sum(), x)[0].tolist() == [4, 4]
+
+
 def test_pairs_in_a_row_with_a_constant_result(place):
     ops, device = place
 

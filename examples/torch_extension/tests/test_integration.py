@@ -91,6 +91,14 @@ def test_inductor_agrees_on_strides_and_sees_a_write(device):
     assert outcomes[1][1].tolist() == [0, 1, 4, 9]
 
 
+def test_inductor_differentiates_a_write_to_its_input_at_the_old_values(device):
+    leaf = torch.arange(4.0, device=device, requires_grad=True)
+    written = leaf * 1
+    torch.compile(lambda x: ops.square_(x), fullgraph=True)(written)
+    assert written.tolist() == [0, 1, 4, 9]
+    assert torch.autograd.grad(written.sum(), leaf)[0].tolist() == [0, 2, 4, 6]
+
+
 def test_deterministic_mode_adds_no_pass(device):
     x = torch.randn(64, 32, device=device).bfloat16().requires_grad_()
     weight, rate = torch.randn(32, device=device).half(), torch.ones_like(x)

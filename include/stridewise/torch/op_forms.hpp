@@ -3,8 +3,10 @@
 #pragma once
 
 #include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/_foreach_mul.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/randint.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
 #include "../plan/overlap.hpp"
@@ -124,6 +126,17 @@ inline void check_apart(const at::Tensor& a, const at::Tensor& b, const tensor_n
   TORCH_CHECK(!overlaps, "Stridewise: ", name, " overlaps another tensor that is updated");
 }
 
+/// Inductor drops a plain clone, and its backward pass would then read the new values. So a tracer also sees the
+/// values go through an operator that Inductor neither drops nor runs again.
+inline at::Tensor old_values(const at::Tensor& target, bool has_backward) {
+  at::Tensor copy = target.clone();
+  const bool can_multiply =
+      !target.key_set().has_any(c10::functorch_transforms_ks) && !c10::isFloat8Type(target.scalar_type());
+  if (has_backward && can_multiply && c10::impl::dispatch_mode_enabled())
+    copy.detach().copy_(at::_foreach_mul({target.detach()}, true)[0]);
+  return copy;
+}
+
 /// Runs the forward pass, and gives its outputs. `targets` has the parameter that each replaces, or null.
 /// On plain tensors the kernel writes over those. Anything that watches sees the forward pass and a copy; the pass then
 /// reads a clone, since its derivative needs the old values.
@@ -139,8 +152,11 @@ inline tensors run_replacing(const registered_op& op, c10::Stack arguments,
   }
   // Under torch.func, a level further out may save the arguments though this one does not.
   if (is_watched(op, arguments)) {
+    const bool has_backward = any_of(arguments, [](const c10::IValue& each) {
+      return each.isTensor() && ::torch::autograd::compute_requires_grad(each.toTensor());
+    });
     for (const at::Tensor& target : replaced) {
-      const at::Tensor before = target.defined() ? target.clone() : target;
+      const at::Tensor before = target.defined() ? old_values(target, has_backward) : target;
       for (c10::IValue& each : arguments) {
         if (each.isTensor() && each.toTensor().is_same(target)) each = before;
       }

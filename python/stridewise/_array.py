@@ -2,9 +2,12 @@
 
 import numbers
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeAlias
 
-from ._plan import Split
+from ._plan import ON_HOST, Split
+
+LONGEST_FORMULA = 64
 
 
 class TracingError(TypeError):
@@ -23,11 +26,16 @@ _NUMPY_OPERATORS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide"
 _NUMPY_OPERATORS |= {"less": "gt", "less_equal": "ge", "greater": "lt", "greater_equal": "le"}
 
 
+def _is_all(key: Any) -> bool:
+    return key is Ellipsis or (isinstance(key, slice) and key == slice(None))
+
+
 class Array:
     """An array within an `sw.op`. It has Python's operators, and no shape or values."""
 
     def __init__(self, operation: str, operands: tuple["Array", ...] = (), value: Any = None) -> None:
         self._operation, self._operands, self._value = operation, operands, value
+        self._formula: list[str] = []  # as `Operand.formula`, if the host can work it out
 
     __add__, __radd__ = _operator("add"), _operator("add", is_reflected=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", is_reflected=True)
@@ -74,7 +82,7 @@ class Array:
 
     def __bool__(self) -> NoReturn:
         refuse(
-            "`if`, `and`, `or`, `max` and the like need one truth, but each element has its own; "
+            "`if`, `and`, `or`, `max` and the like need a value now, but one trace serves every element and scalar; "
             "use sw.where(condition, a, b), & and |, or sw.maximum"
         )
 
@@ -83,17 +91,31 @@ class Array:
 
     __int__ = __index__ = __complex__ = __float__
 
-    def __getitem__(self, key: Any) -> NoReturn:
+    def __getitem__(self, key: Any) -> "Array":
+        if _is_all(key):
+            return lifted(self)
         refuse("an operator works on one element at a time, and cannot index; use sw.index(), sw.halves or sw.pairs")
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        refuse("only a parameter that is an array can be updated; give this value a name with =")
+        refuse(
+            "only an array parameter can be assigned to, and this is a value made from one, as after x = x * 2; "
+            "for halves or pairs, write x[...] = sw.from_halves(a, b) or sw.from_pairs(a, b)"
+        )
+
+    def __len__(self) -> NoReturn:
+        refuse("one trace serves every shape; sw.sum(1) is the length of a row")
+
+    def __round__(self) -> "Array":
+        return apply("rint", self)
+
+    def __matmul__(self, other: Any) -> NoReturn:
+        refuse("an operator has no matrix product; sw.sum(a * b) is the dot product of two rows")
 
     def __iter__(self) -> NoReturn:
         refuse("an operator works on one element at a time, and cannot loop over an array; use sw.sum and its kin")
 
     def __getattr__(self, name: str) -> NoReturn:
-        if name in ("shape", "size", "ndim", "dtype"):
+        if name in ("shape", "size", "ndim"):
             raise AttributeError(f"Stridewise: one trace serves every .{name}; sw.sum(1) is the length of a row")
         raise AttributeError(
             f"Stridewise: a traced array has no .{name}; use a function such as sw.exp, sw.sum or sw.cast"
@@ -122,7 +144,8 @@ class Array:
 Value: TypeAlias = Array | float
 
 
-class Joined(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Joined:
     """Two results that make up one array."""
 
     split: Split
@@ -139,9 +162,12 @@ class Parameter(Array):
         self._assigned: Array | Joined | None = None
 
     def __setitem__(self, key: Any, value: Value | Joined) -> None:
-        if key is not Ellipsis and not (isinstance(key, slice) and key == slice(None)):
+        if not _is_all(key):
             refuse("an operator updates a whole array, as in x[...] = sw.where(condition, new, x)")
-        self._assigned = Joined(value.split, *map(lifted, value[1:])) if isinstance(value, Joined) else lifted(value)
+        if isinstance(value, Joined):
+            self._assigned = Joined(value.split, lifted(value.first), lifted(value.second))
+        else:
+            self._assigned = lifted(value)
 
     def __iadd__(self, other: Value) -> NoReturn:
         refuse("+= and its kin would change the caller's array; write x[...] = x + y for that, and else x = x + y")
@@ -159,14 +185,21 @@ def lifted(value: Any) -> Array:
         return value
     if isinstance(value, numbers.Integral):
         if not -(2**63) < int(value) < 2**63:
-            refuse(f"{value} does not fit 64 bits; write it as a float")
+            refuse(f"{value} does not fit int64; write it as a float, or subtract 2**64 from a pattern of bits")
         return Array("constant", value=value if isinstance(value, bool) else int(value))
     if isinstance(value, numbers.Real):
         return Array("constant", value=float(value))
+    if isinstance(value, Joined):
+        refuse("sw.from_halves and sw.from_pairs make a result, so do the arithmetic on their two parts")
     if hasattr(value, "dtype"):
-        refuse(f"the function uses a {type(value).__name__} from outside itself; pass it as a parameter")
+        refuse(f"the {type(value).__name__} from outside an sw.op cannot be traced; pass it as a parameter of one")
     refuse(f"{value!r} is neither a traced array nor a real number")
 
 
 def apply(operation: str, *operands: Value, value: Any = None) -> Array:
-    return Array(operation, tuple(map(lifted, operands)), value)
+    made = Array(operation, tuple(map(lifted, operands)), value)
+    if operation in ON_HOST and any(each._formula for each in made._operands):
+        parts = [[repr(float(x._value))] if x._operation == "constant" else x._formula for x in made._operands]
+        if all(parts) and sum(map(len, parts)) < LONGEST_FORMULA:
+            made._formula = [*(word for part in parts for word in part), operation]
+    return made

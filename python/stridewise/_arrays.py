@@ -61,10 +61,19 @@ def call(
     integers: Sequence[int],
 ) -> list[Any]:
     run = partial(_on_cpu, traced(read_definition(text))) if all(map(is_numpy, arrays)) else _on_gpu
-    positions, plans = _lists.at_positions(arrays, lengths), []
-    for own in positions:
-        plans.append(plan_call(text, axes, is_batch_invariant, [(name_of(x.dtype), tuple(x.shape)) for x in own]))
-        plans[-1].check_shapes([tuple(x.shape) for x in own])
+
+    def plan_for(own: Sequence[Any]) -> Plan:
+        plan = plan_call(text, axes, is_batch_invariant, [(name_of(each.dtype), tuple(each.shape)) for each in own])
+        plan.check_shapes([tuple(each.shape) for each in own])
+        for k, each in enumerate(own):
+            if is_numpy(each) and hasattr(each, "mask"):
+                raise TypeError(f"Stridewise: {plan.title}(): {plan.arrays[k].name} is masked; pass its mask apart")
+            if k in plan.updates and is_numpy(each) and not each.flags.writeable:
+                raise ValueError(f"Stridewise: {plan.title}() updates {plan.arrays[k].name}, which is read-only")
+        return plan
+
+    positions = _lists.at_positions(arrays, lengths)
+    plans = _lists.check_each(plan_for, positions, lengths)
     _lists.check_updates(plans[0], lengths)
     scalars = plans[0].scalars(reals, integers)
     return [x for plan, own in zip(plans, positions, strict=True) for x in plan.deliver(own, run(plan, own, scalars))]

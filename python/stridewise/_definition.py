@@ -194,9 +194,7 @@ def _plan(
 
     def call(has_rows: bool) -> _Call:
         shapes = {k: shape for k, (_, shape) in zip(positions, arrays, strict=True)}
-        return _Call(
-            tuple(inputs), shapes, from_the_last(title, axes or range(-max(rank, 1), 0), rank) if has_rows else ()
-        )
+        return _Call(tuple(inputs), shapes, from_the_last(title, axes or range(-rank, 0), rank) if has_rows else ())
 
     if isinstance(definition, Program):
         plan = _plan_program(definition, call(definition.has_rows), is_batch_invariant)

@@ -100,7 +100,8 @@ class _Evaluation:
     def reduced(self, node: Node, kind: Kind, x: Any) -> Any:
         axes = self.plan.axes
         moved = self.xp.moveaxis(self.xp.broadcast_to(x, self.whole), axes, tuple(range(-len(axes), 0)))
-        rows = moved.reshape((*moved.shape[: -len(axes)], math.prod(moved.shape[-len(axes) :])))
+        first = len(self.whole) - len(axes)
+        rows = moved.reshape((*moved.shape[:first], math.prod(moved.shape[first:])))
         if node.operation in ("max", "min", "argmax", "argmin") and rows.shape[-1] == 0:
             raise ValueError(f"Stridewise: {self.plan.title}(): sw.{node.operation} has no result for empty rows")
         wide = self.library.converted(rows, "float64") if kind == "float" else rows  # for long rows and large squares

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ._array import Array, Joined, Value, apply, refuse
+from ._array import Array, Joined, Value, apply, lifted, refuse
 from ._dtypes import name_of
 
 
@@ -60,8 +60,10 @@ def moments(x: Value, /, correction: int = 0) -> tuple[Array, Array]:
     return apply("moments_mean", x, value=float(correction)), apply("variance", x, value=float(correction))
 
 
-def clamp(x: Value, low: Value, high: Value, /) -> Array:
-    return apply("clamp", x, low, high)
+def clamp(x: Value, /, min: Value | None = None, max: Value | None = None) -> Array:
+    if min is None:
+        return lifted(x) if max is None else minimum(x, max)
+    return maximum(x, min) if max is None else apply("clamp", x, min, max)
 
 
 def fma(a: Value, b: Value, c: Value, /) -> Array:

@@ -1,10 +1,10 @@
 """A call that is given lists of arrays runs at each of their positions. Maps of one plan share their launches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ._plan import Operand, Plan, read_plan
 
@@ -25,6 +25,19 @@ def at_positions(arrays: Sequence[Item], lengths: Sequence[int]) -> list[Sequenc
 def in_line(operands: Sequence[Operand], positions: Sequence[Sequence[Item]]) -> list[Item]:
     """The reverse of that."""
     return [own[k] for k, each in enumerate(operands) for own in (positions if each.is_list else positions[:1])]
+
+
+def check_each(check: Callable[[Item], Any], positions: Sequence[Item], lengths: Sequence[int]) -> list[Any]:
+    """What `check` gives for each position. Its errors say which."""
+    results = []
+    try:
+        for each in positions:
+            results.append(check(each))
+    except (TypeError, ValueError) as refusal:
+        if lengths:
+            refusal.args = (f"{refusal} (at position {len(results)} of the lists)",)
+        raise
+    return results
 
 
 def check_updates(plan: Plan, lengths: Sequence[int]) -> None:

@@ -5,9 +5,9 @@ import inspect
 import itertools
 import numbers
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, SupportsIndex, overload
 
 from . import _arrays, _lists, _passes
 from ._array import Array, refuse
@@ -86,6 +86,9 @@ class Operator:
         self._title, self._axes, self._is_batch_invariant = title, _axes_of(axes), bool(batch_invariant)
         self._shortcuts: dict[Key, Shortcut] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_shortcuts": {}}
+
     def _read(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         raise NotImplementedError
 
@@ -101,9 +104,10 @@ class Operator:
         given.arrays.append(array)
 
     def _add_arrays(self, given: Arguments, name: str, value: Any) -> None:
-        if not isinstance(value, (list, tuple)):
+        if _is_tensor(value) or hasattr(value, "dtype") or not isinstance(value, Iterable):
             given.lengths.append(NO_LIST)
             return self._add_array(given, name, value)
+        value = list(value)
         if given.positions not in (NO_LIST, len(value)):
             raise ValueError(f"Stridewise: {self._title}(): {name} has length {len(value)}; expected {given.positions}")
         given.positions = len(value)
@@ -149,6 +153,8 @@ class Operator:
         It needs no GPU, and looks only at the arrays' dtypes and layouts. So they may be on the CPU, or on PyTorch's
         meta device. If any requires a gradient, it compiles the backward pass too, unless gradients are off.
         """
+        if not isinstance(architecture, int):
+            raise self._wrong_type("prepare's first argument", architecture, "an architecture such as 90, for sm_90")
         given = self._read(args, kwargs)
         lengths = () if given.positions == NO_LIST else given.lengths
         plans, views, wanted = [], [], []
@@ -209,6 +215,14 @@ class FunctionOperator(Operator):
             for each in program.inputs[: len(self._names)]
         ]
         self.source = generate(program, program.usual_inputs())
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """As a decorator it has taken its function's name, under which pickle must then find the operator itself."""
+        name = getattr(self._function, "__qualname__", "")
+        found: Any = sys.modules.get(self._function.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else super().__reduce_ex__(protocol)
 
     def _key(self, absent: Sequence[str]) -> int:
         return sum(1 << self._names.index(each) for each in absent)

@@ -1,6 +1,7 @@
 """An operator for one set of dtypes and ranks. It is all that a pass needs to know, and a saved program holds it."""
 
 import json
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
@@ -10,6 +11,9 @@ FORMAT = 1  # of the texts that torch.export saves
 
 Shape = tuple[int, ...]
 Split = Literal["", "halves", "pairs"]
+
+# What float parameters alone go through on the host, in double. In float, 1 - 0.9999 would keep only three digits.
+ON_HOST = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
 
 
 class Operand(NamedTuple):
@@ -24,6 +28,7 @@ class Operand(NamedTuple):
     is_summed: bool = False
     is_list: bool = False
     updates: int | None = None  # of a result, the number of the array that it is written to
+    formula: str = ""  # of a scalar that the host works out, in postfix; $2 is the caller's scalar number 2
 
     @property
     def takes_array(self) -> bool:
@@ -52,6 +57,10 @@ class Plan:
         return tuple(each for each in self.inputs if each.takes_array)
 
     @cached_property
+    def given_scalars(self) -> tuple[Operand, ...]:
+        return tuple(each for each in self.inputs if each.kind in ("scalar", "member") and not each.formula)
+
+    @cached_property
     def updates(self) -> dict[int, int]:
         """For each array that is updated, the number of its result."""
         return {each.updates: o for o, each in enumerate(self.results) if each.updates is not None}
@@ -66,12 +75,14 @@ class Plan:
         return to_text(asdict(self))
 
     def scalars(self, reals: Sequence[float], integers: Sequence[int]) -> list[float]:
-        """Those that the caller gives, in the order of the inputs."""
-        if not reals and not integers:
-            return []
+        """In the order of the inputs."""
         next_real, next_integer = iter(reals).__next__, iter(integers).__next__
         take: Any = {"float64": next_real, "int64": next_integer, "bool": lambda: next_integer() != 0}
-        return [take[each.dtype]() for each in self.inputs if each.kind in ("scalar", "member")]
+        return self.with_formulas([take[each.dtype]() for each in self.given_scalars])
+
+    def with_formulas(self, given: list[float]) -> list[float]:
+        """Their scalars come after the caller's."""
+        return given + [_work_out(each.formula, given) for each in self.inputs if each.formula]
 
     def whole_shape(self, shapes: Sequence[Shape]) -> Shape:
         return broadcast(self.title, self.arrays, shapes)
@@ -107,6 +118,16 @@ class Plan:
         for k, o in self.updates.items():
             arrays[k][...] = results[o].reshape(arrays[k].shape)
         return [results[o] for o in self.returned]
+
+
+def _work_out(formula: str, scalars: Sequence[float]) -> float:
+    stack: list[float] = []
+    for word in formula.split():
+        if word in ON_HOST:
+            stack[-2:] = [ON_HOST[word](*stack[-2:])]
+        else:
+            stack.append(scalars[int(word[1:])] if word[0] == "$" else float(word))
+    return stack[0]
 
 
 def to_text(fields: dict[str, Any]) -> str:
@@ -162,6 +183,9 @@ def is_constant_along(shape: Shape, axes: Sequence[int]) -> bool:
 
 
 def from_the_last(title: str, axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    """As in PyTorch, arrays of rank 0 take the axes 0 and -1."""
+    if rank == 0 and set(axes) <= {0, -1}:
+        return ()
     for axis in axes:
         if not -rank <= axis < rank:
             raise ValueError(f"Stridewise: {title}(): axis {axis} is out of range for arrays of rank {rank}")

@@ -73,10 +73,15 @@ class Program:
     def usual_inputs(self) -> list[Operand]:
         """Arrays hold floats, unless only integers or bools could go where one does."""
         inputs = [each._replace(dtype="float32") if each.kind == "array" else each for each in self.inputs]
-        for node in self.nodes:
+        whole = (*EXACT, *EXACT_ROUNDINGS, *BITWISE, *SHIFTS, *LEAVES, "sum", "max", "min", "where", "detach")
+        for number, node in enumerate(self.nodes):
             if node.operation in (*BITWISE, *SHIFTS):
-                for number in self.inputs_of(node.operands):
-                    inputs[number] = inputs[number]._replace(dtype="int64" if node.operation in SHIFTS else "bool")
+                reached = self.reached_from([number], lambda each: self.nodes[each].operation in whole)
+                are_masks = all(self.nodes[each].operation in (*BITWISE, "input") for each in reached)
+                for k in self.inputs_of(reached):
+                    inputs[k] = inputs[k]._replace(
+                        dtype="bool" if are_masks and inputs[k].dtype != "int64" else "int64"
+                    )
         return [made if given.kind == "array" else given for made, given in zip(inputs, self.inputs, strict=True)]
 
     def types(self, inputs: Sequence[Operand]) -> list[Typed]:

@@ -55,8 +55,9 @@ class Shortcut:
 
         self._tensors = [k for k, each in enumerate(values) if type(each) not in _NUMBERS]
         numbers = [k for k, each in enumerate(values) if each is not None and k not in self._tensors]
-        conversions = [_CONVERSIONS[each.dtype] for each in plan.inputs if each.kind in ("scalar", "member")]
+        conversions = [_CONVERSIONS[each.dtype] for each in plan.given_scalars]
         self._scalars = list(zip(numbers, conversions, strict=True))
+        self._plan = plan
         self._has_only_tensors = len(self._tensors) == len(values)
         self._allocators = _launch.allocators(Pass(plan), [values[k] for k in self._tensors])
         self._bind = partial(_launch.launcher, Pass(plan))
@@ -70,7 +71,9 @@ class Shortcut:
         results = [each(tensors) for each in self._allocators]
         if type(results[0]) is not self._plain or self._unwrap(results[0]) is not results[0]:
             return None
-        scalars = [convert(values[k]) for k, convert in self._scalars] if self._scalars else []
+        scalars = (
+            self._plan.with_formulas([convert(values[k]) for k, convert in self._scalars]) if self._scalars else []
+        )
         self._launch = self._launch or self._bind(tensors, results)
         self._launch([*tensors, *results], scalars)
         return tuple(results) if self._is_tuple else results[0]

@@ -28,6 +28,8 @@ def is_optional(parameter: inspect.Parameter) -> bool:
 def read_parameter(title: str, parameter: inspect.Parameter) -> Operand:
     if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
         refuse(f"{title} takes {parameter}; an operator has a name for each parameter")
+    if parameter.name == "self":
+        refuse(f"{title} is a method; make it a @staticmethod, and pass it the attributes that it needs")
     dtype = SCALARS.get(" ".join(_words_of(parameter) - {"typing", "Optional", "Union", "None", "NoneType"}))
     if dtype:
         return Operand("scalar", parameter.name, dtype)
@@ -65,7 +67,8 @@ class _Lister:
         waiting = [root]
         while waiting:
             array = waiting[-1]
-            needed = [each for each in array._operands if id(each) not in self._numbers and array._operation != "part"]
+            is_input = array._operation == "part" or array._formula
+            needed = [each for each in array._operands if id(each) not in self._numbers and not is_input]
             if needed:
                 waiting += reversed(needed)
             elif id(waiting.pop()) not in self._numbers:
@@ -78,6 +81,8 @@ class _Lister:
     def _node(self, array: Array) -> Node:
         if array._operation == "parameter":
             return Node("input", [], [self.take(array, ""), 0])
+        if array._formula:
+            return self._hidden(Operand("scalar", formula=" ".join(array._formula)))
         if array._operation == "part":
             return Node("input", [], [self.take(array._operands[0], array._value[0]), array._value[1]])
         if array._operation == "index":
@@ -120,6 +125,8 @@ def trace(function: Callable[..., Any], title: str, absent: Collection[str] = ()
     if all(each.kind != "array" for each in parameters):
         refuse(f"{title} needs a parameter that is an array")
     stand_ins = {each.name: Parameter() if each.kind == "array" else Array("parameter") for each in parameters}
+    for number, scalar in enumerate(each for each in parameters if each.kind == "scalar"):
+        stand_ins[scalar.name]._formula = [f"${number}"] * (scalar.dtype == "float64")
     lister = _Lister(title, parameters, [lifted(each) for each in stand_ins.values()])
     given = inspect.BoundArguments(signature, {name: stand_ins.get(name) for name in signature.parameters})
     try:
@@ -127,7 +134,7 @@ def trace(function: Callable[..., Any], title: str, absent: Collection[str] = ()
     except TracingError as mistake:
         raise mistake.with_traceback(_up_to_user(mistake.__traceback__)) from None
 
-    is_tuple = isinstance(returned, tuple | list) and not isinstance(returned, Joined)
+    is_tuple = isinstance(returned, tuple | list)
     results = [_parts(each) for each in (returned if is_tuple else [] if returned is None else [returned])]
     updated = []
     for each in stand_ins.values():

@@ -72,6 +72,13 @@ _run_into_operator = torch.library.custom_op(
     schema=f"(str plan, Tensor[] others, Tensor(a!)[] outputs, {_SCALARS}) -> ()",
 )
 
+# Inductor drops a plain clone, and its backward pass would then read what has been written since.
+_copy_operator = torch.library.custom_op(
+    "stridewise::copy", lambda x: x.clone(), mutates_args=(), schema="(Tensor x) -> Tensor"
+)
+_copy_operator.register_fake(torch.empty_like)
+_copy_operator.register_vmap(lambda _, axes, x: (_copy_operator(x), axes[0]))
+
 
 def _has_kernels(device: Any) -> bool:
     return bool(device.type == "cuda")
@@ -136,17 +143,20 @@ class _Call(NamedTuple):
 
 def _before_updates(plan: Plan, tensors: Sequence[Tensor]) -> list[Tensor]:
     """Derivatives need the old values."""
-    return [each.clone() if k in plan.updates else each for k, each in enumerate(tensors)]
+    return [_copy_operator(each.detach()) if k in plan.updates else each for k, each in enumerate(tensors)]
 
 
-def _check_updates(plan: Plan, positions: Sequence[Sequence[Tensor]]) -> None:
-    for own in positions if plan.updates and torch.is_grad_enabled() else ():
-        for k, each in enumerate(plan.with_drawn(own, lambda: None)):
-            if k in plan.updates and each.requires_grad:
-                raise ValueError(
-                    f"Stridewise: {plan.title}() updates {plan.arrays[k].name}, which requires a gradient; "
-                    "call it under torch.no_grad(), or return the new value"
-                )
+def _check_updates(plan: Plan, tensors: Sequence[Tensor]) -> None:
+    for k, each in enumerate(plan.with_drawn(tensors, lambda: None) if plan.updates else ()):
+        if k not in plan.updates:
+            continue
+        if each.requires_grad and torch.is_grad_enabled():
+            why = "requires a gradient; call it under torch.no_grad(), or return the new value"
+        elif not each.is_contiguous() and any(a == 0 and b > 1 for a, b in zip(each.stride(), each.shape, strict=True)):
+            why = "is expanded, so its elements share memory; clone it"
+        else:
+            continue
+        raise ValueError(f"Stridewise: {plan.title}() updates {plan.arrays[k].name}, which {why}")
 
 
 def _call(
@@ -168,13 +178,15 @@ def _call(
     if not has_kernels:
         traced(read_definition(text))
     find = _launch.cached_for(tensors, _plan)
-    planned = [
-        find(text, tuple(axes), is_batch_invariant, has_kernels, *[(each.dtype, each.shape) for each in own])
-        for own in positions
-    ]
+
+    def plan_for(own: Sequence[Tensor]) -> Any:
+        found = find(text, tuple(axes), is_batch_invariant, has_kernels, *[(each.dtype, each.shape) for each in own])
+        _check_updates(found.plan, own)
+        return found
+
+    planned = _lists.check_each(plan_for, positions, lengths)
     first, shared = planned[0].plan, _Call(device, reals, integers)
     _lists.check_updates(first, lengths)
-    _check_updates(first, positions)
 
     if not has_kernels:
         results = [shared.evaluate(text, each.plan, own) for each, own in zip(planned, positions, strict=True)]

@@ -1,5 +1,6 @@
 """Parameters that are optional, that are updated, and that are given lists."""
 
+import copy
 import io
 
 import numpy as np
@@ -90,6 +91,55 @@ def test_a_result_that_reads_an_update(device, wrap, is_trained):
         assert_close(*(torch.autograd.grad(each.sin().sum(), x) for each in (actual, expected)))
 
 
+def test_inductor_keeps_the_old_values_for_the_gradient(device):
+    @sw.op
+    def follow(x, average):
+        y = x * average
+        average[...] += x
+        return y
+
+    x, average = torch.ones(2, device=device, requires_grad=True), torch.full((2,), 4.0, device=device)
+    with torch._inductor.config.patch({"cpp.vec_isa_ok": False}):
+        y = torch.compile(lambda x, average: follow(x, average), fullgraph=True)(x, average)
+        assert (average.tolist(), torch.autograd.grad(y.sum(), x)[0].tolist()) == ([5, 5], [4, 4])
+
+
+def test_vmap_updates_each_sample(device):
+    x, residual = torch.randn(2, 3, 4, device=device)
+    total = x + residual
+    assert_close([torch.vmap(add_and_scale)(x, residual), residual], [functional.normalize(total, dim=-1), total])
+
+
+def test_sums_and_products_of_float_parameters_are_exact(device, wrap):
+    @sw.op
+    def scaled(x, n: int, keep: float, by: float = 2.0):
+        return x * (by * (1 - keep)) * n + (keep - keep * keep)
+
+    x, keep = torch.ones(3, device=device), 1 - 1e-9
+    for _ in range(2):
+        assert_close(wrap(lambda x: scaled(x, 3, keep))(x), x * 7e-9, rtol=1e-6, atol=0)
+
+
+def test_a_model_with_operators_is_copied_and_saved(device):
+    model, x = torch.nn.Module(), torch.randn(3, device=device)
+    model.operators = [affine, sw.op(abs_of)]
+    expected, saved = [each(x) for each in model.operators], io.BytesIO()
+    torch.save(model, saved)
+    saved.seek(0)
+    for other in (copy.deepcopy(model), torch.load(saved, weights_only=False)):
+        assert_close([each(x) for each in other.operators], expected)
+
+
+def abs_of(x):
+    return abs(x)
+
+
+def test_any_iterable_is_a_list():
+    layer = torch.nn.Linear(2, 3)
+    for given in (layer.parameters(), torch.nn.ParameterList(layer.parameters()), layer.state_dict().values()):
+        assert_close(affine(given), [layer.weight, layer.bias])
+
+
 def test_autograd_notices_an_update(device):
     x, residual = torch.randn(2, 3, device=device, requires_grad=True), torch.randn(2, 3, device=device)
     y = x * residual
@@ -143,7 +193,7 @@ def test_a_map_takes_one_pass_for_its_lists_and_gives_lists(device, passes):
 
 
 def test_lists_with_reductions_and_gradients(device):
-    xs = [each.requires_grad_() for each in members(device)]
+    xs = [torch.randn(shape, device=device, requires_grad=True) for shape in [(3, 50), (7,), ()]]
     totals = sw.op(axes=None)(lambda x: sw.sum(x * x))(xs)
     assert_close(totals, [(x * x).sum() for x in xs])
     assert_close(torch.autograd.grad(sum(totals), xs), [2 * x for x in xs])
@@ -171,7 +221,9 @@ def test_a_refusal_at_one_position_writes_nothing(device):
     parameters, gradients, velocities = members(device), members(device), members(device)
     before = [each.clone() for each in parameters]
     parameters[3], before[3] = parameters[3][0], before[3][0]
-    with pytest.raises(ValueError, match=r"updates parameter, which has shape \(3, 4\); expected \(2, 3, 4\)"):
+    with pytest.raises(
+        ValueError, match=r"updates parameter, which has shape \(3, 4\); expected \(2, 3, 4\).*position 3"
+    ):
         sgd(parameters, gradients, velocities, torch.ones((), device=device))
     assert_close(parameters, before, rtol=0, atol=0)
 
@@ -229,6 +281,11 @@ ONES = np.ones((2, 3, 4))
         (lambda: assign(..., lambda x, y: y)(ONES[0], ONES), r"has shape \(3, 4\); expected \(2, 3, 4\)"),
         (lambda: assign(..., lambda x, y: y)(ONES, [ONES]), "x, which must be a list too"),
         (lambda: assign(..., lambda x, y: y)(torch.ones(1, requires_grad=True), torch.ones(1)), "torch.no_grad"),
+        (lambda: assign(..., lambda x, y: y)(torch.ones(1).expand(2), torch.ones(2)), "x, which is expanded"),
+        (lambda: assign(..., lambda x, y: y)(np.broadcast_to(ONES, ONES.shape), ONES), "x, which is read-only"),
+        (lambda: affine(np.ma.array([1.0], mask=[1])), "x is masked"),
+        (lambda: affine.prepare("sm_90", ONES), "an architecture such as 90"),
+        (lambda: sw.op(lambda self, x: x), "@staticmethod"),
         (lambda: affine([ONES], [ONES, ONES]), "weight has length 2; expected 1"),
         (lambda: affine([ONES, 2]), r"x\[1\] is of type int"),
         (lambda: affine(None), "x is of type NoneType"),

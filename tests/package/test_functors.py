@@ -17,6 +17,7 @@ from stridewise._definition import plan_call
 
 ROWS, LENGTH = 5, 7
 MAPS, COUNT = 4, 7
+SCALE = 0.75
 
 
 def positive(x):
@@ -113,10 +114,11 @@ def library(operators, tmp_path_factory):
     source = head
     for seed, each in enumerate(operators):
         arrays = [("float64", (ROWS, LENGTH)), ("float64", (LENGTH,)), ("int64", (ROWS, LENGTH))]
-        plan = plan_call(each._text, [-1], False, arrays)
-        indices = [own.axis for own in plan.inputs if own.kind == "index"]
-        inputs = "x, weight, n, scale" + "".join(f", sw::index({axis})" for axis in indices)
-        own = driver.replace("INPUTS", inputs).replace(" INDICES", ", int64_t" * len(indices))
+        plan = plan_call(each._traces[0].text, [-1], False, arrays)
+        formulas, hidden = iter(plan.scalars([SCALE], [])[1:]), plan.inputs[4:]
+        others = "".join(f", {next(formulas)!r}" if own.formula else f", sw::index({own.axis})" for own in hidden)
+        types = "".join(", double" if own.formula else ", int64_t" for own in hidden)
+        own = driver.replace("INPUTS", "x, weight, n, scale" + others).replace(" INDICES", types)
         flags = f"{int(plan.verb == 'rowwise')}, {int(plan.results[0].is_per_row)}"
         source += f"\nnamespace n{seed} {{\n{plan.source}{own}"
         source += (
@@ -133,7 +135,7 @@ def library(operators, tmp_path_factory):
 def inputs_for(seed, device="cpu"):
     torch.manual_seed(seed)
     x, weight = (torch.randn(shape, dtype=torch.float64).to(device) for shape in [(ROWS, LENGTH), (LENGTH,)])
-    return x.requires_grad_(), weight.requires_grad_(), torch.randint(-4, 5, (ROWS, LENGTH)).to(device), 0.75
+    return x.requires_grad_(), weight.requires_grad_(), torch.randint(-4, 5, (ROWS, LENGTH)).to(device), SCALE
 
 
 def with_gradients(function, inputs):

@@ -54,6 +54,27 @@ def test_a_result_that_depends_on_reductions_and_on_what_a_row_shares_drops_the_
     assert_close(run(loss, logits, target[:, None]), functional.cross_entropy(logits, target, reduction="none"))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: (x + y) >> 1,
+        lambda x, y: (x * 31 + y) ^ y,
+        lambda x, y: (x >> (4 * (y % 2))) & 15,
+        lambda x, y: (x // 2 > y) & ((x & y) > 0),
+    ],
+)
+def test_integer_arithmetic_before_a_bit_operation(run, function):
+    x, y = torch.randint(1000, (2, 9))
+    assert_close(run(sw.op(function), x, y), function(x, y))
+
+
+def test_a_clamp_on_one_side_and_a_reduction_of_rank_0(run):
+    x = torch.randn(9)
+    assert_close(run(sw.op(lambda x: (sw.clamp(x, 0), sw.clamp(x, max=0))), x), (x.clamp(0), x.clamp(max=0)))
+    for axes in (None, -1):
+        assert_close(run(sw.op(axes=axes)(lambda x: sw.sum(x * x)), x[0]), x[0] ** 2)
+
+
 def test_other_axes_and_several_results(run):
     @sw.op(axes=(0, 2))
     def statistics(x):
@@ -182,9 +203,9 @@ CAPTURED = torch.ones(3)
         (lambda x: math.exp(x), "sw.exp"),
         (lambda x: torch.exp(x), "torch.exp cannot be traced"),
         (lambda x: np.exp(x), "numpy.exp cannot be traced"),
-        (lambda x: x * CAPTURED, "Tensor from outside itself"),
-        (lambda x: CAPTURED * x, "Tensor from outside itself"),
-        (lambda x: np.ones(3) * x, "ndarray from outside itself"),
+        (lambda x: x * CAPTURED, "Tensor from outside an sw.op"),
+        (lambda x: CAPTURED * x, "Tensor from outside an sw.op"),
+        (lambda x: np.ones(3) * x, "ndarray from outside an sw.op"),
         (lambda x: x[0], "sw.index"),
         (lambda x: sum(x), "sw.sum"),
         (lambda x: sw.sum(x, axis=0), "axes of sw.op"),

@@ -33,8 +33,8 @@ function(add_gpu_program name)
 endfunction()
 
 # One program runs the same cases on the host and on the GPU. The host compiler builds some of them too, below.
-set(built_twice gradient rowwise stages pairs reducer_slopes reduce reduced_output random invariance list)
-set(many_kernels precision math_range range)
+set(built_twice gradient rowwise stages pairs reducer_slopes reduce reduced_output random invariance list elementwise)
+set(many_kernels reducer precision math_range range)
 foreach(name IN ITEMS gradient ops rowwise stages pairs reducer_slopes dtype reduce reducer list elementwise reduced_output random math error precision
     math_range range invariance)
   if(name IN_LIST built_twice AND NOT STRIDEWISE_SLOW_TESTS)

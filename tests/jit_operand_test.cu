@@ -55,7 +55,7 @@ TEST_CASE("lists of views and of scalars") {
   CHECK_REFUSED(jit::operand(sw::list<jit::operand>{a.in(), 2.0}), "position 1", "not a view");
 }
 
-TEST_CASE("a list of mixed dtypes, with an output that is reduced") {
+TEST_CASE("a list of mixed dtypes, with an output that is reduced" * doctest::test_suite("slow")) {
   const array<float> a(std::vector<float>{0x1p24F, 1});
   const array<double> b(std::vector<double>{0.5, 0.5});
   const array<double> all(scalar());
@@ -97,7 +97,7 @@ TEST_CASE("stages, forward and backward, on the chip and in passes" * doctest::t
   }
 }
 
-TEST_CASE("the gradient of an input of .then") {
+TEST_CASE("the gradient of an input of .then" * doctest::test_suite("slow")) {
   const array<float> x({2, 2}, {1.0F, 2.0F, 3.0F, 4.0F});
   const array<float> weights({10.0F, 100.0F});
   const array<float> y(layout{2});
@@ -198,7 +198,7 @@ TEST_CASE("a member is set within a .then") {
   check_close(y.doubles(), {60}, 1e-6);
 }
 
-TEST_CASE("a ready functor, with a member, forward and backward") {
+TEST_CASE("a ready functor, with a member, forward and backward" * doctest::test_suite("slow")) {
   const array<float> x({1, 2}, {3.0F, -3.0F});
   const array<float> dy({1, 2}, {1.0F, 0.0F});
   const array<float> y(x.shape());

@@ -95,7 +95,7 @@ void check_errors(const std::vector<double>& pattern) {
 
 }  // namespace
 
-TEST_CASE("an outer sum with more than 2^31 results") {
+TEST_CASE("an outer sum with more than 2^31 results" * doctest::test_suite("slow_on_the_host")) {
   const array<uint8_t> column({65536, 1}, counting<uint8_t>(65536, 251));
   const array<uint8_t> row({1, 32769}, counting<uint8_t>(32769, 241));
   const large<uint8_t> y(int64_t{65536} * 32769);

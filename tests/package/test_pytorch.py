@@ -1,6 +1,7 @@
 """An `sw.op` as a PyTorch operator. Each case is compared with the same arithmetic in PyTorch."""
 
 import io
+import operator
 import subprocess
 import sys
 from functools import partial
@@ -247,7 +248,8 @@ def test_another_library_gets_its_own_kind_of_array(gpu, library, monkeypatch):
     given = [(module.to_device if library == "numba.cuda" else module.asarray)(each.numpy()) for each in (x, weight)]
     results = norm(*given)
     assert all(type(each) is type(given[0]) for each in results)
-    assert_close([torch.as_tensor(each, device=gpu).cpu() for each in results], norm_in_torch(x, weight))
+    on_host = operator.methodcaller("copy_to_host" if library == "numba.cuda" else "copy")
+    assert_close([torch.tensor(on_host(each).tolist()) for each in results], norm_in_torch(x, weight))
 
 
 def log_p(x):

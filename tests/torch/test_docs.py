@@ -149,6 +149,7 @@ def test_the_verbs(library, device):
     assert_close(each, torch.stack([gradient.float().norm() for gradient in gradients]))
 
 
+@needs_gpu  # to repay its build
 def test_the_run_time_operator_traces_and_refuses_the_cpu(my_jit):
     x = torch.empty(6, 64, dtype=torch.bfloat16, device="meta", requires_grad=True)
     weight = torch.empty(64, device="meta", requires_grad=True)

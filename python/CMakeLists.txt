@@ -4,7 +4,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module OPTI
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS src/module.cpp src/nvrtc.cpp)
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS src/module.cpp src/nvrtc.cpp)
 target_include_directories(_native PRIVATE ../include)
 
 find_path(wheels cuda_runtime/lib/libcudart_static.a PATH_SUFFIXES nvidia)

@@ -32,7 +32,7 @@ inline any_op adapted(const std::string& name, const call& forward, const dims& 
   instance.run = [forward](const op_call& given) {
     call_values values{given[tensor_role::parameter], given.scalars};
     for (const any_view& each : given[tensor_role::result]) values.arrays.push_back(each);
-    forward.run(*given.stream, given.along, values);
+    forward.run(*given.stream, deferring_sink::architecture(), given.along, values);
   };
   const auto only = [instance](size_t) -> const op_instance& { return instance; };
   return any_op({signature_of(name, forward, along), {instance.tensors.at(0)}, only});

@@ -58,16 +58,20 @@ class call {
   const operand_forms& inputs() const { return inputs_; }
   const operand_forms& outputs() const { return outputs_; }
 
-  void run(context where, const axes& along, const call_values& values) const {
+  /// `architecture` is the current GPU's.
+  void run(context where, int architecture, const axes& along, const call_values& values) const {
     const bound made = bind(values);
     where.batch_invariant = is_batch_invariant_;
-    run_untyped(where, {kind_, made.f, along, made.outputs, made.inputs});
+    deferring_sink sink(where);
+    untyped_call(kind_, functor_of(made), along, made.outputs, made.inputs).run(sink, architecture, usual_tuning);
+    sink.start_all();
   }
 
   /// Compiles what it would launch.
   explanation prepare(int architecture, const axes& along, const call_values& values) const {
     const bound made = bind(values);
-    return compile_untyped(architecture, is_batch_invariant_, {kind_, made.f, along, made.outputs, made.inputs});
+    return compile_untyped(architecture, is_batch_invariant_,
+                           {kind_, functor_of(made), along, made.outputs, made.inputs});
   }
 
   /// The functor's inputs, of which only the types mean anything.
@@ -89,7 +93,7 @@ class call {
 
  private:
   struct bound {
-    functor_text f;
+    std::optional<functor_text> with_members;
     jit::operands inputs{};
     jit::operands outputs{};
   };
@@ -107,15 +111,21 @@ class call {
     const op_scalar& scalar() { return values.scalars.at(scalars++); }
   };
 
+  const functor_text& functor_of(const bound& made) const { return made.with_members ? *made.with_members : f_; }
+
   bound bind(const call_values& values) const {
-    bound made{f_};
+    bound made;
     made.inputs.reserve(inputs_.size());
     made.outputs.reserve(outputs_.size());
     reader from{values};
     auto member = members_.begin();
     for (const operand_form& each : inputs_) {
-      if (each.kind == operand_kind::member) made.f.set_member(each.name, *member++, from.scalar());
-      else add(made.inputs, each, from, role::input);
+      if (each.kind != operand_kind::member) {
+        add(made.inputs, each, from, role::input);
+        continue;
+      }
+      functor_text& own = made.with_members ? *made.with_members : made.with_members.emplace(f_);
+      own.set_member(each.name, *member++, from.scalar());
     }
     for (const operand_form& each : outputs_) add(made.outputs, each, from, role::output);
     return made;

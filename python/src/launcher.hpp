@@ -57,7 +57,7 @@ class launcher {
     }
   }
 
-  /// On the current stream of the tensors' library.
+  /// On the current stream of the tensors' library. Every run is on the same device.
   void run(int device, nb::handle allocate, const nb::list& tensors, const nb::list& scalars) const {
     const call_values values = values_at([&](size_t k) { return address_of(tensors[k]); }, scalars);
     const nb::object lead = tensors[0];
@@ -70,7 +70,8 @@ class launcher {
     const nb::gil_scoped_release unlocked;
     const device_scope scope(device);
     scope.check();
-    call_.run(where, along_, values);
+    if (architecture_ == 0) architecture_ = deferring_sink::architecture();
+    call_.run(where, architecture_, along_, values);
   }
 
   std::string prepare(const nb::list& addresses, const nb::list& scalars, int architecture) const {
@@ -101,6 +102,7 @@ class launcher {
   axes along_;
   std::vector<array> arrays_;
   size_t positions_;
+  mutable std::atomic<int> architecture_{0};
 };
 
 }  // namespace stridewise::detail::py

@@ -199,6 +199,7 @@ class FunctionOperator(Operator):
         self._names = [each.name for each in parameters]
         self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         self._positional = sum(each.kind != each.KEYWORD_ONLY for each in parameters)
+        self._count = self._positional if self._positional == len(self._names) else -1  # of a call that gives them all
 
         # All are traced now, since `torch.compile` could not. A key has a bit for each parameter that is None.
         self._traces: dict[int, _Traced | str] = {}
@@ -237,8 +238,6 @@ class FunctionOperator(Operator):
         if len(args) > self._positional:
             raise TypeError(f"{self._title}() takes {self._positional} positional arguments, but was given {len(args)}")
         rest = self._names[len(args) :]
-        if not rest and not kwargs:
-            return args
         for name in kwargs:
             if name not in rest:
                 raise TypeError(f"{self._title}() got an unexpected or repeated argument {name!r}")
@@ -269,7 +268,7 @@ class FunctionOperator(Operator):
         return self._sort(self._values(args, kwargs))[0]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        values = self._values(args, kwargs)
+        values = args if len(args) == self._count and not kwargs else self._values(args, kwargs)
         key = key_of(values)
         if key is not None:
             shortcut = self._shortcuts.get(key)

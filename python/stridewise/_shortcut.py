@@ -63,13 +63,16 @@ class Shortcut:
         self._bind = partial(_launch.launcher, Pass(plan))
         self._launch: _launch.Launcher | None = None  # until there are results to see
         self._is_tuple = is_tuple or len(plan.results) > 1
-        self._plain, self._unwrap = torch.Tensor, torch.func.debug_unwrap
+        self._plain = torch.Tensor
 
     def run(self, values: Sequence[Any]) -> Any:
-        """The results; or None, if a mode or a transform steps in as the results are allocated."""
+        """The results; or None, if they get no memory, as when a mode or a transform steps in."""
         tensors = values if self._has_only_tensors else [values[k] for k in self._tensors]
         results = [each(tensors) for each in self._allocators]
-        if type(results[0]) is not self._plain or self._unwrap(results[0]) is not results[0]:
+        try:
+            if type(results[0]) is not self._plain or not results[0].data_ptr():
+                return None
+        except RuntimeError:  # a transform's wrapper has no memory
             return None
         scalars = (
             self._plan.with_formulas([convert(values[k]) for k, convert in self._scalars]) if self._scalars else []

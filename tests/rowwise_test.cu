@@ -373,6 +373,33 @@ TEST_CASE("batch norm, and group norm in NHWC") {
   check({1, 3}, {3, 1, 4, 1});     // N, HW, groups, channels of a group
 }
 
+TEST_CASE("the passes over rows that are not innermost go in opposite directions" *
+          doctest::test_suite("not_on_the_host")) {
+  namespace detail = sw::detail;
+  struct start_recorder final : detail::launch_recorder, sw::scratch_allocator {
+    const array<float> scratch{layout{1 << 20}};
+    const char* input = nullptr;
+    int64_t last_row = 0;
+    std::vector<int64_t> starts;  // of the input, in each launch that reads it
+
+    void* allocate(size_t /*bytes*/) override { return scratch.view().data(); }
+    void check(const void* /*address*/, const detail::operand& /*of*/) const override {}
+    void record(const detail::kernel_launch& work) override {
+      if (work.arguments[1].size != sizeof(detail::strip_params)) return;
+      const auto* const records = static_cast<const detail::strip_params::record*>(work.arguments[2].data);
+      for (size_t k = 0; k < work.arguments[2].size / sizeof *records; ++k) {
+        if (records[k].data == input || records[k].data == input + last_row) starts.push_back(records[k].data - input);
+      }
+    }
+  } recorder;
+  const array<float> x(layout{8192, 64});
+  const array<float> y(layout{8192, 64});
+  recorder.input = reinterpret_cast<const char*>(x.in().data());
+  recorder.last_row = 8191 * 64 * sizeof(float);
+  sw::rowwise(recorder.recording_context(recorder), sw::ops::layer_norm{0}, sw::axes{0}, y.view(), x.in(), 2.0, 1.0);
+  CHECK(recorder.starts == std::vector<int64_t>{recorder.last_row, 0});
+}
+
 TEST_CASE("a per-row result is the first element's, in reversed rows of loosely aligned structs too") {
   std::vector<float> values(1 + 2 * 8 * 4, 2);
   values[1] = 4;

@@ -110,12 +110,14 @@ def _run_batched(function: Any, info: Any, axes: Sequence[int | None], step: Ste
     return outputs, (0,) * len(outputs)
 
 
-class Forward(_Function):  # type: ignore[misc]
+class _Pass(_Function):  # type: ignore[misc]
     @staticmethod
     @_with_signature
     def forward(step: Step, *tensors: Tensor) -> tuple[Tensor, ...]:
         return step.run(tensors)
 
+
+class Forward(_Pass):
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         step, *tensors = inputs
@@ -142,13 +144,8 @@ class Forward(_Function):  # type: ignore[misc]
         return _run_batched(Forward, info, axes, *inputs)
 
 
-class _Derivative(_Function):  # type: ignore[misc]
+class _Derivative(_Pass):
     """The backward and the tangent are linear in their rates, and each is the other's transpose."""
-
-    @staticmethod
-    @_with_signature
-    def forward(step: Step, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return step.run(tensors)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:

@@ -37,6 +37,11 @@ class Arguments:
         self.reals: list[float] = []
         self.integers: list[int] = []
 
+    @property
+    def list_lengths(self) -> Sequence[int]:
+        """As `_lists` takes them: none, if no argument is a list."""
+        return () if self.positions == NO_LIST else self.lengths
+
     def add_scalar(self, dtype: str, value: Any) -> None:
         if dtype == "float64":
             self.reals.append(float(value))
@@ -84,7 +89,7 @@ class Operator:
 
     def __init__(self, title: str, axes: Axes, batch_invariant: bool) -> None:
         self._title, self._axes, self._is_batch_invariant = title, _axes_of(axes), bool(batch_invariant)
-        self._shortcuts: dict[Key, Shortcut] = {}
+        self._shortcuts: dict[Key, Shortcut | None] = {}  # None where a call is more than a launch
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_shortcuts": {}}
@@ -121,18 +126,16 @@ class Operator:
         from .pytorch import plan_for_shortcut
 
         plan = plan_for_shortcut(given.text, axes, self._is_batch_invariant, given.arrays)
-        if plan is None:
-            return None
         if len(self._shortcuts) >= MAX_SHORTCUTS:
             self._shortcuts.clear()
-        self._shortcuts[key] = made = Shortcut(plan, values, is_tuple)
+        self._shortcuts[key] = made = Shortcut(plan, values, is_tuple) if plan else None
         return made
 
     def _run(self, given: Arguments, axes: tuple[int, ...], count: int) -> list[Any]:
         """With lists, each result is one. `count` is how many are declared."""
         if given.positions == 0:
             return [[] for _ in range(count)]
-        lengths = () if given.positions == NO_LIST else given.lengths
+        lengths = given.list_lengths
         arguments = given.text, axes, self._is_batch_invariant, lengths, given.arrays, given.reals, given.integers
         if given.tensors == len(given.arrays):
             from .pytorch import call
@@ -156,7 +159,7 @@ class Operator:
         if not isinstance(architecture, int):
             raise self._wrong_type("prepare's first argument", architecture, "an architecture such as 90, for sm_90")
         given = self._read(args, kwargs)
-        lengths = () if given.positions == NO_LIST else given.lengths
+        lengths = given.list_lengths
         plans, views, wanted = [], [], []
         for own in _lists.at_positions(given.arrays, lengths):
             arrays = [_view_of(each) for each in own]
@@ -272,7 +275,7 @@ class FunctionOperator(Operator):
         key = key_of(values)
         if key is not None:
             shortcut = self._shortcuts.get(key)
-            if shortcut is None:
+            if shortcut is None and key not in self._shortcuts:
                 given, own = self._sort(values)
                 shortcut = self._add_shortcut(key, values, given, self._axes, own.is_tuple)
             if shortcut and (made := shortcut.run(values)) is not None:
@@ -342,7 +345,7 @@ class SourceOperator(Operator):
         key = key_of(values) if given.positions == NO_LIST else None
         if key is not None:
             key += given.text, axes
-            shortcut = self._shortcuts.get(key) or self._add_shortcut(key, values, given, axes)
+            shortcut = self._shortcuts[key] if key in self._shortcuts else self._add_shortcut(key, values, given, axes)
             if shortcut and (made := shortcut.run(values)) is not None:
                 return made
         results = self._run(given, axes, self._returned)

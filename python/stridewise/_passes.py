@@ -24,7 +24,7 @@ class View(NamedTuple):
     dtype: str
     shape: Shape
     strides: Shape
-    phase: int = 0  # its address, modulo 256
+    phase: int = 0  # the low bits of its address
 
 
 class Output(NamedTuple):

@@ -259,6 +259,21 @@ def test_inductor_keeps_the_old_values_of_an_updated_tensor_for_the_gradient(pla
     assert torch.autograd.grad(result.sum(), x)[0].tolist() == [4, 4]
 
 
+@pytest.mark.parametrize("way", ["vmap", "fp8"])
+def test_inductor_keeps_the_old_values_under_vmap_and_of_fp8(way, place):
+    ops, device = place
+    follow, dtype, held = {
+        "vmap": (torch.vmap(ops.follow), torch.float64, torch.float64),
+        "fp8": (ops.follow_fp8, torch.float32, torch.float8_e4m3fn),
+    }[way]
+    x = torch.tensor([[2.0, 6.0]] * 2, dtype=dtype, device=device, requires_grad=True)
+    average = torch.full_like(x, 4).to(held)
+    torch.compiler.reset()
+    result = torch.compile(lambda x, average: follow(x, average), fullgraph=True)(x, average)
+    assert average.float().tolist() == [[3.5, 4.5]] * 2
+    assert torch.autograd.grad(result.sum(), x)[0].tolist() == [[4, 4]] * 2
+
+
 def test_pairs_in_a_row_with_a_constant_result(place):
     ops, device = place
 

@@ -126,14 +126,18 @@ inline void check_apart(const at::Tensor& a, const at::Tensor& b, const tensor_n
   TORCH_CHECK(!overlaps, "Stridewise: ", name, " overlaps another tensor that is updated");
 }
 
+inline bool is_transformed(const at::Tensor& tensor) {
+  return tensor.key_set().has_any(c10::functorch_transforms_ks);
+}
+
 /// Inductor drops a plain clone, and its backward pass would then read the new values. So a tracer also sees the
-/// values go through an operator that Inductor neither drops nor runs again.
+/// values go through an operator that Inductor neither drops nor runs again. vmap has no foreach, and fp8 has neither.
 inline at::Tensor old_values(const at::Tensor& target, bool has_backward) {
   at::Tensor copy = target.clone();
-  const bool can_multiply =
-      !target.key_set().has_any(c10::functorch_transforms_ks) && !c10::isFloat8Type(target.scalar_type());
-  if (has_backward && can_multiply && c10::impl::dispatch_mode_enabled())
-    copy.detach().copy_(at::_foreach_mul({target.detach()}, true)[0]);
+  if (!has_backward || !c10::impl::dispatch_mode_enabled()) return copy;
+  const at::Tensor values = c10::isFloat8Type(target.scalar_type()) ? target.detach().to(at::kFloat) : target.detach();
+  copy.detach().copy_(is_transformed(values) ? values.unsqueeze(-1).cumsum(-1).squeeze(-1)
+                                             : at::_foreach_mul({values}, true)[0]);
   return copy;
 }
 
@@ -153,7 +157,8 @@ inline tensors run_replacing(const registered_op& op, c10::Stack arguments,
   // Under torch.func, a level further out may save the arguments though this one does not.
   if (is_watched(op, arguments)) {
     const bool has_backward = any_of(arguments, [](const c10::IValue& each) {
-      return each.isTensor() && ::torch::autograd::compute_requires_grad(each.toTensor());
+      return each.isTensor() &&
+             (is_transformed(each.toTensor()) || ::torch::autograd::compute_requires_grad(each.toTensor()));
     });
     for (const at::Tensor& target : replaced) {
       const at::Tensor before = target.defined() ? old_values(target, has_backward) : target;

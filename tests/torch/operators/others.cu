@@ -44,6 +44,8 @@ void add_others(operator_list& all) {
   all.add("invariant_rms_norm", sw::dtypes<float>, FUNCTOR(sw::ops::rms_norm), "x", tensor("weight").constant(),
           axes("dim", {-1}), batch_invariant);
   all.add("follow", f64, FUNCTOR(Follow), "x", tensor("average").updated(), tensor("gain").optional(0.25));
+  all.add("follow_fp8", sw::dtypes<float>, FUNCTOR(Follow), "x", tensor("average").as<__nv_fp8_e4m3>().updated(),
+          tensor("gain").optional(0.25));
   all.add("adamw", sw::dtypes<__nv_bfloat16, float>, FUNCTOR(sw::ops::adamw_step), tensors("parameters").updated(),
           tensors("gradients"), tensors("first").precise().updated(), tensors("second").precise().updated(),
           tensor("lr").as<float>(), tensor("step").as<float>(),

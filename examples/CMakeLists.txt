@@ -1,4 +1,4 @@
-foreach(name IN ITEMS clip_and_step demo graph top_two)
+foreach(name IN ITEMS adamw_8bit clip_and_step demo graph top_two)
   add_executable(${name} ${name}.cu)
   target_link_libraries(${name} PRIVATE stridewise::stridewise stridewise_openmp)
 endforeach()

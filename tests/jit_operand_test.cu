@@ -1,8 +1,9 @@
 // Each kind of argument that the run-time compiler takes, against values worked out here.
 #include <stridewise/ops/adamw.cuh>
 
-#include "support/array.cuh"
+#include "../examples/formats.cuh"
 #include "support/compiled.cuh"
+#include "support/formats.cuh"
 
 using namespace test;
 
@@ -25,6 +26,10 @@ constexpr const char* source = R"(
 
 struct Same {
   STRIDEWISE_FN uint32_t operator()(uint32_t bits) const { return bits; }
+};
+
+struct Named : Int4 {
+  static constexpr const char* name = "Halves";
 };
 
 constexpr cudaStream_t stream = nullptr;  // NOLINT(misc-misplaced-const)
@@ -210,4 +215,43 @@ TEST_CASE("a ready functor, with a member, forward and backward" * doctest::test
   check_close(y.doubles(), {1.2, -1.2}, 1e-6);
   jit::rowwise(stream, jit::backward(norm, {0}), sw::axes{1}, {y.view()}, {x.in(), 2.0, state, dy.in()});
   check_close(y.doubles(), {0.4 - 9.0 / 125, 9.0 / 125}, 1e-6);
+}
+
+TEST_CASE("quantised operands, whose dtypes are known only at run time") {
+  dice roll(0);
+  const sw::dims shape{4, 64};
+  const encoded held(nvfp4, shape, spread_values(roll, shape));
+  const nvfp4_array x(nvfp4, shape, roll, held);
+  reference_format format = int8_blocks;
+  format.columns = 32;
+  const int8_array y(format, shape);
+  const auto output = [&](const sw::any_view& scales) {
+    return sw::quantized(sw::blocks{1, 32}, sw::any_view(y.q.view()), scales);
+  };
+  jit::elementwise(stream, compiled(source, "Same"), {output(y.scales.view())}, {x.operand(sw::nvfp4)});
+  y.check(held.decoded);
+
+  CHECK_REFUSED(jit::elementwise(stream, compiled(source, "Same"), {output(x.scales.view())}, {1.0F}),
+                "expected float32");
+  CHECK_REFUSED(jit::elementwise(stream, compiled(source, "Same"), {output(y.scales.in())}, {1.0F}), "read-only");
+  CHECK_REFUSED(jit::reduce(stream, compiled(source, "sw::sum"), sw::all_axes, {output(y.scales.view())}, {1.0F}),
+                "no reduction's result");
+}
+
+TEST_CASE("a user's format is found in the source by its name" * doctest::test_suite("slow")) {
+  const array<float> x(std::vector<float>{-14, 5});
+  const array<uint8_t> q(layout{1});
+  const array<float> scales(layout{1});
+  const auto call = [&](const std::string& block) {
+    const std::string own = source + ("struct Halves { static constexpr int bits = 4, block = " + block) + R"(;
+      float scale_for(float amax) const { return amax / 7; }
+      int encode(float x) const { return static_cast<int>(x); }
+      float decode(unsigned) const { return 0; } };)";
+    jit::elementwise(stream, compiled(own.c_str(), "Same"), {sw::quantized(Named{}, q.view(), scales.view())},
+                     {x.in()});
+  };
+  CHECK_REFUSED(call("64"), "differs from the host's");
+  call("32");
+  check_equal(q.doubles(), {0x29});
+  check_equal(scales.doubles(), {2});
 }

@@ -3,7 +3,7 @@
 
 #include "bind/bind.hpp"
 #include "driver/map.hpp"
-#include "driver/reduce.hpp"
+#include "driver/quantize.hpp"
 #include "driver/typed_lists.cuh"
 #include "driver/typed_pairs.cuh"
 
@@ -50,8 +50,12 @@ inline constexpr bool only_reduces<output_list<Outputs...>> = (is_reduced<Output
 template <class Where, class Tuning, class F, class Outputs, class... Inputs>
 explanation run_elementwise(const Where& where, const Tuning& tune, const F& f, const Outputs& given,
                             const Inputs&... inputs) {
-  const auto outputs = detail::each_output(given);
-  if constexpr (has_pairs<Outputs> || (has_pairs<Inputs> || ...)) {
+  [[maybe_unused]] const auto outputs = detail::each_output(given);
+  if constexpr (needs_resolving<Outputs> || (needs_resolving<Inputs> || ...)) {
+    static_assert(!has_list<Outputs> && !(is_list<Inputs> || ...),
+                  "Stridewise: a call with lists takes no sw::quantized");
+    return detail::run_elementwise(where, tune, f, resolve_quantized{}(given), resolve_quantized{}(inputs)...);
+  } else if constexpr (has_pairs<Outputs> || (has_pairs<Inputs> || ...)) {
     const auto run = [&](const auto& tuned, const auto&... all) {
       return detail::run_elementwise(where, tuned, f, all...);
     };
@@ -65,6 +69,7 @@ explanation run_elementwise(const Where& where, const Tuning& tune, const F& f, 
     } else {
       call_operands operands;
       detail::describe_call(operands, outputs, inputs...);
+      detail::prepare_if_quantized<Outputs, Inputs...>(operands);
       return detail::run_bound_elementwise(where, tune, call, operands);
     }
   }

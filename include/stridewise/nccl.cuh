@@ -72,7 +72,8 @@ template <class Reducer, class Axes, class Outputs, class... Inputs>
 void reduce(const context& where, ncclComm_t comm, const Reducer& reducer, const Axes& along, const Outputs& outputs,
             const Inputs&... inputs) {
   using namespace detail;
-  const auto split = spread_pairs<false>{}.each(cstd::tie(inputs...));
+  const auto spread = [](const auto&... each) { return spread_pairs<false>{}.each(cstd::tie(each...)); };
+  const auto split = spread(resolve_quantized{}(inputs)...);
   using Seen = typename seen_in<cstd::remove_const_t<decltype(split)>>::type;
   using Partial = partial_t<Reducer, Seen>;
   const communicator group(comm);

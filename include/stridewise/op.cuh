@@ -27,7 +27,7 @@ template <class T, bool ListsFloat, class F, class... Args>
 void run_pass(const F& f, const std::tuple<Args...>& args, const op_call& call) {
   if constexpr (is_narrow_float<T>) {
     using types = op_types<pass_form<T>, F, Args...>;
-    constexpr int plain = (int{has_rule<Args, in_call_dtype>} + ...);
+    constexpr int plain = (int{has_rule<Args, in_call_dtype> || holds_codes<Args>} + ...);
     constexpr int precise = (int{has_rule<Args, in_precision>} + ...);
     constexpr bool converts = !is_one_of<unconverted_arg, Args...>;
     if constexpr (precise > 0) {

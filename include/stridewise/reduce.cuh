@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bind/bind.hpp"
-#include "driver/reduce.hpp"
+#include "driver/quantize.hpp"
 #include "driver/typed_lists.cuh"
 #include "driver/typed_pairs.cuh"
 
@@ -23,13 +23,16 @@ template <class Where, class Tuning, class Reducer, class Axes, class Outputs, c
 explanation run_reduce(const Where& where, const Tuning& tune, const Reducer& reducer, const Axes& along,
                        const Outputs& given, const Inputs&... inputs) {
   constexpr bool has_lists = (is_list<Inputs> || ...);
-  const auto outputs = detail::each_output(given);
+  [[maybe_unused]] const auto outputs = detail::each_output(given);
   if constexpr (!is_one_of<Axes, axes, all_axes_t>) {
     static_assert(never<Axes>, "Stridewise: sw::reduce takes where to run, a reducer, then sw::axes or sw::all_axes");
     return {};
   } else if constexpr (has_lists && !cstd::is_same_v<Axes, all_axes_t>) {
     static_assert(never<Axes>, "Stridewise: lists are reduced over sw::all_axes");
     return {};
+  } else if constexpr (needs_resolving<Outputs> || (needs_resolving<Inputs> || ...)) {
+    static_assert(!has_lists, "Stridewise: a call with lists takes no sw::quantized");
+    return detail::run_reduce(where, tune, reducer, along, resolve_quantized{}(given), resolve_quantized{}(inputs)...);
   } else if constexpr (has_pairs<Outputs> || (has_pairs<Inputs> || ...)) {
     const auto run = [&](const auto& tuned, const auto&... all) {
       return detail::run_reduce(where, tuned, reducer, along, all...);
@@ -51,6 +54,7 @@ explanation run_reduce(const Where& where, const Tuning& tune, const Reducer& re
       call_operands operands;
       detail::describe_results(operands, 0, 0, reducer, outputs);
       detail::describe_each(operands, role::input, 0, whole_shape, inputs...);
+      detail::prepare_if_quantized<Inputs...>(operands);
       return detail::run_bound_reduce(where, tune, call, along, operands);
     }
   }

@@ -43,12 +43,14 @@ explanation run_bound_rowwise(const Where& where, const tuning& tune, const Rows
 template <class Where, class Tuning, class F, class Axes, class Outputs, class... Inputs>
 explanation run_rowwise(const Where& where, const Tuning& tune, const F& f, const Axes& along, const Outputs& given,
                         const Inputs&... inputs) {
-  const auto outputs = detail::each_output(given);
+  [[maybe_unused]] const auto outputs = detail::each_output(given);
   if constexpr (!is_one_of<Axes, axes, all_axes_t> || (is_list<Inputs> || ...)) {
     static_assert(
         never<F>,
         "Stridewise: sw::rowwise takes where to run, a functor, the axes, the outputs, then inputs that are no lists");
     return {};
+  } else if constexpr (needs_resolving<Outputs> || (needs_resolving<Inputs> || ...)) {
+    return detail::run_rowwise(where, tune, f, along, resolve_quantized{}(given), resolve_quantized{}(inputs)...);
   } else if constexpr (has_pairs<Outputs> || (has_pairs<Inputs> || ...)) {
     const auto run = [&](const auto& tuned, const auto&... all) {
       return detail::run_rowwise(where, tuned, f, along, all...);
@@ -63,6 +65,7 @@ explanation run_rowwise(const Where& where, const Tuning& tune, const F& f, cons
     } else {
       call_operands operands;
       detail::describe_call(operands, outputs, inputs...);
+      detail::prepare_if_quantized<Outputs, Inputs...>(operands);
       return detail::run_bound_rowwise(where, tune, rows, along, operands);
     }
   }

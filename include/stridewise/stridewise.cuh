@@ -2,6 +2,7 @@
 #pragma once
 
 #include "autodiff/chain_rule.hpp"
+#include "formats/built_in.hpp"
 #include "reducers/exponentials.hpp"
 #include "reducers/moments.hpp"
 #include "reducers/norms.hpp"

@@ -11,3 +11,11 @@ void train(cudaStream_t stream, const sw::view<__nv_bfloat16>& x, const sw::view
   sw::rowwise(stream, sw::backward<1>(Norm{}), sw::axes{-1}, sw::reduced(sw::sum, weight), x, weight, state, 1.0F);
   sw::reduce(stream, sw::max, sw::all_axes, weight, sw::list{x, x});
 }
+
+struct Same {
+  STRIDEWISE_FN float operator()(float x) const { return x; }
+};
+
+void quantize(cudaStream_t stream, const sw::view<__nv_fp4x2_e2m1>& q, const sw::view<__nv_fp8_e8m0>& scales) {
+  sw::elementwise(stream, Same{}, sw::quantized(sw::mxfp4, q, scales), sw::quantized(sw::mxfp4, q, scales));
+}

@@ -265,6 +265,10 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::elementwise(sw::host, sw::ops::dropout{}, y, x, x);
 #elif MISUSE == 58  // g++ expect is for sw::rowwise
   sw::elementwise(sw::host, sw::ops::softmax{}, y, x);
+#elif MISUSE == 59  // g++ expect q does not have its format's element type
+  sw::elementwise(sw::host, Add{}, sw::quantized(sw::blocks{1, 128}, y, y), x, x);
+#elif MISUSE == 60  // g++ expect a format is a struct with no data
+  sw::format<Add>{};
 #else
   sw::elementwise(nullptr, Second{}, sw::list{y}, Fixed(2), x);
   sw::elementwise(sw::host, plain, y, x);

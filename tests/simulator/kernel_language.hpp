@@ -26,6 +26,11 @@ inline int __clz(int bits) {
   return __builtin_clz(static_cast<unsigned>(bits));
 }
 
+/// Threads take turns, so it needs no lock.
+inline unsigned atomicMax(unsigned* word, unsigned value) {
+  return std::exchange(*word, *word < value ? value : *word);
+}
+
 unsigned __clusterSizeInBlocks();
 
 /// The whole block must call these together.

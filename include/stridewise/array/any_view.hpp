@@ -7,7 +7,7 @@ namespace stridewise {
 namespace detail {
 
 inline dtype known_dtype(dtype type) {
-  if (type > dtype::complex128) fail("a view was given ", static_cast<int>(type), " as its dtype, which is none");
+  if (type > last_dtype) fail("a view was given ", static_cast<int>(type), " as its dtype, which is none");
   return type;
 }
 
@@ -72,7 +72,7 @@ template <class... Ts>
 [[noreturn]] void refuse_dtype(dtype_list<Ts...>, dtype type) {
   std::string expected;
   for (const dtype each : {dtype_of<Ts>...}) expected += text(expected.empty() ? "" : ", ", name_of(each));
-  fail("an operand has dtype ", type > dtype::complex128 ? "unknown" : name_of(type), "; expected one of ", expected);
+  fail("an operand has dtype ", type > last_dtype ? "unknown" : name_of(type), "; expected one of ", expected);
 }
 
 template <class T, class... Rest, class List, class F>

@@ -1,7 +1,7 @@
 // A verb's arguments, other than plain views and scalars.
 #pragma once
 
-#include "../functor/operand_types.hpp"
+#include "../kernel/quantized_layout.hpp"
 #include "../reducers/reducer.hpp"
 
 namespace stridewise {
@@ -36,6 +36,14 @@ struct random_input {
 template <class Input>
 inline constexpr bool is_random = cstd::is_base_of_v<random_input, Input>;
 
+/// Stands for an `sw::quantized` where only its codec and its layout count.
+template <class Codec>
+struct quantized_of {
+  using codec = Codec;
+  static constexpr bool is_read_only = false;
+  quantized_layout located;
+};
+
 struct index_input {
   int64_t axis;
 };
@@ -53,6 +61,12 @@ struct cast_input {
 /// Follows a view of pairs, and holds the second one's place among the inputs or outputs.
 template <class T>
 struct pair_partner {};
+
+template <class Codec, class Codes, class Scales, class TensorScale>
+struct quantized_operand;
+
+template <class Argument>
+inline constexpr bool is_quantized_operand = is_instance<Argument, quantized_operand>;
 
 template <class... Outputs>
 struct output_list {
@@ -119,6 +133,7 @@ detail::output_list<Outputs...> outputs(const Outputs&... items) {
 /// row's first element.
 template <class View>
 detail::per_row_operand<View> per_row(const View& view) {
+  static_assert(!detail::is_quantized_operand<View>, "Stridewise: sw::per_row takes a view, and no sw::quantized");
   return {view};
 }
 

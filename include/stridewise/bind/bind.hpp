@@ -7,9 +7,11 @@
 namespace stridewise::detail {
 
 template <class Input>
-struct precision_vote : type_tag<unpaired_t<stored_t<without_per_row_t<Input>>>> {};
+struct precision_vote : cstd::conditional<is_quantized<Input>, float, unpaired_t<stored_t<without_per_row_t<Input>>>> {
+};
 template <class Seen, class Input>
-struct precision_vote<cast_input<Seen, Input>> : cstd::conditional<is_view<Input>, unpaired_t<Seen>, void> {};
+struct precision_vote<cast_input<Seen, Input>>
+    : cstd::conditional<is_view<Input> || is_quantized<Input>, unpaired_t<Seen>, void> {};
 
 /// The precision that these inputs' views ask for, as what they are cast to.
 template <class... Inputs>
@@ -17,7 +19,7 @@ using load_precision = precision_of<typename precision_vote<Inputs>::type...>;
 
 /// The tuple of an output's element types.
 template <class Output>
-struct elements_in : type_tag<tuple<unpaired_t<stored_t<without_per_row_t<Output>>>>> {};
+struct elements_in : type_tag<tuple<typename precision_vote<Output>::type>> {};
 template <class T>
 struct elements_in<pair_partner<T>> : type_tag<tuple<>> {};
 template <class Reducer, class... Views>
@@ -47,6 +49,7 @@ template <class Seen, class Input>
 auto bind_input_as(const Input& input) {
   if constexpr (is_per_row<Input>) return uniform_input<stored_t<without_per_row_t<Input>>, Seen>{};
   else if constexpr (is_view<Input>) return array_input<stored_t<Input>, Seen>{};
+  else if constexpr (is_quantized<Input>) return quantized_input<codec_t<Input>, Seen>{input.located};
   else if constexpr (is_counter<Input>) return counter_input<Seen>{};
   else if constexpr (is_random<Input>) return philox_input<Seen>{input.key};
   else if constexpr (is_instance<Input, pair_partner>) return partner_input<Seen>{};
@@ -58,6 +61,7 @@ auto bind_input(const Input& input) {
   using Stored = stored_t<without_per_row_t<Input>>;
   if constexpr (!cstd::is_void_v<Stored>)
     return detail::bind_input_as<paired_like<Stored, with_precision<unpaired_t<Stored>, Precision>>>(input);
+  else if constexpr (is_quantized<Input>) return detail::bind_input_as<Precision>(input);
   else if constexpr (is_counter<Input>) return detail::bind_input_as<int64_t>(input);
   else if constexpr (is_random<Input>) return detail::bind_input_as<uint32_t>(input);
   else return detail::bind_input_as<with_precision<Input, Precision>>(input);
@@ -89,12 +93,18 @@ auto bind_mapping(const F& f, const Inputs&... inputs) {
   return mapping<cstd::decay_t<F>, Outputs, Bound, First>{f, Bound(detail::bind_input<Precision>(inputs)...)};
 }
 
+template <int O, class Output, bool = is_quantized<Output>>
+struct output_type : type_tag<array_output<O, stored_t<without_per_row_t<Output>>>> {};
+template <int O, class Output>
+struct output_type<O, Output, true> : type_tag<quantized_output<O, codec_t<Output>>> {};
+
 /// The operand types of the outputs numbered `O`.
 template <class... Outputs, int... O>
-tuple<array_output<O, stored_t<without_per_row_t<element_t<O, tuple<Outputs...>>>>>...> outputs_at(indices<O...>);
+tuple<typename output_type<O, element_t<O, tuple<Outputs...>>>::type...> outputs_at(indices<O...>);
 
 template <class... Outputs>
-using stored_outputs = decltype(detail::outputs_at<Outputs...>(typename numbers_where<is_view<Outputs>...>::type{}));
+using stored_outputs = decltype(detail::outputs_at<Outputs...>(
+    typename numbers_where<(is_view<Outputs> || is_quantized<Outputs>)...>::type{}));
 template <class... Outputs>
 using row_outputs = decltype(detail::outputs_at<Outputs...>(typename numbers_where<is_per_row<Outputs>...>::type{}));
 
@@ -137,6 +147,18 @@ auto bind_reduced([[maybe_unused]] const tuple<const Outputs&...>& outputs) {
   }
 }
 
+template <class Call, class Outputs, int... O>
+auto with_layouts(const Call& call, [[maybe_unused]] const Outputs& outputs, indices<O...>) {
+  if constexpr (sizeof...(O) == 0 || is_refused<Call>) return call;
+  else return quantizing<Call, sizeof...(O)>{call, {get<O>(outputs).located...}};
+}
+
+/// A bound call with the layouts of its quantised outputs, if it has any.
+template <class Call, class... Outputs>
+auto with_layouts(const Call& call, const tuple<const Outputs&...>& outputs) {
+  return detail::with_layouts(call, outputs, typename numbers_where<is_quantized<Outputs>...>::type{});
+}
+
 template <bool IsCompact, class Map, class Reducer>
 auto bound_if_it_fits([[maybe_unused]] const Map& map, [[maybe_unused]] const Reducer& reducer) {
   if constexpr (check_state<Reducer>()) return bound_call<Map, Reducer, IsCompact>{map, reducer};
@@ -156,10 +178,12 @@ auto bind_elementwise(const F& f, const tuple<const Outputs&...>& outputs, const
     constexpr bool reduces = (is_reduced<Outputs> || ...);
     if constexpr (!check_functor<decltype(Map::f), typename Map::arguments, sizeof...(Outputs), reduces>())
       return refused{};
-    else if constexpr (!reduces) return bound_call<Map, no_reducer, IsCompact>{map, {}};
+    else if constexpr (!reduces) return detail::with_layouts(bound_call<Map, no_reducer, IsCompact>{map, {}}, outputs);
     else
-      return detail::bound_if_it_fits<IsCompact>(
-          map, detail::bind_reduced<Precision, results_t<Map>, term_operands<Map>>(outputs));
+      return detail::with_layouts(
+          detail::bound_if_it_fits<IsCompact>(
+              map, detail::bind_reduced<Precision, results_t<Map>, term_operands<Map>>(outputs)),
+          outputs);
   }
 }
 
@@ -214,7 +238,9 @@ auto bind_row_outputs(const Map& map, const Stages& stages, const tuple<const Ou
     using RowOutputs = mapping<pass_through, row_outputs<Outputs...>, tuple<>, term_operands<Map>>;
     auto columns = detail::bind_reduced<Precision, tuple_result_t<F, Arguments>, RowOutputs::end>(outputs);
     if constexpr (!check_state<Stages>() || !check_state<decltype(columns)>()) return refused{};
-    else return bound_rows<Map, RowOutputs, Stages, decltype(columns), IsCompact>{map, stages, columns};
+    else
+      return detail::with_layouts(
+          bound_rows<Map, RowOutputs, Stages, decltype(columns), IsCompact>{map, stages, columns}, outputs);
   }
 }
 

@@ -46,11 +46,17 @@ constexpr bool check_inputs(type_tag<tuple<Inputs...>> = {}) {
 }
 
 template <class Output>
+constexpr bool is_read_only() {
+  if constexpr (is_quantized<Output>) return Output::is_read_only;
+  else return cstd::is_const_v<typename element_in<Output>::type>;
+}
+
+template <class Output>
 constexpr bool check_output(type_tag<Output>) {
-  constexpr bool is_const = cstd::is_const_v<typename element_in<Output>::type>;
-  static_assert(is_view<Output>, "Stridewise: an output must be an sw::view; several go in sw::outputs");
-  static_assert(!is_const, "Stridewise: an output cannot be a view of const elements");
-  return is_view<Output> && !is_const;
+  constexpr bool is_array = is_view<Output> || is_quantized<Output>;
+  static_assert(is_array, "Stridewise: an output must be an sw::view; several go in sw::outputs");
+  static_assert(!is_read_only<Output>(), "Stridewise: an output cannot be a view of const elements");
+  return is_array && !is_read_only<Output>();
 }
 
 template <class T>
@@ -61,7 +67,11 @@ constexpr bool check_output(type_tag<pair_partner<T>>) {
 template <class Reducer, class... Views>
 constexpr bool check_output(type_tag<reduced_output<Reducer, Views...>>) {
   using Extras = decltype(detail::extras_of(cstd::declval<Reducer>()));
-  return (detail::check_output(type_tag<Views>{}) && ...) && detail::check_inputs(type_tag<Extras>{});
+  constexpr bool has_blocks = ((is_quantized<Views> || is_quantized_operand<Views>) || ...);
+  static_assert(!has_blocks,
+                "Stridewise: a reduction's result cannot be an sw::quantized; quantise it in another call");
+  if constexpr (has_blocks) return false;
+  else return (detail::check_output(type_tag<Views>{}) && ...) && detail::check_inputs(type_tag<Extras>{});
 }
 
 template <class... Outputs>

@@ -74,4 +74,10 @@ auto bind_all_elements(const Rows& rows) {
   return bound_call<decltype(map), decltype(columns), Rows::is_compact>{map, columns};
 }
 
+template <class Rows, int Count>
+auto bind_all_elements(const quantizing<Rows, Count>& rows) {
+  const auto call = detail::bind_all_elements(static_cast<const Rows&>(rows));
+  return quantizing<cstd::remove_const_t<decltype(call)>, Count>{call, rows.layouts};
+}
+
 }  // namespace stridewise::detail

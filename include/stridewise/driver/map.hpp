@@ -10,6 +10,7 @@
 namespace stridewise::detail {
 
 inline void drive_map(call_operands& operands, const kernel_source& source, launch_sink& sink, const tuning& tune) {
+  if (operands.drive_instead) return operands.drive_instead(operands, source, sink, tune);
   const dims shape = broadcast(operands);
   check_memory(operands, shape.size());
   const problem work = simplify(operands, shape);

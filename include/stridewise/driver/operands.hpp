@@ -7,6 +7,10 @@
 
 namespace stridewise::detail {
 
+class kernel_source;
+class launch_sink;
+struct tuning;
+
 /// The outputs in order, then the inputs. They point into views, which must outlive them.
 /// The results of `sw::reduce` and the per-row outputs are group 0, and each reduced output is a group from 1 on.
 struct call_operands : operand_list {
@@ -14,6 +18,9 @@ struct call_operands : operand_list {
   per_operand<layout> layouts;       // which no view holds
   bool continues_reduction = false;  // it is a pass over rows, or a derivative, and so can be batch-invariant
   bool goes_backward = false;        // through memory, if it is a pass in strips
+
+  /// Takes the place of the drivers of an elementwise call, if it has quantised outputs.
+  void (*drive_instead)(call_operands&, const kernel_source&, launch_sink&, const tuning&) = nullptr;
 
   /// One with no role, as a scalar is.
   operand& add_operand(int number, int group = whole_shape) {
@@ -47,6 +54,21 @@ inline void describe_array(operand& into, role kind, const layout& array, const 
   into.alignment = alignment;
 }
 
+inline void describe_key(operand& into, const random_argument& bits) {
+  for (const int k : {0, 1}) {
+    if (bits.keys && bits.is_several[k]) into.keys[k] = &*bits.keys;
+    if (!into.keys[k] || into.keys[k]->size() > 0) into.key_words[k] = bits.data(k);
+  }
+}
+
+inline void describe_quantized(operand& into, role kind, const quantized_arrays& arrays) {
+  into.kind = kind == role::output ? role::quantized_output : role::quantized_input;
+  into.quantized = &arrays;
+  into.array = arrays.positions ? &*arrays.positions : nullptr;
+  into.size = 1;
+  if (arrays.bits) describe_key(into, *arrays.bits);
+}
+
 template <class Argument>
 void describe_operand([[maybe_unused]] operand& into, [[maybe_unused]] const Argument& argument,
                       [[maybe_unused]] role kind) {
@@ -70,10 +92,9 @@ void describe_operand([[maybe_unused]] operand& into, [[maybe_unused]] const Arg
   } else if constexpr (cstd::is_same_v<Argument, random_argument>) {
     into.kind = role::index;
     into.counted = first_axes(max_rank);
-    for (const int k : {0, 1}) {
-      if (argument.keys && argument.is_several[k]) into.keys[k] = &*argument.keys;
-      if (!into.keys[k] || into.keys[k]->size() > 0) into.key_words[k] = argument.data(k);
-    }
+    describe_key(into, argument);
+  } else if constexpr (cstd::is_base_of_v<quantized_arrays, Argument>) {
+    describe_quantized(into, kind, argument);
   }
 }
 

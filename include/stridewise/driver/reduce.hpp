@@ -60,13 +60,15 @@ struct reduce_passes {
   }
 
  private:
-  /// Only the last pass stores the whole-shaped outputs, since they may replace the inputs.
+  /// Only the last pass stores the whole-shaped outputs, since they may replace the inputs. If some are quantised, that
+  /// is still to come.
   operand_list& leave_out_others(operand_list& operands, size_t group) const {
+    const bool stores = group + 1 == groups.size() && !source.facts().quantizes;
     for (operand& each : operands) {
-      if (is_ungrouped(each) ? !is_stored(each) || group + 1 == groups.size() : groups[each.group] == groups[group])
-        continue;
+      if (is_ungrouped(each) ? !each.is_output() || stores : groups[each.group] == groups[group]) continue;
       each.kind = role::none;
       each.data = nullptr;
+      each.quantized = nullptr;
       std::fill_n(each.strides, shape.size(), 0);
     }
     return operands;
@@ -95,6 +97,7 @@ struct reduce_passes {
 /// The results are along the axes that `along` keeps. If it is null, each reduced output's shape says.
 inline void drive_reduce(call_operands& operands, const any_axes* along, const kernel_source& source, launch_sink& sink,
                          const tuning& tune) {
+  if (operands.drive_instead) return operands.drive_instead(operands, source, sink, tune);
   operands.add_counters();
   const call_facts& facts = source.facts();
   const dims shape = broadcast(operands);
@@ -106,7 +109,8 @@ inline void drive_reduce(call_operands& operands, const any_axes* along, const k
     for (operand& each : operands) each.group -= each.group > 0 ? 1 : 0;
     for (int group = 0; group < operands.groups; ++group) groups.add(line_up_reduced(operands, shape, group));
   }
-  check_memory(operands, shape.size(), any_of(groups, [&](axis_set each) { return each != groups[0]; }));
+  check_memory(operands, shape.size(),
+               facts.quantizes || any_of(groups, [&](axis_set each) { return each != groups[0]; }));
   for (const operand& each : operands) {
     const bool needs_terms =
         each.kind == role::output && each.group >= 0 && (facts.reducer.allows_empty >> each.group & 1) == 0;

@@ -89,7 +89,7 @@ struct row_passes {
     pass.continues_reduction = true;
     int inputs = 0;
     for (const operand& each : described) {
-      const bool is_input = is_ungrouped(each) && each.kind != role::output;
+      const bool is_input = is_ungrouped(each) && !each.is_output();
       if (is_input || is_wanted(each)) pass.add(each);
       inputs += is_input ? 1 : 0;
     }
@@ -117,14 +117,15 @@ struct row_passes {
     call_operands all;
     describe(all, sources.all_elements, [](const operand& each) { return each.group != 0; }, stages(), memory);
     all.groups = described.groups;
+    all.drive_instead = described.drive_instead;
     if (all.groups > 0) drive_reduce(all, nullptr, sources.all_elements, sink, tune);
-    else if (all[0].kind == role::output) drive_map(all, sources.all_elements, sink, tune);
+    else if (all[0].is_output()) drive_map(all, sources.all_elements, sink, tune);
   }
 
   void take_first_of_rows(operand& each, per_operand<layout>& layouts) const {
     each.counted_shape = &rows.shape;
     each.group = whole_shape;
-    if (!each.is_array()) return;
+    if (!each.array) return;
     const dims kept = rows.kept();
     layout first = each.kind == role::output ? each.array->reshape(kept) : *each.array;
     int64_t offset = 0;

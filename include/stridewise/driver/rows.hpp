@@ -11,7 +11,7 @@ namespace stridewise::detail {
 inline row_shape find_rows(const call_operands& operands, any_axes along, int end = max_operands) {
   call_operands inputs;
   for (const operand& each : operands) {
-    if (each.kind == role::input && !each.is_uniform && each.number < end) inputs.add(each);
+    if (each.is_input() && !each.is_uniform && each.number < end) inputs.add(each);
   }
   const dims shape = broadcast_shape(inputs, false);
   operand output;
@@ -48,8 +48,7 @@ struct derivative_operands {
     int inputs = 0;
     for (operand& each : operands) {
       if (!has_rows && !is_backward && each.kind == role::output) each.group = 0;  // the results of a reduction
-      if (is_ungrouped(each) && each.kind != role::output)
-        each.is_uniform = (facts.uniform_inputs >> inputs++ & 1) != 0;
+      if (is_ungrouped(each) && !each.is_output()) each.is_uniform = (facts.uniform_inputs >> inputs++ & 1) != 0;
     }
     if (extras > 0) line_up_extras(operands, rows, inputs);
     if (!has_rows) line_up_per_row_inputs(operands, rows);  // else the driver does

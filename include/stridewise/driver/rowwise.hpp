@@ -7,7 +7,7 @@ namespace stridewise::detail {
 
 /// Checks the operands, which have their counters, and lines them up.
 inline row_shape check_rows(call_operands& operands, any_axes along, uint64_t per_row_inputs) {
-  const auto is_output = [](const operand& each) { return each.kind == role::output; };
+  const auto is_output = [](const operand& each) { return each.is_output(); };
   row_shape rows{broadcast(operands, false)};
   rows.axes = resolve_axes(along, rows.shape, *std::find_if(operands.begin(), operands.end(), is_output));
   line_up_results(operands, rows.shape, rows.axes);
@@ -17,7 +17,7 @@ inline row_shape check_rows(call_operands& operands, any_axes along, uint64_t pe
     // A row with no elements has no first one, at which a per-row output could be worked out.
     if (is_row_output(each) && rows.length() == 0 && each.array->size() > 0)
       fail(each, " is written for each row, but the rows of the shape ", rows.shape, " are empty");
-    if (each.kind != role::input || !is_ungrouped(each) || (per_row_inputs >> each.number & 1) == 0) continue;
+    if (!each.is_input() || !is_ungrouped(each) || (per_row_inputs >> each.number & 1) == 0) continue;
     for (int axis = 0; axis < rows.shape.size(); ++axis) {
       if (contains(rows.axes, axis) && each.strides[axis] != 0)
         fail(each, " must be the same along a row; give it the shape ", rows.kept(), ", or pass sw::per_row of it");
@@ -31,6 +31,20 @@ inline row_shape check_rows(call_operands& operands, any_axes along, uint64_t pe
 inline term_order invariant_row_order(const row_shape& rows, int pack) {
   const axis_set kept = first_axes(rows.shape.size()) & ~rows.axes;
   return (kept & (kept + 1)) == 0 ? invariant_order(rows.shape, rows.axes, pack) : term_order::elements;
+}
+
+/// Whether a row stays on the chip changes its bits, so where a batch-invariant call's codes lie must have no say in
+/// that.
+[[gnu::cold]] inline void check_invariant_codes(const call_operands& operands, int pack) {
+  for (const operand& each : operands) {
+    if (!is_quantized_output(each)) continue;
+    const quantized_arrays& own = *each.quantized;
+    const block_shape& blocks = own.format.blocks;
+    const int last = own.codes.rank() - 1;
+    const bool could_stay = blocks.rows == 1 && blocks.own_axis(last + 1) == last && own.shape()[last] % pack == 0;
+    if (could_stay && own.codes.size() > 0 && !own.has_packs_along(each.array->strides()[last], pack))
+      fail("in a batch-invariant call, the q of ", each, " needs aligned rows with a unit stride");
+  }
 }
 
 /// Chooses among the row kernels, the tiled ones and several passes, and runs the first that has a plan.
@@ -88,7 +102,7 @@ class row_driver {
   }
 
   bool run_in_tiles() const {
-    if (work_.is_invariant()) return false;
+    if (work_.is_invariant() || given_.facts.quantizes) return false;
     if (operands_.groups > 0) return run_groups_in_tiles();
     const auto plan = plan_tiled_rows(work_, given_);
     if (plan) sink_.run(source_, work_, *plan, make_tiled_reduce_params(work_, *plan, nullptr));
@@ -176,6 +190,7 @@ inline void drive_rowwise(call_operands& described, any_axes along, const row_so
   const bool has_row_outputs = any_of(operands, is_row_output);
   operands.use_counters(facts.mapped, facts.reducer.needs_positions || has_row_outputs, has_row_outputs);
   const term_order order = sink.is_batch_invariant ? invariant_row_order(rows, facts.row_pack()) : term_order::any;
+  if (order == term_order::packs && facts.quantizes) check_invariant_codes(operands, facts.row_pack());
   problem work = simplify(operands, rows.shape, rows.axes, order);
   sink.check(work.operands);
   row_driver(operands, work, passes, sink).run();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../bind/checks.hpp"
+#include "../host/quantize.hpp"
 #include "../host/reduce.hpp"
 #include "../runtime/advice.hpp"
 #include "../runtime/context.hpp"
@@ -47,6 +48,7 @@ template <class Where, class Call, call_form Form = call_form::arrays>
 class STRIDEWISE_DETAIL_LOCAL typed_source final : public kernel_source {
   static constexpr bool is_for_host = cstd::is_same_v<Where, host_t>;
   static constexpr bool is_device_only = is_device_lambda<decltype(map_of<Call>::f)>;
+  static constexpr bool has_loops = is_for_host && !is_device_only && !Call::has_rows && Form != call_form::lists;
 
  public:
   explicit typed_source(const Call& call) : call_(call) {
@@ -61,8 +63,11 @@ class STRIDEWISE_DETAIL_LOCAL typed_source final : public kernel_source {
   const void* kernel(kernel_kind kind) const override { return table_[static_cast<int>(kind)]; }
 
   void run_on_host([[maybe_unused]] const problem& work) const override {
-    if constexpr (is_for_host && !is_device_only && !Call::has_rows && Form != call_form::lists)
-      detail::run_on_host(call_, work);
+    if constexpr (has_loops && (!facts_.quantizes || facts_.reducer.state_bytes > 0)) detail::run_on_host(call_, work);
+  }
+
+  void quantize_on_host([[maybe_unused]] const kernel_params<quantize_params>& made) const override {
+    if constexpr (has_loops && facts_.quantizes) detail::quantize_on_host(call_, made);
   }
 
  private:

@@ -69,7 +69,9 @@ template <class Output>
 inline constexpr size_t most_launches_for = is_reduced<Output> ? 2 : 1;
 template <class... Outputs>
 inline constexpr size_t most_launches_for<output_list<Outputs...>> =
-    (is_list<Outputs> || ...) ? unbounded : std::max<size_t>(1, (0 + ... + (is_reduced<Outputs> ? 2 : 0)));
+    (is_list<Outputs> || ...)
+        ? unbounded
+        : std::max<size_t>(1, (0 + ... + (is_reduced<Outputs> ? 2 : 0)) + (is_quantized_operand<Outputs> || ...));
 
 enum class call_kind : uint8_t { elementwise, reduce, rowwise, function };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "../kernel/call_facts.hpp"
+#include "../kernel/decode.hpp"
 #include "../kernel/random.hpp"
 #include "../plan/numbering.hpp"
 
@@ -82,6 +83,15 @@ auto read_piece(const philox_input<Seen>& input, const piece& from, Buffer& buff
   draw(cstd::integral_constant<int, 4>{});
   draw(cstd::integral_constant<int, 1>{});
   return [values = buffer.data()](int j) { return values[j]; };
+}
+
+template <class Codec, class Seen, class Buffer>
+auto read_piece(const quantized_input<Codec, Seen>& input, const piece& from, Buffer&) {
+  return [&input, from](int j) {
+    fetched<quantized_input<Codec, Seen>, 1> one(input, records<global_operand, 1>{}, 0, from.offset + j * from.stride);
+    one.settle();
+    return one[0];
+  };
 }
 
 template <class Operand>

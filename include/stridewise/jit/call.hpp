@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "../driver/list.hpp"
+#include "../driver/quantize.hpp"
 #include "../driver/rowwise.hpp"
 #include "call_text.hpp"
 #include "source.hpp"
@@ -41,6 +42,7 @@ class untyped_call final : list_members {
     call_operands operands;
     describe_results(operands);
     describe(0, operands);
+    if (has_quantized_) prepare_quantized(operands);
     if (takes_state()) {
       const int extras = kind_ == verb::reduce ? facts_->extras[0] : 0;
       describe_extras(operands, f_, extras, static_cast<int>(inputs_->size()), whole_shape);
@@ -96,7 +98,9 @@ class untyped_call final : list_members {
     const char* const noun = is_output ? "output " : "input ";
     const auto refuse = [&](const char* why) { fail(noun, number, " is ", why); };
     const auto* const view = each.as<any_view>();
-    if (is_output && !view && !is_state(each)) refuse("a scalar or an index; expected a view");
+    has_quantized_ |= each.quantized() != nullptr;
+    if (is_output && each.quantized() && has_results()) refuse("an sw::quantized, which no reduction's result can be");
+    if (is_output && !view && !is_state(each) && !each.quantized()) refuse("a scalar or an index; expected a view");
     if (is_output && view && view->read_only()) refuse("read-only");
     if (each.is_per_row && (kind_ != verb::rowwise || !view))
       refuse("an sw::per_row, which takes a view and is for jit::rowwise");
@@ -112,6 +116,7 @@ class untyped_call final : list_members {
   }
 
   void check_lists() const {
+    if (has_quantized_) fail("a call with lists takes no sw::quantized");
     if (kind_ == verb::rowwise || takes_state()) fail("lists are for jit::elementwise and jit::reduce");
     if (kind_ == verb::reduce && along_.given) fail("lists are reduced over sw::all_axes");
     for (const jit::operand& each : *outputs_) {
@@ -232,6 +237,8 @@ class untyped_call final : list_members {
           facts.add_array(layout_of(*view).element_size(), some == outputs_);
         if (const auto* const array = each.as<pair_array>())
           facts.add_array(array->pairs.element_size(), some == outputs_);
+        if (each.quantized()) facts.add_array(1, some == outputs_);
+        facts.quantizes |= each.quantized() && some == outputs_;
         facts.has_random_bits |= each.as<random_argument>() != nullptr;
         ++facts.mapped;
       }
@@ -247,6 +254,8 @@ class untyped_call final : list_members {
       const layout& states =
           all.layouts.add(layout(state->shape, state->strides, static_cast<size_t>(facts_->state.bytes)));
       describe_array(into, kind, states, state->data, facts_->state.alignment);
+    } else if (const quantized_arrays* const arrays = each.quantized()) {
+      describe_quantized(into, kind, *arrays);
     } else {
       std::visit([&](const auto& value) { detail::describe_operand(into, value, kind); }, each.value);
     }
@@ -305,6 +314,7 @@ class untyped_call final : list_members {
   jit::operands own_inputs_;
   std::vector<size_t> variants_;  // for each position of the lists
   bool has_lists_ = false;
+  bool has_quantized_ = false;
   call_text text_;
   const program_facts* facts_ = nullptr;
 };

@@ -28,9 +28,11 @@ class call_text {
       return "stridewise::reduced(" + arguments + ')';
     }
     const auto* const scalar = each.as<scalar_bytes>();
-    if (!scalar && !each.as<random_argument>()) return each.spelled(position_) + "{}";
+    if (!scalar && !each.as<random_argument>() && !each.quantized()) return each.spelled(position_) + "{}";
     values_.emplace_back(size_, &each);
-    return reserve(each.spelled(), scalar ? scalar->bytes.size() : sizeof(random_input));
+    return reserve(each.spelled(), scalar             ? scalar->bytes.size()
+                                   : each.quantized() ? sizeof(quantized_layout)
+                                                      : sizeof(random_input));
   }
 
   std::string spell(const functor_text& f) {
@@ -70,6 +72,10 @@ class call_text {
   void write_values(size_t position, char* to) const {
     for (const auto& [offset, each] : values_) {
       if (each->is_list() && position >= each->items->size()) continue;
+      if (const quantized_arrays* const arrays = each->quantized()) {
+        std::memcpy(to + offset, &arrays->located, sizeof arrays->located);
+        continue;
+      }
       const auto* const bits = each->as<random_argument>();
       const std::string bytes = bits ? object_bytes<random_input>(position == 0 ? *bits : member_of(*bits, position))
                                      : each->member(position).as<scalar_bytes>()->bytes;

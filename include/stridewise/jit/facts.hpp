@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../kernel/list_params.hpp"
+#include "../kernel/quantize_tile.hpp"
 
 namespace stridewise::detail {
 
@@ -39,7 +40,7 @@ struct member_facts {
 
 template <class... Params>
 constexpr size_t weighted_sizes() {
-  size_t sum = sizeof(program_facts);
+  size_t sum = sizeof(program_facts) + sizeof(quantized_layout);
   ((sum = (sum * 31 + sizeof(Params)) * 31 + sizeof(typename Params::record)), ...);
   return sum;
 }
@@ -47,6 +48,7 @@ constexpr size_t weighted_sizes() {
 /// It differs where NVRTC is given headers that lay out a kernel's parameters in another way.
 inline constexpr size_t params_fingerprint =
     weighted_sizes<direct_map_params<uint32_t>, tiled_map_params, direct_reduce_params<uint32_t>, tiled_reduce_params,
-                   tiled_groups_params, strip_params, merge_params, row_params, list_merge_params, strided_member>();
+                   tiled_groups_params, strip_params, merge_params, row_params, quantize_params, list_merge_params,
+                   strided_member>();
 
 }  // namespace stridewise::detail

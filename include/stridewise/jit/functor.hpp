@@ -1,8 +1,6 @@
 // jit::functor: source text, and a name in it. Functors made from it are expressions around that name.
 #pragma once
 
-#include "../operator/signature.hpp"
-#include "compiler.hpp"
 #include "operand.hpp"
 
 namespace stridewise {
@@ -18,19 +16,6 @@ inline std::string listed(const std::vector<int>& numbers) {
   std::string list;
   for (const int each : numbers) append(list, std::to_string(each));
   return list;
-}
-
-/// Anything but a name would be code, and is refused.
-inline std::string checked_name(const std::string& name, const char* what) {
-  for (size_t start = 0, end = 0; end != std::string::npos; start = end + 2) {
-    end = name.find("::", start);
-    if (!is_identifier(name.substr(start, end - start))) {
-      fail(detail::quoted(name), " cannot name a ", what,
-           "; expected an identifier, such as Square or sw::sum. An expression goes in the source, as a constexpr "
-           "variable");
-    }
-  }
-  return name;
 }
 
 inline std::string value_named(const std::string& name) {
@@ -101,6 +86,8 @@ inline untyped_operand reduced_into(functor_text reducer, untyped_operands views
   if (views.empty()) fail("jit::reduced takes a view for each of its reducer's results");
   if (any_of(views, [&](const untyped_operand& each) { return each.is_paired != views[0].is_paired; }))
     fail("all the views of a jit::reduced are sw::pairs, or none is");
+  if (any_of(views, [](const untyped_operand& each) { return each.quantized(); }))
+    fail("jit::reduced takes views, and no sw::quantized");
   untyped_operand output = views[0];
   output.reducer = std::make_shared<const functor_text>(std::move(reducer));
   output.items = std::make_shared<const untyped_operands>(std::move(views));
@@ -154,7 +141,7 @@ inline functor then(const functor& reducer, const std::string& g, const operands
   made.expression += ".then(" + detail::value_named(g);
   for (const operand& each : inputs) {
     if (each.items || each.is_per_row || each.as<detail::state_array>() || each.is_paired ||
-        each.as<detail::random_argument>() || each.as<detail::index_input>())
+        each.as<detail::random_argument>() || each.quantized() || each.as<detail::index_input>())
       detail::fail("the inputs of jit::then are views and scalars");
     made.expression += ", $";
     made.values.push_back(each);

@@ -42,6 +42,7 @@ class untyped_op : op_arguments {
     functor_text f;
     jit::operands inputs{};
     std::vector<int> by{};
+    size_t quantized = 0;  // how many of the call's have been taken
   };
 
   tensor_parameter& traits_of(const tensor& each) {
@@ -52,7 +53,7 @@ class untyped_op : op_arguments {
   void split_tensors() {
     for (const auto& each : inputs) {
       const auto* const own = std::get_if<tensor>(&each);
-      if (!own || own->is_seed || own->is_offset) continue;
+      if (!own || own->is_seed || own->is_offset || !own->codec.empty()) continue;
       tensor_parameter& traits = traits_of(*own);
       if (!traits.is_per_row && traits.parts == split::whole) traits.parts = split_in(split_of_all);
     }
@@ -75,16 +76,19 @@ class untyped_op : op_arguments {
     const unsigned all = facts.is_reducer ? 0 : split_of_all;
     results_ = results.value_or(std::vector<result>(static_cast<size_t>(std::max(own, 0) / count_of(split_in(all)))));
     for (result& each : results_)
-      each.options |= (each.options & (option::per_row | option::halves | option::pairs)) == 0 ? all : 0;
+      each.options |=
+          (each.options & (option::per_row | option::halves | option::pairs)) == 0 && each.codec.empty() ? all : 0;
     results_.insert(results_.end(), updates.begin(), updates.end());
 
     int next = 0;
+    signature.results.resize(results_.size());  // which may have their formats
     for (const result& each : results_) {
+      op_result& made = signature.results[firsts_.size()];
       firsts_.push_back(next);
       const bool is_smooth = next < facts.result_count && facts.is_smooth[next];
-      signature.results.push_back({facts.is_reducer || (each.options & option::per_row) != 0,
-                                   is_smooth && (each.options & option::constant) == 0, is_smooth && !each.held,
-                                   split_in(each.options)});
+      made = {facts.is_reducer || (each.options & option::per_row) != 0,
+              is_smooth && (each.options & option::constant) == 0, is_smooth && (!each.held || made.format),
+              split_in(each.options), made.format};
       next += count_of(split_in(each.options));
     }
     signature_check{signature}.require(
@@ -135,6 +139,11 @@ class untyped_op : op_arguments {
         const any_view seed = take_tensor(*own);
         made.inputs.emplace_back(call ? random_bits(seed.as<const int64_t>(), take_tensor(*own).as<const int64_t>())
                                       : random_bits(any_key, any_key));
+      } else if (own && !own->codec.empty()) {
+        take_tensor(*own);
+        made.inputs.emplace_back(call ? untyped_quantized(call->quantized[made.quantized++], own->codec)
+                                      : untyped_operand{std::monostate{}, "quantized_of<" + own->codec + '>'});
+        if (type == dtype::float64) made.inputs.back().cast_to(type);
       } else if (own) {
         const tensor_parameter& traits = traits_of(*own);
         if (traits.is_list && call) made.inputs.emplace_back(call->lists[lists++]);
@@ -171,7 +180,8 @@ class untyped_op : op_arguments {
     for (size_t o = 0; o < results_.size(); ++o)
       made.results.push_back(results_[o].held ? results_[o].held(type) : facts.usual_results[firsts_[o]]);
     const auto is_double = [](dtype each) { return each == dtype::float64 || each == dtype::complex128; };
-    made.precision = any_of(made.tensors, is_double) ? dtype::float64 : dtype::float32;
+    made.precision = any_of(made.tensors, is_double) || (signature.has_formats() && is_double(type)) ? dtype::float64
+                                                                                                     : dtype::float32;
     const std::vector<int> derived = of(facts);
     made.has_derivatives = signature.derivatives > 0 && is_real_float_dtype(type) && !derived.empty();
     made.gives_any_gradients = true;
@@ -204,11 +214,15 @@ class untyped_op : op_arguments {
     size_t taken[tensor_roles] = {};
     size_t gradients = 0;
     const auto add = [&](jit::operands& to, const pass_tensor& each, role kind) {
-      if (each.is == tensor_role::parameter || (each.is == tensor_role::state && !has_state)) return;
+      if (each.is == tensor_role::parameter || each.is >= tensor_role::side ||
+          (each.is == tensor_role::state && !has_state))
+        return;
       if (each.is == tensor_role::parameter_gradient && (call.gradients >> gradients++ & 1) == 0) return;
       const tensor_role is = each.is == tensor_role::update ? tensor_role::result : each.is;
       const size_t number = taken[static_cast<int>(is)]++;
-      if (each.traits.is_list) {
+      if (is == tensor_role::result && !results_[number].codec.empty()) {
+        to.emplace_back(untyped_quantized(call.quantized[made.quantized++], results_[number].codec));
+      } else if (each.traits.is_list) {
         to.emplace_back(call.lists[call.lists.size() - results_.size() + number]);
       } else if (const any_view& view = call[is][number]; is == tensor_role::state) {
         to.emplace_back(

@@ -14,6 +14,12 @@ dtype apply_rule(dtype call) {
   return dispatch(all_dtypes, call, [](auto tag) { return dtype_of<held_t<Rule, typename decltype(tag)::type>>; });
 }
 
+template <class Rule>
+std::string codec_in() {
+  if constexpr (is_quantized<Rule>) return detail::spell_codec(type_tag<codec_t<Rule>>{});
+  else return {};
+}
+
 /// What `make_op`'s arguments say beyond the signature.
 struct op_arguments {
   struct tensor {
@@ -21,6 +27,7 @@ struct op_arguments {
     size_t position;  // among the signature's parameters
     bool is_seed;
     bool is_offset;
+    std::string codec;  // if it holds codes
   };
   struct scalar {
     std::string name;
@@ -31,6 +38,7 @@ struct op_arguments {
   struct result {
     dtype_rule held;  // or the usual one
     unsigned options;
+    std::string codec{};  // if it is quantised
   };
 
   functor_text f;
@@ -42,8 +50,8 @@ struct op_arguments {
 
   template <class Arg>
   void read(const Arg& arg) {
-    signature_reader<std::monostate>{signature, {}}(arg);
     add(arg);
+    signature_reader<std::monostate>{signature, {}}(arg);
     if (order != 0 && order_asked<Arg> != 1) order = order_asked<Arg>;
   }
 
@@ -68,8 +76,8 @@ struct op_arguments {
  private:
   template <class Rule, unsigned Options>
   void add(const tensor_arg<Rule, Options>&) {
-    inputs.emplace_back(tensor{apply_rule<Rule>, signature.parameters.size() - 1, cstd::is_same_v<Rule, as_seed>,
-                               cstd::is_same_v<Rule, as_offset>});
+    inputs.emplace_back(tensor{apply_rule<Rule>, signature.parameters.size(), cstd::is_same_v<Rule, as_seed>,
+                               cstd::is_same_v<Rule, as_offset>, codec_in<Rule>()});
   }
 
   template <class T>
@@ -89,8 +97,8 @@ struct op_arguments {
 
   template <class... Rules, unsigned... Options>
   void add(const returns_arg<result_arg<Rules, Options>...>&) {
-    results =
-        std::vector<result>{result{cstd::is_same_v<Rules, in_call_dtype> ? nullptr : apply_rule<Rules>, Options}...};
+    results = std::vector<result>{
+        result{cstd::is_same_v<Rules, in_call_dtype> ? nullptr : apply_rule<Rules>, Options, codec_in<Rules>()}...};
   }
 
   template <class Option>

@@ -4,19 +4,14 @@
 #include <variant>
 
 #include "../array/pairs.hpp"
+#include "spelling.hpp"
 
 namespace stridewise {
 namespace detail {
 
-inline std::string spelling_of(dtype type) {
-#define STRIDEWISE_DETAIL_COLUMN(enumerator, name, Type, ...) #Type,
-  constexpr const char* spellings[] = {STRIDEWISE_DETAIL_DTYPES(STRIDEWISE_DETAIL_COLUMN)};
-#undef STRIDEWISE_DETAIL_COLUMN
-  return spellings[static_cast<int>(type)];
-}
-
 inline bool is_real_float_dtype(dtype type) {
-  return dispatch(all_dtypes, type, [](auto tag) { return is_real_float<typename decltype(tag)::type>; });
+  return dispatch(all_dtypes + block_dtypes, type,
+                  [](auto tag) { return is_real_float<typename decltype(tag)::type>; });
 }
 
 template <class T>
@@ -45,7 +40,9 @@ struct scalar_bytes {
 struct functor_text;
 
 struct untyped_operand {
-  std::variant<scalar_bytes, any_view, state_array, pair_array, index_input, random_argument, std::monostate> value;
+  std::variant<scalar_bytes, any_view, state_array, pair_array, index_input, random_argument, std::monostate,
+               std::shared_ptr<const quantized_arrays>>
+      value;
   std::string type;    // as a typed call would have it, with `array_of` for `view`
   std::string seen{};  // the type that it is cast to
   bool is_per_row = false;
@@ -56,6 +53,11 @@ struct untyped_operand {
   template <class T>
   const T* as() const {
     return std::get_if<T>(&value);
+  }
+
+  const quantized_arrays* quantized() const {
+    const auto* const shared = as<std::shared_ptr<const quantized_arrays>>();
+    return shared ? shared->get() : nullptr;
   }
 
   bool is_list() const { return items && !reducer; }
@@ -81,6 +83,23 @@ struct untyped_operand {
 };
 
 using untyped_operands = std::vector<untyped_operand>;
+
+inline untyped_operand untyped_quantized(const quantized_arrays& arrays, const std::string& codec) {
+  return {std::make_shared<const quantized_arrays>(arrays), "quantized_of<" + codec + '>'};
+}
+
+/// Where the format leaves it open, the dtype of `q` chooses the elements.
+template <class Codec, class... Parts>
+untyped_operand untyped_quantized(const quantized_operand<Codec, Parts...>& given) {
+  const dtype held = any_view(given.codes).dtype();
+  const auto with = [&](auto element) {
+    using Own = typename with_element<Codec, decltype(element)>::type;
+    return untyped_quantized(quantized_arrays::of(facts_of_codec<Own>, given), detail::spell_codec(type_tag<Own>{}));
+  };
+  return held == dtype::float8_e5m2 ? with(__nv_fp8_e5m2{})
+         : held == dtype::int8      ? with(cstd::int8_t{})
+                                    : with(uint8_t{});
+}
 
 }  // namespace detail
 
@@ -113,6 +132,9 @@ class operand : public detail::untyped_operand {
     is_paired = true;
   }
 
+  template <class... Parts>
+  operand(const detail::quantized_operand<Parts...>& given) : untyped_operand(detail::untyped_quantized(given)) {}
+
   template <class Seen, class Input>
   operand(const detail::cast_input<Seen, Input>& cast) : operand(cast.input) {
     cast_to(dtype_of<Seen>);
@@ -125,7 +147,7 @@ class operand : public detail::untyped_operand {
       all.push_back(operand(each));
       const untyped_operand& added = all.back();
       const bool is_alike = added.as<any_view>() ? as<any_view>() != nullptr : added.type == type;
-      if (!is_alike || added.items || added.is_paired || added.seen != seen)
+      if (!is_alike || added.items || added.quantized() || added.is_paired || added.seen != seen)
         detail::fail("position ", all.size() - 1,
                      " of a list is not a view, or a scalar of one dtype, as the first is");
     }

@@ -34,6 +34,22 @@ constexpr auto named() {
 template <class F, size_t Bytes>
 using of_size = cstd::enable_if_t<sizeof(F) == Bytes, F>;
 
+template <class Codec>
+constexpr codec_facts facts_of_format() {
+  if constexpr (check_codec<Codec>()) return facts_of_codec<Codec>;
+  else return {};
+}
+
+template <class Codec, int Block, int Bits, class Scale, bool HasTensorScale>
+struct codec_check : type_tag<Codec> {
+  static_assert(Codec::block == Block && Codec::bits == Bits && same_dtype<scale_t_of<Codec>, Scale>() &&
+                    has_tensor_scale<Codec> == HasTensorScale,
+                "Stridewise: the source's format differs from the host's of that name");
+};
+
+template <class Codec, int Block, int Bits, class Scale, bool HasTensorScale>
+using codec_like = typename codec_check<Codec, Block, Bits, Scale, HasTensorScale>::type;
+
 template <class F, class Member, class Value>
 constexpr F assigned(F f, Member member, const Value& value) {
   f.*member = value;

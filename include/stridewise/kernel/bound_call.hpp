@@ -5,6 +5,7 @@
 #include "../functor/row.hpp"
 #include "../reducers/bound.hpp"
 #include "params.hpp"
+#include "quantized_layout.hpp"
 
 namespace stridewise::detail {
 
@@ -58,6 +59,14 @@ struct bound_rows {
 
   STRIDEWISE_FN const bound_rows& bound() const { return *this; }
   using member_values = tuple<>;
+};
+
+/// Either of those, with the layouts of its quantised outputs.
+template <class Call, int Count>
+struct quantizing : Call {
+  batch<quantized_layout, Count> layouts;
+
+  STRIDEWISE_FN const quantizing& bound() const { return *this; }
 };
 
 template <class Call>

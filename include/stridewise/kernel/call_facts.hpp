@@ -46,6 +46,9 @@ enum class kernel_kind : uint8_t {
   tiled_groups,      // the same, with a walk for each group of reduced outputs
   rows,              // a fused reduction and map
   rows_and_columns,  // the same, with outputs that are reduced over the rows
+  general_blocks,    // a map with quantised outputs: by the element,
+  packed_blocks,     // in blocks along the fastest axis,
+  tiled_blocks,      // and in any others
   merge,             // of the states that several blocks left
   list,
   strided_list,
@@ -84,6 +87,7 @@ struct call_facts {
   uint64_t uniform_inputs = 0;  // and for each that is read once for a row
   bool is_compact = false;
   bool has_random_bits = false;
+  bool quantizes = false;
   bool never_multiplies = false;  // it is a plain sum or extreme of its input
 
   // The element sizes of the mapping's operands in memory; 0 where it has none.
@@ -132,16 +136,20 @@ struct call_facts {
   /// Whether the kernels that take packs of columns give the general one's bits.
   constexpr bool has_invariant_columns() const { return never_multiplies && unroll() == general_unroll; }
 
-  /// A row is copied a chunk of its narrowest input at a time, at most.
+  /// A row is copied a chunk of its narrowest input at a time, at most. A pack that is quantised has so much to work
+  /// out for itself that two are better.
   constexpr int row_pack() const {
-    return static_cast<int>(smaller(pack(), floor_pow2(chunk_bytes / larger(narrowest_input, 1))));
+    return static_cast<int>(
+        smaller(pack(), floor_pow2((quantizes ? 2 : 1) * chunk_bytes / larger(narrowest_input, 1))));
   }
 
   /// In a tile, narrower packs suit more row lengths.
   constexpr int tiled_row_pack() const { return static_cast<int>(smaller(row_pack(), 4)); }
 
   /// Whether it has reduced outputs, and they let its rows stay on the chip.
-  constexpr bool reduces_on_chip() const { return columns.state_bytes > 0 && !columns.needs_positions && !is_compact; }
+  constexpr bool reduces_on_chip() const {
+    return columns.state_bytes > 0 && !columns.needs_positions && !is_compact && !quantizes;
+  }
 
   /// More operands would not fit that kernel's parameters.
   constexpr bool has_tiled_groups() const { return reduces_on_chip() && groups <= max_tiled_groups && operands <= 24; }
@@ -167,6 +175,10 @@ struct call_facts {
   static constexpr int tiled_map_unroll = 4;
   static constexpr int tiled_reduce_unroll = 8;
   constexpr int merge_unroll() const { return static_cast<int>(larger(2, smaller(128 / merged().state_bytes, 16))); }
+
+  /// The elements of a thread in a tile that is quantised.
+  static constexpr int patch_columns = 8;
+  static constexpr int patch_rows = 8;
 
   /// The reducer whose states wait in scratch for a merge.
   constexpr const reducer_facts& merged() const { return columns.state_bytes > 0 ? columns : reducer; }
@@ -216,6 +228,9 @@ constexpr void add_operand(call_facts& facts, int input) {
   if constexpr (is_instance<Operand, uniform_input>) {
     facts.uniform_inputs |= uint64_t{1} << input;
     facts.all_uniform_inputs += sizeof(typename Operand::seen);
+  } else if constexpr (is_quantized<Operand> || is_instance<Operand, quantized_input>) {
+    facts.quantizes |= input < 0;
+    facts.add_array(1, input < 0);
   } else if constexpr (!cstd::is_void_v<typename Operand::stored>) {
     facts.add_array(sizeof(typename Operand::stored), input < 0);
   }

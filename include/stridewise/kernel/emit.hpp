@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bound_call.hpp"
-#include "evaluate.hpp"
+#include "decode.hpp"
 
 namespace stridewise::detail {
 

@@ -2,8 +2,8 @@
 // Fetching only issues loads, so a thread that fetches several packs has them all in flight.
 #pragma once
 
-#include "../functor/operand_types.hpp"
 #include "pack.hpp"
+#include "quantized_layout.hpp"
 
 namespace stridewise::detail {
 
@@ -133,6 +133,7 @@ STRIDEWISE_FN auto fetch(const Map& map, const Memory& memory, const cstd::array
   return detail::fetch<fetched_inputs<Map, N, Fetched>>(map, memory, at, make_indices<U>{});
 }
 
+/// It leaves out the quantised outputs.
 template <class Map, int O = 0, class Memory, class Offsets, class Results>
 STRIDEWISE_FN void store(const Memory& memory, const Offsets& at, const Results& results) {
 #ifdef __CUDA_ARCH__
@@ -142,8 +143,9 @@ STRIDEWISE_FN void store(const Memory& memory, const Offsets& at, const Results&
 #endif
   if constexpr (O < Map::output_count) {
     using operand_type = element_t<O, typename Map::output_types>;
-    constexpr int k = Map::first_output + O;
-    detail::store_pack<typename operand_type::stored, operand_type::result>(memory.address(k, at[k]), results);
+    [[maybe_unused]] constexpr int k = Map::first_output + O;
+    if constexpr (!is_quantized<operand_type>)
+      detail::store_pack<typename operand_type::stored, operand_type::result>(memory.address(k, at[k]), results);
     detail::store<Map, O + 1>(memory, at, results);
   }
 }

@@ -3,6 +3,7 @@
 
 #include "list.cuh"
 #include "map.cuh"
+#include "quantize.cuh"
 #include "reduce_tiled.cuh"
 #include "rowwise.cuh"
 #include "rowwise_tiled_groups.cuh"
@@ -24,6 +25,18 @@ constexpr auto map_kernel() {
     return map_direct<N, (N > 1 ? facts.unroll() : facts.general_unroll), Call, Params, records_for<Call, Params>>;
   else if constexpr (Kind == kernel_kind::tiled && !facts.is_compact)
     return map_tiled<facts.tiled_map_unroll, Call, records_for<Call, tiled_map_params>>;
+  else return nullptr;
+}
+
+template <kernel_kind Kind, class Call>
+constexpr auto quantizing_kernel() {
+  constexpr call_facts facts = facts_of<Call>;
+  using Records = records_of<quantize_params, facts.mapped>;
+  if constexpr (Kind == kernel_kind::general_blocks) return quantize_general<Call, Records>;
+  else if constexpr (Kind == kernel_kind::packed_blocks && facts.pack() > 1)
+    return quantize_direct<facts.pack(), facts.unroll(), Call, records_of<direct_map_params<uint32_t>, facts.mapped>>;
+  else if constexpr (Kind == kernel_kind::tiled_blocks && !facts.is_compact)
+    return quantize_tiled<facts.patch_columns, facts.patch_rows, Call, Records>;
   else return nullptr;
 }
 
@@ -57,9 +70,10 @@ template <kernel_kind Kind, class Call>
 constexpr auto row_kernel() {
   constexpr call_facts facts = facts_of<Call>;
   constexpr bool has_columns = facts.columns.state_bytes > 0;
-  if constexpr (Kind == kernel_kind::rows && (!has_columns || facts.reduces_on_chip()))
+  if constexpr (Kind == kernel_kind::rows && (!has_columns || facts.reduces_on_chip()) &&
+                (!facts.quantizes || facts.row_pack() > 1))
     return rowwise_on_chip<facts.row_pack(), Call, records_for<Call, row_params>>;
-  else if constexpr (Kind == kernel_kind::tiled_rows && !has_columns && !facts.is_compact)
+  else if constexpr (Kind == kernel_kind::tiled_rows && !has_columns && !facts.is_compact && !facts.quantizes)
     return rowwise_tiled<facts.tiled_row_pack(), facts.tiled_map_unroll, Call, records_for<Call, tiled_reduce_params>>;
   else if constexpr (Kind == kernel_kind::rows_and_columns && facts.column_packs() > 0)
     return rowwise_with_columns<facts.row_pack(), facts.column_packs(), Call, records_for<Call, row_params>>;
@@ -88,9 +102,13 @@ constexpr auto kernel_for() {
   [[maybe_unused]] constexpr call_facts facts = facts_of<Call>;
   constexpr bool is_across_results =
       Kind == kernel_kind::packed_columns || Kind == kernel_kind::ragged_columns || Kind == kernel_kind::tiled_short;
+  [[maybe_unused]] constexpr bool is_for_blocks =
+      Kind >= kernel_kind::general_blocks && Kind <= kernel_kind::tiled_blocks;
   if constexpr (Form == call_form::lists) return detail::list_kernel<Kind, Call>();
   else if constexpr (Form == call_form::one_result && is_across_results) return nullptr;
   else if constexpr (bound_t<Call>::has_rows) return detail::row_kernel<Kind, Call>();
+  else if constexpr (facts.quantizes && (is_for_blocks || facts.reducer.state_bytes == 0))
+    return detail::quantizing_kernel<Kind, Call>();
   else if constexpr (Kind == kernel_kind::strips && facts.strip_pack() > 1)
     return walk_strips<facts.strip_pack(), facts.strip_unroll, Call, records_for<Call, strip_params>>;
   else if constexpr (facts.reducer.state_bytes > 0) return detail::reduce_kernel<Kind, Call>();

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "bound_call.hpp"
+#include "decode.hpp"
 #include "dependent_launch.cuh"
-#include "evaluate.hpp"
 #include "staging.cuh"
 
 namespace stridewise::detail {

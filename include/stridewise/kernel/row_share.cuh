@@ -113,6 +113,15 @@ class row_share {
     for (uint32_t index = lane_; index < packs_; index += p_.lanes, next.advance()) visit(next, next.at());
   }
 
+  /// The same, with every lane of a warp taking as many turns as its first. `visit` is told whether it has a pack.
+  template <class Visit>
+  __device__ void for_each_turn(Visit visit) const {
+    cursor next(operands_, first_, buffer_);
+    STRIDEWISE_DETAIL_ROLLED
+    for (uint32_t index = lane_; index - lane_ % 32 < p_.length / N; index += p_.lanes, next.advance())
+      visit(next, next.at(), index < packs_);
+  }
+
   /// The same for a thread with `Most` packs at most, which `visit` is given the number of.
   template <int Most, class Visit>
   __device__ void for_each_numbered_pack(Visit visit) const {

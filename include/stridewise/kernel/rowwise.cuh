@@ -4,8 +4,10 @@
 
 #include <cuda/std/optional>
 
+#include "call_facts.hpp"
 #include "cluster.cuh"
 #include "dependent_launch.cuh"
+#include "quantize_packs.cuh"
 #include "row_share.cuh"
 
 namespace stridewise::detail {
@@ -94,6 +96,18 @@ __global__ void __launch_bounds__(max_row_threads)
     detail::merge_in_warp(bound.columns, state, p.lanes < warp_threads ? p.lanes : warp_threads);
     if (me.lane % warp_threads == 0 && me.segment < p.row_count)
       static_cast<decltype(state)*>(p.partials)[me.lane / warp_threads * p.row_count + me.segment] = state;
+  } else if constexpr (facts_of<Call>.quantizes) {
+    share.for_each_turn([&](const auto& packs, const auto& at, bool has_pack) {
+      packs_to_quantize<bound_t<Call>, N> values;
+      if (has_pack) {
+        const auto results = fetched_inputs<Map, N>(map, packs, at).evaluate(map);
+        detail::store<Map>(packs, at, results);
+        values.take(bound, results);
+      }
+      values.template store<false>(bound, at, has_pack);
+    });
+    share.scatter_outputs();
+    detail::store_paddings(bound);
   } else if constexpr (Map::output_count > 0) {
     map_share([](const auto&) {});
   }

@@ -154,11 +154,13 @@ class staged_tile {
   template <int O = 0>
   __device__ void store() const {
     if constexpr (O < Map::output_count) {
-      for_each_run<O>([&](const run& r) {
-        const auto copy = [](const auto& shared, auto& global) { global = shared; };
-        r.for_each_chunk(0, copy);
-        if (operands_[O].runs.is_ragged) r.for_each_edge<edge_word<O>>(copy);
-      });
+      if constexpr (in_memory<O>()) {
+        for_each_run<O>([&](const run& r) {
+          const auto copy = [](const auto& shared, auto& global) { global = shared; };
+          r.for_each_chunk(0, copy);
+          if (operands_[O].runs.is_ragged) r.for_each_edge<edge_word<O>>(copy);
+        });
+      }
       store<O + 1>();
     } else {
       __syncthreads();

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "../array/list.hpp"
+#include "../array/quantized.hpp"
 #include "../runtime/context.hpp"
 
 namespace stridewise {
@@ -20,6 +21,14 @@ using op_scalar = std::variant<bool, int64_t, double>;
 
 /// Whether a tensor is one of the functor's inputs or results, or two, and how its last axis parts them.
 enum class split : uint8_t { whole, halves, pairs };
+
+/// The format of a tensor or a result. Its side tensors are the scales of an input, any tensor scale, and any random
+/// key.
+struct op_format : any_format {
+  bool takes_tensor_scale = false;
+  bool is_stochastic = false;
+  size_t first_side = 0;  // among those of the operator
+};
 
 struct tensor_parameter {
   bool is_promoted;  // its dtype follows the call's, in which it has a say
@@ -33,6 +42,8 @@ struct tensor_parameter {
   bool is_list = false;
   split parts = split::whole;
   std::optional<double> otherwise{};  // the value of an optional one that is left out
+  std::optional<op_format> format{};  // it holds the codes of that
+  bool is_side = false;               // it belongs to a format, and is no input of the functor
 };
 
 struct scalar_parameter {
@@ -62,6 +73,8 @@ struct op_result {
   bool is_differentiable;
   bool follows_call = false;  // it is rounded to the call's dtype
   split parts = split::whole;
+  std::optional<op_format>
+      format{};  // then it is zeros that take no memory, and only carries the gradient of its codes
 };
 
 /// What is the same for every dtype.
@@ -87,6 +100,10 @@ struct op_signature {
 
   bool draws_key() const { return count_tensors(&tensor_parameter::is_drawn) > 0; }
   bool has_lists() const { return count_tensors(&tensor_parameter::is_list) > 0; }
+  bool has_formats() const {
+    return any_of(results, [](const op_result& each) { return each.format.has_value(); }) ||
+           count_tensors(&tensor_parameter::is_side) > 0;
+  }
   size_t returned() const { return results.size() - count_tensors(&tensor_parameter::is_updated); }
 };
 
@@ -116,9 +133,12 @@ enum class tensor_role : uint8_t {
   update,  // the new value of a parameter, which a call has after its results
   result_tangent,
   parameter_gradient,
+  side,   // a parameter that belongs to a format
+  codes,  // of a quantised result
+  scales,
 };
 
-inline constexpr int tensor_roles = 8;
+inline constexpr int tensor_roles = 11;
 
 /// The last two passes are rare. They are compiled for the load precision alone, which every floating view of
 /// theirs must have, and give gradients in the call's whole shape.
@@ -127,7 +147,8 @@ constexpr bool is_compact(op_pass pass) {
 }
 
 inline bool is_narrow(dtype type) {
-  return dispatch(all_dtypes, type, [](auto tag) { return is_narrow_float<typename decltype(tag)::type>; });
+  return dispatch(all_dtypes + block_dtypes, type,
+                  [](auto tag) { return is_narrow_float<typename decltype(tag)::type>; });
 }
 
 /// Which operands of a narrow call, one whose dtype is floating and shorter than float, are float.
@@ -147,7 +168,8 @@ struct op_call {
   op_variant variant = op_variant::usual;
   uint64_t gradients = ~uint64_t{0};  // a bit for each differentiable parameter, if the pass gives its gradient
   std::vector<any_view> tensors[tensor_roles] = {};
-  std::vector<list<any_view>> lists = {};  // the parameters that are lists, then those to update again
+  std::vector<list<any_view>> lists = {};        // the parameters that are lists, then those to update again
+  std::vector<quantized_arrays> quantized = {};  // the parameters that are, then the results
 
   context where(bool is_batch_invariant) const {
     context own = *stream;

@@ -15,6 +15,14 @@ struct in_call_dtype {};
 struct in_precision {};
 struct as_seed {};  // of random bits, whose offset is the next tensor
 struct as_offset {};
+template <class Codec>
+struct as_codes {  // of an input
+  using codec = Codec;
+};
+template <class Codec>
+struct as_encoded {  // of a result, whose gradient has the call's dtype
+  using codec = Codec;
+};
 
 template <class Rule, class T>
 struct held_by : type_tag<cstd::conditional_t<is_one_of<Rule, as_seed, as_offset>, int64_t, Rule>> {};
@@ -22,6 +30,11 @@ template <class T>
 struct held_by<in_call_dtype, T> : type_tag<T> {};
 template <class T>
 struct held_by<in_precision, T> : type_tag<with_precision<T, precision_of<T>>> {};
+
+template <class Codec, class T>
+struct held_by<as_codes<Codec>, T> : type_tag<code_t<Codec>> {};
+template <class Codec, class T>
+struct held_by<as_encoded<Codec>, T> : type_tag<cstd::conditional_t<is_real_float<T>, T, float>> {};
 
 template <class Rule, class T>
 using held_t = typename held_by<Rule, T>::type;
@@ -45,14 +58,41 @@ struct with_options {
                 "Stridewise: a tensor is split into halves or into pairs, and not both");
   using rule = Rule;
   static constexpr unsigned options = Options;
+  static_assert(!is_quantized<Rule> || (Options & ~option::constant) == 0,
+                "Stridewise: what is quantised has no other option but .constant()");
   static constexpr split parts = split_in(Options);
   static constexpr bool has(unsigned some) { return (Options & some) != 0; }
 };
+
+/// What `.quantized` was given.
+struct format_arg {
+  op_format format;
+  std::string tensor_scale;  // the name of that parameter
+};
+
+/// The codec of a format, with the elements that `.as` has chosen.
+template <class Format, class Rule>
+using codec_for = typename with_element<codec_in_t<decltype(detail::as_format(cstd::declval<Format>()))>, Rule>::type;
+
+template <class Rule, class Format>
+format_arg make_format_arg(const Format& given, const std::string& tensor_scale) {
+  using Codec = codec_for<Format, Rule>;
+  constexpr bool in_bytes =
+      cstd::is_same_v<Rule, uint8_t> && (can_hold<uint8_t, code_t<Codec>> || can_hold<uint8_t, scale_t_of<Codec>>);
+  static_assert(is_one_of<Rule, in_call_dtype, code_t<Codec>> || in_bytes,
+                "Stridewise: this format does not store elements of that type");
+  if (!tensor_scale.empty() && !has_tensor_scale<Codec>) fail("this format takes no scale for the tensor");
+  format_arg made{{{facts_of_codec<Codec>, detail::as_format(given).shape}, !tensor_scale.empty()}, tensor_scale};
+  if (in_bytes) made.format.element = dtype::uint8;
+  if (in_bytes && sizeof(scale_t_of<Codec>) == 1) made.format.scale = dtype::uint8;
+  return made;
+}
 
 template <class Rule = in_call_dtype, unsigned Options = 0>
 struct tensor_arg : with_options<Rule, Options> {
   std::string name;
   std::optional<double> otherwise{};
+  std::optional<format_arg> format{};
 
   /// It is converted to `T`, and has no say in the call's dtype.
   template <class T>
@@ -82,14 +122,23 @@ struct tensor_arg : with_options<Rule, Options> {
   /// It may be None, and then every element is `value`.
   tensor_arg optional(double value) const { return {{}, name, value}; }
 
+  /// It holds a format's codes, and is a constant. NAME_scales follows it, and then a tensor's scale if that is named.
+  template <class Format>
+  tensor_arg<as_codes<codec_for<Format, Rule>>, Options | option::constant> quantized(
+      const Format& given, const std::string& tensor_scale = {}) const {
+    return {{}, name, otherwise, detail::make_format_arg<Rule>(given, tensor_scale)};
+  }
+
   template <unsigned More>
   tensor_arg<Rule, Options | More> with() const {
-    return {{}, name, otherwise};
+    return {{}, name, otherwise, format};
   }
 };
 
 template <class Rule = in_call_dtype, unsigned Options = 0>
 struct result_arg : with_options<Rule, Options> {
+  std::optional<format_arg> format{};
+
   template <class T>
   result_arg<T, Options> as() const {
     return {};
@@ -100,11 +149,29 @@ struct result_arg : with_options<Rule, Options> {
   result_arg<Rule, Options | option::pairs> pairs() const { return {}; }
 
   /// It has no derivative, though it is floating.
-  result_arg<Rule, Options | option::constant> constant() const { return {}; }
+  result_arg<Rule, Options | option::constant> constant() const { return {{}, format}; }
+
+  /// It is the codes and the scales of a format, and then zeros through which the gradient passes. A tensor's scale
+  /// that is named is a parameter, where `returns` stands.
+  template <class Format>
+  result_arg<as_encoded<codec_for<Format, Rule>>, Options> quantized(const Format& given,
+                                                                     const std::string& tensor_scale = {}) const {
+    return {{}, detail::make_format_arg<Rule>(given, tensor_scale)};
+  }
+
+  /// After `.quantized`. Each call draws a key from the framework's generator.
+  auto stochastic() const {
+    static_assert(is_quantized<Rule>, "Stridewise: .stochastic() comes after .quantized(format)");
+    result_arg<as_encoded<stochastic_codec<codec_t<Rule>>>, Options> made{{}, format};
+    if (made.format) made.format->format.is_stochastic = true;
+    return made;
+  }
 };
 
 template <class... Results>
-struct returns_arg {};
+struct returns_arg {
+  std::vector<std::optional<format_arg>> formats{};
+};
 
 /// The one of `op_scalar`'s types that holds a `T`.
 template <class T>
@@ -250,8 +317,8 @@ inline detail::result_arg<> result() {
 
 /// A `result()` for each of the functor's.
 template <class... Results>
-detail::returns_arg<Results...> returns(Results...) {
-  return {};
+detail::returns_arg<Results...> returns(const Results&... results) {
+  return {{results.format...}};
 }
 
 /// Adds the form `NAME_`, whose one result replaces the first tensor.

@@ -104,6 +104,9 @@ class typed_call {
     if constexpr (cstd::is_same_v<Rule, as_seed>)
       return cstd::make_tuple(stridewise::random_bits(own[0].as<Element>(), own[1].as<Element>()));
     else if constexpr (cstd::is_same_v<Rule, as_offset>) return tuple<>{};
+    else if constexpr (holds_codes<Arg>)
+      return cstd::make_tuple(stridewise::cast<precision_of<typename Form::type>>(
+          quantized_view<codec_t<Rule>, true>{call_.quantized[count_before<I, holds_codes<Args>...>()]}));
     else if constexpr (Arg::has(option::list)) return cstd::make_tuple(detail::typed_list<Element>(call_.lists[lists]));
     else if constexpr (Arg::has(option::per_row) && Arg::parts == split::whole)
       return cstd::make_tuple(stridewise::per_row(own->as<Element>()));

@@ -6,6 +6,12 @@
 namespace stridewise {
 namespace detail {
 
+inline std::string spelling_of(const std::optional<op_format>& format) {
+  if (!format) return {};
+  return text(" in ", format->blocks, format->blocks.is_swizzled, format->bits, name_of(format->element),
+              name_of(format->scale), format->takes_tensor_scale, format->is_stochastic);
+}
+
 /// All of a signature, as text that differs wherever two signatures do.
 inline std::string spelling_of(const op_signature& signature) {
   std::ostringstream out;
@@ -17,7 +23,7 @@ inline std::string spelling_of(const op_signature& signature) {
     if (const tensor_parameter* tensor = each.tensor()) {
       out << " tensor " << tensor->is_promoted << tensor->is_per_row << tensor->is_broadcast
           << tensor->is_differentiable << tensor->is_precise << tensor->is_exact << tensor->is_drawn
-          << tensor->is_updated << tensor->is_list << static_cast<int>(tensor->parts);
+          << tensor->is_updated << tensor->is_list << static_cast<int>(tensor->parts) << spelling_of(tensor->format);
       if (tensor->otherwise) out << " or " << std::hexfloat << *tensor->otherwise;
     } else if (const scalar_parameter* scalar = each.scalar()) {
       out << " scalar " << scalar->value.index() << scalar->has_default << ' ';
@@ -27,8 +33,8 @@ inline std::string spelling_of(const op_signature& signature) {
     }
   }
   for (const op_result& each : signature.results)
-    out << ", result " << each.is_per_row << each.is_differentiable << each.follows_call
-        << static_cast<int>(each.parts);
+    out << ", result " << each.is_per_row << each.is_differentiable << each.follows_call << static_cast<int>(each.parts)
+        << spelling_of(each.format);
   for (const int64_t axis : signature.indexed_axes) out << ", index " << axis;
   return out.str();
 }

@@ -48,8 +48,9 @@ returns_arg<result_arg<in_call_dtype, 0 * O>...> usual_returns(indices<O...>);
 
 /// `Split` is for those that are not per row, or split already.
 template <unsigned Split, class... Rules, unsigned... Options>
-tuple<result_arg<Rules,
-                 (Options & (option::per_row | option::halves | option::pairs)) != 0 ? Options : Options | Split>...>
+tuple<result_arg<Rules, (Options & (option::per_row | option::halves | option::pairs)) != 0 || is_quantized<Rules>
+                            ? Options
+                            : Options | Split>...>
     split_returns(returns_arg<result_arg<Rules, Options>...>);
 
 /// A tuple of a `result_arg` for each tensor that the functor's `Count` results make up.
@@ -92,8 +93,9 @@ struct op_types {
   static constexpr bool is_differentiable = is_smooth<result<O>> && !arg<O>::has(option::constant);
 
   template <int O>
-  static constexpr bool follows_call = cstd::is_same_v<typename arg<O>::rule, in_call_dtype> &&
-                                       is_one_of<result<O>, float, double> && !arg<O>::has(option::updated);
+  static constexpr bool follows_call =
+      (cstd::is_same_v<typename arg<O>::rule, in_call_dtype> || is_quantized<typename arg<O>::rule>) &&
+      is_one_of<result<O>, float, double> && !arg<O>::has(option::updated);
 
   /// The functor's inputs that derivatives are taken by.
   template <bool WithSummed = true>

@@ -21,11 +21,17 @@ struct pass_tensor {
 struct pass_table {
   std::vector<pass_tensor> inputs;
   std::vector<pass_tensor> outputs;
+  std::vector<size_t> returned;  // the outputs of the forward pass that a caller gets, in order
 
   pass_table(const op_signature& signature, op_pass pass) {
     size_t position = 0;
+    size_t sides = 0;
     for (const op_parameter& each : signature.parameters) {
-      if (each.tensor()) inputs.push_back({tensor_role::parameter, each.name, inputs.size(), position, *each.tensor()});
+      if (const tensor_parameter* const tensor = each.tensor()) {
+        const size_t number = tensor->is_side ? sides++ : inputs.size() - sides;
+        inputs.push_back(
+            {tensor->is_side ? tensor_role::side : tensor_role::parameter, each.name, number, position, *tensor});
+      }
       ++position;
     }
     const std::vector<pass_tensor> parameters = inputs;
@@ -55,7 +61,21 @@ struct pass_table {
       if (pass == op_pass::tangent) outputs.push_back({tensor_role::result_tangent, {}, o, 0, traits});
       if (takes_gradients(pass)) inputs.push_back({tensor_role::gradient, text("_gradient", o), o, position++, traits});
     }
-    if (signature.saves_state() && pass == op_pass::forward) outputs.push_back(state);
+    if (pass != op_pass::forward) return;
+    for (size_t o = 0; o < signature.returned(); ++o) add_returned(signature, o);
+    if (signature.saves_state()) outputs.push_back(state);
+  }
+
+ private:
+  void add_returned(const op_signature& signature, size_t o) {
+    const op_result& result = signature.results[o];
+    for (const tensor_role role : {tensor_role::codes, tensor_role::scales}) {
+      if (!result.format) break;
+      returned.push_back(outputs.size());
+      outputs.push_back({role, {}, o, 0, {false, false, false, false}});
+      outputs.back().traits.format = result.format;
+    }
+    if (!result.format || (result.is_differentiable && signature.derivatives > 0)) returned.push_back(o);
   }
 };
 

@@ -105,10 +105,13 @@ class op_passes : op_types<Form, F, Args...> {
   }
 
   template <int O>
-  auto result() const {
+  auto result([[maybe_unused]] size_t quantized_before) const {
     using Arg = typename types::template arg<O>;
     using Element = typename types::template stored<O>;
-    if constexpr (!Arg::has(option::list)) return operands<Arg, Element>(tensor_role::result, O);
+    if constexpr (is_quantized<typename Arg::rule>)
+      return cstd::make_tuple(quantized_view<codec_t<typename Arg::rule>, false>{
+          call_.quantized[(holds_codes<Args> + ...) + quantized_before]});
+    else if constexpr (!Arg::has(option::list)) return operands<Arg, Element>(tensor_role::result, O);
     else
       return cstd::make_tuple(
           detail::typed_list<Element>(call_.lists[call_.lists.size() - result_numbers::size() + O]));
@@ -116,7 +119,7 @@ class op_passes : op_types<Form, F, Args...> {
 
   template <int... O>
   auto results(indices<O...>) const {
-    return cstd::tuple_cat(result<O>()...);
+    return cstd::tuple_cat(result<O>(count_before<O, is_quantized<typename types::template arg<O>::rule>...>())...);
   }
 
   /// The results' tangents, which are written as `Written`; or with void, their gradients.

@@ -34,6 +34,11 @@ inline constexpr bool has_rule = false;
 template <class Rule, unsigned Options, class Wanted>
 inline constexpr bool has_rule<tensor_arg<Rule, Options>, Wanted> = is_one_of<Rule, Wanted>;
 
+template <class Arg>
+inline constexpr bool holds_codes = false;
+template <class Codec, unsigned Options>
+inline constexpr bool holds_codes<tensor_arg<as_codes<Codec>, Options>> = true;
+
 /// The option that splits every tensor, or 0.
 template <class... Args>
 inline constexpr unsigned split_of_all = (is_one_of<split_arg<option::halves>, Args...> ? option::halves : 0) |
@@ -65,7 +70,8 @@ auto spelled_out(const Arg& arg) {
 template <unsigned Split, class Arg>
 auto with_split(const Arg& arg) {
   constexpr bool is_key = has_rule<Arg, as_seed> || has_rule<Arg, as_offset>;
-  if constexpr (is_tensor_arg<Arg> && !is_key && !has_option<Arg, option::per_row | option::halves | option::pairs>)
+  if constexpr (is_tensor_arg<Arg> && !is_key && !holds_codes<Arg> &&
+                !has_option<Arg, option::per_row | option::halves | option::pairs>)
     return arg.template with<Split>();
   else return arg;
 }
@@ -75,6 +81,36 @@ template <class Arg>
 auto unpacked(const Arg& arg) {
   if constexpr (cstd::is_same_v<Arg, random_args>) return arg;
   else return std::make_tuple(detail::spelled_out(arg));
+}
+
+/// Adds a format's side tensors, and returns it with their place.
+inline op_format add_sides(op_signature& into, const format_arg& given, const std::string& scales) {
+  op_format format = given.format;
+  format.first_side = into.count_tensors(&tensor_parameter::is_side);
+  const auto add = [&](const std::string& name) {
+    tensor_parameter side{false, false, false, false};
+    side.is_side = true;
+    side.is_drawn = name.empty();
+    into.parameters.push_back({side.is_drawn ? text("_key", into.parameters.size()) : name, side});
+  };
+  if (!scales.empty()) add(scales);
+  if (format.takes_tensor_scale) add(given.tensor_scale);
+  for (int word = 0; word < 2 && format.is_stochastic; ++word) add({});
+  into.is_random |= format.is_stochastic;
+  return format;
+}
+
+inline void add_format(op_signature& into, size_t position, const format_arg& given) {
+  const op_format format = add_sides(into, given, into.parameters[position].name + "_scales");
+  std::get<tensor_parameter>(into.parameters[position].kind).format = format;
+}
+
+/// Of the results, which the rest may be still to come for.
+inline void add_formats(op_signature& into, const std::vector<std::optional<format_arg>>& formats) {
+  into.results.resize(std::max(into.results.size(), formats.size()));
+  for (size_t o = 0; o < formats.size(); ++o) {
+    if (const auto& given = formats[o]) into.results[o].format = add_sides(into, *given, {});
+  }
 }
 
 /// Adds what one argument says.
@@ -99,6 +135,7 @@ struct signature_reader {
         {tensor.is_drawn ? text(has_rule<Arg, as_seed> ? "_seed" : "_offset", into.parameters.size()) : arg.name,
          tensor});
     if (has_rule<Arg, as_seed>) into.is_random = true;
+    if constexpr (holds_codes<Arg>) add_format(into, into.parameters.size() - 1, *arg.format);
   }
 
   template <class T>
@@ -141,7 +178,9 @@ struct signature_reader {
   void operator()(split_arg<Option>) const {}
   void operator()(unconverted_arg) const {}
   template <class... Results>
-  void operator()(returns_arg<Results...>) const {}
+  void operator()([[maybe_unused]] const returns_arg<Results...>& arg) const {
+    if constexpr ((is_quantized<typename Results::rule> || ...)) add_formats(into, arg.formats);
+  }
   template <int Order>
   void operator()(derivatives_arg<Order>) const {}
 };
@@ -189,7 +228,8 @@ struct signature_check {
   void shapes() const {
     using tensor = const tensor_parameter&;
     const bool is_elementwise = signature.kind == verb::elementwise;
-    require(has_tensor([](tensor each) { return each.is_promoted && !each.is_per_row && !each.otherwise; }),
+    require(has_tensor(
+                [](tensor each) { return (each.is_promoted || each.format) && !each.is_per_row && !each.otherwise; }),
             "needs a tensor in the call's dtype that is not per row, nor optional");
     const auto is_per_row = [](const auto& each) { return each.is_per_row; };
     require(signature.kind == verb::rowwise || !has_tensor(is_per_row), "has a per-row tensor, but no row functor");
@@ -200,6 +240,13 @@ struct signature_check {
             "splits something that is per row; make two of it");
     require(signature.kind != verb::reduce || signature.returned() == signature.results.size(),
             "updates a tensor, so it needs a functor or a row functor");
+    const auto has_format = [](const auto& each) { return each.format.has_value(); };
+    require(!has_tensor([](tensor each) { return each.format && each.otherwise; }),
+            "has a quantised tensor that is optional");
+    require(signature.kind != verb::reduce || !any_of(signature.results, has_format),
+            "has a quantised result, but reduces");
+    require(!signature.has_formats() || (!signature.has_in_place_form && !signature.has_lists()),
+            "has formats, so it has no lists and no in-place form");
     const tensor_parameter* const first = signature.parameters[0].tensor();
     require(!signature.has_in_place_form ||
                 (first && !first->is_per_row && !first->is_drawn && !first->otherwise &&

@@ -10,9 +10,11 @@ inline int64_t extent_from_end(const dims& shape, int back) {
   return back <= shape.size() ? shape[shape.size() - back] : 1;
 }
 
-inline dims broadcast_shape(const operand_list& operands, bool with_outputs) {
+/// A per-row input has a say only once it has been given the call's axes.
+inline dims broadcast_shape(const operand_list& operands, bool with_outputs, bool without_per_row = false) {
   const auto counts = [&](const operand& each) {
-    return each.has_whole_shape() && (with_outputs || each.kind == role::input);
+    return (each.has_whole_shape() || each.quantized) && (with_outputs || each.is_input()) &&
+           !(without_per_row && each.is_uniform);
   };
   int rank = 0;
   for (const operand& each : operands) {
@@ -76,8 +78,8 @@ inline dims broadcast_shape(const operand_list& operands, bool with_outputs) {
   const dims shape = broadcast_shape(operands, with_outputs);
   const int rank = shape.size();
   for (operand& each : operands) {
-    if (each.has_whole_shape()) {
-      if (each.kind == role::output && each.array->shape() != shape) {
+    if (each.has_whole_shape() || each.quantized) {
+      if (each.is_output() && each.array->shape() != shape) {
         fail(each, " must have the whole broadcast shape ", shape);
       }
       line_up(each, rank, first_axes(rank));

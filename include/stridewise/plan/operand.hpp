@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "../array/layout.hpp"
+#include "../array/quantized.hpp"
 #include "../kernel/params.hpp"
 #include "per_operand.hpp"
 
@@ -30,6 +30,8 @@ constexpr axis_set first_axes(int count) {
 enum class role : uint8_t {
   output,
   input,
+  quantized_output,  // counts a position, from which kernels find its codes and its scales
+  quantized_input,
   index,          // sw::index
   position,       // counts a result's terms in C order
   result_number,  // counts the results in the kernel's order
@@ -49,12 +51,13 @@ struct operand {
   char* data = nullptr;
   int64_t size = 0;
   int64_t alignment = 1;
-  bool is_uniform = false;               // an input with an element for each row, so a pack takes one
-  int64_t axis = 0;                      // of an index,
-  std::optional<axis_set> counted;       // unless it counts along all of these
-  const dims* counted_shape = nullptr;   // if that is not the call's
-  batch<const void*, 2> key_words = {};  // the seed and offset of random bits, where they are in memory,
-  batch<const layout*, 2> keys = {};     // and their layouts, where there are several
+  bool is_uniform = false;                      // an input with an element for each row, so a pack takes one
+  int64_t axis = 0;                             // of an index,
+  std::optional<axis_set> counted;              // unless it counts along all of these
+  const dims* counted_shape = nullptr;          // if that is not the call's
+  batch<const void*, 2> key_words = {};         // the seed and offset of random bits, where they are in memory,
+  batch<const layout*, 2> keys = {};            // and their layouts, where there are several
+  const quantized_arrays* quantized = nullptr;  // then `array` is its positions
 
   // In bytes, along the call's axes and later along the merged ones. Clearing them would show in a small call's time.
   int64_t strides[max_rank];
@@ -62,6 +65,8 @@ struct operand {
   operand() {}  // NOLINT(modernize-use-equals-default): `= default` would let `operand{}` clear them
 
   bool is_array() const { return kind == role::output || kind == role::input; }
+  bool is_output() const { return kind == role::output || kind == role::quantized_output; }
+  bool is_input() const { return kind == role::input || kind == role::quantized_input; }
   bool is_counter() const { return !is_array() && kind != role::none; }
   bool has_whole_shape() const { return is_array() && group == whole_shape; }
 
@@ -72,14 +77,15 @@ struct operand {
     for (const void* const word : key_words) {
       if (word) visit(word);
     }
+    if (!quantized || array->size() == 0) return;
+    for (const void* const each : quantized->addresses()) {
+      if (each) visit(each);
+    }
   }
 
   /// As messages name it.
   [[gnu::cold]] friend std::ostream& operator<<(std::ostream& out, const operand& each) {
-    out << (each.kind == role::output   ? "output "
-            : each.group == whole_shape ? "input "
-                                        : ".then input ")
-        << each.number;
+    out << (each.is_output() ? "output " : each.group == whole_shape ? "input " : ".then input ") << each.number;
     return each.array ? out << " (shape " << each.array->shape() << ')' : out;
   }
 };
@@ -87,6 +93,10 @@ struct operand {
 /// Whether it is an output with an element at every position.
 inline bool is_stored(const operand& each) {
   return each.has_whole_shape() && each.kind == role::output;
+}
+
+inline bool is_quantized_output(const operand& each) {
+  return each.kind == role::quantized_output;
 }
 
 inline bool is_ungrouped(const operand& each) {

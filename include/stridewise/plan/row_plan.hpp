@@ -105,18 +105,31 @@ inline const operand* find_row_lead(const problem& p, int pack) {
   return lead && lead->size * pack <= chunk_bytes ? lead : nullptr;
 }
 
+/// The most threads that share a block of a quantised output. It is 0 if a warp's packs of a row cannot hold some
+/// block.
+inline int64_t block_lanes(const problem& p, int pack) {
+  int64_t most = 1;
+  for (const operand& each : p.operands) {
+    if (!is_quantized_output(each)) continue;
+    const int64_t lanes = each.quantized->lanes_of_line(each.strides[0], pack);
+    if (lanes == 0 || lanes > 32 || pack == 1 || p.extents[0] % pack != 0) return 0;
+    most = std::max(most, lanes);
+  }
+  return most;
+}
+
 /// Decides where a row's packs lie and how each input is staged. Nothing, if the layout needs two passes.
 inline std::optional<row_plan> plan_staging(const problem& p, const row_tuning& tune, int pack) {
   if (p.results == 0 || !contains(p.reduced, 0) || p.terms < pack || p.terms >= 1 << 30) return std::nullopt;
   const bool is_narrow = has_narrow_index(p, p.reduced, pack) && has_narrow_index(p, p.kept(), 1);
   if (p.is_invariant()) require_narrow_index(p, is_narrow && p.results < 1 << 30);
-  if (!is_narrow) return std::nullopt;
+  if (!is_narrow || block_lanes(p, pack) == 0) return std::nullopt;
 
   // The outputs set where the packs lie, and an input that disagrees is gathered. In a batch-invariant call the packs
   // start with the row, and an output that disagrees is scattered.
   const operand* const lead = find_row_lead(p, pack);
   const bool is_ragged =
-      !p.is_invariant() &&
+      !p.is_invariant() && !any_of(p.operands, is_quantized_output) &&
       (p.extents[0] % pack != 0 || (lead && lead->strides[0] == lead->size && !is_packable(p, *lead, pack)));
   if (is_ragged && (p.reduced != 1 || !lead || !is_in_phase(p, *lead, *lead, pack))) return std::nullopt;
   const operand* const phase = is_ragged ? lead : nullptr;
@@ -163,6 +176,7 @@ inline int64_t count_gathered_again(const problem& p, const row_plan& plan) {
 
 /// Gathered inputs take slots too, so a thread with more packs would leave an SM too few warps.
 inline int64_t lanes_for(int64_t packs, bool gathers, const call_facts& facts, const row_tuning& tune) {
+  if (facts.quantizes) return packs / tune.quantizing_thread_packs;
   const bool is_busy =
       !gathers && (facts.reducer.state_bytes > tune.light_state_bytes ||
                    facts.row_pack() * (facts.all_inputs + facts.widest_output) < tune.light_pack_bytes);
@@ -181,7 +195,7 @@ inline std::optional<row_plan> plan_lanes(const problem& p, row_plan plan, int64
   const int64_t for_sectors = std::min<int64_t>(packs, packs < 8 ? 2 : 4);
   const bool splits_sectors = plan.ragged.operand >= 0 || packs % 2 == 1;  // which wider reads make up for
   const int64_t for_ends = splits_sectors ? std::min<int64_t>(2 * packs / tune.ragged_pair_packs, 32) : 1;
-  const int64_t least = std::max(for_sectors, for_ends);
+  const int64_t least = std::max({for_sectors, for_ends, block_lanes(p, pack)});
   const bool is_costly = segments > 1 || given.facts.reduces_on_chip();
   const int64_t most = is_costly ? floor_pow2(std::max(packs / tune.segment_thread_packs, least)) : packs;
   const bool gathers = !p.is_invariant() && count_gathered_again(p, plan) > 0;
@@ -233,7 +247,7 @@ inline bool is_large(const problem& p, const row_tuning& tune) {
 inline bool is_streamed(const problem& p, const planning& given) {
   const call_facts& facts = given.facts;
   return is_large(p, given.tune.rows) && facts.reducer.stages == 1 && facts.columns.state_bytes == 0 &&
-         !any_of(p.operands, is_stored);
+         !facts.quantizes && !any_of(p.operands, is_stored);
 }
 
 /// Gathering a weight and a bias for each long row takes longer than reading the row again.

@@ -105,6 +105,7 @@ struct row_tuning {
   int64_t thread_packs = 4;   // while the block has threads to add
   int64_t busy_thread_packs =
       8;  // from a warp on, where setting up and merging would take more instructions than DRAM allows
+  int64_t quantizing_thread_packs = 2;  // which are twice as long
   int64_t light_pack_bytes = 32;        // as they would if a pack's inputs and output have fewer
   int64_t ragged_pair_packs = 5;        // for two threads, up to a warp, if the row ends within a pack or a sector
   int64_t block_bytes = 33 << 10;       // past this a row gets more threads, and then a cluster
@@ -196,6 +197,14 @@ struct invariant_tuning {
   int64_t max_column_terms = 256;
 };
 
+/// Tiles of quantised outputs.
+struct quantize_tuning {
+  int64_t threads = 128;            // unless a block needs more
+  int64_t lanes = 8;                // of a warp, side by side; it then stores whole sectors along both axes
+  int64_t min_run = 64;             // elements along each axis that some codes are neighbours in
+  int64_t general_elements = 2048;  // in a tile that goes by the element
+};
+
 struct list_tuning {
   int64_t threads = 256;
   int64_t reduce_rounds = 2;
@@ -213,6 +222,7 @@ struct tuning {
   tiled_group_tuning tiled_groups;
   row_column_tuning columns;
   invariant_tuning invariant;
+  quantize_tuning quantize;
   list_tuning list;
 
   int64_t max_grid = 0x7fffffff;

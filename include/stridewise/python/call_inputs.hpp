@@ -27,10 +27,11 @@ class call_inputs {
   /// Of the lists.
   size_t length() const { return length_.value_or(0); }
 
-  /// Null for an optional one that was left out.
+  /// Of one of `parameters`. Null for an optional one that was left out.
   const array_argument* at(const pass_tensor& each, size_t position = 0) const {
-    if (firsts_[each.of] == firsts_[each.of + 1]) return nullptr;
-    return &arrays[firsts_[each.of] + (each.traits.is_list ? position : 0)];
+    const auto number = static_cast<size_t>(&each - parameters.data());
+    if (firsts_[number] == firsts_[number + 1]) return nullptr;
+    return &arrays[firsts_[number] + (each.traits.is_list ? position : 0)];
   }
 
   /// A precise input may be float in a half call, so each input's dtype is tried. No other instance is asked for, since
@@ -48,7 +49,8 @@ class call_inputs {
       }
       const auto first_where = [&](const auto& differs) {
         return std::find_if(parameters.begin(), parameters.end(), [&](const pass_tensor& each) {
-          return at(each, position) && differs(each, at(each, position)->view().dtype());
+          return at(each, position) && !each.traits.is_side && !each.traits.format &&
+                 differs(each, at(each, position)->view().dtype());
         });
       };
       const auto is_wider = [&](const pass_tensor& each, dtype own) {
@@ -62,6 +64,8 @@ class call_inputs {
       if (wrong == parameters.end()) return choice;
       if (refusal.empty()) refusal = wrong_dtype(*at(*wrong, position), {choice.tensor(wrong->of, wrong->traits)});
     }
+    if (refusal.empty() && unlisted.empty())
+      return {op_.dtypes[0], op_.instance(0)};  // only quantised arrays were given
     refuse_type(refusal.empty() ? unlisted : refusal);
   }
 

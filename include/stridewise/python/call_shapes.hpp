@@ -15,7 +15,8 @@ struct call_shapes {
 
   call_shapes(const op_signature& signature, const call_inputs& inputs, const bound_arguments& given) {
     for (const pass_tensor& each : inputs.parameters) {
-      if (inputs.at(each) && !each.traits.is_per_row) broadcast_with(*inputs.at(each), each.traits.parts);
+      if (inputs.at(each) && !each.traits.is_per_row && !each.traits.is_side)
+        broadcast_with(*inputs.at(each), each.traits);
     }
     for (size_t i = 0; i < signature.parameters.size(); ++i) {
       const op_parameter& each = signature.parameters[i];
@@ -40,10 +41,29 @@ struct call_shapes {
     return shape;
   }
 
+  /// Of the codes or the scales of a result.
+  dims of(const any_format& format, bool is_scales, const argument_name& name) const {
+    check_blocks(format, whole, name);
+    const int axis = format.blocks.own_axis(whole.size());
+    if (whole[axis] % format.per_byte() != 0)
+      refuse_value(name, " has shape ", whole,
+                   ", but holds two elements in each byte; expected an even extent along axis ", axis);
+    return is_scales ? format.scales_shape(whole) : format.codes_shape(whole);
+  }
+
  private:
-  void broadcast_with(const array_argument& array, split parts) {
+  static void check_blocks(const any_format& format, const dims& shape, const argument_name& name) {
+    if (const char* const fault = format.blocks.fault(shape.size()))
+      refuse_value(name, " has ", format.blocks, ", and shape ", shape, "; ", fault);
+  }
+
+  void broadcast_with(const array_argument& array, const tensor_parameter& traits) {
     dims own = array.view().shape();
-    if (const int64_t last = extent_from_end(own, 1); parts != split::whole && last != 1) {
+    if (traits.format) {
+      check_blocks(*traits.format, own, array.name());
+      own = traits.format->elements_shape(own);
+    }
+    if (const int64_t last = extent_from_end(own, 1); traits.parts != split::whole && last != 1) {
       if (last % 2 != 0)
         refuse_value(array.name(), " has shape ", own,
                      ", but the operator splits the last axis in two; expected an even extent");

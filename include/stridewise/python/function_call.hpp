@@ -4,6 +4,7 @@
 #include <nanobind/stl/unique_ptr.h>
 
 #include "../operator/list_call.hpp"
+#include "../operator/quantized_call.hpp"
 #include "../runtime/scratch.hpp"
 #include "call_shapes.hpp"
 #include "placement.hpp"
@@ -42,7 +43,11 @@ class function_call {
   }
 
   void read_out() {
-    outs_.resize(signature_.returned());
+    const pass_table table(signature_, op_pass::forward);
+    for (const size_t o : table.returned) {
+      if (o >= signature_.results.size() || !signature_.results[o].format) returned_.push_back(table.outputs[o]);
+    }
+    outs_.resize(returned_.size());
     if (given_.out.is_none()) return;
     const nb::tuple items = is_tuple_or_list(given_.out) ? nb::tuple(given_.out) : nb::make_tuple(given_.out);
     if (items.size() != outs_.size())
@@ -85,7 +90,7 @@ class function_call {
     call_.along = axes(shapes.along);
     for (size_t o = 0; o < outs_.size(); ++o) {
       if (const auto position = outs_[o])
-        check_out(inputs_.arrays[*position], choice.instance.results[o], shape_of(o, shapes));
+        check_out(inputs_.arrays[*position], dtype_of_result(o, choice), shape_of(o, shapes));
       else if (order.is_captured()) refuse_value(out_name(o), " is needed while the stream is being captured");
       else order.add_follower(default_stream());
     }
@@ -101,16 +106,23 @@ class function_call {
     nb::list results;
     order.run([&] {
       for (size_t o = 0; o < outs_.size(); ++o)
-        results.append(add_result(o, choice.instance.results[o], shape_of(o, shapes)));
+        results.append(add_result(o, dtype_of_result(o, choice), shape_of(o, shapes)));
       launch([&] { run_pass(choice, shapes); });
     });
     if (outs_.empty()) return nb::none();
     return outs_.size() == 1 ? nb::object(results[0]) : nb::tuple(results);
   }
 
+  dtype dtype_of_result(size_t o, const op_choice& choice) const {
+    const auto& format = returned_[o].traits.format;
+    return !format                                 ? choice.instance.results[returned_[o].of]
+           : returned_[o].is == tensor_role::codes ? format->element
+                                                   : format->scale;
+  }
+
   dims shape_of(size_t o, const call_shapes& shapes) const {
-    tensor_parameter traits{false, signature_.results[o].is_per_row, false, false};
-    traits.parts = signature_.results[o].parts;
+    const tensor_parameter& traits = returned_[o].traits;
+    if (traits.format) return shapes.of(*traits.format, returned_[o].is == tensor_role::scales, out_name(o));
     const bool keeps_axes =
         traits.is_per_row && signature_.keepdim && nb::cast<bool>(given_.values[*signature_.keepdim]);
     return keeps_axes ? shapes.kept : shapes.of(traits);
@@ -135,13 +147,16 @@ class function_call {
   }
 
   nb::object add_result(size_t o, dtype type, const dims& shape) {
+    const tensor_role is = returned_[o].is;
+    if (is == tensor_role::codes)
+      call_[tensor_role::result].emplace_back(static_cast<void*>(nullptr), type, shape);  // holds the result's place
     if (const auto position = outs_[o]) {
-      call_[tensor_role::result].push_back(inputs_.arrays[*position].view());
+      call_[is].push_back(inputs_.arrays[*position].view());
       return inputs_.arrays[*position].owner().object;
     }
     auto result = blaming([&] { return std::make_unique<result_array>(type, shape, device_, call_.stream->stream); },
                           out_name(o));
-    call_[tensor_role::result].push_back(result->view());
+    call_[is].push_back(result->view());
     return nb::cast(std::move(result));
   }
 
@@ -167,6 +182,10 @@ class function_call {
     std::vector<std::pair<any_view, any_view>> copies;  // to an array that is updated, from its new values
     for (const pass_tensor& each : inputs_.parameters) {
       const array_argument* const array = inputs_.at(each);
+      if (each.traits.is_side) {
+        call_[tensor_role::side].push_back(array->view());
+        continue;
+      }
       const dtype type = choice.tensor(each.of, each.traits);
       const any_view& view = call_[tensor_role::parameter].emplace_back(
           array ? array->view() : filled(type, each.traits.otherwise.value_or(0)));
@@ -180,11 +199,13 @@ class function_call {
     // Empty rows update nothing.
     const auto& results = call_[tensor_role::result];
     const auto is_empty = [](const any_view& each) { return each.size() == 0; };
-    const auto written = static_cast<int64_t>(count_elements(shapes.whole) == 0 ? outs_.size() : results.size());
+    const auto written =
+        static_cast<int64_t>(count_elements(shapes.whole) == 0 ? signature_.returned() : results.size());
     if (std::all_of(results.begin(), results.begin() + written, is_empty)) return;
     // An operator that was made with derivatives saves each row's state, which nothing here reads.
     if (const size_t bytes = choice.instance.state_bytes)
       call_[tensor_role::state].emplace_back(temporary(count_elements(shapes.rows), bytes), dtype::uint8, shapes.rows);
+    gather_quantized(signature_, call_);
     choice.instance.run(call_);
     for (const auto& [to, from] : copies) {
       check_cuda(
@@ -198,7 +219,8 @@ class function_call {
   const op_signature& signature_;
   bound_arguments given_;
   call_inputs inputs_;                       // whose arrays those in `out` follow
-  std::vector<std::optional<size_t>> outs_;  // for each result, its place among the arrays if it was given
+  std::vector<pass_tensor> returned_;        // nothing here takes gradients, so a quantised result has no zeros
+  std::vector<std::optional<size_t>> outs_;  // for each of those, its place among the arrays if it was given
   std::list<scratch> temporaries_;
   int device_ = 0;
   op_call call_{op_pass::forward, nullptr, {}, {}};

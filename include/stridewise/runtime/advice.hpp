@@ -55,6 +55,12 @@ class advising_sink : public explain_sink {
     if (rows.results == 0 || rows.terms < facts.row_pack() || is_streamed(rows, given)) return;
     if (rows.is_invariant() && rows.order != term_order::packs) return say_invariant(facts.row_pack());
     if (!contains(rows.reduced, 0)) return because("they are not innermost; make their axes the fastest in memory");
+    if (block_lanes(rows, facts.row_pack()) == 0) {
+      return because("a warp cannot quantise them; give q aligned rows that are a multiple of ", facts.row_pack(),
+                     " elements, in blocks along them of ", facts.row_pack(), " to ", 32 * facts.row_pack());
+    }
+    if (facts.quantizes && facts.columns.state_bytes > 0)
+      return because("the call has both quantised and reduced outputs; reduce those in another call");
     if (facts.columns.needs_positions) return because("a reduced output needs positions; reduce it in another call");
     if (facts.columns.state_bytes > 0 && !facts.reduces_on_chip()) return;
 

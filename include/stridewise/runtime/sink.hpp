@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "../kernel/quantize_tile.hpp"
 #include "../plan/numbering.hpp"
 #include "../plan/row_plan.hpp"
 
@@ -16,6 +17,7 @@ class kernel_source {
   virtual const void* kernel(kernel_kind kind) const = 0;  // a __global__ function or a cudaKernel_t
   virtual void compile(kernel_kind /*kind*/) const {}      // without loading it
   virtual void run_on_host(const problem& /*work*/) const {}
+  virtual void quantize_on_host(const kernel_params<quantize_params>& /*made*/) const {}
 
  protected:
   ~kernel_source() = default;
@@ -123,10 +125,11 @@ class explain_sink : public launch_sink {
   }
 
   void send(const kernel_source&, const launch& work) override {
-    constexpr const char* names[kernel_kinds] = {"general",    "packed",       "packed columns", "ragged columns",
-                                                 "invariant",  "strips",       "tiled",          "tiled short",
-                                                 "tiled rows", "tiled groups", "rows",           "rows and columns",
-                                                 "merge",      "list",         "strided list",   "merge"};
+    constexpr const char* names[kernel_kinds] = {
+        "general",        "packed",        "packed columns", "ragged columns", "invariant", "strips",
+        "tiled",          "tiled short",   "tiled rows",     "tiled groups",   "rows",      "rows and columns",
+        "general blocks", "packed blocks", "tiled blocks",   "merge",          "list",      "strided list",
+        "merge"};
     const auto& [grid, threads, shared_bytes, cluster] = work.shape;
     explained_launch& added = explained_.launches.emplace_back(explained_launch{names[static_cast<int>(work.kernel)],
                                                                                 {},

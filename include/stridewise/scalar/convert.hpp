@@ -32,6 +32,10 @@ STRIDEWISE_FN float widen(T x) {
     return detail::from_bytes<float>(&bits);
   } else if constexpr (cstd::is_same_v<T, __half>) {
     return __half2float(x);
+  } else if constexpr (cstd::is_same_v<T, __nv_fp8_e8m0>) {
+    // It is a float's exponent. With the fraction's top bit, the two ends are 2^-127 and NaN.
+    const uint32_t bits = uint32_t{x.__x} << 23U | (x.__x == 0 || x.__x == 255 ? 1U << 22U : 0);
+    return detail::from_bytes<float>(&bits);
   } else {
     return __half2float(__half(__nv_cvt_fp8_to_halfraw(x.__x, float8_format<T>)));
   }
@@ -96,6 +100,8 @@ STRIDEWISE_FN To convert(const From& x) {
   } else if constexpr (drops_imaginary_part<To, From>) {
     static_assert(never<To>, "Stridewise: a complex value cannot become a real one; take .real() or sw::abs");
     return To{};
+  } else if constexpr (cstd::is_same_v<From, __nv_fp8_e8m0> && is_number<To>) {
+    return stridewise::convert<To>(detail::widen(x));
   } else if constexpr (!is_number<From> || !is_number<To>) {
     static_assert(cstd::is_constructible_v<To, const From&>,
                   "Stridewise: a result does not convert to its output's element type");

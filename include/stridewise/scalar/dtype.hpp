@@ -3,6 +3,7 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp4.h>
 #include <cuda_fp8.h>
 
 #include <cuda/std/array>
@@ -23,7 +24,7 @@ struct cuda::std::__make_tuple_types_flat<cuda::std::complex<T>, cuda::std::__tu
 
 // Every dtype: its enumerator, its name, its type, DLPack's code, NumPy's where it has one, and PyTorch's.
 // clang-format off
-#define STRIDEWISE_DETAIL_DTYPES(X) \
+#define STRIDEWISE_DETAIL_NUMBER_DTYPES(X) \
   X(boolean,     "bool",        bool,                         6,  "b1",  Bool) \
   X(int8,        "int8",        ::cuda::std::int8_t,          0,  "i1",  Char) \
   X(int16,       "int16",       ::cuda::std::int16_t,         0,  "i2",  Short) \
@@ -41,11 +42,14 @@ struct cuda::std::__make_tuple_types_flat<cuda::std::complex<T>, cuda::std::__tu
   X(float64,     "float64",     double,                       2,  "f8",  Double) \
   X(complex64,   "complex64",   ::cuda::std::complex<float>,  5,  "c8",  ComplexFloat) \
   X(complex128,  "complex128",  ::cuda::std::complex<double>, 5,  "c16", ComplexDouble)
+#define STRIDEWISE_DETAIL_DTYPES(X) STRIDEWISE_DETAIL_NUMBER_DTYPES(X) \
+  X(float8_e8m0,   "float8_e8m0",   __nv_fp8_e8m0,            14, "",    Float8_e8m0fnu) \
+  X(float4_e2m1x2, "float4_e2m1x2", __nv_fp4x2_e2m1,          17, "",    Float4_e2m1fn_x2)
 // clang-format on
 
 namespace stridewise {
 
-/// An element type known at run time, in the order of `all_dtypes`.
+/// An element type known at run time, in the order of `all_dtypes + block_dtypes`.
 #define STRIDEWISE_DETAIL_COLUMN(enumerator, ...) enumerator,
 enum class dtype : detail::uint8_t { STRIDEWISE_DETAIL_DTYPES(STRIDEWISE_DETAIL_COLUMN) };
 #undef STRIDEWISE_DETAIL_COLUMN
@@ -70,10 +74,15 @@ inline constexpr auto floats = dtypes<__half, __nv_bfloat16, float, double>;
 inline constexpr auto complexes = dtypes<::cuda::std::complex<float>, ::cuda::std::complex<double>>;
 
 #define STRIDEWISE_DETAIL_COLUMN(enumerator, name, Type, ...) +dtypes<Type>  // NOLINT(bugprone-macro-parentheses)
-inline constexpr auto all_dtypes = dtypes<> STRIDEWISE_DETAIL_DTYPES(STRIDEWISE_DETAIL_COLUMN);
+inline constexpr auto all_dtypes = dtypes<> STRIDEWISE_DETAIL_NUMBER_DTYPES(STRIDEWISE_DETAIL_COLUMN);
 #undef STRIDEWISE_DETAIL_COLUMN
 
+/// The scales and the paired elements of block formats, which have no arithmetic.
+inline constexpr auto block_dtypes = dtypes<__nv_fp8_e8m0, __nv_fp4x2_e2m1>;
+
 namespace detail {
+
+inline constexpr dtype last_dtype = dtype::float4_e2m1x2;
 
 /// Unlike `is_same_v`, it may compare a dual with float.
 template <class T, class... Ts>
@@ -146,7 +155,7 @@ STRIDEWISE_FN constexpr dtype find_dtype(dtype_list<Ts...>) {
 }  // namespace detail
 
 template <class T>
-inline constexpr dtype dtype_of = detail::find_dtype<::cuda::std::remove_cv_t<T>>(all_dtypes);
+inline constexpr dtype dtype_of = detail::find_dtype<::cuda::std::remove_cv_t<T>>(all_dtypes + block_dtypes);
 
 /// The bytes of one element.
 STRIDEWISE_FN constexpr detail::size_t size_of(dtype type) {

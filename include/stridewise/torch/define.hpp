@@ -26,10 +26,11 @@ class op_registrar {
     const auto needs_form = [](const pass_tensor& each) {
       return each.traits.is_drawn || each.traits.is_updated || each.traits.otherwise;
     };
-    const bool is_own_pass = signature_.kind == verb::elementwise && !any_of(op_->inputs(op_pass::forward), needs_form);
+    const bool is_own_pass =
+        signature_.kind == verb::elementwise && !op_->has_formats && !any_of(op_->inputs(op_pass::forward), needs_form);
     define_passes(is_own_pass ? name : "_" + name + "_forward", "");
     define_form("_" + name + "_layout", {}, layout_returns(), describe_layout);
-    if (!is_own_pass) define_form(name, parameters(true), returns(signature_.returned()), run_public);
+    if (!is_own_pass) define_form(name, parameters(true), returns(op_->returned().size()), run_public);
     if (rounds_rows()) define_autocast();
     if (!signature_.has_in_place_form) return;
 

@@ -88,6 +88,11 @@ inline void run_autograd(const shared_op& op, op_pass pass, const c10::OperatorH
 
   const op_signature& signature = op->signature();
   const auto outputs = ::torch::jit::last(stack, op->outputs(pass).size());
+  // A tangent lies as its tensor does, so the zeros of a quantised result then need their memory.
+  for (size_t o = 0; has_tangents && pass == op_pass::forward && o < signature.results.size(); ++o) {
+    c10::IValue& output = stack[stack.size() - outputs.size() + o];
+    if (signature.results[o].format) output = output.toTensor().contiguous();
+  }
   const at::Tensor state =
       pass == op_pass::forward && signature.saves_state() ? outputs.back().toTensor() : at::Tensor();
   // Without derivatives, every floating result gets a node all the same, which says so if it is reached.
@@ -96,7 +101,7 @@ inline void run_autograd(const shared_op& op, op_pass pass, const c10::OperatorH
   for (size_t o = 0; o < outputs.size(); ++o) {
     const at::Tensor& output = outputs[o].toTensor();
     if (!::torch::autograd::isDifferentiableType(output.scalar_type()) || !op->is_needed(pass, arguments, o)) continue;
-    if (op->outputs(pass)[o].is == tensor_role::update) continue;
+    if (op->outputs(pass)[o].is == tensor_role::update || op->outputs(pass)[o].traits.format) continue;
     if (!is_derived || signature.results[o].is_differentiable) tracked[o] = output;
   }
   if (!any_of(tracked, is_defined)) return;

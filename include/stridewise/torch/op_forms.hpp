@@ -216,9 +216,9 @@ inline void run_public(const shared_op& op, op_pass, const c10::OperatorHandle& 
   const registered_op& passes = op->under_autocast && is_under_autocast(arguments) ? *op->under_autocast : *op;
   tensors outputs = targets.empty() ? passes.call(op_pass::forward, std::move(arguments))
                                     : run_replacing(passes, std::move(arguments), targets);
-  for (size_t o = 0, count = signature.returned(); o < count; ++o) {
+  for (const size_t o : op->returned()) {
     for (const int64_t axis : kept) {
-      if (signature.results[o].is_per_row) outputs[o] = outputs[o].unsqueeze(axis);
+      if (op->outputs(op_pass::forward)[o].traits.is_per_row) outputs[o] = outputs[o].unsqueeze(axis);
     }
     stack.emplace_back(std::move(outputs[o]));
   }

@@ -3,6 +3,7 @@
 
 #include <ATen/ExpandUtils.h>
 
+#include "../operator/quantized_call.hpp"
 #include "../plan/row_shape.hpp"
 #include "compile_cache.hpp"
 #include "op_shapes.hpp"
@@ -54,6 +55,12 @@ class pass_runner {
         add_state();
       } else if (entry.is == tensor_role::parameter_gradient) {
         add_gradient(entry);
+      } else if (entry.traits.format) {
+        const at::Tensor output = empty_in_format(*entry.traits.format, entry.is == tensor_role::scales, shapes_.whole,
+                                                  device_, {op_.signature().name, "the result"});
+        add_output(entry.is, output, output.scalar_type());
+      } else if (entry.is == tensor_role::result && op_.signature().results[entry.of].format) {
+        add_zeros(entry);
       } else if (entry.is == tensor_role::result_tangent) {
         add_output(entry.is, empty_result(entry, rate_dtype(result_dtype(entry))), precision());
       } else {
@@ -100,6 +107,7 @@ class pass_runner {
 
   /// What the kernel reads a tensor as.
   at::ScalarType held_dtype(const pass_tensor& entry) const {
+    if (entry.traits.is_side || entry.traits.format) return tensor(entry).scalar_type();  // which the verb checks
     const at::ScalarType own = entry.is == tensor_role::gradient ? rate_dtype(written_dtype(entry.of))
                                                                  : to_torch(choice_.tensor(entry.of, entry.traits));
     return is_compact(call_.pass) && at::isFloatingType(own) ? precision() : own;
@@ -115,7 +123,7 @@ class pass_runner {
     } else {
       check_castable(given, held_dtype(entry), op_.name_of(entry));
     }
-    if (entry.is == tensor_role::parameter && !entry.traits.is_per_row) return;
+    if (entry.traits.is_side || (entry.is == tensor_role::parameter && !entry.traits.is_per_row)) return;
     const c10::SymIntArrayRef whole = shapes_.of(entry.traits);
     const bool is_exact = entry.is == tensor_role::parameter && entry.traits.is_exact;
     TORCH_CHECK(
@@ -142,6 +150,14 @@ class pass_runner {
 
   at::Tensor scratch(const dims& shape, at::ScalarType type) const {
     return empty_after(shapes_.models, sym_dims(shape.begin(), shape.end()), options(type));
+  }
+
+  /// They all lie in one element, which is left as it is unless the caller gets them.
+  void add_zeros(const pass_tensor& entry) {
+    const at::Tensor zeros = empty_with(shapes_.whole, sym_dims(shapes_.whole.size(), 0), options(result_dtype(entry)));
+    const bool is_returned = std::count(op_.returned().begin(), op_.returned().end(), entry.of) > 0;
+    if (is_returned && !device_.is_meta() && zeros.numel() > 0) zeros.as_strided({}, {}).zero_();
+    add_output(entry.is, zeros, zeros.scalar_type());
   }
 
   void add_state() {
@@ -230,6 +246,7 @@ class pass_runner {
                                          : view_of(held_.back(), false, op_.name_of(entry)));
     }
     call_.scalars = scalars_in(op_.signature(), arguments_);
+    if (op_.has_formats) gather_quantized(op_.signature(), call_);
 
     std::optional<torch_stream> stream;
     if (device_.is_cuda()) call_.stream = &stream.emplace(device_).where();

@@ -6,7 +6,7 @@
 namespace stridewise::detail {
 
 /// For each pass: its name, the positions of its per-row arguments, and what each output is shaped like.
-/// Then the axes that `sw::index` or random bits count along.
+/// Then the axes that `sw::index`, random bits or blocks may lie along.
 inline std::vector<c10::Argument> layout_returns() {
   const auto lists = c10::ListType::create(c10::ListType::ofInts());
   return {{"", c10::ListType::ofStrings()}, {"", lists}, {"", lists}, {"", c10::ListType::ofInts()}};
@@ -43,7 +43,8 @@ inline void describe_layout(const shared_op& op, op_pass, const c10::OperatorHan
     }
   }
   std::vector<int64_t> counted = op->signature().indexed_axes;
-  for (int64_t back = 1; back <= max_rank && op->signature().is_random; ++back) counted.push_back(-back);
+  for (int64_t back = 1; back <= max_rank && (op->signature().is_random || op->has_formats); ++back)
+    counted.push_back(-back);
   ::torch::jit::push(stack, names, per_row, outputs, counted);
 }
 

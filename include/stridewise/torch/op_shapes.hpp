@@ -6,6 +6,28 @@
 
 namespace stridewise::detail {
 
+inline void check_blocks(const any_format& format, c10::SymIntArrayRef shape, const tensor_name& name) {
+  const char* const fault = format.blocks.fault(static_cast<int>(shape.size()));
+  TORCH_CHECK_VALUE(!fault, "Stridewise: ", name, " has ", format.blocks, ", and shape ", shape, "; ", fault);
+}
+
+/// For the codes or the scales of a result. The axis of the blocks is the fastest, as a matrix product takes them.
+inline at::Tensor empty_in_format(const op_format& format, bool is_scales, const sym_dims& whole, at::Device device,
+                                  const tensor_name& name) {
+  check_blocks(format, whole, name);
+  const int own = format.blocks.own_axis(static_cast<int>(whole.size()));
+  TORCH_CHECK_VALUE(may_be(whole[own] % format.per_byte(), 0), "Stridewise: ", name, " has shape ",
+                    c10::SymIntArrayRef(whole),
+                    ", but holds two elements in each byte; expected an even extent along axis ", own);
+  sym_dims shape = is_scales ? format.scales_shape(whole) : format.codes_shape(whole);
+  const at::TensorOptions options = at::dtype(to_torch(is_scales ? format.scale : format.element)).device(device);
+  if (is_scales && format.blocks.is_swizzled) return empty_after({}, shape, options);
+  std::rotate(shape.begin() + own, shape.begin() + own + 1, shape.end());
+  sym_dims strides = strides_after({}, shape);
+  for (sym_dims* each : {&shape, &strides}) std::rotate(each->begin() + own, each->end() - 1, each->end());
+  return empty_with(shape, strides, options);
+}
+
 struct call_shapes {
   sym_dims whole;    // of the parameters, broadcast
   sym_dims doubled;  // the same for a tensor that is split in two, whose last axis is twice as long
@@ -17,10 +39,15 @@ struct call_shapes {
     const pass_tensor* longest = nullptr;
     bool are_all_split = true;
     for (const pass_tensor& entry : op.inputs(op_pass::forward)) {
-      if (entry.traits.is_per_row) continue;
+      if (entry.traits.is_per_row || entry.traits.is_side) continue;
       const at::Tensor& tensor = models.emplace_back(arguments[entry.position].toTensor());
       const bool is_split = entry.traits.parts != split::whole;
-      broadcast_with(is_split ? doubled : whole, tensor.sym_sizes(), op.name_of(entry));
+      if (const auto& format = entry.traits.format) {
+        check_blocks(*format, tensor.sym_sizes(), op.name_of(entry));
+        broadcast_with(whole, format->elements_shape(sym_dims(tensor.sym_sizes())), op.name_of(entry));
+      } else {
+        broadcast_with(is_split ? doubled : whole, tensor.sym_sizes(), op.name_of(entry));
+      }
       if (is_split && (!longest || (tensor.dim() > 0 && !is_surely(tensor.sym_size(-1), 1)))) longest = &entry;
       are_all_split &= is_split;
     }

@@ -59,6 +59,13 @@ inline void run_vmap(const shared_op& op, op_pass pass, const c10::OperatorHandl
   // A backward pass may be batched where its forward pass was not, and would then draw other bits.
   TORCH_CHECK_NOT_IMPLEMENTED(!op->signature().is_random, "Stridewise: ", op->signature().name,
                               "() takes random bits, which vmap would move");
+  const auto is_bound_to_its_rank = [](const pass_tensor& each) {
+    return each.traits.format && (each.traits.format->blocks.is_swizzled || each.traits.format->blocks.axis >= 0);
+  };
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      !any_of(op->outputs(op_pass::forward), is_bound_to_its_rank) && !any_of(op->inputs(pass), is_bound_to_its_rank),
+      "Stridewise: ", op->signature().name,
+      "() takes vmap only with plain scales, and blocks along an axis that is counted from the last");
   ::torch::jit::drop(stack, given.size());
 
   device_vote vote;

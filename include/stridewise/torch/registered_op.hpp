@@ -14,7 +14,8 @@ using tensors = std::vector<at::Tensor>;
 class registered_op {
  public:
   /// With `widens_rows`, these are the passes that autocast runs.
-  registered_op(const any_op& op, bool widens_rows) : op_(op), widens_rows_(widens_rows) {
+  registered_op(const any_op& op, bool widens_rows)
+      : has_formats(definition_of(op).signature.has_formats()), op_(op), widens_rows_(widens_rows) {
     for (const op_pass pass : op_passes_in_order) tables_.emplace_back(signature(), pass);
   }
 
@@ -22,6 +23,7 @@ class registered_op {
   const op_signature& signature() const { return definition().signature; }
   const std::vector<pass_tensor>& inputs(op_pass pass) const { return tables_[static_cast<size_t>(pass)].inputs; }
   const std::vector<pass_tensor>& outputs(op_pass pass) const { return tables_[static_cast<size_t>(pass)].outputs; }
+  const std::vector<size_t>& returned() const { return tables_[0].returned; }
   tensor_name name_of(const pass_tensor& entry) const { return {op_.name(), entry.name}; }
 
   bool has(op_pass pass) const {
@@ -65,10 +67,13 @@ class registered_op {
   int64_t rank_of(c10::ArrayRef<c10::IValue> arguments) const {
     int64_t rank = 0;
     for (const pass_tensor& entry : inputs(op_pass::forward)) {
-      if (!entry.traits.is_per_row) rank = std::max(rank, arguments[entry.position].toTensor().dim());
+      if (!entry.traits.is_per_row && !entry.traits.is_side)
+        rank = std::max(rank, arguments[entry.position].toTensor().dim());
     }
     return rank;
   }
+
+  const bool has_formats;
 
   /// Its passes under autocast, if those differ.
   std::shared_ptr<const registered_op> under_autocast;

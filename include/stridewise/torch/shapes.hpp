@@ -83,12 +83,15 @@ inline sym_dims strides_after(c10::ArrayRef<at::Tensor> models, c10::SymIntArray
   return strides;
 }
 
-/// A tensor with those strides. It is for a kernel, which no tracer looks into.
-inline at::Tensor empty_after(c10::ArrayRef<at::Tensor> models, c10::SymIntArrayRef shape,
-                              const at::TensorOptions& options) {
-  const sym_dims strides = strides_after(models, shape);
+/// It is for a kernel, which no tracer looks into.
+inline at::Tensor empty_with(c10::SymIntArrayRef shape, c10::SymIntArrayRef strides, const at::TensorOptions& options) {
   if (options.device().is_meta()) return at::empty_strided_symint(shape, strides, options);
   return uninitialized(C10_AS_INTARRAYREF_SLOW(shape), C10_AS_INTARRAYREF_SLOW(strides), options);
+}
+
+inline at::Tensor empty_after(c10::ArrayRef<at::Tensor> models, c10::SymIntArrayRef shape,
+                              const at::TensorOptions& options) {
+  return empty_with(shape, strides_after(models, shape), options);
 }
 
 }  // namespace stridewise::detail

@@ -18,6 +18,13 @@ struct typed_tensors {
   Tensors tensors;
 };
 
+/// Stands for the dtype of a quantised operand's tensor, which is never converted.
+template <bool MayBeWritten>
+struct as_it_is {};
+
+template <class T>
+inline constexpr bool keeps_dtype = is_one_of<T, as_it_is<false>, as_it_is<true>>;
+
 template <class T, class Otherwise>
 using or_else_t = cstd::conditional_t<cstd::is_void_v<T>, Otherwise, T>;
 
@@ -60,6 +67,27 @@ struct tensor_replacer {
   template <class View>
   auto operator()(const per_row_operand<View>& operand) const {
     return stridewise::per_row((*this)(operand.view));
+  }
+
+  /// `sw::torch::as` of `q` chooses the elements, where the format leaves them open.
+  template <class Given, class T, class... Parts>
+  auto operator()(const quantized_operand<Given, typed_tensors<T, at::Tensor>, Parts...>& given) const {
+    return (*this)(quantized_operand<typename with_element<Given, T>::type, at::Tensor, Parts...>{
+        given.shape, given.codes.tensors, given.scales, given.tensor_scale, given.bits});
+  }
+
+  template <class Codec, class TensorScale>
+  auto operator()(const quantized_operand<Codec, at::Tensor, at::Tensor, TensorScale>& given) const {
+    const auto codes = f(given.codes, type_tag<as_it_is<true>>{});
+    [[maybe_unused]] const auto scales = f(given.scales, type_tag<as_it_is<true>>{});
+    [[maybe_unused]] const auto tensor_scale = (*this)(given.tensor_scale, type_tag<as_it_is<false>>{});
+    if constexpr (cstd::is_same_v<decltype(codes), const any_view>) {
+      const quantized_operand<Codec, any_view, any_view, cstd::remove_const_t<decltype(tensor_scale)>> viewed{
+          given.shape, codes, scales, tensor_scale, given.bits};
+      return quantized_view<Codec, false>{quantized_arrays::of(facts_of_codec<Codec>, viewed)};
+    } else {
+      return codes;
+    }
   }
 
   template <class Reducer, class... Views>
@@ -210,20 +238,30 @@ void run_on_tensors(dtype_list<Ts...> dtypes, const Run& run, const tuple<const 
     std::vector<at::Tensor> converted;
     const auto input_views = each_input([&](const at::Tensor& tensor, const tensor_name& name, auto type) {
       using T = or_else_t<typename decltype(type)::type, Call>;
-      check_castable(tensor, to_torch(dtype_of<T>), name);
-      converted.push_back(held_as(tensor.resolve_conj().resolve_neg(), to_torch(dtype_of<T>), device));
-      return view_of(converted.back(), false, name).as<const T>();
+      if constexpr (keeps_dtype<T>) {
+        return view_of(converted.emplace_back(held_as(tensor, tensor.scalar_type(), device)), false, name);
+      } else {
+        check_castable(tensor, to_torch(dtype_of<T>), name);
+        converted.push_back(held_as(tensor.resolve_conj().resolve_neg(), to_torch(dtype_of<T>), device));
+        return view_of(converted.back(), false, name).as<const T>();
+      }
     });
     const auto output_views = each_output([&](const at::Tensor& tensor, const tensor_name& name, auto type) {
       using T = or_else_t<typename decltype(type)::type, Call>;
-      const dtype expected = cstd::is_void_v<typename decltype(type)::type> ? call_dtype : dtype_of<T>;
-      TORCH_CHECK_TYPE(tensor.scalar_type() == to_torch(expected), "Stridewise: ", name, " has dtype ",
-                       name_of(tensor.scalar_type()), "; expected ", stridewise::name_of(expected),
-                       ", or its own named by sw::torch::as");
-      ::torch::autograd::impl::bump_version(tensor);
-      if (expected == dtype_of<T>) return view_of(tensor, true, name).as<T>();
-      staged.emplace_back(tensor, empty_after(tensor, tensor.sym_sizes(), tensor.options().dtype(at::kFloat)));
-      return view_of(staged.back().second, true, name).as<T>();
+      if constexpr (keeps_dtype<T>) {
+        constexpr bool is_written = cstd::is_same_v<T, as_it_is<true>>;
+        if (is_written) ::torch::autograd::impl::bump_version(tensor);
+        return view_of(tensor, is_written, name);
+      } else {
+        const dtype expected = cstd::is_void_v<typename decltype(type)::type> ? call_dtype : dtype_of<T>;
+        TORCH_CHECK_TYPE(tensor.scalar_type() == to_torch(expected), "Stridewise: ", name, " has dtype ",
+                         name_of(tensor.scalar_type()), "; expected ", stridewise::name_of(expected),
+                         ", or its own named by sw::torch::as");
+        ::torch::autograd::impl::bump_version(tensor);
+        if (expected == dtype_of<T>) return view_of(tensor, true, name).as<T>();
+        staged.emplace_back(tensor, empty_after(tensor, tensor.sym_sizes(), tensor.options().dtype(at::kFloat)));
+        return view_of(staged.back().second, true, name).as<T>();
+      }
     });
     detail::run_on_device(device, run, output_views, input_views);
   });

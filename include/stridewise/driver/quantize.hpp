@@ -1,0 +1,73 @@
+// The driver of an elementwise call with quantised outputs.
+#pragma once
+
+#include "../plan/quantize_plan.hpp"
+#include "../plan/quantized_check.hpp"
+#include "reduce.hpp"
+
+namespace stridewise::detail {
+
+/// Reduced outputs take a pass of their own first, while the inputs are as they were.
+inline void drive_quantize(call_operands& described, const kernel_source& source, launch_sink& sink,
+                           const tuning& tune) {
+  operand_list operands;
+  for (const operand& each : described) {
+    if (is_ungrouped(each)) operands.add(each);
+  }
+  const dims shape = broadcast(operands);
+  check_memory(operands, shape.size());
+  const problem work = simplify(operands, shape);
+  const auto reduce = [&] {
+    described.drive_instead = nullptr;
+    if (described.groups > 0) drive_reduce(described, nullptr, source, sink, tune);
+  };
+  if (work.results == 0) return reduce();
+  const auto run = [&](const map_plan& plan, const auto& made) {
+    reduce();
+    sink.run(source, work, plan, made);
+  };
+
+  if (sink.is_host()) {
+    const quantize_plan plan = plan_general_quantize(work, tune);
+    reduce();
+    return source.quantize_on_host(plan.made);
+  }
+  sink.check(operands);
+  if (!sink.is_batch_invariant || !described.continues_reduction) {  // another kernel might fuse other multiplications
+    const planning given{source.facts(), tune, sink.device()};
+    if (const auto plan = plan_direct_quantize(work, given))
+      return run(*plan, make_direct_map_params<uint32_t>(work, *plan));
+    if (const auto plan = plan_tiled_quantize(work, given)) return run(*plan, plan->made);
+  }
+  if (explanation* const explained = sink.explained()) {
+    explained->advice.emplace_back(
+        "the blocks are quantised by the element; give every operand an aligned start and rows that are a multiple of "
+        "16 "
+        "elements, with q's unit stride along its blocks or along the inputs' fastest axis");
+  }
+  const quantize_plan plan = plan_general_quantize(work, tune);
+  run(plan, plan.made);
+}
+
+/// Once a call's operands have been described. Other calls never name this, and so compile none of it.
+inline void prepare_quantized(call_operands& operands) {
+  check_quantized(operands);
+  if (any_of(operands, is_quantized_output)) operands.drive_instead = drive_quantize;
+}
+
+template <class Argument>
+inline constexpr bool has_quantized = is_quantized<Argument>;
+template <class Seen, class Input>
+inline constexpr bool has_quantized<cast_input<Seen, Input>> = is_quantized<Input>;
+template <class... Outputs>
+inline constexpr bool has_quantized<output_list<Outputs...>> = (is_quantized<Outputs> || ...);
+template <class... Outputs>
+inline constexpr bool has_quantized<tuple<const Outputs&...>> = (is_quantized<Outputs> || ...);
+
+/// The same for a typed call with these arguments.
+template <class... Arguments>
+void prepare_if_quantized([[maybe_unused]] call_operands& operands) {
+  if constexpr ((has_quantized<Arguments> || ...)) prepare_quantized(operands);
+}
+
+}  // namespace stridewise::detail

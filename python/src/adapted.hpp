@@ -7,9 +7,16 @@ namespace stridewise::detail::py {
 
 inline op_signature signature_of(const std::string& name, const call& forward, const dims& along) {
   op_signature signature{name, forward.kind(), {}, {}};
-  for (const operand_form& each : forward.inputs()) {
-    tensor_parameter tensor{true, false, false, false};
+  const operand_forms& inputs = forward.inputs();
+  for (const operand_form& each : inputs) {
+    tensor_parameter tensor{!each.format && !each.is_side(), false, false, false};
     tensor.parts = each.parts;
+    tensor.is_side = each.is_side();
+    if (const auto& own = each.format) {
+      const auto sides_before =
+          std::count_if(inputs.data(), inputs.data() + own->scales, std::mem_fn(&operand_form::is_side));
+      tensor.format = op_format{own->format, false, false, static_cast<size_t>(sides_before)};
+    }
     const op_scalar like = each.type == dtype::boolean ? op_scalar{false}
                            : each.type == dtype::int64 ? op_scalar{int64_t{0}}
                                                        : op_scalar{0.0};
@@ -17,8 +24,14 @@ inline op_signature signature_of(const std::string& name, const call& forward, c
     if (each.takes_scalar()) signature.parameters.push_back({each.name, scalar_parameter{like, false}});
   }
   if (forward.kind() != verb::elementwise) signature.parameters.push_back({"", axes_parameter{along, true}});
-  for (const operand_form& each : forward.outputs())
+  for (const operand_form& each : forward.outputs()) {
+    if (each.is_side()) continue;
     signature.results.push_back({each.is_per_row || forward.kind() == verb::reduce, false, false, each.parts});
+    if (!each.format) continue;
+    op_format& stored = signature.results.back().format.emplace(op_format{each.format->format});
+    stored.element = forward.outputs()[each.format->scales - 1].type;  // which may be plain bytes
+    stored.scale = forward.outputs()[each.format->scales].type;
+  }
   return signature;
 }
 
@@ -26,12 +39,20 @@ inline op_signature signature_of(const std::string& name, const call& forward, c
 inline any_op adapted(const std::string& name, const call& forward, const dims& along) {
   op_instance instance;
   for (const operand_form& each : forward.inputs()) {
-    if (each.takes_array()) instance.tensors.push_back(each.type);
+    if (each.takes_array() && !each.is_side()) instance.tensors.push_back(each.type);
   }
   for (const operand_form& each : forward.outputs()) instance.results.push_back(each.type);
   instance.run = [forward](const op_call& given) {
-    call_values values{given[tensor_role::parameter], given.scalars};
-    for (const any_view& each : given[tensor_role::result]) values.arrays.push_back(each);
+    call_values values{{}, given.scalars};
+    size_t taken[tensor_roles] = {};
+    const auto take = [&](tensor_role role) { values.arrays.push_back(given[role][taken[static_cast<int>(role)]++]); };
+    for (const operand_form& each : forward.inputs()) {
+      if (each.takes_array()) take(each.is_side() ? tensor_role::side : tensor_role::parameter);
+    }
+    for (const operand_form& each : forward.outputs())
+      take(!each.is_side()                    ? tensor_role::result
+           : each.kind == operand_kind::codes ? tensor_role::codes
+                                              : tensor_role::scales);
     forward.run(*given.stream, deferring_sink::architecture(), given.along, values);
   };
   const auto only = [instance](size_t) -> const op_instance& { return instance; };

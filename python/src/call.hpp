@@ -13,6 +13,17 @@ enum class operand_kind : uint8_t {
   index,
   drawn_bits,   // random bits, whose seeds are an array
   seeded_bits,  // or a scalar
+  codes,        // of a result; these two are nothing to the functor
+  scales,
+};
+
+/// The numbers are those of other forms: among the inputs, but for the scales of a result.
+struct format_form {
+  any_format format;
+  std::string codec;
+  size_t scales;  // a result's codes are the one before
+  std::optional<size_t> tensor_scale;
+  std::optional<size_t> key;
 };
 
 /// What one of a call's arrays or scalars is to the functor.
@@ -25,9 +36,11 @@ struct operand_form {
   bool is_list = false;
   int64_t axis = 0;    // of an index
   std::string name{};  // of a member
+  std::optional<format_form> format{};
 
+  bool is_side() const { return kind == operand_kind::codes || kind == operand_kind::scales; }
   bool takes_array() const {
-    return kind == operand_kind::array || kind == operand_kind::state || kind == operand_kind::drawn_bits;
+    return is_side() || kind == operand_kind::array || kind == operand_kind::state || kind == operand_kind::drawn_bits;
   }
   bool takes_scalar() const { return !takes_array() && kind != operand_kind::index; }
 };
@@ -131,8 +144,40 @@ class call {
     return made;
   }
 
-  static void add(jit::operands& to, const operand_form& form, reader& from, role kind) {
-    if (form.kind == operand_kind::index) to.emplace_back(stridewise::index(form.axis));
+  /// The number of an input's array or scalar among the call's.
+  size_t value_number(size_t input, bool (operand_form::*takes)() const) const {
+    return static_cast<size_t>(std::count_if(inputs_.data(), inputs_.data() + input, std::mem_fn(takes)));
+  }
+
+  untyped_operand quantized_operand(const format_form& form, reader& from, role kind) const {
+    const call_values& all = from.values;
+    const auto array_at = [&](size_t input) -> const any_view& {
+      return all.arrays.at(value_number(input, &operand_form::takes_array));
+    };
+    const auto scalar_at = [&](size_t input) {
+      return all.scalars.at(value_number(input, &operand_form::takes_scalar));
+    };
+    const any_view& own = from.array();
+    const size_t scales = value_number(inputs_.size(), &operand_form::takes_array) + form.scales;
+    quantized_arrays::given given =
+        kind == role::input
+            ? quantized_arrays::given{form.format.blocks, own, array_at(form.scales)}
+            : quantized_arrays::given{form.format.blocks, all.arrays.at(scales - 1), all.arrays.at(scales)};
+    if (const auto k = form.tensor_scale) {
+      if (inputs_[*k].takes_array()) given.tensor_scale_view = array_at(*k);
+      else given.tensor_scale = scalar_from<float>(scalar_at(*k), "the tensor's scale");
+    }
+    if (const auto k = form.key) {
+      given.bits = inputs_[*k].takes_array() ? random_bits(array_at(*k).as<const int64_t>(), 0)
+                                             : random_bits(std::get<int64_t>(scalar_at(*k)), 0);
+    }
+    return untyped_quantized({form.format, given}, form.codec);
+  }
+
+  void add(jit::operands& to, const operand_form& form, reader& from, role kind) const {
+    if (form.is_side()) from.array();
+    else if (form.format) to.emplace_back(quantized_operand(*form.format, from, kind));
+    else if (form.kind == operand_kind::index) to.emplace_back(stridewise::index(form.axis));
     else if (form.kind == operand_kind::scalar) to.emplace_back(scalar_operand(form.type, from.scalar(), form.name));
     else if (form.kind == operand_kind::seeded_bits) to.emplace_back(random_bits(std::get<int64_t>(from.scalar()), 0));
     else if (form.kind == operand_kind::drawn_bits) to.emplace_back(random_bits(from.array().as<const int64_t>(), 0));

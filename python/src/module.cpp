@@ -1,5 +1,6 @@
 // stridewise._native: the run-time compiler's verbs, on arrays that are given by their addresses.
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -26,6 +27,31 @@ dtype dtype_named(const std::string& name) {
 #undef COLUMN
 }
 
+/// From a `_plan.Operand` that is quantised.
+format_form format_from(nb::handle operand) {
+  const nb::object blocks = operand.attr("blocks");
+  const auto word = [&](const char* name) { return nb::cast<std::string>(blocks.attr(name)); };
+  const auto number = [&](const char* name) { return nb::cast<int>(nb::int_(blocks.attr(name))); };
+  const auto input = [&](const char* name) { return nb::cast<std::optional<size_t>>(operand.attr(name)); };
+  const codec_facts facts{number("columns"), number("bits"), dtype_named(word("element")), dtype_named(word("scale")),
+                          number("has_tensor_scale") != 0};
+  const block_shape shape{number("rows"), number("columns"), number("axis"), number("is_swizzled") != 0};
+  const std::string codec = number("is_built_in") != 0 ? word("codec") : spell_own_codec(word("rule").substr(2), facts);
+  return {{facts, shape},
+          input("key") ? "stochastic_codec<" + codec + '>' : codec,
+          nb::cast<size_t>(operand.attr("scales")),
+          input("tensor_scale"),
+          input("key")};
+}
+
+/// As the fields of `_formats.Format` that follow its rule.
+auto describe_format(const jit::compiler& with, const std::string& source, const std::string& name) {
+  const auto facts =
+      text_of(jit::functor(source, name, with)).source->evaluate<codec_facts>("", "facts_of_format<::" + name + ">()");
+  return std::tuple<std::string, std::string, int, bool, int>{name_of(facts.element), name_of(facts.scale), facts.bits,
+                                                              facts.has_tensor_scale, facts.block};
+}
+
 /// From a list of `_plan.Operand`.
 operand_forms forms_from(const nb::list& operands) {
   operand_forms forms;
@@ -33,9 +59,11 @@ operand_forms forms_from(const nb::list& operands) {
     const auto word = [&](const char* name) { return nb::cast<std::string>(each.attr(name)); };
     const auto flag = [&](const char* name) { return nb::cast<bool>(each.attr(name)); };
     forms.push_back(
-        {named<operand_kind>(word("kind"), {"array", "state", "scalar", "member", "index", "drawn", "seeded"}),
+        {named<operand_kind>(word("kind"),
+                             {"array", "state", "scalar", "member", "index", "drawn", "seeded", "codes", "scales"}),
          dtype_named(word("dtype")), named<split>(word("split"), {"", "halves", "pairs"}), flag("is_per_row"),
          flag("is_summed"), flag("is_list"), nb::cast<int64_t>(each.attr("axis")), word("name")});
+    if (!word("format").empty() && !forms.back().is_side()) forms.back().format = format_from(each);
   }
   return forms;
 }
@@ -77,6 +105,8 @@ void add_compiler(nb::module_& scope) {
     const jit::statistics counts = self.statistics();
     return std::tuple{counts.compiled, counts.read_from_disk};
   });
+
+  scope.def("describe_format", describe_format, without_gil());
 
   const auto with_results = [](const jit::functor& self, const std::vector<int>& chosen, bool are_one) {
     return jit::functor(text_of(self).with_results(chosen, are_one));

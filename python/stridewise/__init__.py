@@ -5,6 +5,7 @@ from pathlib import Path
 from . import fast, ops
 from ._array import Array, TracingError
 from ._definition import Result
+from ._formats import Format, Quantized, blocks, mxfp4, mxfp8, nvfp4
 from ._functions import (
     abs,
     acos,
@@ -22,6 +23,7 @@ from ._functions import (
     copysign,
     cos,
     cosh,
+    dequantized,
     detach,
     erf,
     erfc,
@@ -57,6 +59,7 @@ from ._functions import (
     pairs,
     pow,
     prod,
+    quantized,
     random_bits,
     rint,
     root_mean_square,
@@ -78,8 +81,10 @@ from ._toolchain import INCLUDE, statistics
 
 __all__ = [
     "Array",
+    "Format",
     "Operator",
     "Part",
+    "Quantized",
     "Result",
     "TracingError",
     "abs",
@@ -91,6 +96,7 @@ __all__ = [
     "asin",
     "atan",
     "atan2",
+    "blocks",
     "cast",
     "cbrt",
     "ceil",
@@ -98,6 +104,7 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "dequantized",
     "detach",
     "erf",
     "erfc",
@@ -131,13 +138,17 @@ __all__ = [
     "min",
     "minimum",
     "moments",
+    "mxfp4",
+    "mxfp8",
     "norm",
     "normal_cdf",
+    "nvfp4",
     "op",
     "ops",
     "pairs",
     "pow",
     "prod",
+    "quantized",
     "random_bits",
     "rint",
     "root_mean_square",

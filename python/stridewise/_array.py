@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeAlias
 
+from ._formats import Format
 from ._plan import ON_HOST, Split
 
 LONGEST_FORMULA = 64
@@ -153,18 +154,38 @@ class Joined:
     second: Value
 
 
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """A result in a block format."""
+
+    value: Array
+    format: Format
+    tensor_scale: Array | None
+    key: Array | None
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """One of its arrays: its "codes", its "scales", or with "" the zeros that carry its gradient."""
+
+    of: Encoding
+    part: str
+
+
 class Parameter(Array):
     """An array of the caller's. It stands for the last value that was assigned to it."""
 
     def __init__(self) -> None:
         super().__init__("parameter")
         self._given = Array("parameter")
-        self._assigned: Array | Joined | None = None
+        self._assigned: Array | Joined | Encoded | None = None
 
-    def __setitem__(self, key: Any, value: Value | Joined) -> None:
+    def __setitem__(self, key: Any, value: Value | Joined | Encoded) -> None:
         if not _is_all(key):
             refuse("an operator updates a whole array, as in x[...] = sw.where(condition, new, x)")
-        if isinstance(value, Joined):
+        if isinstance(value, Encoded) and value.part:
+            self._assigned = value
+        elif isinstance(value, Joined):
             self._assigned = Joined(value.split, lifted(value.first), lifted(value.second))
         else:
             self._assigned = lifted(value)
@@ -178,8 +199,8 @@ class Parameter(Array):
 
 def lifted(value: Any) -> Array:
     if isinstance(value, Parameter):
-        if isinstance(value._assigned, Joined):
-            refuse("an array that was assigned in halves or pairs cannot be read again; use those two values")
+        if isinstance(value._assigned, Joined | Encoded):
+            refuse("an array that was assigned in halves, pairs or a format cannot be read again; use its values")
         return value._given if value._assigned is None else value._assigned
     if isinstance(value, Array):
         return value
@@ -191,6 +212,10 @@ def lifted(value: Any) -> Array:
         return Array("constant", value=float(value))
     if isinstance(value, Joined):
         refuse("sw.from_halves and sw.from_pairs make a result, so do the arithmetic on their two parts")
+    if isinstance(value, Encoded):
+        refuse(
+            "sw.quantized makes results, which the same operator cannot read; return them, or assign them to parameters"
+        )
     if hasattr(value, "dtype"):
         refuse(f"the {type(value).__name__} from outside an sw.op cannot be traced; pass it as a parameter of one")
     refuse(f"{value!r} is neither a traced array nor a real number")

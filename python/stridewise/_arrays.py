@@ -9,7 +9,7 @@ from typing import Any
 
 from . import _lists, _passes
 from ._definition import plan_call, read_definition, traced
-from ._dtypes import name_of
+from ._dtypes import as_bytes, name_of
 from ._evaluate import evaluate
 from ._plan import Plan
 from ._program import Program
@@ -31,17 +31,28 @@ def is_numpy(array: Any) -> bool:
 
 @lru_cache(maxsize=4096)
 def _adapted(plan: Plan) -> Any:
-    dtypes = tuple(each.dtype for each in (*plan.arrays, *plan.results))
+    dtypes = tuple(each.dtype for each in plan.arrays)
+    dtypes += tuple(as_bytes(each.dtype) if each.is_side else each.dtype for each in plan.results)
     return _passes.native_call(_passes.Pass(plan), dtypes, (), ()).adapted(plan.title, plan.axes)
 
 
 def _on_gpu(plan: Plan, arrays: Sequence[Any], scalars: Sequence[float]) -> list[Any]:
-    take: dict[str, Callable[[], Any]] = {"array": iter(arrays).__next__, "seeded": lambda: random.getrandbits(62)}
+    take: dict[str, Callable[[], Any]] = dict.fromkeys(["array", "codes", "scales"], iter(arrays).__next__)
+    take["seeded"] = lambda: random.getrandbits(62)
     take_scalar = iter(scalars).__next__
     made = _adapted(plan)(*(take.get(each.kind, take_scalar)() for each in plan.inputs if each.kind != "index"))
     results = list(made) if len(plan.results) > 1 else [made]
     taker = TAKERS.get(type(arrays[0]).__module__.partition(".")[0])
-    return list(map(getattr(importlib.import_module(taker[0]), taker[1]), results)) if taker else results
+    given = iter(map(getattr(importlib.import_module(taker[0]), taker[1]), results) if taker else results)
+
+    # The adapter gives the codes and the scales in their result's place.
+    places = [
+        (o,) if each.scales is None else (each.scales - 1, each.scales)
+        for o, each in enumerate(plan.results)
+        if not each.is_side
+    ]
+    found = {o: next(given) for own in places for o in own}
+    return [found.get(o) for o in range(len(plan.results))]
 
 
 def _on_cpu(program: Program, plan: Plan, arrays: Sequence[Any], scalars: Sequence[float]) -> list[Any]:
@@ -65,6 +76,8 @@ def call(
     def plan_for(own: Sequence[Any]) -> Plan:
         plan = plan_call(text, axes, is_batch_invariant, [(name_of(each.dtype), tuple(each.shape)) for each in own])
         plan.check_shapes([tuple(each.shape) for each in own])
+        if set(plan.quantized) & set(plan.returned):
+            raise TypeError(f"Stridewise: {plan.title}() has through=True, which is for PyTorch's gradients")
         for k, each in enumerate(own):
             if is_numpy(each) and hasattr(each, "mask"):
                 raise TypeError(f"Stridewise: {plan.title}(): {plan.arrays[k].name} is masked; pass its mask apart")

@@ -4,17 +4,19 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from . import _passes
 from ._dtypes import name_of
+from ._encode import Codec
+from ._formats import Format
 from ._passes import Pass
 from ._plan import Operand, Plan
 from ._shortcut import may_have_derivatives
-from ._with_torch import dtype_named
+from ._with_torch import PyTorch, dtype_named
 
 _Function: Any = torch.autograd.Function
 
@@ -36,14 +38,16 @@ class Step:
     of: Pass
     reals: Sequence[float]
     integers: Sequence[int]
+    dense: Sequence[int] = ()  # the zeros of quantised results that need their memory, since a tangent lies as they do
 
     def run(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
         own = self.of
-        return tuple(
-            torch.ops.stridewise.run.default(
-                own.plan.text, own.kind, own.along, own.by, tensors, self.reals, self.integers
-            )
+        outputs = torch.ops.stridewise.run.default(
+            own.plan.text, own.kind, own.along, own.by, tensors, self.reals, self.integers
         )
+        for o in self.dense:
+            outputs[o] = outputs[o].new_zeros(outputs[o].shape)
+        return tuple(outputs)
 
     def derive(
         self,
@@ -96,6 +100,13 @@ def _run_batched(function: Any, info: Any, axes: Sequence[int | None], step: Ste
     """Every tensor gets the batch as its first axis, which a plan's own axes are not counted from."""
     own = step.of
     count = len(own.plan.arrays)
+    for each in (*own.plan.inputs, *own.plan.results):
+        others = [own.plan.inputs[k] for k in (each.tensor_scale, each.key) if k is not None]
+        if each.format and (each.blocks.is_swizzled or any(other.takes_array for other in others)):
+            raise NotImplementedError(
+                f"Stridewise: {own.plan.title} takes no vmap with swizzled scales, stochastic rounding, "
+                "or a tensor's scale in a tensor"
+            )
     batched = [
         each.expand(info.batch_size, *each.shape) if axis is None else each.movedim(axis, 0)
         for each, axis in zip(tensors, axes[1:], strict=True)
@@ -182,3 +193,28 @@ class _Derivative(_Pass):
     @staticmethod
     def vmap(info: Any, axes: Sequence[int | None], *inputs: Any) -> Any:
         return _run_batched(_Derivative, info, axes, *inputs)
+
+
+class ThroughCodes(_Function):  # type: ignore[misc]
+    """Gives fp8 codes the slope of their values over their scales. PyTorch rounds the gradient of those to fp8 too."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(q: Tensor, scales: Tensor, zeros: Tensor, blocks: Format) -> Tensor:
+        return q.view_as(q)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+        _, scales, zeros, ctx.blocks = inputs
+        ctx.dtype = zeros.dtype
+        ctx.save_for_backward(scales)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        scales = Codec(ctx.blocks, PyTorch(gradient.device), tuple(gradient.shape)).scale_of_each(*ctx.saved_tensors)
+        return None, None, (gradient.float() / scales).to(ctx.dtype), None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> NoReturn:
+        raise NotImplementedError("Stridewise: a tangent would not fit fp8 codes; use sw.quantized(..., through=True)")

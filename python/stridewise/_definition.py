@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from . import _passes
-from ._dtypes import FLOATS, KINDS, kind_of, promoted_float, promoted_integer
+from ._dtypes import FLOATS, KINDS, OF_BLOCKS, as_bytes, kind_of, promoted_float, promoted_integer
+from ._formats import FP8, read_format
 from ._generate import generate, struct_name
 from ._plan import Operand, Plan, Shape, Split, as_seen, from_text, from_the_last, is_constant_along, read_plan
 from ._program import REDUCTIONS, Node, Program
@@ -21,6 +22,7 @@ class Result(NamedTuple):
     split: Split = ""
     constant: bool = False  # it has no derivatives
     updates: int | None = None  # it is written to the argument at this position, and is constant
+    format: Any = None  # it is the codes and the scales of that
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +47,7 @@ def read_definition(text: str) -> Program | Source:
             fields["title"], [Operand(*json.loads(each)) for each in lines], fields["source"], fields["name"], returns
         )
     inputs = [Operand(*each) for each in fields["inputs"]]
-    return Program(
-        fields["title"], inputs, [Node(*each) for each in fields["nodes"]], fields["results"], fields["updated"]
-    )
+    return Program(**{**fields, "inputs": inputs, "nodes": [Node(*each) for each in fields["nodes"]]})
 
 
 def traced(definition: Program | Source) -> Program:
@@ -64,7 +64,9 @@ class _Call:
     axes: tuple[int, ...]
 
     def float_dtype(self, is_per_row: bool) -> str:
-        ranks = {k: len(shape) for k, shape in self.shapes.items() if self.inputs[k].dtype in FLOATS}
+        plain = [k for k in self.shapes if self.inputs[k].dtype in FLOATS and not self.inputs[k].format]
+        has_blocks = any(each.format for each in self.inputs)  # beside which a tensor's scale has no say
+        ranks = {k: len(self.shapes[k]) for k in plain if self.shapes[k] or not has_blocks}
         names = [self.inputs[k].dtype for k, rank in ranks.items() if rank == max(ranks.values())]
         return promoted_float(names + ["float32"] * is_per_row)
 
@@ -75,9 +77,55 @@ class _Call:
         has_length = not all(is_constant_along(each, self.axes) for each in self.shapes.values())
         return has_length and is_constant_along(self.shapes[k], self.axes)
 
+    @property
+    def rank(self) -> int:
+        return max(map(len, self.shapes.values()))
+
+    def array_number(self, k: int) -> int:
+        return sum(each.takes_array for each in self.inputs[:k])
+
     def update_of(self, k: int, is_per_row: bool) -> Operand:
-        number = sum(each.takes_array for each in self.inputs[:k])
-        return Operand("array", "", self.inputs[k].dtype, self.inputs[k].split, is_per_row=is_per_row, updates=number)
+        own = self.inputs[k]
+        return Operand("array", "", own.dtype, own.split, is_per_row=is_per_row, updates=self.array_number(k))
+
+
+def _from_the_last(title: str, text: str, rank: int) -> str:
+    """A format with its axis counted so, which `vmap` leaves as it is."""
+    own = read_format(text)
+    own.check_rank(title, rank)
+    return own._replace(axis=own.axis % rank - rank).text
+
+
+def _check_held(title: str, array: Operand, expected: str) -> None:
+    if array.dtype not in (expected, as_bytes(expected)):
+        raise TypeError(f"Stridewise: {title}(): {array.name} has dtype {array.dtype}; expected {expected}")
+
+
+def _check_tensor_scale(title: str, inputs: Sequence[Operand], number: int | None) -> None:
+    if number is not None and inputs[number].takes_array:
+        _check_held(title, inputs[number], "float32")
+
+
+def _quantize(
+    title: str, call: _Call, results: list[Operand], o: int, text: str, **inputs: int | None
+) -> dict[Any, int]:
+    """Gives a result a format, and adds its codes and its scales. Returns their numbers."""
+    text, count = _from_the_last(title, text, call.rank), len(results)
+    _check_tensor_scale(title, call.inputs, inputs.get("tensor_scale"))
+    results[o] = Operand("array", dtype=call.float_dtype(False), format=text, scales=count + 1)._replace(**inputs)  # type: ignore[arg-type]
+    own = read_format(text)
+    results.append(Operand("codes", dtype=own.stored(own.element), format=text))
+    results.append(Operand("scales", dtype=own.stored(own.scale), format=text))
+    return {(o, "codes"): count, (o, "scales"): count + 1}
+
+
+def _has_gradient(result: Operand, is_returned: bool) -> bool:
+    """A quantised result's passes through its zeros, or else through codes that autograd takes for floats."""
+    return (
+        not result.format
+        or is_returned
+        or (result.blocks.stored(result.blocks.element) in FP8 and result.blocks.is_built_in)
+    )
 
 
 def _integer_dtype(program: Program, call: _Call, roots: Sequence[int]) -> str:
@@ -132,11 +180,27 @@ def _plan_program(program: Program, call: _Call, is_batch_invariant: bool) -> Pl
         stored = program.stored(root)
         return types[stored].result == "float" and program.nodes[stored].operation != "detach"
 
-    smooth = [o for o, (_, roots) in enumerate(program.results) if any(map(is_smooth, roots))]
+    places = {(o, ""): o for o in range(returned)}
+    for o, text, tensor_scale, key in program.formats:
+        places |= _quantize(program.title, call, results, o, text, tensor_scale=tensor_scale, key=key)
+    for o, part, k in program.assigned:
+        side = places[o, part]
+        _check_held(
+            program.title, call.inputs[k], getattr(results[side].blocks, "element" if part == "codes" else "scale")
+        )
+        results[side] = results[side]._replace(dtype=call.inputs[k].dtype, updates=call.array_number(k))
+    order = tuple(places[o, part] for o, part in program.order)
+    smooth = tuple(
+        o
+        for o, (_, roots) in enumerate(program.results)
+        if any(map(is_smooth, roots))
+        and places.get((o, "codes"), o) in (o, *order)
+        and _has_gradient(results[o], o in order)
+    )
     source, name = generate(program, call.inputs), struct_name(program.title)
     verb = "rowwise" if program.has_rows else "elementwise"
     return Plan(
-        program.title, source, name, verb, call.inputs, tuple(results), tuple(smooth), call.axes, is_batch_invariant
+        program.title, source, name, verb, call.inputs, tuple(results), smooth, call.axes, is_batch_invariant, order
     )
 
 
@@ -146,8 +210,10 @@ def _plan_source(
     returns = given.returns or [Result()] * len(facts)
     if sum(2 if each.split else 1 for each in returns) != len(facts):
         raise TypeError(f"Stridewise: {given.title} gives {len(facts)} results, which `returns` does not match")
-    if verb == "reduce" and any(each.constant or each.updates is not None for each in returns):
-        raise TypeError(f"Stridewise: {given.title} is a reducer, whose results cannot be constant or update an array")
+    if verb == "reduce" and any(each.constant or each.updates is not None or each.format for each in returns):
+        raise TypeError(
+            f"Stridewise: {given.title} is a reducer, whose results cannot be constant, quantised or update an array"
+        )
     results, smooth, first = [], [], 0
     for number, each in enumerate(returns):
         usual, is_smooth = facts[first]
@@ -163,6 +229,15 @@ def _plan_source(
         results.append(own if each.updates is None else call.update_of(each.updates, is_per_row))
         smooth += [number] * (is_smooth and not each.constant and each.updates is None)
         first += own.parts
+    order: list[int] = []
+    for o, each in enumerate(returns):
+        if each.format and (each.per_row or each.split or each.updates is not None):
+            raise TypeError(f"Stridewise: {given.title} has a quantised result that is per row, split or an update")
+        order += (
+            _quantize(given.title, call, results, o, each.format).values()
+            if each.format
+            else [o] * (each.updates is None)
+        )
     return Plan(
         given.title,
         given.source,
@@ -170,9 +245,10 @@ def _plan_source(
         verb,
         call.inputs,
         tuple(results),
-        tuple(smooth),
+        tuple(o for o in smooth if _has_gradient(results[o], False)),
         call.axes,
         is_batch_invariant,
+        tuple(order),
     )
 
 
@@ -182,10 +258,18 @@ def _plan(
 ) -> Plan:
     definition = read_definition(text)
     title, inputs = definition.title, list(definition.inputs)
-    positions = [k for k, each in enumerate(inputs) if each.kind == "array"]
+    positions = [k for k, each in enumerate(inputs) if each.is_given]
     rank = max(len(shape) for _, shape in arrays)
-    for k, (dtype, _) in zip(positions, arrays, strict=True):
-        inputs[k] = inputs[k]._replace(dtype=dtype)
+    for k, (dtype, shape) in zip(positions, arrays, strict=True):
+        text = inputs[k].format and _from_the_last(title, inputs[k].format, len(shape))
+        inputs[k] = inputs[k]._replace(dtype=dtype, format=text)
+    for each in inputs:
+        if each.scales is not None:
+            _check_held(title, each, each.blocks.element)
+            _check_held(title, inputs[each.scales], each.blocks.scale)
+            _check_tensor_scale(title, inputs, each.tensor_scale)
+        elif each.dtype in OF_BLOCKS and not each.is_side:
+            raise TypeError(f"Stridewise: {title}(): {each.name} is {each.dtype}, which only sw.dequantized reads")
     for k, each in enumerate(inputs):
         if each.kind == "index":
             inputs[k] = each._replace(axis=from_the_last(title, [each.axis], rank)[0])
@@ -193,7 +277,7 @@ def _plan(
             inputs[k] = each._replace(kind="seeded")
 
     def call(has_rows: bool) -> _Call:
-        shapes = {k: shape for k, (_, shape) in zip(positions, arrays, strict=True)}
+        shapes = {k: shape for k, (_, shape) in zip(positions, arrays, strict=True) if not inputs[k].is_side}
         return _Call(tuple(inputs), shapes, from_the_last(title, axes or range(-rank, 0), rank) if has_rows else ())
 
     if isinstance(definition, Program):
@@ -217,7 +301,7 @@ def plan_call(
     No `axes` means all of them. With `draws`, the seeds of random bits are arrays too.
     """
     definition = read_definition(text)
-    operands = [each for each in definition.inputs if each.kind == "array"]
+    operands = [each for each in definition.inputs if each.is_given]
     patterns = tuple(
         (dtype, tuple(1 if extent == 1 else 2 for extent in as_seen(definition.title, operand, shape)))
         for operand, (dtype, shape) in zip(operands, arrays, strict=True)

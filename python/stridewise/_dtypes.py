@@ -15,20 +15,28 @@ FLOATS = {
     "float64": "double",
 }
 INTEGERS = {f"{sign}int{bits}": f"cuda::std::{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)}
-IN_CPP = {"bool": "bool", **INTEGERS, **FLOATS}
+OF_BLOCKS = {"float8_e8m0": "__nv_fp8_e8m0", "float4_e2m1x2": "__nv_fp4x2_e2m1"}  # which have no arithmetic
+IN_CPP = {"bool": "bool", **INTEGERS, **FLOATS, **OF_BLOCKS}
+IN_LIBRARIES = {"float8_e4m3": "float8_e4m3fn", "float8_e8m0": "float8_e8m0fnu", "float4_e2m1x2": "float4_e2m1fn_x2"}
+_OURS = {theirs: ours for ours, theirs in IN_LIBRARIES.items()} | {"bool_": "bool"}
 
 
 def name_of(dtype: Any) -> str:
     """Of a name, or of a dtype of PyTorch, NumPy, CuPy or JAX."""
     given = str(getattr(dtype, "__name__", None) or getattr(dtype, "name", dtype)).removeprefix("torch.")
-    name = {"float8_e4m3fn": "float8_e4m3", "bool_": "bool"}.get(given, given)
+    name = _OURS.get(given, given)
     if name not in IN_CPP:
         raise TypeError(f"Stridewise: {given} is no dtype that sw.op takes; expected one of {', '.join(IN_CPP)}")
     return name
 
 
 def in_library(name: str) -> str:
-    return "float8_e4m3fn" if name == "float8_e4m3" else name
+    return IN_LIBRARIES.get(name, name)
+
+
+def as_bytes(name: str) -> str:
+    """What codes or scales of this dtype are in a library other than PyTorch, which may lack it."""
+    return "uint8" if name.startswith(("float8", "float4")) else name
 
 
 def kind_of(name: str) -> Kind:
@@ -36,7 +44,7 @@ def kind_of(name: str) -> Kind:
 
 
 def bits_of(name: str) -> int:
-    return 8 if name == "bool" or name.startswith("float8") else int(name.lstrip("abcdefghijklmnopqrstuvwxyz"))
+    return 8 if name.startswith(("bool", "float8", "float4")) else int(name.lstrip("abcdefghijklmnopqrstuvwxyz"))
 
 
 def range_of(name: str) -> tuple[int, int]:

@@ -3,29 +3,16 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from ._dtypes import FLOATS, Kind, kind_of, range_of
+from ._encode import Codec
+from ._library import Library
 from ._plan import Operand, Plan, Shape
 from ._program import REDUCTIONS, Node, Program
 
 # Past these fp8 saturates.
 GREATEST = {"float8_e4m3": 448.0, "float8_e5m2": 57344.0}
-
-
-class Library(Protocol):
-    """What PyTorch and NumPy spell in different ways."""
-
-    module: Any
-
-    def function(self, name: str) -> Callable[..., Any]: ...
-    def reduce(self, name: str, rows: Any, correction: float | None) -> Any: ...
-    def scalar(self, value: float, dtype: str) -> Any: ...
-    def arange(self, count: int) -> Any: ...
-    def random_bits(self, shape: Shape) -> Any: ...
-    def converted(self, x: Any, dtype: str) -> Any: ...
-    def result(self, x: Any, dtype: str, shape: Shape) -> Any: ...
-
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -66,6 +53,8 @@ class _Evaluation:
                     (self.whole[operand.axis],) + (1,) * ~operand.axis
                 )
             ]
+        if operand.format or operand.is_side:
+            return [take_array()]
         if operand.kind != "array":
             return [self.library.random_bits(self.whole)]
         x = self.as_kind(take_array(), kind_of(operand.dtype))
@@ -94,8 +83,16 @@ class _Evaluation:
         rounded = self.as_kind(self.stored(detach(x), kind, dtype), kind_of(dtype))
         if dtype not in FLOATS:
             return rounded
+        return rounded - self.negative_zeros(x)
+
+    def negative_zeros(self, x: Any) -> Any:
+        """Their slope is -1. Subtracting them keeps the sign of a zero."""
         finite = self.xp.where(self.xp.isfinite(x), x, 0)
-        return rounded - (detach(finite) - finite)  # whose slope is 1
+        return self.library.function("detach")(finite) - finite
+
+    def codec(self, operand: Operand, whole: Shape, inputs: Sequence[Any]) -> Codec:
+        tensor_scale = None if operand.tensor_scale is None else inputs[operand.tensor_scale][0]
+        return Codec(operand.blocks, self.library, whole, tensor_scale)
 
     def reduced(self, node: Node, kind: Kind, x: Any) -> Any:
         axes = self.plan.axes
@@ -132,6 +129,18 @@ class _Evaluation:
             self.saturated(x, result.dtype) if result.dtype in GREATEST else x, result.dtype, shape
         )
 
+    def results(self, values: Sequence[Sequence[Any]], inputs: Sequence[Any]) -> list[Any]:
+        """Given the parts of each of the functor's. Codes and scales follow those."""
+        results: list[Any] = []
+        sides: list[Any] = []
+        for each, parts in zip(self.plan.results, values, strict=False):
+            if each.format:
+                random = None if each.key is None else inputs[each.key][0]
+                sides += self.codec(each, self.whole, inputs).encoded(parts[0], random)
+            results.append(self.result(each, [0 - self.negative_zeros(parts[0])] if each.format else parts))
+        stored = self.plan.results[len(results) :]
+        return results + [self.library.viewed(x, each.dtype) for x, each in zip(sides, stored, strict=True)]
+
 
 def evaluate(
     program: Program, plan: Plan, library: Library, arrays: Sequence[Any], scalars: Sequence[float]
@@ -139,6 +148,11 @@ def evaluate(
     work = _Evaluation(plan, library, plan.whole_shape([tuple(each.shape) for each in arrays]))
     take_array, take_scalar = iter(arrays).__next__, iter(scalars).__next__
     inputs = [work.parts_of(each, take_array, take_scalar) for each in plan.inputs]
+    for k, each in enumerate(plan.inputs):
+        if each.scales is not None:
+            (q,), (scales,) = inputs[k], inputs[each.scales]
+            decoded = work.codec(each, each.blocks.elements_shape(tuple(q.shape)), inputs).decoded(q, scales)
+            inputs[k] = [work.as_kind(decoded, "float")]
     types = program.types(plan.inputs)
     values: list[Any] = []
     for node, (kinds, result) in zip(program.nodes, types, strict=True):
@@ -149,7 +163,4 @@ def evaluate(
         else:
             operands = [work.as_kind(values[k], kind) for k, kind in zip(node.operands, kinds, strict=True)]
             values.append(work.node(node, kinds[-1], operands))
-    return [
-        work.result(result, [values[program.stored(k)] for k in roots])
-        for result, (_, roots) in zip(plan.results, program.results, strict=True)
-    ]
+    return work.results([[values[program.stored(k)] for k in roots] for _, roots in program.results], inputs)

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from ._array import Array, Joined, Value, apply, lifted, refuse
+from ._array import Array, Encoded, Encoding, Joined, Value, apply, lifted, refuse
 from ._dtypes import name_of
+from ._formats import Format
 
 
 def unary(name: str) -> Callable[[Value], Array]:
@@ -91,6 +92,38 @@ def index(axis: int = -1) -> Array:
 def random_bits() -> Array:
     """An integer from 0 to 2^32 - 1 for each element. Each use gives others, as does each call of the operator."""
     return Array("random_bits")
+
+
+def _tensor_scale(format: Any, given: Value | None) -> Array | None:
+    if not isinstance(format, Format):
+        refuse(f"{format!r} is no format; expected one such as sw.mxfp8 or sw.blocks(1, 128)")
+    if given is None:
+        return None
+    if not format.has_tensor_scale:
+        refuse("this format takes no scale for the tensor")
+    own = lifted(given)
+    if own._operation == "constant":
+        own._formula = [repr(float(own._value))]
+    if own._operation != "parameter" and not own._formula:
+        refuse("a tensor's scale is a parameter or a number; work it out before the call")
+    return own
+
+
+def quantized(
+    x: Value, format: Format, tensor_scale: Value | None = None, *, stochastic: bool = False, through: bool = False
+) -> tuple[Encoded, ...]:
+    """A result in a block format, as its `q` and its `scales`.
+
+    With `through`, zeros of x's shape follow them, which take no memory and pass their gradient on to x.
+    """
+    made = Encoding(lifted(x) * 1.0, format, _tensor_scale(format, tensor_scale), random_bits() if stochastic else None)
+    return tuple(Encoded(made, part) for part in ("codes", "scales", "")[: 2 + through])
+
+
+def dequantized(q: Array, scales: Array, format: Format, tensor_scale: Value | None = None) -> Array:
+    """The values that two parameters hold in a block format. They are constants to derivatives."""
+    others = [each for each in [_tensor_scale(format, tensor_scale)] if each is not None]
+    return apply("dequantized", q, scales, *others, value=format)
 
 
 def halves(x: Array, /) -> tuple[Array, Array]:

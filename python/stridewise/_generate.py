@@ -53,6 +53,8 @@ def struct_name(title: str) -> str:
 
 def _input_names(position: int, operand: Operand) -> list[str]:
     """No keyword or macro ends in one underscore, and nor does any name of ours."""
+    if operand.is_side:
+        return []
     is_plain = re.fullmatch("[a-z][a-z0-9]*(_[a-z0-9]+)*", operand.name) and operand.kind in ("array", "scalar")
     name = f"{operand.name}_" if is_plain else f"{operand.kind}{position}"
     suffixes = {"": [""], "halves": ["first", "second"], "pairs": ["even", "odd"]}[operand.split]
@@ -171,7 +173,7 @@ class _Writer:
 
         parameters = [(reducer.results[k], each) for (reducer, k), each in results.items()]
         parameters += [
-            (kind_of(own.dtype), each) for own, names in zip(self.inputs, self.names, strict=True) for each in names
+            (kind_of(own.seen), each) for own, names in zip(self.inputs, self.names, strict=True) for each in names
         ]
         used = {each.text for each in texts.values()}
         declared = ", ".join(TYPES[kind] + f" {each}" * (each in used) for kind, each in parameters)
@@ -180,7 +182,7 @@ class _Writer:
         return f"{template}  STRIDEWISE_FN {returned} {name}({declared}) const {{\n{body}  }}\n"
 
     def _is_template(self) -> bool:
-        return any(each.dtype in FLOATS for each in self.inputs)
+        return any(each.seen in FLOATS for each in self.inputs if not each.is_side)
 
     def functor(self) -> str:
         def joined(word: str, parts: Sequence[str]) -> str:
@@ -203,4 +205,4 @@ class _Writer:
 
 def generate(program: Program, inputs: Sequence[Operand]) -> str:
     """Only the kinds of the inputs' dtypes count."""
-    return _Writer(program, inputs).functor()
+    return "\n".join([*program.sources, _Writer(program, inputs).functor()])

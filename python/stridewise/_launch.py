@@ -27,9 +27,20 @@ def cached_for(tensors: Sequence[Tensor], function: Any) -> Any:
     return function
 
 
+def _zeros_allocator(output: Output, is_returned: bool) -> Allocator:
+    """They all lie in one element, which is left as it is unless the caller gets them."""
+    dtype, strides = dtype_named(output.dtype), [0] * len(output.shape)
+    if is_returned:
+        return lambda inputs: inputs[0].new_zeros((), dtype=dtype).expand(output.shape).detach()
+    return lambda inputs: inputs[0].new_empty_strided(output.shape, strides, dtype=dtype)
+
+
 def _allocator(output: Output, dtypes: Sequence[Any]) -> Allocator:
     """For inputs of those dtypes. Each argument that PyTorch has to parse shows in a small call's time."""
     dtype, like = dtype_named(output.dtype), output.like
+    if output.fastest != -1:
+        order = sorted(range(len(output.shape)), key=lambda axis: axis == len(output.shape) + output.fastest)
+        return lambda inputs: torch.empty_permuted(output.shape, order, dtype=dtype, device=inputs[0].device)
     if like is None:
         return lambda inputs: inputs[0].new_empty(output.shape, dtype=dtype)
     if dtype != dtypes[like]:
@@ -40,7 +51,10 @@ def _allocator(output: Output, dtypes: Sequence[Any]) -> Allocator:
 @lru_cache(maxsize=4096)
 def _allocators(step: Pass, *inputs: tuple[Any, Any]) -> list[Allocator]:
     dtypes, shapes = zip(*inputs, strict=True)
-    return [_allocator(each, dtypes) for each in step.outputs([tuple(each) for each in shapes])]
+    return [
+        _zeros_allocator(each, o in step.plan.returned) if each.is_one_element else _allocator(each, dtypes)
+        for o, each in enumerate(step.outputs([tuple(each) for each in shapes]))
+    ]
 
 
 def allocators(step: Pass, inputs: Sequence[Tensor]) -> list[Allocator]:

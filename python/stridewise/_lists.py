@@ -47,7 +47,11 @@ def check_updates(plan: Plan, lengths: Sequence[int]) -> None:
 
 
 def can_share_launches(plan: Plan) -> bool:
-    return plan.verb == "elementwise" and not any(each.split for each in (*plan.inputs, *plan.results))
+    return (
+        plan.verb == "elementwise"
+        and not plan.has_formats
+        and not any(each.split for each in (*plan.inputs, *plan.results))
+    )
 
 
 @lru_cache(maxsize=4096)

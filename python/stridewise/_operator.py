@@ -13,6 +13,7 @@ from . import _arrays, _lists, _passes
 from ._array import Array, refuse
 from ._definition import Result, plan_call
 from ._dtypes import bits_of, name_of
+from ._formats import Quantized
 from ._generate import generate
 from ._lists import NO_LIST
 from ._plan import Split, to_text
@@ -186,8 +187,17 @@ class Operator:
 class _Traced(NamedTuple):
     text: str
     returned: int
-    is_tuple: bool
+    groups: list[int] | None  # if it returns a tuple, the length of each item that is one too
     has_updates: bool
+
+    def packed(self, results: Sequence[Any]) -> Any:
+        if self.groups is None:
+            return results[0] if results else None
+        items, first = [], 0
+        for count in self.groups:
+            items.append(tuple(results[first : first + count]) if count else results[first])
+            first += count or 1
+        return tuple(items)
 
 
 class FunctionOperator(Operator):
@@ -232,9 +242,9 @@ class FunctionOperator(Operator):
         return sum(1 << self._names.index(each) for each in absent)
 
     def _trace(self, absent: Sequence[str]) -> Program:
-        program, is_tuple = trace(self._function, self._title, absent)
-        returned = len(program.results) - len(program.updated)
-        self._traces[self._key(absent)] = _Traced(to_text(asdict(program)), returned, is_tuple, bool(program.updated))
+        program, groups = trace(self._function, self._title, absent)
+        has_updates = bool(program.updated or program.assigned)
+        self._traces[self._key(absent)] = _Traced(to_text(asdict(program)), len(program.order), groups, has_updates)
         return program
 
     def _values(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
@@ -277,7 +287,8 @@ class FunctionOperator(Operator):
             shortcut = self._shortcuts.get(key)
             if shortcut is None and key not in self._shortcuts:
                 given, own = self._sort(values)
-                shortcut = self._add_shortcut(key, values, given, self._axes, own.is_tuple)
+                if not any(own.groups or ()):
+                    shortcut = self._add_shortcut(key, values, given, self._axes, own.groups is not None)
             if shortcut and (made := shortcut.run(values)) is not None:
                 return made
         if any(isinstance(each, Array) for each in values):  # another operator is being traced
@@ -286,8 +297,7 @@ class FunctionOperator(Operator):
                 refuse(f"{name} has axes of its own; to reduce over this operator's, call {name}.__wrapped__")
             return self._function(*args, **kwargs)
         given, own = self._sort(values)
-        results = self._run(given, self._axes, own.returned)
-        return tuple(results) if own.is_tuple else results[0] if results else None
+        return own.packed(self._run(given, self._axes, own.returned))
 
 
 class Part(NamedTuple):
@@ -303,8 +313,11 @@ class SourceOperator(Operator):
     ) -> None:
         super().__init__(name.rpartition("::")[2], axes, batch_invariant)
         self.__name__, self.source = self._title, source
-        results = returns and [each._replace(dtype=each.dtype and name_of(each.dtype)) for each in returns]
-        self._returned = sum(each.updates is None for each in returns) if returns else 1
+        results = returns and [
+            each._replace(dtype=each.dtype and name_of(each.dtype), format=each.format and each.format.text)
+            for each in returns
+        ]
+        self._returned = sum((each.updates is None) + bool(each.format) for each in returns) if returns else 1
         self._has_updates = any(each.updates is not None for each in returns or ())
         self._text = to_text({"title": self._title, "source": source, "name": name, "returns": results})
 
@@ -330,6 +343,8 @@ class SourceOperator(Operator):
                     refuse(f"{self._title} is C++, so a traced function cannot call it")
                 kind = "index" if value._operation == "index" else "drawn"
                 lines.append(f'["{kind}","{name}","int64","",{value._value or 0}]')
+            elif isinstance(value, Quantized):
+                lines += self._add_quantized(given, name, value, len(lines) - 1)
             else:
                 split, array = value if isinstance(value, Part) else ("", value)
                 self._add_arrays(given, name, array)
@@ -338,6 +353,18 @@ class SourceOperator(Operator):
             raise TypeError(f"Stridewise: {self._title}() needs an array")
         given.text = "\n".join(lines)
         return given
+
+    def _add_quantized(self, given: Arguments, name: str, value: Quantized, number: int) -> list[str]:
+        """Its lines, of which the first is operand `number`."""
+        arrays = [value.q, value.scales] if value.tensor_scale is None else list(value[1:])
+        for each in arrays:
+            self._add_arrays(given, name, each)
+        tensor_scale = "null" if value.tensor_scale is None else number + 2
+        plain = f'"array","{name}","float64","",0,false,false,false,null,""'
+        return [
+            f'[{plain},"{value.format.text}",{number + 1},{tensor_scale}]',
+            *[f'["scales","the scales of {name}"]'] * (len(arrays) - 1),
+        ]
 
     def _call(self, axes: tuple[int, ...], args: Sequence[Any], members: dict[str, Any]) -> Any:
         given = self._read(args, members)

@@ -30,7 +30,9 @@ class View(NamedTuple):
 class Output(NamedTuple):
     dtype: str
     shape: Shape
-    like: int | None = None  # the input whose order in memory it takes; else it is in C order
+    like: int | None = None  # the input whose order in memory it takes; else it is in C order,
+    fastest: int = -1  # but for this axis
+    is_one_element: bool = False  # its strides are 0
 
 
 def _only_types(source: str, name: str, inputs: Sequence[Operand]) -> Any:
@@ -76,7 +78,19 @@ class Pass:
 
         def output(result: Operand, dtype: str) -> Output:
             shape = plan.result_shape(result, whole)
-            alike = (k for k in range(len(plan.arrays)) if not result.is_per_row and shapes[k] == shape)
+            if result.is_side:
+                return Output(
+                    dtype,
+                    shape,
+                    fastest=-1 if result.kind == "scales" and result.blocks.is_swizzled else result.blocks.axis,
+                )
+            if result.format and self.is_forward:
+                return Output(dtype, shape, is_one_element=True)
+            alike = (
+                k
+                for k in range(len(plan.arrays))
+                if not result.is_per_row and not plan.arrays[k].is_side and shapes[k] == shape
+            )
             return Output(dtype, shape, next(alike, None))
 
         if self.kind == "tangent":
@@ -129,7 +143,7 @@ def _per_row_arrays(plan: Plan, shapes: Sequence[Shape], whole: Shape) -> tuple[
     chosen = [
         k
         for k, each in enumerate(plan.arrays)
-        if each.kind == "array" and not each.split and is_constant_along(shapes[k], plan.axes)
+        if each.kind == "array" and not each.split and not each.format and is_constant_along(shapes[k], plan.axes)
     ]
     others = [k for k, each in enumerate(plan.arrays) if each.kind == "array" and k not in chosen]
     is_whole = broadcast(plan.title, [plan.arrays[k] for k in others], [shapes[k] for k in others]) == whole
@@ -147,7 +161,7 @@ def native_call(step: Pass, dtypes: Sequence[str], per_row: Sequence[int], summe
     positions = [k for k, each in enumerate(plan.inputs) if each.takes_array]
     inputs = [each._replace(is_per_row=k in [positions[a] for a in per_row]) for k, each in enumerate(plan.inputs)]
     results = [each._replace(is_per_row=each.is_per_row and plan.verb == "rowwise") for each in plan.results]
-    smooth = [results[o] for o in plan.smooth]
+    smooth = [results[o]._replace(format="") for o in plan.smooth]
     state = [Operand("state", dtype="uint8")] * (plan.verb != "elementwise")
 
     def numbers(arrays: Sequence[int]) -> list[int]:
@@ -158,7 +172,11 @@ def native_call(step: Pass, dtypes: Sequence[str], per_row: Sequence[int], summe
     if step.kind == "saving":
         functor, outputs = functor.saving(), results + state
     is_split = len(smooth) == 1 and bool(smooth[0].split)
-    if not step.is_forward and plan.verb != "reduce" and (is_split or len(smooth) < len(results)):
+    if (
+        not step.is_forward
+        and plan.verb != "reduce"
+        and (is_split or len(smooth) < sum(not each.is_side for each in results))
+    ):
         functor = functor.with_results(_numbers(results, plan.smooth), is_split)
     if step.along:
         functor, later = functor.tangent(numbers(step.along)), later + [plan.arrays[k] for k in step.along]
@@ -173,8 +191,10 @@ def dense(output: Output, inputs: Sequence[View]) -> View:
     order = list(range(len(output.shape)))
     if output.like is not None:
         order.sort(key=lambda axis: -(abs(inputs[output.like].strides[axis]) or math.inf))  # type: ignore[index]
+    elif order:
+        order.append(order.pop(output.fastest))
     strides = [0] * len(order)
-    stride = 1
+    stride = 0 if output.is_one_element else 1
     for axis in reversed(order):
         strides[axis], stride = stride, stride * max(output.shape[axis], 1)
     return View(output.dtype, output.shape, tuple(strides))

@@ -7,9 +7,11 @@ from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
+from ._formats import Format, read_format
+from ._formats import Shape as Shape
+
 FORMAT = 1  # of the texts that torch.export saves
 
-Shape = tuple[int, ...]
 Split = Literal["", "halves", "pairs"]
 
 # What float parameters alone go through on the host, in double. In float, 1 - 0.9999 would keep only three digits.
@@ -19,7 +21,7 @@ ON_HOST = {"add": operator.add, "subtract": operator.sub, "multiply": operator.m
 class Operand(NamedTuple):
     """As `operand_form` in src/call.hpp."""
 
-    kind: Literal["array", "state", "scalar", "member", "index", "drawn", "seeded"]
+    kind: Literal["array", "state", "scalar", "member", "index", "drawn", "seeded", "codes", "scales"]
     name: str = ""
     dtype: str = "float64"
     split: Split = ""
@@ -30,14 +32,39 @@ class Operand(NamedTuple):
     updates: int | None = None  # of a result, the number of the array that it is written to
     formula: str = ""  # of a scalar that the host works out, in postfix; $2 is the caller's scalar number 2
 
+    # A quantised input is its codes. A quantised result is zeros that carry its gradient; its codes and its scales come
+    # after all such results. An array of the kind "codes" or "scales" is nothing to the functor.
+    format: str = ""
+    scales: int | None = None  # their number among the inputs, or among the results, where the codes are the one before
+    tensor_scale: int | None = None  # among the inputs,
+    key: int | None = None  # as are the random bits that it is rounded by
+
+    @property
+    def blocks(self) -> Format:
+        return read_format(self.format)
+
+    @property
+    def is_side(self) -> bool:
+        return self.kind in ("codes", "scales")
+
+    @property
+    def is_given(self) -> bool:
+        """Whether it is one of the caller's arrays."""
+        return self.kind == "array" or self.is_side
+
+    @property
+    def seen(self) -> str:
+        """The dtype of an input, once it is decoded."""
+        return "float32" if self.format else self.dtype
+
     @property
     def takes_array(self) -> bool:
-        return self.kind in ("array", "state", "drawn")
+        return self.is_given or self.kind in ("state", "drawn")
 
     @property
     def parts(self) -> int:
         """How many of the functor's inputs or results it is."""
-        return 0 if self.kind == "member" else 2 if self.split else 1
+        return 0 if self.kind == "member" or self.is_side else 2 if self.split else 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +78,7 @@ class Plan:
     smooth: tuple[int, ...]  # the results that derivatives take a rate for
     axes: tuple[int, ...]  # counted from the last
     is_batch_invariant: bool
+    returned: tuple[int, ...]  # the results that the caller gets, in order
 
     @cached_property
     def arrays(self) -> tuple[Operand, ...]:
@@ -66,9 +94,13 @@ class Plan:
         return {each.updates: o for o, each in enumerate(self.results) if each.updates is not None}
 
     @cached_property
-    def returned(self) -> list[int]:
-        """The other results."""
-        return [o for o, each in enumerate(self.results) if each.updates is None]
+    def quantized(self) -> list[int]:
+        """The results that are."""
+        return [o for o, each in enumerate(self.results) if each.format and not each.is_side]
+
+    @cached_property
+    def has_formats(self) -> bool:
+        return any(each.format for each in (*self.inputs, *self.results))
 
     @cached_property
     def text(self) -> str:
@@ -88,6 +120,12 @@ class Plan:
         return broadcast(self.title, self.arrays, shapes)
 
     def result_shape(self, result: Operand, whole: Shape) -> Shape:
+        if result.is_side:
+            return (
+                result.blocks.codes_shape(self.title, whole)
+                if result.kind == "codes"
+                else result.blocks.scales_shape(whole)
+            )
         if result.is_per_row:
             return tuple(extent for axis, extent in enumerate(whole, -len(whole)) if axis not in self.axes)
         return (*whole[:-1], 2 * whole[-1]) if result.split else whole
@@ -103,6 +141,8 @@ class Plan:
     def check_shapes(self, shapes: Sequence[Shape]) -> bool:
         """Returns whether a kernel can write the updates in place. It may read a row's inputs after its results."""
         whole = self.whole_shape(shapes)
+        for o in self.quantized:
+            self.results[o].blocks.codes_shape(self.title, whole)
         for k, o in self.updates.items():
             result = self.results[o]
             made = self.kept_shape(whole) if result.is_per_row else self.result_shape(result, whole)
@@ -111,7 +151,10 @@ class Plan:
                     f"Stridewise: {self.title}() updates {self.arrays[k].name}, which has shape {shapes[k]}; "
                     f"expected {made}"
                 )
-        return all(len(shapes[k]) == len(whole) and not self.results[o].is_per_row for k, o in self.updates.items())
+        are_whole = all(
+            len(shapes[k]) == len(whole) and not self.results[o].is_per_row for k, o in self.updates.items()
+        )
+        return are_whole and not self.quantized
 
     def deliver(self, arrays: Sequence[Any], results: Sequence[Any]) -> list[Any]:
         """Copies the updates to their arrays, and returns the other results."""
@@ -151,7 +194,12 @@ def read_plan(text: str) -> Plan:
 
 
 def as_seen(title: str, array: Operand, shape: Shape) -> Shape:
-    """The functor sees an array that is split with half of its last axis."""
+    """The functor sees an array that is split with half of its last axis, and each element of a quantised one."""
+    if array.is_side:
+        return ()
+    if array.format:
+        array.blocks.check_rank(title, len(shape))
+        return array.blocks.elements_shape(shape)
     if not array.split:
         return shape
     if not shape or shape[-1] % 2 != 0:

@@ -40,6 +40,12 @@ class Program:
     nodes: Sequence[Node]
     results: Sequence[tuple[Split, Sequence[int]]]
     updated: Sequence[int]  # the inputs that the last results are written to
+    order: Sequence[
+        tuple[int, str]
+    ]  # of what is returned: a result's number, and which of its arrays if it is quantised
+    formats: Sequence[tuple[int, str, int | None, int | None]]  # such a result's number, format, tensor scale and key
+    assigned: Sequence[tuple[int, str, int]]  # the same two, and the input that such an array is written to
+    sources: Sequence[str]  # of the formats that are C++
 
     @cached_property
     def stages(self) -> list[int]:
@@ -88,7 +94,7 @@ class Program:
         types: list[Typed] = []
         for node in self.nodes:
             if node.operation == "input":
-                types.append(Typed((), kind_of(inputs[node.value[0]].dtype)))
+                types.append(Typed((), kind_of(inputs[node.value[0]].seen)))
             else:
                 types.append(self._type(node, [types[each].result for each in node.operands]))
         return types

@@ -62,7 +62,8 @@ class Shortcut:
         self._allocators = _launch.allocators(Pass(plan), [values[k] for k in self._tensors])
         self._bind = partial(_launch.launcher, Pass(plan))
         self._launch: _launch.Launcher | None = None  # until there are results to see
-        self._is_tuple = is_tuple or len(plan.results) > 1
+        self._is_tuple = is_tuple or len(plan.returned) > 1
+        self._order = plan.returned if plan.quantized else None
         self._plain = torch.Tensor
 
     def run(self, values: Sequence[Any]) -> Any:
@@ -79,4 +80,6 @@ class Shortcut:
         )
         self._launch = self._launch or self._bind(tensors, results)
         self._launch([*tensors, *results], scalars)
+        if self._order:
+            results = [results[o] for o in self._order]
         return tuple(results) if self._is_tuple else results[0]

@@ -7,7 +7,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from ._array import Array, Joined, Parameter, TracingError, apply, lifted, refuse
+from ._array import Array, Encoded, Encoding, Joined, Parameter, TracingError, apply, lifted, refuse
+from ._formats import Format
 from ._plan import Operand, Split
 from ._program import Node, Program
 
@@ -55,19 +56,20 @@ class _Lister:
 
     def __init__(self, title: str, parameters: Sequence[Operand], stand_ins: Sequence[Array]) -> None:
         self.title = title
-        self.inputs = list(parameters)
+        self.inputs, self._parameters = list(parameters), parameters
         self.nodes: list[Node] = []
         self._positions = {id(each): position for position, each in enumerate(stand_ins)}
         self._numbers: dict[int, int] = {}  # of each array's node
         self._known: dict[str, int] = {}
-        self._splits: dict[int, Split] = {}
+        self.sources: list[str] = []
+        self._uses: dict[int, Operand] = {}
 
     def add(self, root: Array) -> int:
         """It keeps a stack of its own, since a loop in the function makes a deep expression."""
         waiting = [root]
         while waiting:
             array = waiting[-1]
-            is_input = array._operation == "part" or array._formula
+            is_input = array._operation in ("part", "dequantized") or array._formula
             needed = [each for each in array._operands if id(each) not in self._numbers and not is_input]
             if needed:
                 waiting += reversed(needed)
@@ -80,29 +82,45 @@ class _Lister:
 
     def _node(self, array: Array) -> Node:
         if array._operation == "parameter":
-            return Node("input", [], [self.take(array, ""), 0])
+            return Node("input", [], [self.take(array), 0])
         if array._formula:
             return self._hidden(Operand("scalar", formula=" ".join(array._formula)))
         if array._operation == "part":
-            return Node("input", [], [self.take(array._operands[0], array._value[0]), array._value[1]])
+            return Node("input", [], [self.take(array._operands[0], split=array._value[0]), array._value[1]])
+        if array._operation == "dequantized":
+            q, scales, *rest = array._operands
+            sides = {"scales": self.take(scales, kind="scales"), "tensor_scale": self.input_of(*rest) if rest else None}
+            return Node("input", [], [self.take(q, format=self.text_of(array._value), **sides), 0])
         if array._operation == "index":
             return self._hidden(Operand("index", "index", "int64", axis=array._value))
         if array._operation == "random_bits":
             return self._hidden(Operand("drawn", f"bits{len(self.inputs)}", "int64"))
         return Node(array._operation, [self._numbers[id(each)] for each in array._operands], array._value)
 
-    def take(self, array: Array, split: Split) -> int:
-        """A parameter's position among the inputs."""
+    def take(self, array: Array, **way: Any) -> int:
+        """A parameter's position among the inputs. `way` has the fields of its operand that say how it is taken."""
         position = self._positions.get(id(array))
-        if position is None or (split and self.inputs[position].kind != "array"):
-            refuse(
-                f"{self.title} "
-                + ("splits what is no array parameter" if split else "uses another function's parameter")
-            )
-        if self._splits.setdefault(position, split) != split:
-            refuse(f"{self.title} takes {self.inputs[position].name} in two ways; use it whole, in halves or in pairs")
-        self.inputs[position] = self.inputs[position]._replace(split=split)
+        if position is None or (any(way.values()) and self._parameters[position].kind != "array"):
+            verb = "splits" if way.get("split") else "decodes"
+            what = f"{verb} what is no array parameter" if any(way.values()) else "uses another function's parameter"
+            refuse(f"{self.title} {what}")
+        self.inputs[position] = taken = self._parameters[position]._replace(**way)
+        if self._uses.setdefault(position, taken) != taken:
+            refuse(f"{self.title} takes {taken.name} in two ways; use it whole, in halves, in pairs or in one format")
         return position
+
+    def take_side(self, array: Array, part: str) -> int:
+        """The same for one that codes or scales are assigned to. It may have been decoded."""
+        position = self._positions[id(array)]
+        known = self._uses.get(position)
+        return position if known and (known.format or known.is_side) else self.take(array, kind=part)
+
+    def input_of(self, array: Array | None) -> int | None:
+        return None if array is None else int(self.nodes[self.add(array)].value[0])
+
+    def text_of(self, format: Format) -> str:
+        self.sources += [format.source] * bool(format.source and format.source not in self.sources)
+        return format.text
 
     def _hidden(self, operand: Operand) -> Node:
         if operand not in self.inputs:
@@ -118,8 +136,39 @@ def _parts(value: Any) -> tuple[Split, list[Array]]:
     )
 
 
-def trace(function: Callable[..., Any], title: str, absent: Collection[str] = ()) -> tuple[Program, bool]:
-    """The program when some parameters are None, and whether the function returns a tuple."""
+def _list_program(lister: _Lister, returned: Sequence[Any], arrays: Sequence[Parameter]) -> Program:
+    results: list[tuple[Split, list[Array]]] = []
+    encodings: dict[Encoding, int] = {}
+
+    def place_of(value: Any) -> tuple[int, str]:
+        if not isinstance(value, Encoded):
+            results.append(_parts(value))
+            return len(results) - 1, ""
+        if encodings.setdefault(value.of, len(results)) == len(results):
+            results.append(_parts(value.of.value))
+        return encodings[value.of], value.part
+
+    order = [place_of(each) for each in returned]
+    sides = [(*place_of(each._assigned), each._given) for each in arrays if isinstance(each._assigned, Encoded)]
+    updated = []
+    for each in arrays:
+        if isinstance(each._assigned, Array | Joined):
+            split, parts = _parts(each._assigned)
+            updated.append(lister.take(each._given, split=split))
+            results.append((split, [apply("detach", part) for part in parts]))
+    if not results:
+        refuse(f"{lister.title} returns nothing, and updates no array with x[...] = value")
+    roots = [(split, [lister.add(each) for each in parts]) for split, parts in results]
+    formats = [
+        (o, lister.text_of(each.format), lister.input_of(each.tensor_scale), lister.input_of(each.key))
+        for each, o in encodings.items()
+    ]
+    assigned = [(o, part, lister.take_side(array, part)) for o, part, array in sides]
+    return Program(lister.title, lister.inputs, lister.nodes, roots, updated, order, formats, assigned, lister.sources)
+
+
+def trace(function: Callable[..., Any], title: str, absent: Collection[str] = ()) -> tuple[Program, list[int] | None]:
+    """The program when some parameters are None; and for a returned tuple, the length of each item that is one."""
     signature = inspect.signature(function)
     parameters = [read_parameter(title, each) for name, each in signature.parameters.items() if name not in absent]
     if all(each.kind != "array" for each in parameters):
@@ -135,17 +184,10 @@ def trace(function: Callable[..., Any], title: str, absent: Collection[str] = ()
         raise mistake.with_traceback(_up_to_user(mistake.__traceback__)) from None
 
     is_tuple = isinstance(returned, tuple | list)
-    results = [_parts(each) for each in (returned if is_tuple else [] if returned is None else [returned])]
-    updated = []
-    for each in stand_ins.values():
-        if isinstance(each, Parameter) and each._assigned is not None:
-            split, parts = _parts(each._assigned)
-            updated.append(lister.take(each._given, split))
-            results.append((split, [apply("detach", part) for part in parts]))
-    if not results:
-        refuse(f"{title} returns nothing, and updates no array with x[...] = value")
-    roots = [(split, [lister.add(each) for each in parts]) for split, parts in results]
-    program = Program(title, lister.inputs, lister.nodes, roots, updated)
+    items = returned if is_tuple else [] if returned is None else [returned]
+    groups = [len(each) if isinstance(each, tuple) else 0 for each in items]
+    leaves = [leaf for each, count in zip(items, groups, strict=True) for leaf in (each if count else [each])]
+    program = _list_program(lister, leaves, [each for each in stand_ins.values() if isinstance(each, Parameter)])
     if max(program.stages) > MAX_STAGES:
         refuse(f"{title} has {max(program.stages)} reductions that each need the one before; the limit is {MAX_STAGES}")
-    return program, is_tuple
+    return program, groups if is_tuple else None

@@ -1,12 +1,12 @@
 """NumPy's spellings, for evaluating a program."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ._dtypes import in_library
+from ._dtypes import as_bytes, in_library
 from ._plan import Shape
 
 
@@ -63,6 +63,9 @@ class NumPy:
     def scalar(self, value: float, dtype: str) -> Any:
         return np.asarray(value, dtype)
 
+    def table(self, values: Sequence[float]) -> Any:
+        return np.asarray(values, "float32")
+
     def arange(self, count: int) -> Any:
         return np.arange(count, dtype="int64")
 
@@ -71,6 +74,12 @@ class NumPy:
 
     def converted(self, x: Any, dtype: str) -> Any:
         return np.asarray(x).astype(_dtype_named(dtype), copy=False)
+
+    def viewed(self, x: Any, dtype: str) -> Any:
+        return x.view(as_bytes(dtype))
+
+    def dense(self, x: Any) -> Any:
+        return np.ascontiguousarray(x)
 
     def result(self, x: Any, dtype: str, shape: Shape) -> Any:
         return np.broadcast_to(x, shape).astype(_dtype_named(dtype), order="C")

@@ -1,7 +1,7 @@
 """PyTorch's spellings, for evaluating a program."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -53,6 +53,9 @@ class PyTorch:
             (), value, dtype=dtype_named("float64" if dtype == "float32" else dtype), device=self.device
         ).to(dtype_named(dtype))
 
+    def table(self, values: Sequence[float]) -> Any:
+        return torch.tensor(values, dtype=torch.float32, device=self.device)
+
     def arange(self, count: int) -> Any:
         return torch.arange(count, device=self.device)
 
@@ -61,6 +64,12 @@ class PyTorch:
 
     def converted(self, x: Any, dtype: str) -> Any:
         return x.to(dtype_named(dtype))
+
+    def viewed(self, x: Any, dtype: str) -> Any:
+        return x.view(dtype_named(dtype))
+
+    def dense(self, x: Any) -> Any:
+        return x.contiguous()
 
     def result(self, x: Any, dtype: str, shape: Shape) -> Any:
         return x.expand(shape).to(dtype_named(dtype), copy=True)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from . import _launch, _lists, _passes
-from ._autograd import Forward, Step, has_derivatives
+from ._autograd import Forward, Step, ThroughCodes, has_derivatives
 from ._definition import plan_call, read_definition, traced
 from ._dtypes import name_of
 from ._evaluate import evaluate
@@ -131,14 +131,40 @@ class _Call(NamedTuple):
         inputs = plan.with_drawn(tensors, self.draw)
         by = [k for k, each in enumerate(inputs) if each.requires_grad] if torch.is_grad_enabled() else []
         is_derived = has_derivatives(inputs)
-        step = Step(_passes.forward_pass(plan, by, has_derivatives=is_derived), self.reals, self.integers)
+        dense = plan.quantized if plan.quantized and any(map(_has_tangent, inputs)) else ()
+        step = Step(_passes.forward_pass(plan, by, has_derivatives=is_derived), self.reals, self.integers, dense)
         results = Forward.apply(step, *_before_updates(plan, inputs)) if is_derived else step.run(inputs)
-        return plan.deliver(inputs, results)
+        return plan.deliver(inputs, _with_slopes_of_codes(plan, results))
 
     def evaluate(self, text: str, plan: Plan, tensors: Sequence[Tensor]) -> list[Tensor]:
         program, scalars = traced(read_definition(text)), plan.scalars(self.reals, self.integers)
         results = evaluate(program, plan, PyTorch(self.device), _before_updates(plan, tensors), scalars)
-        return plan.deliver(tensors, results)
+        return plan.deliver(tensors, _with_slopes_of_codes(plan, results))
+
+
+def _has_tangent(tensor: Tensor) -> bool:
+    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def _with_slopes_of_codes(plan: Plan, given: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Unless the caller gets a quantised result's zeros, its gradient comes through its codes."""
+    results = list(given)
+    for o in plan.quantized:
+        scales = plan.results[o].scales
+        if scales and o in plan.smooth and o not in plan.returned and has_derivatives([results[o]]):
+            results[scales - 1] = ThroughCodes.apply(
+                *results[scales - 1 : scales + 1], results[o], plan.results[o].blocks
+            )
+    return results
+
+
+def _check_constants(plan: Plan, tensors: Sequence[Tensor]) -> None:
+    for array, each in zip(plan.arrays, plan.with_drawn(tensors, lambda: None), strict=True):
+        if (array.format or array.is_side) and ((each.requires_grad and torch.is_grad_enabled()) or _has_tangent(each)):
+            raise ValueError(
+                f"Stridewise: {plan.title}(): {array.name} has a derivative, which its format could not hold; "
+                "detach it, or make it with sw.quantized(..., through=True) and add its zeros to what is decoded"
+            )
 
 
 def _before_updates(plan: Plan, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -182,6 +208,8 @@ def _call(
     def plan_for(own: Sequence[Tensor]) -> Any:
         found = find(text, tuple(axes), is_batch_invariant, has_kernels, *[(each.dtype, each.shape) for each in own])
         _check_updates(found.plan, own)
+        if found.plan.has_formats:
+            _check_constants(found.plan, own)
         return found
 
     planned = _lists.check_each(plan_for, positions, lengths)

@@ -49,7 +49,8 @@ def reference_launcher(step, inputs, outputs):
                 values = apart.submit(by_reference, step, [x.detach() for x in own[:first_output]], scalars).result()
             for output, value in zip(own[first_output:], values, strict=False):
                 assert output.shape == value.shape
-                output.data.copy_(value)
+                if output.numel() < 2 or any(output.stride()):  # the zeros of a quantised result are not written
+                    output.data.copy_(value)
 
     return launch
 

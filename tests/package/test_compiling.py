@@ -74,3 +74,15 @@ def test_a_missing_nvrtc_names_the_extra(monkeypatch):
     monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", missing)
     with pytest.raises(RuntimeError, match=r"needs NVRTC; pip install .stridewise\[cu13\]"):
         _toolchain.compiler.__wrapped__()
+
+
+def test_a_norm_is_quantised_in_its_own_pass():
+    @sw.op
+    def norm(q, scales, weight, tensor_scale):
+        x = sw.dequantized(q, scales, sw.nvfp4, tensor_scale)
+        return sw.quantized(x * sw.rsqrt(sw.mean(x * x)) * weight, sw.mxfp8.swizzled(), stochastic=True)
+
+    q, scales = (torch.empty(64, extent, dtype=torch.uint8, device="meta") for extent in (2048, 256))
+    explained = norm.explain(q, scales, torch.empty(4096, device="meta"), torch.empty((), device="meta"))
+    assert explained.startswith("rows: shape [64, 4096]")
+    assert explained.count("\n") == 1

@@ -1,4 +1,4 @@
-"""The Python of the README and of docs/python.md runs as it stands; without a GPU, all that needs none does."""
+"""The Python of the README and of the docs runs as it stands; without a GPU, all that needs none does."""
 
 import re
 from pathlib import Path
@@ -39,3 +39,9 @@ def test_the_manual(device):
     assert_close(names["normalize"](images, running_mean), functional.batch_norm(images, None, None, training=True))
     assert_close(running_mean.flatten(), 0.1 * logits.mean(0))
     assert_close(names["swiglu"](logits[:, :8]), functional.silu(logits[:, :4]) * logits[:, 4:8])
+
+
+def test_the_formats(device):
+    names = run("docs/formats.md", device)
+    assert_close(names["y"].float().square().mean(1), torch.ones(8, device=device), rtol=0.05, atol=0)
+    assert_close(names["x"].grad, torch.ones_like(names["x"]))

@@ -16,6 +16,10 @@ DLManagedTensorVersioned* transposed(DLManagedTensorVersioned* given);  // from 
 
 namespace {
 
+struct Same {
+  STRIDEWISE_FN float operator()(float x) const { return x; }
+};
+
 struct Axpy {
   template <class T>
   STRIDEWISE_FN T operator()(T scale, T x, T y, T shift) const {
@@ -66,7 +70,7 @@ sw::any_op gather_op(const char* name, const char* parameter) {
   };
   std::vector<sw::dtype> dtypes;
   std::vector<op_instance> instances;
-  for (int i = 0; i <= static_cast<int>(sw::dtype::complex128); ++i) {
+  for (int i = 0; i <= static_cast<int>(sw::dtype::float4_e2m1x2); ++i) {
     const sw::dtype type = dtypes.emplace_back(static_cast<sw::dtype>(i));
     instances.push_back({{type}, {type}, sw::dtype::float32, 0, false, gather});
   }
@@ -88,6 +92,8 @@ void define_operators(nb::module_& m) {
   sw::python::define(m, "swap", floats, Swap{}, "x", tensor("running").per_row().updated().optional(0.3), pairs);
   sw::python::define(m, "axpy_each", floats + sw::dtypes<__half>, Axpy{}, tensor("scale").precise(), tensors("x"),
                      tensors("y").updated(), scalar("shift", 0.0));
+  sw::python::define(m, "requantize", floats, Same{}, tensor("x").as<int8_t>().quantized(sw::blocks{1, 4}),
+                     returns(result().as<int8_t>().quantized(sw::blocks{1, 2})));
   sw::python::define(m, gather_op("gather", "x"));
   m.def("define_gather", [](nb::module_ scope, const char* name, const char* parameter) {
     sw::python::define(scope, gather_op(name, parameter));

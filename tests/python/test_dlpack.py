@@ -1,6 +1,7 @@
 """dlpack.hpp, between NumPy or PyTorch on either side, and on tensors made by hand."""
 
 import ctypes as c
+import re
 import weakref
 
 import numpy as np
@@ -56,11 +57,12 @@ def test_pytorch_takes_what_the_manuals_example_gives():
     [
         *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float8_e4m3fn"),
         *("float8_e5m2", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+        *("float8_e8m0fnu", "float4_e2m1fn_x2"),
     ],
 )
 def test_every_dtype(name):
     tensor = imported(torch.empty((), dtype=getattr(torch, name)))
-    assert tensor.dtype() == name.removesuffix("fn")
+    assert tensor.dtype() == re.sub("fn[u_]?", "", name)
     assert torch.from_dlpack(exported(tensor)).dtype == getattr(torch, name)
 
 

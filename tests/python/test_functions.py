@@ -275,3 +275,11 @@ def test_lists_of_mixed_dtypes_are_updated():
         sim.axpy_each(gpu(2), x, y[:1])
     with pytest.raises(TypeError, match=r"x\[0\] has dtype float16; expected float32"):
         sim.axpy_each(gpu(2), x, y[::-1])
+
+
+def test_quantised_arrays():
+    q, scales = sim.requantize(gpu([[127, -127, 2, 0, 64]], np.int8), gpu([[1, 127]]))
+    assert_array_equal(read(q), np.array([[127, -127, 127, 0, 127]], np.int8), strict=True)
+    assert_array_equal(read(scales), np.array([[1, 2 / 127, 64]], np.float32), strict=True)
+    with pytest.raises(ValueError, match=r"scales of shape \[1, 1\]; expected \[1, 2\]"):
+        sim.requantize(gpu([[1] * 5], np.int8), gpu([[1]]))

@@ -1,49 +1,18 @@
 """The operators of operators/: the ready functors, and each word of sw::args that a model's operators need."""
 
 import math
-import os
 
 import pytest
 import torch
 from operator_cases import CASES, leaf
+from operator_library import Late, ahead
 from torch.autograd import gradcheck, gradgradcheck
 from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-torch.ops.load_library(os.environ["STRIDEWISE_OPERATORS_LIBRARY"])
-
-needs_gpu = pytest.mark.skipif(
-    not torch.cuda.is_available() and os.environ.get("STRIDEWISE_REQUIRE_GPU") != "1", reason="there is no GPU"
-)
+pytest_plugins = ["operator_library"]
 cases = pytest.mark.parametrize("name", CASES)
-ahead = torch.ops.ahead
-
-
-class Late:
-    """The same operators from the run-time compiler."""
-
-    def __getattr__(self, name):
-        if not hasattr(torch.ops.late, name):
-            ahead.define_late(name)
-        return getattr(torch.ops.late, name)
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-    torch.compiler.reset()
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
-def device(request):
-    return request.param
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu), pytest.param("late", marks=needs_gpu)])
-def place(request):
-    """The operators, and their device."""
-    return (Late(), "cuda") if request.param == "late" else (ahead, request.param)
 
 
 def placed(inputs, device, dtype=torch.float64):

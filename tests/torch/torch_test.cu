@@ -217,3 +217,18 @@ DOCTEST_TEST_CASE("a verb takes lists of mixed dtypes as they are, and their pai
   sw::torch::reduce(dtypes, sw::sum.of(Multiply{}), sw::all_axes, sw::torch::as<float>(products), sw::pairs(members));
   DOCTEST_CHECK(is_near(products, variable({24, 48})));
 }
+
+DOCTEST_TEST_CASE("the verbs take quantised tensors, and convert none of them") {
+  const at::Tensor x = at::arange(-127, 129, options(at::kFloat)).clamp_max(127).view({2, 128});
+  const at::Tensor q = at::empty({2, 128}, options(at::kChar));
+  const at::Tensor scales = at::empty({2, 1}, options(at::kFloat));
+  const auto held = sw::quantized(sw::blocks{1, 128}, sw::torch::as<int8_t>(q), scales);
+  sw::torch::elementwise(sw::dtypes<float>, Multiply{}, held, x, 0.5F);
+  DOCTEST_CHECK(q.equal(x.to(at::kChar)));
+  const at::Tensor y = at::empty_like(x);
+  sw::torch::elementwise(sw::dtypes<float>, Multiply{}, y, held, 2.0F);
+  DOCTEST_CHECK(y.equal(x));
+  const auto wrong = sw::quantized(sw::blocks{1, 128}, sw::torch::as<int8_t>(x), scales);
+  DOCTEST_CHECK_THROWS_WITH(sw::torch::elementwise(sw::dtypes<float>, Multiply{}, y, wrong, 2.0F),
+                            doctest::Contains("q of dtype float32; expected int8"));
+}

@@ -29,6 +29,11 @@ struct operator_list {
   }
 };
 
+/// Defines some functors, and `functors` as their text.
+#define SHARED_FUNCTORS(...) \
+  __VA_ARGS__                \
+  constexpr const char* functors = #__VA_ARGS__;
+
 #define FUNCTOR(name) name{}, #name
 
 inline constexpr auto bf16_f64 = sw::dtypes<__nv_bfloat16, double>;
@@ -40,4 +45,5 @@ void add_rotary_in_halves(operator_list& all);
 void add_rotary_in_pairs(operator_list& all);
 void add_losses(operator_list& all);
 void add_divergences(operator_list& all);
+void add_formats(operator_list& all);
 void add_others(operator_list& all);

@@ -5,10 +5,6 @@
 
 #include "operators.hpp"
 
-#define SHARED_FUNCTORS(...) \
-  __VA_ARGS__                \
-  constexpr const char* functors = #__VA_ARGS__;
-
 // clang-format off
 SHARED_FUNCTORS(
   struct CentrePairs {

@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 import binding
+import formats
 import from_python
 import jit
 import lists
@@ -31,7 +32,8 @@ BUILD_ROWS = {
     "build_reduce": ("reduce", "cub"),
     "build_torch_op": ("torch_op", "torch_extension"),
 }
-OTHER_IDS = [*lists.WORKLOADS, "host_call", "torch_call", *JIT_ROWS, *from_python.ROWS, *BUILD_ROWS]
+FORMATS = {work.id: work for work in formats.WORKLOADS}
+OTHER_IDS = [*lists.WORKLOADS, *FORMATS, "host_call", "torch_call", *JIT_ROWS, *from_python.ROWS, *BUILD_ROWS]
 TRAINING = [*operators.WORKLOADS, *from_python.WORKLOADS]
 
 
@@ -42,19 +44,21 @@ def progress(text: str) -> None:
 def measure_rows(
     works: Sequence[Workload], steps: Sequence[Training], others: Sequence[str], peers: set[str], *, is_queued: bool
 ) -> Iterator[Row]:
-    list_ids = [name for name in lists.WORKLOADS if name in others]
+    native_ids = [name for name in (*lists.WORKLOADS, *FORMATS) if name in others]
     progress("building")
     with ThreadPoolExecutor() as pool:
         if "torch_call" in others:  # a training row builds its operator when it needs it
             pool.submit(training.compiled_ahead)
-        if works or list_ids or "host_call" in others:
+        if works or native_ids or "host_call" in others:
             native, cub = binding.load_libraries()
-    if works or list_ids or steps:
+    if works or native_ids or steps:
         print(report.HEADING, flush=True)
     for work in works:
         yield Row(work.id, *measure.measure(work, native, cub, peers))
-    for name in list_ids:
-        yield Row(name, *lists.WORKLOADS[name](native))
+    for name in native_ids:
+        yield Row(
+            name, *(formats.measure(FORMATS[name], native, peers) if name in FORMATS else lists.WORKLOADS[name](native))
+        )
     for step in steps:
         yield Row(step.id, *training.measure(step, peers, is_queued=is_queued))
     if "host_call" in others:

@@ -38,6 +38,7 @@ void vary_tiles(dice& roll, tuning& tune) {
   tune.quantize = {roll.pick({32, 256}), roll.pick({4, 16, 32}), 64, roll.pick({1, 2048})};
 }
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it only allocates
 const std::set<std::string> block_kernels{"general blocks", "packed blocks", "tiled blocks"};
 
 }  // namespace
@@ -75,7 +76,7 @@ TEST_CASE("one read gives two formats, along any axes, and transposed") {
     const array<bfloat16> x = input(roll, shape, values);
     const mxfp8_array first(turned(roll, mxfp8, shape), shape, roll);
     reference_format format = turned(roll, nvfp4, shape);
-    format.tensor_scale = roll.pick({1.0F, 0.37F});
+    format.tensor_scale = roll.pick({1.0F, 0.37F, -0.37F});
     const array<float> tensor_scale(scalar(), {format.tensor_scale});
     layout place(format.q_shape(shape));
     if (shape.size() > 1 && roll.one_in(2)) {

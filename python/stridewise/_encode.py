@@ -129,7 +129,7 @@ class Codec:
             scales = xp.clip(amax / largest, 2.0**-126, None) + 0 * amax
             return scales, x / self._spread(scales)
         if own.rule == "nvfp4":
-            wanted = xp.where(amax > 0, amax / largest / self.tensor_scale, 0)
+            wanted = xp.where(amax > 0, amax / largest / abs(self.tensor_scale), 0)
             scales = self._codes(xp.clip(wanted, 2.0**-6, 448) + 0 * amax, own.scale)
             reciprocals = xp.clip(1 / self.tensor_scale / self._values(scales, own.scale), None, 2.0**127)
             return scales, x * self._spread(reciprocals)

@@ -56,7 +56,7 @@ struct reference_format {
     if (rule == scale_rule::quotient) return std::max(amax / largest, 0x1p-126F);
     if (rule == scale_rule::nvfp4) {
       static const std::vector<double> e4m3 = magnitudes(4, 3, 448);
-      return std::max(e4m3[nearest(e4m3, amax / largest / tensor_scale)], 0x1p-6);
+      return std::max(e4m3[nearest(e4m3, amax / largest / std::abs(tensor_scale))], 0x1p-6);
     }
     const double exponent = rule == scale_rule::floored
                                 ? std::floor(std::log2(double{amax})) - std::floor(std::log2(largest))
@@ -108,16 +108,19 @@ struct reference_format {
   }
 };
 
+inline std::vector<double> whole_numbers(size_t count) {
+  std::vector<double> values(count);
+  std::iota(values.begin(), values.end(), 0);
+  return values;
+}
+
+// NOLINTBEGIN(bugprone-throwing-static-initialization): they only allocate
 inline const reference_format mxfp8{magnitudes(4, 3, 448), scale_rule::rounded_up, 32};
 inline const reference_format mxfp4{magnitudes(2, 1, 6), scale_rule::rounded_up, 32};
 inline const reference_format nvfp4{magnitudes(2, 1, 6), scale_rule::nvfp4, 16};
 inline const reference_format fp8_blocks{magnitudes(4, 3, 448), scale_rule::quotient, 128};
-inline const reference_format int8_blocks{[] {
-                                            std::vector<double> whole(128);
-                                            std::iota(whole.begin(), whole.end(), 0);
-                                            return whole;
-                                          }(),
-                                          scale_rule::quotient, 128};
+inline const reference_format int8_blocks{whole_numbers(128), scale_rule::quotient, 128};
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 /// What a format makes of some values.
 struct encoded {

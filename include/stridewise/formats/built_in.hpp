@@ -38,7 +38,7 @@ struct nvfp4_codec : element_codec<__nv_fp4x2_e2m1> {
   /// Saturation would hide an infinity from a loss scaler, so that gives NaN.
   STRIDEWISE_FN __nv_fp8_e4m3 scale_for(float amax, float tensor_scale) const {
     constexpr float_divisor by_largest{largest};
-    const float wanted = float_divisor::of(tensor_scale).divide(by_largest.divide(amax));
+    const float wanted = float_divisor::of(::fabsf(tensor_scale)).divide(by_largest.divide(amax));
     return stridewise::convert<__nv_fp8_e4m3>(::fmaf(amax, 0, ::fmaxf(::fminf(wanted, 448), 0x1p-6F)));
   }
 

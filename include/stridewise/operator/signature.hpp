@@ -135,7 +135,7 @@ struct signature_reader {
         {tensor.is_drawn ? text(has_rule<Arg, as_seed> ? "_seed" : "_offset", into.parameters.size()) : arg.name,
          tensor});
     if (has_rule<Arg, as_seed>) into.is_random = true;
-    if constexpr (holds_codes<Arg>) add_format(into, into.parameters.size() - 1, *arg.format);
+    if (arg.format) add_format(into, into.parameters.size() - 1, *arg.format);
   }
 
   template <class T>

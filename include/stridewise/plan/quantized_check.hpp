@@ -75,6 +75,11 @@ struct reached_array {
   const void* data;
   const layout& array;
   bool is_written;
+
+  friend std::ostream& operator<<(std::ostream& out, const reached_array& each) {
+    return out << "the " << each.name << " of " << (each.of.is_output() ? "output " : "input ") << each.of.number
+               << " (shape " << each.array.shape() << ')';
+  }
 };
 
 template <class Visit>
@@ -101,8 +106,8 @@ inline void check_apart(const reached_array& written, const reached_array& other
   if (find_overlap(static_cast<const char*>(written.data), written.array, static_cast<const char*>(other.data),
                    other.array) == overlap::no)
     return;
-  fail("the ", written.name, " of ", written.of, " may overlap the ", other.name, " of ", other.of,
-       "; a quantised output may share memory only with an input that has the same q, scales and blocks");
+  fail(written, " may overlap ", other,
+       "; where either is quantised, an output may share memory only with an input of the same q, scales and blocks");
 }
 
 /// Plain operands are checked against one another later.
@@ -123,7 +128,7 @@ inline void check_apart(const reached_array& written, const reached_array& other
     for_each_reached(each, [&](const reached_array& written) {
       if (!written.is_written) return;
       if (each.quantized && !elements_are_distinct(written.array))
-        fail("the ", written.name, " of ", each, " may overlap itself, with strides ", written.array.strides());
+        fail(written, " may overlap itself, with strides ", written.array.strides());
       for (const operand& other : operands) {
         if (each.quantized || other.quantized)
           for_each_reached(other, [&](const reached_array& reached) { check_apart(written, reached); });

@@ -100,7 +100,7 @@ STRIDEWISE_FN To convert(const From& x) {
   } else if constexpr (drops_imaginary_part<To, From>) {
     static_assert(never<To>, "Stridewise: a complex value cannot become a real one; take .real() or sw::abs");
     return To{};
-  } else if constexpr (cstd::is_same_v<From, __nv_fp8_e8m0> && is_number<To>) {
+  } else if constexpr ((is_narrow_float<From> || cstd::is_same_v<From, __nv_fp8_e8m0>) && is_number<To>) {
     return stridewise::convert<To>(detail::widen(x));
   } else if constexpr (!is_number<From> || !is_number<To>) {
     static_assert(cstd::is_constructible_v<To, const From&>,
@@ -110,8 +110,6 @@ STRIDEWISE_FN To convert(const From& x) {
     using part = typename To::value_type;
     if constexpr (is_complex<From>) return To(static_cast<part>(x.real()), static_cast<part>(x.imag()));
     else return To(stridewise::convert<part>(x), part{0});
-  } else if constexpr (is_narrow_float<From>) {
-    return stridewise::convert<To>(detail::widen(x));
   } else if constexpr (is_narrow_float<To>) {
     return detail::narrow<To>(x);
   } else if constexpr (cstd::is_floating_point_v<From> && cstd::is_integral_v<To> && !cstd::is_same_v<To, bool>) {

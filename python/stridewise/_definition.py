@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from . import _passes
-from ._dtypes import FLOATS, KINDS, OF_BLOCKS, as_bytes, kind_of, promoted_float, promoted_integer
+from ._dtypes import FLOATS, KINDS, OF_BLOCKS, as_bytes, in_library, kind_of, promoted_float, promoted_integer
 from ._formats import FP8, read_format
 from ._generate import generate, struct_name
 from ._plan import Operand, Plan, Shape, Split, as_seen, from_text, from_the_last, is_constant_along, read_plan
@@ -98,7 +98,9 @@ def _from_the_last(title: str, text: str, rank: int) -> str:
 
 def _check_held(title: str, array: Operand, expected: str) -> None:
     if array.dtype not in (expected, as_bytes(expected)):
-        raise TypeError(f"Stridewise: {title}(): {array.name} has dtype {array.dtype}; expected {expected}")
+        advice = ", or a format with .of(dtype)" * (array.dtype in (*FP8, "int8") and expected in FP8)
+        given, expected = in_library(array.dtype), in_library(expected)
+        raise TypeError(f"Stridewise: {title}(): {array.name} has dtype {given}; expected {expected}{advice}")
 
 
 def _check_tensor_scale(title: str, inputs: Sequence[Operand], number: int | None) -> None:
@@ -110,6 +112,8 @@ def _quantize(
     title: str, call: _Call, results: list[Operand], o: int, text: str, **inputs: int | None
 ) -> dict[Any, int]:
     """Gives a result a format, and adds its codes and its scales. Returns their numbers."""
+    if results[o].is_per_row:
+        raise ValueError(f"Stridewise: {title}() quantises a reduction's result; do that in another operator")
     text, count = _from_the_last(title, text, call.rank), len(results)
     _check_tensor_scale(title, call.inputs, inputs.get("tensor_scale"))
     results[o] = Operand("array", dtype=call.float_dtype(False), format=text, scales=count + 1)._replace(**inputs)  # type: ignore[arg-type]

@@ -54,7 +54,7 @@ class Codec:
         given = self.library.scalar(1.0, "float32") if self.tensor_scale is None else self.tensor_scale
         if math.prod(given.shape) != 1:
             raise ValueError(f"Stridewise: a tensor's scale has shape {tuple(given.shape)}; expected one element")
-        self.tensor_scale = self.library.converted(self.library.function("detach")(given), "float32").reshape(())
+        self.tensor_scale = self.library.converted(given, "float32").reshape(())
         self.xp = self.library.module
 
     def decoded(self, q: Any, scales: Any) -> Any:
@@ -86,7 +86,7 @@ class Codec:
     def encoded(self, x: Any, random: Any) -> tuple[Any, Any]:
         """The codes and the scales. `random` is None, or each element's bits."""
         own, xp = self.format, self.xp
-        x = xp.broadcast_to(self.library.converted(self.library.function("detach")(x), "float32"), self.whole)
+        x = self.library.converted(x, "float32")
         scales, scaled = self._scaled(x, self._maxima(abs(x)))
         codes = xp.moveaxis(self._codes(scaled, own.element, random), own.axis, -1)
         if own.bits == 4:

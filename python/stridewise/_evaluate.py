@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._dtypes import FLOATS, Kind, kind_of, range_of
-from ._encode import Codec
 from ._library import Library
 from ._plan import Operand, Plan, Shape
 from ._program import REDUCTIONS, Node, Program
@@ -33,6 +32,10 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "shift_right": lambda a, b: a >> (b & 63),
     "fma": lambda a, b, c: a * b + c,
 }
+
+
+def _given(inputs: Sequence[Any], number: int | None) -> Any:
+    return None if number is None else inputs[number][0]
 
 
 class _Evaluation:
@@ -90,10 +93,6 @@ class _Evaluation:
         finite = self.xp.where(self.xp.isfinite(x), x, 0)
         return self.library.function("detach")(finite) - finite
 
-    def codec(self, operand: Operand, whole: Shape, inputs: Sequence[Any]) -> Codec:
-        tensor_scale = None if operand.tensor_scale is None else inputs[operand.tensor_scale][0]
-        return Codec(operand.blocks, self.library, whole, tensor_scale)
-
     def reduced(self, node: Node, kind: Kind, x: Any) -> Any:
         axes = self.plan.axes
         moved = self.xp.moveaxis(self.xp.broadcast_to(x, self.whole), axes, tuple(range(-len(axes), 0)))
@@ -135,8 +134,10 @@ class _Evaluation:
         sides: list[Any] = []
         for each, parts in zip(self.plan.results, values, strict=False):
             if each.format:
-                random = None if each.key is None else inputs[each.key][0]
-                sides += self.codec(each, self.whole, inputs).encoded(parts[0], random)
+                x = self.xp.broadcast_to(parts[0], self.whole)
+                sides += self.library.encoded(
+                    each.blocks, x, _given(inputs, each.tensor_scale), _given(inputs, each.key)
+                )
             results.append(self.result(each, [0 - self.negative_zeros(parts[0])] if each.format else parts))
         stored = self.plan.results[len(results) :]
         return results + [self.library.viewed(x, each.dtype) for x, each in zip(sides, stored, strict=True)]
@@ -151,7 +152,7 @@ def evaluate(
     for k, each in enumerate(plan.inputs):
         if each.scales is not None:
             (q,), (scales,) = inputs[k], inputs[each.scales]
-            decoded = work.codec(each, each.blocks.elements_shape(tuple(q.shape)), inputs).decoded(q, scales)
+            decoded = library.decoded(each.blocks, q, scales, _given(inputs, each.tensor_scale))
             inputs[k] = [work.as_kind(decoded, "float")]
     types = program.types(plan.inputs)
     values: list[Any] = []

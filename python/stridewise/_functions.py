@@ -114,7 +114,7 @@ def quantized(
 ) -> tuple[Encoded, ...]:
     """A result in a block format, as its `q` and its `scales`.
 
-    With `through`, zeros of x's shape follow them, which take no memory and pass their gradient on to x.
+    With `through`, zeros of x's shape follow them, which pass their gradient on to x. On a GPU they take no memory.
     """
     made = Encoding(lifted(x) * 1.0, format, _tensor_scale(format, tensor_scale), random_bits() if stochastic else None)
     return tuple(Encoded(made, part) for part in ("codes", "scales", "")[: 2 + through])

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from ._dtypes import as_bytes, in_library
+from ._encode import Codec
+from ._formats import Format
 from ._plan import Shape
 
 
@@ -80,6 +82,12 @@ class NumPy:
 
     def dense(self, x: Any) -> Any:
         return np.ascontiguousarray(x)
+
+    def encoded(self, format: Format, x: Any, tensor_scale: Any, random: Any) -> Sequence[Any]:
+        return Codec(format, self, x.shape, tensor_scale).encoded(x, random)
+
+    def decoded(self, format: Format, q: Any, scales: Any, tensor_scale: Any) -> Any:
+        return Codec(format, self, format.elements_shape(q.shape), tensor_scale).decoded(q, scales)
 
     def result(self, x: Any, dtype: str, shape: Shape) -> Any:
         return np.broadcast_to(x, shape).astype(_dtype_named(dtype), order="C")

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ._dtypes import in_library
+from ._formats import Format
 from ._plan import Shape
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -31,6 +32,10 @@ REDUCTIONS: dict[str, Callable[[Any], Any]] = {
 @cache
 def dtype_named(name: str) -> Any:
     return getattr(torch, in_library(name))
+
+
+def _constants(*tensors: Any) -> list[Any]:
+    return [None if each is None else each.detach() for each in tensors]
 
 
 @dataclass
@@ -66,10 +71,16 @@ class PyTorch:
         return x.to(dtype_named(dtype))
 
     def viewed(self, x: Any, dtype: str) -> Any:
-        return x.view(dtype_named(dtype))
+        return x if x.dtype == dtype_named(dtype) else x.view(dtype_named(dtype))
 
     def dense(self, x: Any) -> Any:
         return x.contiguous()
+
+    def encoded(self, format: Format, x: Any, tensor_scale: Any, random: Any) -> Sequence[Any]:
+        return list(torch.ops.stridewise.encode(format.text, 0, *_constants(x, tensor_scale, random)))
+
+    def decoded(self, format: Format, q: Any, scales: Any, tensor_scale: Any) -> Any:
+        return torch.ops.stridewise.decode(format.text, 0, *_constants(q, scales, tensor_scale))[0]
 
     def result(self, x: Any, dtype: str, shape: Shape) -> Any:
         return x.expand(shape).to(dtype_named(dtype), copy=True)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from . import _launch, _lists, _passes
+from . import _torch_formats as _torch_formats
 from ._autograd import Forward, Step, ThroughCodes, has_derivatives
 from ._definition import plan_call, read_definition, traced
 from ._dtypes import name_of

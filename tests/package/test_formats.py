@@ -124,6 +124,45 @@ def test_forward_mode_and_vmap(device):
     assert_close(torch.func.vmap(back(sw.mxfp8))(*to(sw.mxfp8)(x)), back(sw.mxfp8)(*to(sw.mxfp8)(x)))
 
 
+@pytest.mark.parametrize("name", FORMATS)
+def test_vmap_on_the_cpu(name):
+    format, x = FORMATS[name], values(2, 3, 34, 70)
+    twice = lambda function: torch.func.vmap(torch.func.vmap(function))  # noqa: E731
+    q, scales = twice(to(format))(x)
+    assert_same_bits([q[1, 2], scales[1, 2]], to(format)(x[1, 2]))
+    assert_close(twice(back(format))(q, scales)[1, 2], back(format)(q[1, 2], scales[1, 2]), rtol=0, atol=0)
+    assert torch.func.vmap(to(format))(x[0, :0])[0].shape == (0, *q.shape[2:])
+    gradient = torch.func.grad(lambda x: (to(format, through=True)(x)[2] * x.detach()).sum())
+    assert_close(twice(gradient)(x), x)
+
+
+@pytest.mark.parametrize("way", ["compiled", "exported"])
+def test_dynamic_sizes_on_the_cpu(way):
+    format = sw.mxfp8.swizzled()
+    encode, decode = to(format), back(format)
+
+    class Module(torch.nn.Module):
+        def forward(self, x):
+            q, scales = encode(x)
+            return q, scales, decode(q, scales)
+
+    if way == "compiled":
+        module = torch.compile(Module(), fullgraph=True, dynamic=True)
+    else:
+        sizes = torch.export.Dim("rows", max=999), torch.export.Dim("columns", max=999)
+        module = torch.export.export(Module(), (values(4, 70),), dynamic_shapes=[sizes]).module()
+    for shape in (4, 70), (200, 20):
+        assert_same_bits(module(values(*shape)), Module()(values(*shape)))
+
+
+def test_a_negative_scale_for_the_tensor(device):
+    x = values(4, 64).to(device)
+    encode = sw.op(lambda x, s: sw.quantized(x, sw.nvfp4, s))
+    decode = sw.op(lambda q, scales, s: sw.dequantized(q, scales, sw.nvfp4, s))
+    scale = torch.tensor(0.37, device=device)
+    assert_close(decode(*encode(x, -scale), -scale), decode(*encode(x, scale), scale), rtol=0, atol=0)
+
+
 def test_a_quantised_moment_is_updated(device):
     format = sw.blocks(1, 32)
 
@@ -182,7 +221,9 @@ def test_another_library_gets_bytes(gpu):
         (lambda: sw.nvfp4.floor(), "powers of two"),
         (lambda: sw.mxfp4.of(torch.int8), "cannot hold int8"),
         (lambda: back(sw.mxfp8)(*to(sw.mxfp8.along(0))(torch.ones(64, 64))), r"expected \(64, 2\)"),
-        (lambda: back(sw.mxfp8)(*to(sw.mxfp4)(torch.ones(64))), "q has dtype float4_e2m1x2; expected float8_e4m3"),
+        (lambda: back(sw.mxfp8)(*to(sw.mxfp4)(torch.ones(64))), "dtype float4_e2m1fn_x2; expected float8_e4m3fn"),
+        (lambda: back(sw.mxfp8)(*to(sw.mxfp8.of(E5M2))(torch.ones(64))), r"a format with .of\(dtype\)"),
+        (lambda: sw.op(lambda x: sw.quantized(sw.sum(x), sw.mxfp8))(torch.ones(4, 64)), "a reduction's result"),
         (lambda: sw.op(lambda x: x)(to(sw.mxfp4)(torch.ones(64))[0]), "only sw.dequantized reads"),
         (lambda: sw.op(lambda x: sw.quantized(x, sw.mxfp8, 2.0)), "takes no scale"),
         (lambda: sw.op(lambda x: sw.quantized(x, sw.nvfp4, sw.max(x))), "a parameter or a number"),

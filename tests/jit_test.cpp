@@ -123,8 +123,13 @@ TEST_CASE("the options and our headers, wherever they are, belong to the key") {
   const sandbox box;
   jit::options options = box.options();
   options.include_folders = {box.root / "in stalled"};
-  fs::copy(sw::detail::find_include_folders("stridewise/jit.hpp", {}).front(), options.include_folders[0],
-           fs::copy_options::recursive);
+  // Only those in the key are copied, so the compile fails if it reads another.
+  const fs::path ours = sw::detail::find_include_folders("stridewise/jit.hpp", {}).front();
+  for (const fs::path& header : sw::detail::headers_for_nvrtc(ours / "stridewise")) {
+    const fs::path copy = options.include_folders[0] / header.lexically_relative(ours);
+    fs::create_directories(copy.parent_path());
+    fs::copy(header, copy);
+  }
   const std::string source = std::string(times) + "\n#ifdef CHANGED\n#error it changed\n#endif";
   CHECK(prepare(jit::compiler(options), source) == compiled_one);
 

@@ -42,6 +42,16 @@ struct statistics {
 
 namespace detail {
 
+/// Those of ours that a program may read, which are in every key.
+inline std::set<fs::path> headers_for_nvrtc(const fs::path& library) {
+  std::set<fs::path> headers{library / "jit/prelude.hpp", library / "jit/facts.hpp", library / "stridewise.cuh"};
+  for (const char* folder : {"scalar", "formats", "functor", "reducers", "autodiff", "kernel", "bind", "ops"}) {
+    std::error_code missing;  // NVRTC will say which
+    for (const auto& each : fs::directory_iterator(library / folder, missing)) headers.insert(each.path());
+  }
+  return headers;
+}
+
 class program_cache {
  public:
   explicit program_cache(const jit::options& given)
@@ -58,12 +68,8 @@ class program_cache {
     }
     flags_.insert(flags_.end(), given.flags.begin(), given.flags.end());
 
-    headers_ = {ours / "stridewise/jit/prelude.hpp", ours / "stridewise/jit/facts.hpp",
-                ours / "stridewise/stridewise.cuh", cccl / cccl_version};
-    for (const char* room : {"scalar", "functor", "reducers", "autodiff", "kernel", "bind", "ops"}) {
-      std::error_code missing;  // NVRTC will say which
-      for (const auto& each : fs::directory_iterator(ours / "stridewise" / room, missing)) headers_.insert(each.path());
-    }
+    headers_ = headers_for_nvrtc(ours / "stridewise");
+    headers_.insert(cccl / cccl_version);
     toolchain_ = read_toolchain();
   }
 

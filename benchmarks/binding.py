@@ -55,7 +55,7 @@ def compile_native(source: Path) -> Path:
 
 def load_libraries() -> tuple[ctypes.CDLL, ctypes.CDLL]:
     """Ours, and CUB's with the same symbols."""
-    names = ["cub", "elementwise", "reduce", "rowwise", "lists", "formats", "overheads"]
+    names = ["cub", "elementwise", "reduce", "rowwise", "lists", "formats", "indices", "overheads"]
     with ThreadPoolExecutor() as pool:
         cub, *ours = pool.map(compile_native, [HERE / "native" / f"{name}.cu" for name in names])
     nvcc("-shared", *ours, "-o", BUILD / "stridewise.so")

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import binding
-from measure import Measurement, compile_modes, poisoned_like, seconds_compiled, seconds_on_gpu
+from measure import Measurement, poisoned_like, seconds_beside_pytorch
 from workloads import widened
 
 E4M3 = torch.float8_e4m3fn
@@ -112,9 +112,4 @@ def measure(work: Format, ours: ctypes.CDLL, peers: set[str]) -> Measurement:
     call = binding.bind(ours, work.id, [*outputs, *inputs], ())
     call()
     check(work, inputs, outputs)
-    seconds = {"stridewise": seconds_on_gpu(call)}
-    if "eager" in peers:
-        seconds["eager"] = seconds_on_gpu(lambda: work.formula(*inputs))
-    if modes := compile_modes(peers):
-        seconds["compile"] = min(seconds_compiled(work.formula, inputs, mode, seconds_on_gpu) for mode in modes)
-    return sum(each.nbytes for each in (*outputs, *inputs)), seconds
+    return sum(each.nbytes for each in (*outputs, *inputs)), seconds_beside_pytorch(call, work.formula, inputs, peers)

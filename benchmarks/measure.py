@@ -111,6 +111,17 @@ def seconds_in_jax(formula: Callable[..., Any], inputs: Sequence[torch.Tensor]) 
     return (time.perf_counter() - start) / 30
 
 
+def seconds_beside_pytorch(
+    call: Callable[[], None], formula: Callable[..., Any], inputs: Sequence[torch.Tensor], peers: set[str]
+) -> dict[str, float]:
+    seconds = {"stridewise": seconds_on_gpu(call)}
+    if "eager" in peers:
+        seconds["eager"] = seconds_on_gpu(lambda: formula(*inputs))
+    if modes := compile_modes(peers):
+        seconds["compile"] = min(seconds_compiled(formula, inputs, mode, seconds_on_gpu) for mode in modes)
+    return seconds
+
+
 def measure(work: Workload, ours: ctypes.CDLL, cub: ctypes.CDLL, peers: set[str]) -> Measurement:
     def eager(*arguments: torch.Tensor) -> Any:
         first, *rest = as_list(work.torch_formula(*arguments))

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -13,6 +14,7 @@ import torch
 import binding
 import formats
 import from_python
+import indices
 import jit
 import lists
 import measure
@@ -32,8 +34,9 @@ BUILD_ROWS = {
     "build_reduce": ("reduce", "cub"),
     "build_torch_op": ("torch_op", "torch_extension"),
 }
-FORMATS = {work.id: work for work in formats.WORKLOADS}
-OTHER_IDS = [*lists.WORKLOADS, *FORMATS, "host_call", "torch_call", *JIT_ROWS, *from_python.ROWS, *BUILD_ROWS]
+BESIDE_PYTORCH = {work.id: partial(formats.measure, work) for work in formats.WORKLOADS}
+BESIDE_PYTORCH |= {work.id: partial(indices.measure, work) for work in indices.WORKLOADS}
+OTHER_IDS = [*lists.WORKLOADS, *BESIDE_PYTORCH, "host_call", "torch_call", *JIT_ROWS, *from_python.ROWS, *BUILD_ROWS]
 TRAINING = [*operators.WORKLOADS, *from_python.WORKLOADS]
 
 
@@ -44,7 +47,7 @@ def progress(text: str) -> None:
 def measure_rows(
     works: Sequence[Workload], steps: Sequence[Training], others: Sequence[str], peers: set[str], *, is_queued: bool
 ) -> Iterator[Row]:
-    native_ids = [name for name in (*lists.WORKLOADS, *FORMATS) if name in others]
+    native_ids = [name for name in (*lists.WORKLOADS, *BESIDE_PYTORCH) if name in others]
     progress("building")
     with ThreadPoolExecutor() as pool:
         if "torch_call" in others:  # a training row builds its operator when it needs it
@@ -57,7 +60,7 @@ def measure_rows(
         yield Row(work.id, *measure.measure(work, native, cub, peers))
     for name in native_ids:
         yield Row(
-            name, *(formats.measure(FORMATS[name], native, peers) if name in FORMATS else lists.WORKLOADS[name](native))
+            name, *(BESIDE_PYTORCH[name](native, peers) if name in BESIDE_PYTORCH else lists.WORKLOADS[name](native))
         )
     for step in steps:
         yield Row(step.id, *training.measure(step, peers, is_queued=is_queued))

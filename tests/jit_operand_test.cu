@@ -238,6 +238,16 @@ TEST_CASE("quantised operands, whose dtypes are known only at run time") {
                 "no reduction's result");
 }
 
+TEST_CASE("a gathered input, whose dtypes are known only at run time") {
+  const array<bfloat16> table(layout{3, 2}, converted<bfloat16>({1, 2, 3, 4, 5, 6}));
+  const array<int32_t> ids(std::vector<int32_t>{2, -1});
+  const auto rows = sw::gathered(sw::any_view(table.in()), 0, sw::padded(sw::any_view(ids.in())));
+  const array<float> y(layout{2, 2});
+  jit::elementwise(stream, compiled(source, "Same"), {y.view()}, {rows});
+  check_equal(y.doubles(), {5, 6, 0, 0});
+  CHECK_REFUSED(jit::elementwise(stream, compiled(source, "Same"), {rows}, {y.in()}), "which is an input");
+}
+
 TEST_CASE("a user's format is found in the source by its name" * doctest::test_suite("slow")) {
   const array<float> x(std::vector<float>{-14, 5});
   const array<uint8_t> q(layout{1});

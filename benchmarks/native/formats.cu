@@ -5,10 +5,6 @@
 
 namespace {
 
-struct Same {
-  STRIDEWISE_FN float operator()(float x) const { return x; }
-};
-
 struct Twice {
   STRIDEWISE_FN auto operator()(float x) const { return cuda::std::tuple{x, x}; }
 };

@@ -5,6 +5,10 @@
 
 namespace sw = stridewise;
 
+struct Same {
+  STRIDEWISE_FN float operator()(float x) const { return x; }
+};
+
 struct Affine {
   template <class T>
   STRIDEWISE_FN T operator()(T x, T scale, T shift) const {

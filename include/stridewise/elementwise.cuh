@@ -2,8 +2,8 @@
 #pragma once
 
 #include "bind/bind.hpp"
+#include "driver/indirect.hpp"
 #include "driver/map.hpp"
-#include "driver/quantize.hpp"
 #include "driver/typed_lists.cuh"
 #include "driver/typed_pairs.cuh"
 
@@ -69,7 +69,7 @@ explanation run_elementwise(const Where& where, const Tuning& tune, const F& f, 
     } else {
       call_operands operands;
       detail::describe_call(operands, outputs, inputs...);
-      detail::prepare_if_quantized<Outputs, Inputs...>(operands);
+      detail::prepare_if_indirect<Where, Outputs, Inputs...>(operands);
       return detail::run_bound_elementwise(where, tune, call, operands);
     }
   }

@@ -27,7 +27,7 @@ explanation run_derivative(cstd::bool_constant<HasRows>, const Where& where, con
   } else {
     call_operands operands;
     detail::describe_call(operands, outputs, arguments...);
-    detail::prepare_if_quantized<Outputs, Args...>(operands);
+    detail::prepare_if_indirect<Where, Outputs, Args...>(operands);
     const auto extras = detail::extras_of(d.f);
     cstd::apply(
         [&](const auto&... each) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bind/bind.hpp"
-#include "driver/quantize.hpp"
+#include "driver/indirect.hpp"
 #include "driver/typed_lists.cuh"
 #include "driver/typed_pairs.cuh"
 
@@ -54,7 +54,7 @@ explanation run_reduce(const Where& where, const Tuning& tune, const Reducer& re
       call_operands operands;
       detail::describe_results(operands, 0, 0, reducer, outputs);
       detail::describe_each(operands, role::input, 0, whole_shape, inputs...);
-      detail::prepare_if_quantized<Inputs...>(operands);
+      detail::prepare_if_indirect<Where, Inputs...>(operands);
       return detail::run_bound_reduce(where, tune, call, along, operands);
     }
   }

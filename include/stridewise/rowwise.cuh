@@ -65,7 +65,7 @@ explanation run_rowwise(const Where& where, const Tuning& tune, const F& f, cons
     } else {
       call_operands operands;
       detail::describe_call(operands, outputs, inputs...);
-      detail::prepare_if_quantized<Outputs, Inputs...>(operands);
+      detail::prepare_if_indirect<Where, Outputs, Inputs...>(operands);
       return detail::run_bound_rowwise(where, tune, rows, along, operands);
     }
   }

@@ -16,6 +16,10 @@ struct Same {
   STRIDEWISE_FN float operator()(float x) const { return x; }
 };
 
+void gather(cudaStream_t stream, const sw::view<float>& x, const sw::view<int32_t>& ids) {
+  sw::elementwise(stream, Same{}, x, sw::gathered(x, 0, ids));
+}
+
 void quantize(cudaStream_t stream, const sw::view<__nv_fp4x2_e2m1>& q, const sw::view<__nv_fp8_e8m0>& scales) {
   sw::elementwise(stream, Same{}, sw::quantized(sw::mxfp4, q, scales), sw::quantized(sw::mxfp4, q, scales));
 }

@@ -269,6 +269,8 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::elementwise(sw::host, Add{}, sw::quantized(sw::blocks{1, 128}, y, y), x, x);
 #elif MISUSE == 60  // g++ expect a format is a struct with no data
   sw::format<Add>{};
+#elif MISUSE == 61  // g++ expect the ids of sw::gathered are int32 or int64
+  sw::elementwise(sw::host, Add{}, y, sw::gathered(x, 0, x), x);
 #else
   sw::elementwise(nullptr, Second{}, sw::list{y}, Fixed(2), x);
   sw::elementwise(sw::host, plain, y, x);

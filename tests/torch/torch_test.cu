@@ -218,6 +218,14 @@ DOCTEST_TEST_CASE("a verb takes lists of mixed dtypes as they are, and their pai
   DOCTEST_CHECK(is_near(products, variable({24, 48})));
 }
 
+DOCTEST_TEST_CASE("the verbs gather from a tensor") {
+  const at::Tensor table = at::arange(12, options(at::kFloat)).view({4, 3});
+  const at::Tensor ids = at::arange(3, -1, -2, options(at::kInt));
+  const at::Tensor y = poison({2, 3});
+  sw::torch::elementwise(sw::dtypes<float>, Multiply{}, y, sw::gathered(table, 0, sw::padded(ids)), 2.0F);
+  DOCTEST_CHECK(y.equal(2 * table.index_select(0, ids)));
+}
+
 DOCTEST_TEST_CASE("the verbs take quantised tensors, and convert none of them") {
   const at::Tensor x = at::arange(-127, 129, options(at::kFloat)).clamp_max(127).view({2, 128});
   const at::Tensor q = at::empty({2, 128}, options(at::kChar));

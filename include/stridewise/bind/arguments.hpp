@@ -1,6 +1,7 @@
 // A verb's arguments, other than plain views and scalars.
 #pragma once
 
+#include "../kernel/gather_layout.hpp"
 #include "../kernel/quantized_layout.hpp"
 #include "../reducers/reducer.hpp"
 
@@ -19,11 +20,27 @@ template <class T>
 inline constexpr bool is_view = is_instance<T, view> || is_instance<T, array_of>;
 
 template <class T>
+struct gathered_view;
+
+/// Stands for one where only its type and its layout count.
+template <class T>
+struct gathered_of {
+  gather_layout located;
+};
+
+template <class T>
+inline constexpr bool is_gathered = is_instance<T, gathered_view> || is_instance<T, gathered_of>;
+
+template <class T>
 struct element_in : type_tag<void> {};
 template <class T>
 struct element_in<view<T>> : type_tag<T> {};
 template <class T>
 struct element_in<array_of<T>> : type_tag<T> {};
+template <class T>
+struct element_in<gathered_view<T>> : type_tag<T> {};
+template <class T>
+struct element_in<gathered_of<T>> : type_tag<T> {};
 
 /// A view's element type without `const`, and void for any other argument.
 template <class T>
@@ -57,6 +74,11 @@ template <class Seen, class Input>
 struct cast_input {
   Input input;
 };
+
+template <class Argument>
+inline constexpr bool has_gathered = is_gathered<Argument>;
+template <class Seen, class Input>
+inline constexpr bool has_gathered<cast_input<Seen, Input>> = is_gathered<Input>;
 
 /// Follows a view of pairs, and holds the second one's place among the inputs or outputs.
 template <class T>
@@ -133,7 +155,8 @@ detail::output_list<Outputs...> outputs(const Outputs&... items) {
 /// row's first element.
 template <class View>
 detail::per_row_operand<View> per_row(const View& view) {
-  static_assert(!detail::is_quantized_operand<View>, "Stridewise: sw::per_row takes a view, and no sw::quantized");
+  static_assert(!detail::is_quantized_operand<View> && !detail::is_gathered<View>,
+                "Stridewise: sw::per_row takes a view, and no sw::quantized or sw::gathered");
   return {view};
 }
 

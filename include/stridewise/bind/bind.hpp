@@ -11,7 +11,7 @@ struct precision_vote : cstd::conditional<is_quantized<Input>, float, unpaired_t
 };
 template <class Seen, class Input>
 struct precision_vote<cast_input<Seen, Input>>
-    : cstd::conditional<is_view<Input> || is_quantized<Input>, unpaired_t<Seen>, void> {};
+    : cstd::conditional<is_view<Input> || is_quantized<Input> || is_gathered<Input>, unpaired_t<Seen>, void> {};
 
 /// The precision that these inputs' views ask for, as what they are cast to.
 template <class... Inputs>
@@ -50,6 +50,7 @@ auto bind_input_as(const Input& input) {
   if constexpr (is_per_row<Input>) return uniform_input<stored_t<without_per_row_t<Input>>, Seen>{};
   else if constexpr (is_view<Input>) return array_input<stored_t<Input>, Seen>{};
   else if constexpr (is_quantized<Input>) return quantized_input<codec_t<Input>, Seen>{input.located};
+  else if constexpr (is_gathered<Input>) return gathered_input<stored_t<Input>, Seen>{input.located};
   else if constexpr (is_counter<Input>) return counter_input<Seen>{};
   else if constexpr (is_random<Input>) return philox_input<Seen>{input.key};
   else if constexpr (is_instance<Input, pair_partner>) return partner_input<Seen>{};
@@ -111,6 +112,7 @@ using row_outputs = decltype(detail::outputs_at<Outputs...>(typename numbers_whe
 /// A reducer of `Terms`, with its `Views` and the inputs of its `.then` as the operands from number `First` on.
 template <class LoadPrecision, class Terms, int First, class... Views, class Reducer, class... Extras, int... E>
 auto bind_reducer(const Reducer& reducer, [[maybe_unused]] const tuple<Extras...>& extras, indices<E...>) {
+  static_assert(!(has_gathered<Extras> || ...), "Stridewise: .then takes views and scalars, and no sw::gathered");
   using Precision = precision_of<LoadPrecision, stored_t<Views>..., stored_t<Extras>...>;
   auto inner =
       reducer_binder<accumulation<Precision, bits_where<!is_floating<stored_t<Views>>...>()>, Terms>::make(reducer);

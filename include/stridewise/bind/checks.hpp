@@ -20,7 +20,7 @@ inline constexpr bool is_refused = cstd::is_same_v<cstd::decay_t<Call>, refused>
 
 template <class Input>
 constexpr bool check_input(type_tag<Input>) {
-  constexpr bool is_erased = cstd::is_same_v<Input, any_view>;
+  constexpr bool is_erased = is_one_of<any_view, Input, stored_t<Input>>;
   constexpr bool is_value = is_number<Input> || (cstd::is_trivially_copyable_v<Input> && !cstd::is_array_v<Input>);
   static_assert(!is_erased, "Stridewise: give an any_view its type first, with sw::dispatch and .as<T>()");
   static_assert(is_value, "Stridewise: an input must be an sw::view, an sw::index or a trivially copyable value");

@@ -69,6 +69,13 @@ inline void describe_quantized(operand& into, role kind, const quantized_arrays&
   if (arrays.bits) describe_key(into, *arrays.bits);
 }
 
+inline void describe_gathered(operand& into, const gathered_arrays& arrays) {
+  into.kind = role::gathered_input;
+  into.gathered = &arrays;
+  into.array = &arrays.positions;
+  into.size = 1;
+}
+
 template <class Argument>
 void describe_operand([[maybe_unused]] operand& into, [[maybe_unused]] const Argument& argument,
                       [[maybe_unused]] role kind) {
@@ -95,6 +102,8 @@ void describe_operand([[maybe_unused]] operand& into, [[maybe_unused]] const Arg
     describe_key(into, argument);
   } else if constexpr (cstd::is_base_of_v<quantized_arrays, Argument>) {
     describe_quantized(into, kind, argument);
+  } else if constexpr (is_gathered<Argument>) {
+    describe_gathered(into, argument);
   }
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "../plan/quantize_plan.hpp"
-#include "../plan/quantized_check.hpp"
 #include "reduce.hpp"
 
 namespace stridewise::detail {
@@ -47,27 +46,6 @@ inline void drive_quantize(call_operands& described, const kernel_source& source
   }
   const quantize_plan plan = plan_general_quantize(work, tune);
   run(plan, plan.made);
-}
-
-/// Once a call's operands have been described. Other calls never name this, and so compile none of it.
-inline void prepare_quantized(call_operands& operands) {
-  check_quantized(operands);
-  if (any_of(operands, is_quantized_output)) operands.drive_instead = drive_quantize;
-}
-
-template <class Argument>
-inline constexpr bool has_quantized = is_quantized<Argument>;
-template <class Seen, class Input>
-inline constexpr bool has_quantized<cast_input<Seen, Input>> = is_quantized<Input>;
-template <class... Outputs>
-inline constexpr bool has_quantized<output_list<Outputs...>> = (is_quantized<Outputs> || ...);
-template <class... Outputs>
-inline constexpr bool has_quantized<tuple<const Outputs&...>> = (is_quantized<Outputs> || ...);
-
-/// The same for a typed call with these arguments.
-template <class... Arguments>
-void prepare_if_quantized([[maybe_unused]] call_operands& operands) {
-  if constexpr ((has_quantized<Arguments> || ...)) prepare_quantized(operands);
 }
 
 }  // namespace stridewise::detail

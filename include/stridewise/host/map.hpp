@@ -4,6 +4,7 @@
 
 #include "../kernel/call_facts.hpp"
 #include "../kernel/decode.hpp"
+#include "../kernel/gather.hpp"
 #include "../kernel/random.hpp"
 #include "../plan/numbering.hpp"
 
@@ -85,10 +86,11 @@ auto read_piece(const philox_input<Seen>& input, const piece& from, Buffer& buff
   return [values = buffer.data()](int j) { return values[j]; };
 }
 
-template <class Codec, class Seen, class Buffer>
-auto read_piece(const quantized_input<Codec, Seen>& input, const piece& from, Buffer&) {
+/// A quantised or a gathered input, which has a layout of its own.
+template <class Input, class Buffer, class = decltype(Input::layout)>
+auto read_piece(const Input& input, const piece& from, Buffer&) {
   return [&input, from](int j) {
-    fetched<quantized_input<Codec, Seen>, 1> one(input, records<global_operand, 1>{}, 0, from.offset + j * from.stride);
+    fetched<Input, 1> one(input, records<global_operand, 1>{}, 0, from.offset + j * from.stride);
     one.settle();
     return one[0];
   };

@@ -4,8 +4,8 @@
 
 #include <deque>
 
+#include "../driver/indirect.hpp"
 #include "../driver/list.hpp"
-#include "../driver/quantize.hpp"
 #include "../driver/rowwise.hpp"
 #include "call_text.hpp"
 #include "source.hpp"
@@ -42,7 +42,7 @@ class untyped_call final : list_members {
     call_operands operands;
     describe_results(operands);
     describe(0, operands);
-    if (has_quantized_) prepare_quantized(operands);
+    if (has_indirect_) prepare_indirect<true, true>(operands, false);
     if (takes_state()) {
       const int extras = kind_ == verb::reduce ? facts_->extras[0] : 0;
       describe_extras(operands, f_, extras, static_cast<int>(inputs_->size()), whole_shape);
@@ -98,7 +98,8 @@ class untyped_call final : list_members {
     const char* const noun = is_output ? "output " : "input ";
     const auto refuse = [&](const char* why) { fail(noun, number, " is ", why); };
     const auto* const view = each.as<any_view>();
-    has_quantized_ |= each.quantized() != nullptr;
+    has_indirect_ |= each.is_indirect();
+    if (is_output && each.gathered()) refuse("an sw::gathered, which is an input");
     if (is_output && each.quantized() && has_results()) refuse("an sw::quantized, which no reduction's result can be");
     if (is_output && !view && !is_state(each) && !each.quantized()) refuse("a scalar or an index; expected a view");
     if (is_output && view && view->read_only()) refuse("read-only");
@@ -116,7 +117,7 @@ class untyped_call final : list_members {
   }
 
   void check_lists() const {
-    if (has_quantized_) fail("a call with lists takes no sw::quantized");
+    if (has_indirect_) fail("a call with lists takes no sw::quantized or sw::gathered");
     if (kind_ == verb::rowwise || takes_state()) fail("lists are for jit::elementwise and jit::reduce");
     if (kind_ == verb::reduce && along_.given) fail("lists are reduced over sw::all_axes");
     for (const jit::operand& each : *outputs_) {
@@ -238,6 +239,8 @@ class untyped_call final : list_members {
         if (const auto* const array = each.as<pair_array>())
           facts.add_array(array->pairs.element_size(), some == outputs_);
         if (each.quantized()) facts.add_array(1, some == outputs_);
+        if (each.gathered()) facts.add_array(each.gathered()->table.element_size(), false);
+        facts.gathers |= each.gathered() != nullptr;
         facts.quantizes |= each.quantized() && some == outputs_;
         facts.has_random_bits |= each.as<random_argument>() != nullptr;
         ++facts.mapped;
@@ -256,6 +259,8 @@ class untyped_call final : list_members {
       describe_array(into, kind, states, state->data, facts_->state.alignment);
     } else if (const quantized_arrays* const arrays = each.quantized()) {
       describe_quantized(into, kind, *arrays);
+    } else if (each.gathered()) {
+      describe_gathered(into, *each.gathered());
     } else {
       std::visit([&](const auto& value) { detail::describe_operand(into, value, kind); }, each.value);
     }
@@ -314,7 +319,7 @@ class untyped_call final : list_members {
   jit::operands own_inputs_;
   std::vector<size_t> variants_;  // for each position of the lists
   bool has_lists_ = false;
-  bool has_quantized_ = false;
+  bool has_indirect_ = false;
   call_text text_;
   const program_facts* facts_ = nullptr;
 };

@@ -27,12 +27,10 @@ class call_text {
       for (const untyped_operand& view : *each.items) append(arguments, spell(view));
       return "stridewise::reduced(" + arguments + ')';
     }
-    const auto* const scalar = each.as<scalar_bytes>();
-    if (!scalar && !each.as<random_argument>() && !each.quantized()) return each.spelled(position_) + "{}";
+    const size_t bytes = value_of(each, 0).size();
+    if (bytes == 0) return each.spelled(position_) + "{}";
     values_.emplace_back(size_, &each);
-    return reserve(each.spelled(), scalar             ? scalar->bytes.size()
-                                   : each.quantized() ? sizeof(quantized_layout)
-                                                      : sizeof(random_input));
+    return reserve(each.spelled(), bytes);
   }
 
   std::string spell(const functor_text& f) {
@@ -72,18 +70,22 @@ class call_text {
   void write_values(size_t position, char* to) const {
     for (const auto& [offset, each] : values_) {
       if (each->is_list() && position >= each->items->size()) continue;
-      if (const quantized_arrays* const arrays = each->quantized()) {
-        std::memcpy(to + offset, &arrays->located, sizeof arrays->located);
-        continue;
-      }
-      const auto* const bits = each->as<random_argument>();
-      const std::string bytes = bits ? object_bytes<random_input>(position == 0 ? *bits : member_of(*bits, position))
-                                     : each->member(position).as<scalar_bytes>()->bytes;
+      const std::string bytes = value_of(*each, position);
       bytes.copy(to + offset, bytes.size());
     }
   }
 
  private:
+  /// What a kernel is given for an operand, besides its record. Most have nothing.
+  static std::string value_of(const untyped_operand& each, size_t position) {
+    if (each.quantized()) return object_bytes(each.quantized()->located);
+    if (each.gathered()) return object_bytes(each.gathered()->located);
+    if (const auto* const bits = each.as<random_argument>())
+      return object_bytes<random_input>(position == 0 ? *bits : member_of(*bits, position));
+    const auto* const scalar = each.member(position).as<scalar_bytes>();
+    return scalar ? scalar->bytes : "";
+  }
+
   std::vector<std::pair<size_t, const untyped_operand*>> values_;
   std::string reducer_types_;
   size_t position_;

@@ -40,7 +40,7 @@ struct member_facts {
 
 template <class... Params>
 constexpr size_t weighted_sizes() {
-  size_t sum = sizeof(program_facts) + sizeof(quantized_layout);
+  size_t sum = sizeof(program_facts) + sizeof(quantized_layout) + 31 * sizeof(gather_layout);
   ((sum = (sum * 31 + sizeof(Params)) * 31 + sizeof(typename Params::record)), ...);
   return sum;
 }

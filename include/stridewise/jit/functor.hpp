@@ -86,8 +86,8 @@ inline untyped_operand reduced_into(functor_text reducer, untyped_operands views
   if (views.empty()) fail("jit::reduced takes a view for each of its reducer's results");
   if (any_of(views, [&](const untyped_operand& each) { return each.is_paired != views[0].is_paired; }))
     fail("all the views of a jit::reduced are sw::pairs, or none is");
-  if (any_of(views, [](const untyped_operand& each) { return each.quantized(); }))
-    fail("jit::reduced takes views, and no sw::quantized");
+  if (any_of(views, [](const untyped_operand& each) { return each.is_indirect(); }))
+    fail("jit::reduced takes views, and no sw::quantized or sw::gathered");
   untyped_operand output = views[0];
   output.reducer = std::make_shared<const functor_text>(std::move(reducer));
   output.items = std::make_shared<const untyped_operands>(std::move(views));
@@ -141,7 +141,7 @@ inline functor then(const functor& reducer, const std::string& g, const operands
   made.expression += ".then(" + detail::value_named(g);
   for (const operand& each : inputs) {
     if (each.items || each.is_per_row || each.as<detail::state_array>() || each.is_paired ||
-        each.as<detail::random_argument>() || each.quantized() || each.as<detail::index_input>())
+        each.as<detail::random_argument>() || each.is_indirect() || each.as<detail::index_input>())
       detail::fail("the inputs of jit::then are views and scalars");
     made.expression += ", $";
     made.values.push_back(each);

@@ -41,7 +41,7 @@ struct functor_text;
 
 struct untyped_operand {
   std::variant<scalar_bytes, any_view, state_array, pair_array, index_input, random_argument, std::monostate,
-               std::shared_ptr<const quantized_arrays>>
+               std::shared_ptr<const quantized_arrays>, std::shared_ptr<const gathered_arrays>>
       value;
   std::string type;    // as a typed call would have it, with `array_of` for `view`
   std::string seen{};  // the type that it is cast to
@@ -55,10 +55,15 @@ struct untyped_operand {
     return std::get_if<T>(&value);
   }
 
-  const quantized_arrays* quantized() const {
-    const auto* const shared = as<std::shared_ptr<const quantized_arrays>>();
-    return shared ? shared->get() : nullptr;
+  template <class T>
+  const T* shared() const {
+    const auto* const held = as<std::shared_ptr<const T>>();
+    return held ? held->get() : nullptr;
   }
+
+  const quantized_arrays* quantized() const { return shared<quantized_arrays>(); }
+  const gathered_arrays* gathered() const { return shared<gathered_arrays>(); }
+  bool is_indirect() const { return quantized() || gathered(); }
 
   bool is_list() const { return items && !reducer; }
   const untyped_operand& member(size_t position) const {
@@ -101,6 +106,15 @@ untyped_operand untyped_quantized(const quantized_operand<Codec, Parts...>& give
                                     : with(uint8_t{});
 }
 
+template <class T>
+untyped_operand untyped_gathered(const gathered_view<T>& given) {
+  const dtype type = [&] {
+    if constexpr (cstd::is_same_v<T, any_view>) return given.type;
+    else return dtype_of<T>;
+  }();
+  return {std::make_shared<const gathered_arrays>(given), "gathered_of<" + spelling_of(type) + '>'};
+}
+
 }  // namespace detail
 
 namespace jit {
@@ -135,6 +149,9 @@ class operand : public detail::untyped_operand {
   template <class... Parts>
   operand(const detail::quantized_operand<Parts...>& given) : untyped_operand(detail::untyped_quantized(given)) {}
 
+  template <class T>
+  operand(const detail::gathered_view<T>& given) : untyped_operand(detail::untyped_gathered(given)) {}
+
   template <class Seen, class Input>
   operand(const detail::cast_input<Seen, Input>& cast) : operand(cast.input) {
     cast_to(dtype_of<Seen>);
@@ -147,7 +164,7 @@ class operand : public detail::untyped_operand {
       all.push_back(operand(each));
       const untyped_operand& added = all.back();
       const bool is_alike = added.as<any_view>() ? as<any_view>() != nullptr : added.type == type;
-      if (!is_alike || added.items || added.quantized() || added.is_paired || added.seen != seen)
+      if (!is_alike || added.items || added.is_indirect() || added.is_paired || added.seen != seen)
         detail::fail("position ", all.size() - 1,
                      " of a list is not a view, or a scalar of one dtype, as the first is");
     }

@@ -4,6 +4,7 @@
 #include "../functor/operand_types.hpp"
 #include "../functor/row.hpp"
 #include "../reducers/bound.hpp"
+#include "gather_layout.hpp"
 #include "params.hpp"
 #include "quantized_layout.hpp"
 

@@ -88,6 +88,7 @@ struct call_facts {
   bool is_compact = false;
   bool has_random_bits = false;
   bool quantizes = false;
+  bool gathers = false;
   bool never_multiplies = false;  // it is a plain sum or extreme of its input
 
   // The element sizes of the mapping's operands in memory; 0 where it has none.
@@ -163,10 +164,10 @@ struct call_facts {
   }
 
   /// Packs that a thread keeps in flight. A map wants few: DRAM does best when the blocks stay in order.
-  /// Random bits are the exception, since two packs share the work of setting up.
+  /// The exceptions are random bits, where two packs share the work of setting up, and a gather, which waits for ids.
   constexpr int unroll() const {
     if (reducer.state_bytes > 0) return pack() * all_inputs <= 2 * chunk_bytes ? 4 : 2;
-    return has_random_bits || pack() * all_inputs < chunk_bytes ? 2 : 1;
+    return has_random_bits || gathers || pack() * all_inputs < chunk_bytes ? 2 : 1;
   }
 
   /// Single elements, steps of a strip, or states, that a thread keeps in flight.
@@ -231,6 +232,9 @@ constexpr void add_operand(call_facts& facts, int input) {
   } else if constexpr (is_quantized<Operand> || is_instance<Operand, quantized_input>) {
     facts.quantizes |= input < 0;
     facts.add_array(1, input < 0);
+  } else if constexpr (is_instance<Operand, gathered_input>) {
+    facts.gathers = true;
+    facts.add_array(sizeof(typename Operand::element), false);
   } else if constexpr (!cstd::is_void_v<typename Operand::stored>) {
     facts.add_array(sizeof(typename Operand::stored), input < 0);
   }

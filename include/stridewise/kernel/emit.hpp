@@ -3,6 +3,7 @@
 
 #include "bound_call.hpp"
 #include "decode.hpp"
+#include "gather.hpp"
 
 namespace stridewise::detail {
 

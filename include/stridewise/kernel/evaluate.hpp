@@ -2,6 +2,7 @@
 // Fetching only issues loads, so a thread that fetches several packs has them all in flight.
 #pragma once
 
+#include "gather_layout.hpp"
 #include "pack.hpp"
 #include "quantized_layout.hpp"
 
@@ -12,8 +13,9 @@ template <class Operand, int N>
 struct fetched;
 
 struct fetch_steps {
-  STRIDEWISE_FN void draw() {}    // computes it, while the other inputs' loads are in flight
-  STRIDEWISE_FN void settle() {}  // arranges what was loaded
+  STRIDEWISE_FN void draw() {}                      // computes it, while the other inputs' loads are in flight
+  STRIDEWISE_FN void settle() {}                    // arranges what was loaded
+  STRIDEWISE_FN void check(int /*input*/) const {}  // stops the kernel if it could not be read
 };
 
 template <class Stored, class Seen, int N>
@@ -105,6 +107,7 @@ struct fetched_inputs<Map, N, Fetched, indices<I...>, indices<J...>>
   STRIDEWISE_FN batch<results_t<Map>, N> evaluate(const Map& map) {
     (input<I>::draw(), ...);
     (input<I>::settle(), ...);
+    (input<I>::check(I), ...);
     return {detail::as_tuple(detail::call_with(map.f, arguments(J)))...};
   }
 

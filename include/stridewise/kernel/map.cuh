@@ -4,6 +4,7 @@
 #include "bound_call.hpp"
 #include "decode.hpp"
 #include "dependent_launch.cuh"
+#include "gather.hpp"
 #include "staging.cuh"
 
 namespace stridewise::detail {

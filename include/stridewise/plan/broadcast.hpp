@@ -13,7 +13,7 @@ inline int64_t extent_from_end(const dims& shape, int back) {
 /// A per-row input has a say only once it has been given the call's axes.
 inline dims broadcast_shape(const operand_list& operands, bool with_outputs, bool without_per_row = false) {
   const auto counts = [&](const operand& each) {
-    return (each.has_whole_shape() || each.quantized) && (with_outputs || each.is_input()) &&
+    return (each.has_whole_shape() || each.is_indirect()) && (with_outputs || each.is_input()) &&
            !(without_per_row && each.is_uniform);
   };
   int rank = 0;
@@ -78,7 +78,7 @@ inline dims broadcast_shape(const operand_list& operands, bool with_outputs, boo
   const dims shape = broadcast_shape(operands, with_outputs);
   const int rank = shape.size();
   for (operand& each : operands) {
-    if (each.has_whole_shape() || each.quantized) {
+    if (each.has_whole_shape() || each.is_indirect()) {
       if (each.is_output() && each.array->shape() != shape) {
         fail(each, " must have the whole broadcast shape ", shape);
       }

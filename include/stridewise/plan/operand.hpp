@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "../array/gathered.hpp"
 #include "../array/quantized.hpp"
 #include "../kernel/params.hpp"
 #include "per_operand.hpp"
@@ -32,10 +33,11 @@ enum class role : uint8_t {
   input,
   quantized_output,  // counts a position, from which kernels find its codes and its scales
   quantized_input,
-  index,          // sw::index
-  position,       // counts a result's terms in C order
-  result_number,  // counts the results in the kernel's order
-  none,           // a scalar, or an operand that this pass does not use
+  gathered_input,  // the same, for its id and its place in a row
+  index,           // sw::index
+  position,        // counts a result's terms in C order
+  result_number,   // counts the results in the kernel's order
+  none,            // a scalar, or an operand that this pass does not use
 };
 
 /// The group of the operands that have the call's whole shape. Each set of reduced outputs, with
@@ -57,7 +59,8 @@ struct operand {
   const dims* counted_shape = nullptr;          // if that is not the call's
   batch<const void*, 2> key_words = {};         // the seed and offset of random bits, where they are in memory,
   batch<const layout*, 2> keys = {};            // and their layouts, where there are several
-  const quantized_arrays* quantized = nullptr;  // then `array` is its positions
+  const quantized_arrays* quantized = nullptr;  // with either of these,
+  const gathered_arrays* gathered = nullptr;    // `array` is its positions
 
   // In bytes, along the call's axes and later along the merged ones. Clearing them would show in a small call's time.
   int64_t strides[max_rank];
@@ -66,7 +69,8 @@ struct operand {
 
   bool is_array() const { return kind == role::output || kind == role::input; }
   bool is_output() const { return kind == role::output || kind == role::quantized_output; }
-  bool is_input() const { return kind == role::input || kind == role::quantized_input; }
+  bool is_input() const { return kind == role::input || kind == role::quantized_input || kind == role::gathered_input; }
+  bool is_indirect() const { return quantized || gathered; }
   bool is_counter() const { return !is_array() && kind != role::none; }
   bool has_whole_shape() const { return is_array() && group == whole_shape; }
 
@@ -77,7 +81,11 @@ struct operand {
     for (const void* const word : key_words) {
       if (word) visit(word);
     }
-    if (!quantized || array->size() == 0) return;
+    if (!is_indirect() || array->size() == 0) return;
+    if (gathered) {
+      if (gathered->table.size() > 0) visit(gathered->data);
+      return visit(gathered->ids.data());
+    }
     for (const void* const each : quantized->addresses()) {
       if (each) visit(each);
     }

@@ -62,6 +62,16 @@ inline const operand* find_lead(const operand_list& operands) {
   return lead;
 }
 
+/// The same, or a larger input that is indirect. Its positions have the order of its memory.
+inline const operand* find_order(const operand_list& operands) {
+  const operand* lead = find_lead(operands);
+  for (const operand& each : operands) {
+    if (!each.is_indirect() || !each.is_input() || (lead && is_stored(*lead))) continue;
+    if (!lead || each.array->size() > lead->array->size()) lead = &each;
+  }
+  return lead;
+}
+
 /// Goes the other way along an axis, unless a counter needs its direction.
 [[gnu::cold]] inline void reverse_axis(operand_list& operands, int axis, int64_t extent) {
   const auto counts = [&](const operand& each) { return each.is_counter() && each.strides[axis] != 0; };
@@ -85,7 +95,7 @@ inline problem simplify(operand_list& operands, const dims& shape, axis_set redu
     if (each.kind == role::position) count_along(each, shape.begin(), shape.size(), reduced, true);
   }
 
-  const operand* const lead = find_lead(operands);
+  const operand* const lead = find_order(operands);
   const auto slowness = [&](int axis) -> int64_t {
     if (contains(fixed, axis)) return terms == term_order::columns ? INT64_MAX : -1;
     return !lead ? 0 : lead->strides[axis] == 0 ? INT64_MAX - 1 : std::abs(lead->strides[axis]);

@@ -18,7 +18,7 @@ struct typed_tensors {
   Tensors tensors;
 };
 
-/// Stands for the dtype of a quantised operand's tensor, which is never converted.
+/// Stands for the dtype of a quantised operand's tensor, or of ids, which are never converted.
 template <bool MayBeWritten>
 struct as_it_is {};
 
@@ -90,6 +90,15 @@ struct tensor_replacer {
     }
   }
 
+  template <class Table>
+  auto operator()(const gathered_operand<Table, at::Tensor>& given) const {
+    const auto table = (*this)(given.table);
+    [[maybe_unused]] const auto ids = f(given.ids, type_tag<as_it_is<false>>{});
+    if constexpr (cstd::is_same_v<decltype(ids), const any_view>)
+      return detail::gather(table, given.axis, ids, given.are_padded);
+    else return table;
+  }
+
   template <class Reducer, class... Views>
   auto operator()(const reduced_output<Reducer, Views...>& output) const {
     return cstd::apply([&](const auto&... each) { return stridewise::reduced(output.reducer, (*this)(each)...); },
@@ -141,6 +150,8 @@ template <class View>
 inline constexpr int untyped_in<paired<View>> = untyped_in<View>;
 template <class View>
 inline constexpr int untyped_in<per_row_operand<View>> = untyped_in<View>;
+template <class Table, class Ids>
+inline constexpr int untyped_in<gathered_operand<Table, Ids>> = 1;
 template <class Reducer, class... Views>
 inline constexpr int untyped_in<reduced_output<Reducer, Views...>> = (0 | ... | untyped_in<Views>);
 

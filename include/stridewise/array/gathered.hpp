@@ -1,0 +1,160 @@
+// sw::gathered: an input whose positions along one axis are given by an array of ids.
+#pragma once
+
+#include <numeric>
+
+#include "../kernel/call_facts.hpp"
+#include "operands.hpp"
+
+namespace stridewise {
+namespace detail {
+
+template <class Ids>
+struct padded_ids {
+  Ids ids;
+};
+
+/// What `sw::gathered` was given, where an adapter's arrays take the place of views.
+template <class Table, class Ids>
+struct gathered_operand {
+  Table table;
+  int64_t axis;
+  Ids ids;
+  bool are_padded;
+};
+
+/// A table and its ids with their types erased, and the layout in which kernels find an element.
+class gathered_arrays {
+ public:
+  const void* data;
+  layout table;
+  int64_t alignment;
+  any_view ids;
+  gather_layout located{};
+  layout positions;  // with the operand's shape
+
+  gathered_arrays(const void* address, const layout& array, int64_t aligned, int64_t axis, const any_view& given,
+                  bool are_padded)
+      : data(address), table(array), alignment(aligned), ids(given), positions(lay_out(table.axis(axis))) {
+    if (ids.dtype() != dtype::int32 && ids.dtype() != dtype::int64)
+      fail("sw::gathered has ids of dtype ", name_of(ids.dtype()), "; expected int32 or int64");
+    located.are_wide = ids.dtype() == dtype::int64;
+    located.are_padded = are_padded;
+  }
+
+ private:
+  /// The axes that make up a field are a set of the operand's.
+  struct field_axes {
+    position_field& field;
+    const char*& lowest;
+    int64_t element_size;
+    uint32_t axes = 0;
+  };
+
+  /// Fills in `located`, and returns the positions.
+  layout lay_out(int axis) {
+    located.table = static_cast<const char*>(data);
+    located.ids = static_cast<const char*>(ids.data());
+    located.rows = table.shape()[axis];
+    const auto stride_along = [&](int own) { return table.size() > 0 ? table.strides()[own] : 0; };
+    const int64_t row_stride = located.rows > 1 ? stride_along(axis) : 0;
+    located.row_stride = row_stride * table.element_size();
+
+    field_axes inner{located.inner, located.table, table.element_size()};
+    field_axes of_ids{located.of_ids, located.ids, layout_of(ids).element_size()};
+    field_axes outer{located.outer, located.table, table.element_size()};
+    if (table.rank() - 1 + ids.rank() > max_rank)
+      fail("sw::gathered of shape ", table.shape(), " by ids of shape ", ids.shape(), " has over ", max_rank, " axes");
+    dims shape;
+    dims strides;
+    const auto add = [&](field_axes& to, int64_t extent, int64_t stride) {
+      to.axes |= 1U << shape.size();
+      shape.push_back(extent);
+      strides.push_back(extent > 1 ? stride : 0);
+    };
+    for (int own = 0; own < table.rank(); ++own) {
+      for (int i = 0; own == axis && i < ids.rank(); ++i) add(of_ids, ids.extent(i), ids.stride(i));
+      const bool is_inner = row_stride == 0 || std::abs(stride_along(own)) <= std::abs(row_stride);
+      if (own != axis) add(is_inner ? inner : outer, table.shape()[own], stride_along(own));
+    }
+    if (count_elements(shape) == 0) return {shape, 1};
+
+    uint32_t shift = 0;
+    const int64_t inner_count = place(inner, shape, strides, shift);
+    located.inner_elements = located.inner.unit == table.element_size() ? inner_count : 0;
+    place(of_ids, shape, strides, shift);
+    place(outer, shape, strides, shift);
+    return {shape, strides, 1};
+  }
+
+  /// Gives a field the bits from `shift` on, and turns its axes' strides into those of a position. It counts in their
+  /// greatest common divisor, so that positions stay small. Returns how many values it has.
+  int64_t place(const field_axes& own, const dims& shape, dims& strides, uint32_t& shift) {
+    const auto is_own = [&](int axis) { return (own.axes >> axis & 1U) != 0; };
+    int64_t unit = 0;
+    for (int axis = 0; axis < shape.size(); ++axis) unit = std::gcd(unit, is_own(axis) ? strides[axis] : 0);
+    if (unit == 0) return 1;
+
+    int64_t below = 0;
+    int64_t count = 1;
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      const int64_t reach = is_own(axis) ? strides[axis] / unit * (shape[axis] - 1) : 0;
+      below -= std::min<int64_t>(reach, 0);
+      count += std::abs(reach);
+    }
+    const uint32_t bits = floor_log2(count) + 1;  // with room to spare, so that planners do not merge two fields
+    if (shift + bits >= floor_log2(max_span)) {
+      fail("sw::gathered has the shape ", shape,
+           ", and its strides spread it too far: the limit is about 2^56 elements");
+    }
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      if (is_own(axis)) strides[axis] = strides[axis] / unit * (int64_t{1} << shift);
+    }
+    own.field = {(uint64_t{1} << bits) - 1, unit * own.element_size, shift};
+    if (own.lowest) own.lowest -= below * own.field.unit;
+    located.origin += below << shift;
+    shift += bits;
+    return count;
+  }
+};
+
+/// A gathered operand as the binders take it.
+template <class T>
+struct gathered_view : gathered_arrays {};
+
+template <>
+struct gathered_view<any_view> : gathered_arrays {
+  dtype type;
+};
+
+template <class Table, class Ids>
+auto gather(const Table& table, int64_t axis, const Ids& ids, bool are_padded) {
+  static_assert(!is_view<Ids> || same_dtype<stored_t<Ids>, int32_t>() || same_dtype<stored_t<Ids>, int64_t>(),
+                "Stridewise: the ids of sw::gathered are int32 or int64");
+  if constexpr (is_view<Table>) {
+    using T = stored_t<Table>;
+    return gathered_view<T>{{table.data(), layout_of(table), alignof(T), axis, ids, are_padded}};
+  } else if constexpr (cstd::is_same_v<Table, any_view>) {
+    return gathered_view<any_view>{{table.data(), layout_of(table), alignment_of(table.dtype()), axis, ids, are_padded},
+                                   table.dtype()};
+  } else {
+    return gathered_operand<Table, Ids>{table, axis, ids, are_padded};
+  }
+}
+
+}  // namespace detail
+
+/// Ids among which a negative one stands for no row, and reads as 0.
+template <class Ids>
+detail::padded_ids<Ids> padded(const Ids& ids) {
+  return {ids};
+}
+
+/// An input that is `table` with the axes of `ids` in place of `axis`, as NumPy's `take` gives it.
+template <class Table, class Ids>
+auto gathered(const Table& table, int64_t axis, const Ids& ids) {
+  if constexpr (detail::is_instance<Ids, detail::padded_ids>) return detail::gather(table, axis, ids.ids, true);
+  else return detail::gather(table, axis, ids, false);
+}
+
+}  // namespace stridewise

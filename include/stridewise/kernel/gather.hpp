@@ -1,0 +1,88 @@
+// Fetches a gathered input.
+#pragma once
+
+#include "evaluate.hpp"
+
+namespace stridewise::detail {
+
+/// The host has checked its ids by now. Unlike a trap, a failed assertion flushes what was printed; and `assert` would
+/// go with NDEBUG.
+[[noreturn, gnu::noinline]] STRIDEWISE_FN inline void stop_at_id([[maybe_unused]] int input,
+                                                                 [[maybe_unused]] long long id,
+                                                                 [[maybe_unused]] long long rows) {
+#ifdef __CUDA_ARCH__
+  printf("Stridewise: input %d has the id %lld, but its table has %lld rows\n", input, id, rows);
+#endif
+#if defined(__CUDACC_RTC__)
+  __assertfail("an id is out of range", __FILE__, __LINE__, "sw::gathered", sizeof(char));
+#elif defined(__CUDA_ARCH__)
+  __assert_fail("an id is out of range", __FILE__, __LINE__, "sw::gathered");
+#else
+  __builtin_trap();
+#endif
+  __builtin_unreachable();
+}
+
+/// Neighbours in one aligned row take one load, after one of their id. Any others go one by one.
+/// A bad id loads nothing and is reported later, which keeps branches from between a thread's loads.
+template <class Stored, class Seen, int N>
+struct fetched<gathered_input<Stored, Seen>, N> : fetch_steps {
+  template <class Memory, class Int>
+  STRIDEWISE_FN fetched(const gathered_input<Stored, Seen>& input, const Memory& memory, int k, Int offset)
+      : layout_(input.layout),
+        position_(static_cast<uint64_t>(memory.count(k, offset) + layout_.origin)),
+        step_(memory.step(k)),
+        id_(layout_.id_at(position_)) {
+    if constexpr (N == 1) {
+      values_ = element();
+    } else {
+      const char* const first = layout_.address(position_, layout_.has_row(id_) ? id_ : 0);
+      is_whole_ = step_ == 1 && layout_.inner.count(position_) + N <= layout_.inner_elements &&
+                  reinterpret_cast<uintptr_t>(first) % access_width(N * sizeof(Stored)) == 0;
+      if (is_whole_ && layout_.has_row(id_)) values_.load(first);
+    }
+  }
+
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method)
+  STRIDEWISE_FN void settle() {
+    if (N == 1 || is_whole_) return;
+    if (step_ == 0) values_.fill(element());
+    else take_each();
+  }
+
+  STRIDEWISE_FN void check(int input) const {
+    if (!layout_.allows(id_)) stop_at_id(input, id_, layout_.rows);
+  }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
+
+  STRIDEWISE_FN Seen operator[](int j) const { return stridewise::convert<Seen>(values_[j]); }
+
+ private:
+  STRIDEWISE_FN pack<Stored, 1> element() const {
+    pack<Stored, 1> one{};
+    if (layout_.has_row(id_)) one.set(0, *reinterpret_cast<const whole<Stored>*>(layout_.address(position_, id_)));
+    return one;
+  }
+
+  /// The values shift along, since an index in a rolled loop would put them in local memory.
+  STRIDEWISE_FN void take_each() {
+    STRIDEWISE_DETAIL_ROLLED
+    for (int left = N; left > 0; --left, position_ += step_) {
+      id_ = layout_.id_at(position_);
+      if (!layout_.allows(id_)) return;
+      pack<Stored, N> shifted{};
+      for (int j = 1; j < N; ++j) shifted.set(j - 1, values_[j]);
+      shifted.set(N - 1, element()[0]);
+      values_ = shifted;
+    }
+  }
+
+  const gather_layout& layout_;
+  uint64_t position_;
+  int64_t step_;
+  int64_t id_;
+  bool is_whole_ = false;
+  pack<Stored, N> values_{};
+};
+
+}  // namespace stridewise::detail

@@ -223,7 +223,7 @@ DOCTEST_TEST_CASE("the verbs gather from a tensor") {
   const at::Tensor ids = at::arange(3, -1, -2, options(at::kInt));
   const at::Tensor y = poison({2, 3});
   sw::torch::elementwise(sw::dtypes<float>, Multiply{}, y, sw::gathered(table, 0, sw::padded(ids)), 2.0F);
-  DOCTEST_CHECK(y.equal(2 * table.index_select(0, ids)));
+  DOCTEST_CHECK(y.equal(table.index_select(0, ids).mul(2)));
 }
 
 DOCTEST_TEST_CASE("the verbs take quantised tensors, and convert none of them") {

@@ -128,6 +128,11 @@ TEST_CASE("a weighted sum of gathered rows takes packs along them") {
   const sw::view<float> y(const_cast<float*>(weights.data() + weights.size()), {512, 2048});
   const auto plan = sw::reduce(sw::explain, sw::sum.of(Times{}), sw::axes{1}, y, sw::gathered(table, 0, ids), weights);
   CHECK(plan.launches.at(0).kernel == "packed columns");
+  CHECK(plan.advice.empty());
+  for (const auto& odd : {table.flip(1), sw::view(table.data(), {4000, 2048}, {2049, 1})}) {
+    const auto slow = sw::reduce(sw::explain, sw::sum.of(Times{}), sw::axes{1}, y, sw::gathered(odd, 0, ids), weights);
+    CHECK(slow.advice.at(0).find("gathered by the element") != std::string::npos);
+  }
 }
 
 TEST_CASE("the gradient by a gathered input is that by its values") {

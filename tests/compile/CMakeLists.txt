@@ -19,7 +19,7 @@ add_compile_test(precompile ${cxx} -Wpedantic -x c++-header others_headers.hpp)
 set_tests_properties(compile.precompile PROPERTIES FIXTURES_SETUP precompiled)
 set(quick_cxx ${cxx} -Wpedantic -include others_headers.hpp -fsyntax-only -x c++)
 
-# Each header alone. Those with device code need nvcc; the host compiler is much quicker for the rest. The public
+# Each header alone. nvcc reads those with device code together; the host compiler is much quicker. The public
 # ones, which between them include the rest, are also compiled as C++20 under PyTorch's flags. The adapters
 # that need a Python package's headers are left to the programs that use them.
 # So are the parts of jit.hpp, which include one another in a row.
@@ -31,8 +31,10 @@ endif()
 foreach(header IN LISTS headers)
   string(MAKE_C_IDENTIFIER "${header}" name)
   file(CONFIGURE OUTPUT "${name}.cu" CONTENT "#include <${header}>\n")
-  if(header MATCHES "(kernel/.*|launch|stridewise)\\.cuh$")
+  if(header MATCHES "(kernels|stridewise)\\.cuh$")
     set(command ${nvcc} -Werror=all-warnings -arch=sm_90 -ptx -o "${name}.ptx")
+  elseif(header MATCHES "kernel/.*\\.cuh$")
+    set(command ${quick_cxx} -Wall -Wextra -Werror -include "${PROJECT_SOURCE_DIR}/tests/simulator/kernel_language.hpp")
   elseif(header MATCHES "^stridewise/(scalar/)?[^/]+$")
     set(command ${cxx} -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c++)
   else()

@@ -271,6 +271,8 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::format<Add>{};
 #elif MISUSE == 61  // g++ expect the ids of sw::gathered are int32 or int64
   sw::elementwise(sw::host, Add{}, y, sw::gathered(x, 0, x), x);
+#elif MISUSE == 62  // g++ expect an sw::cast goes around it
+  sw::elementwise(sw::host, Add{}, y, sw::gathered(sw::cast<double>(x), 0, sw::view<int>(nullptr, {0})), x);
 #else
   sw::elementwise(nullptr, Second{}, sw::list{y}, Fixed(2), x);
   sw::elementwise(sw::host, plain, y, x);

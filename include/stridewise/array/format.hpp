@@ -82,14 +82,19 @@ struct any_format : codec_facts {
   }
 };
 
+template <class Codec>
+constexpr int checked_block() {
+  if constexpr (check_codec<Codec>()) return Codec::block;
+  else return 0;
+}
+
 }  // namespace detail
 
 /// The format of a struct that says how a block is encoded, with the ways to lay that out.
 template <class Codec>
 struct format {
-  static_assert(detail::check_codec<Codec>());
   using codec_type = Codec;
-  detail::block_shape shape{1, Codec::block};
+  detail::block_shape shape{1, detail::checked_block<Codec>()};
 
   /// The blocks lie along this axis, and so do the pairs of a 4-bit format.
   [[nodiscard]] constexpr format along(detail::int64_t axis) const { return {shape.along(axis)}; }

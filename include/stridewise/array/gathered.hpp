@@ -9,20 +9,6 @@
 namespace stridewise {
 namespace detail {
 
-template <class Ids>
-struct padded_ids {
-  Ids ids;
-};
-
-/// What `sw::gathered` was given, where an adapter's arrays take the place of views.
-template <class Table, class Ids>
-struct gathered_operand {
-  Table table;
-  int64_t axis;
-  Ids ids;
-  bool are_padded;
-};
-
 /// A table and its ids with their types erased, and the layout in which kernels find an element.
 class gathered_arrays {
  public:
@@ -131,10 +117,11 @@ template <class Table, class Ids>
 auto gather(const Table& table, int64_t axis, const Ids& ids, bool are_padded) {
   static_assert(!is_view<Ids> || same_dtype<stored_t<Ids>, int32_t>() || same_dtype<stored_t<Ids>, int64_t>(),
                 "Stridewise: the ids of sw::gathered are int32 or int64");
-  if constexpr (is_view<Table>) {
+  constexpr bool has_ids = is_view<Ids> || cstd::is_same_v<Ids, any_view>;
+  if constexpr (has_ids && is_view<Table>) {
     using T = stored_t<Table>;
     return gathered_view<T>{{table.data(), layout_of(table), alignof(T), axis, ids, are_padded}};
-  } else if constexpr (cstd::is_same_v<Table, any_view>) {
+  } else if constexpr (has_ids && cstd::is_same_v<Table, any_view>) {
     return gathered_view<any_view>{{table.data(), layout_of(table), alignment_of(table.dtype()), axis, ids, are_padded},
                                    table.dtype()};
   } else {

@@ -75,6 +75,20 @@ struct cast_input {
   Input input;
 };
 
+template <class Ids>
+struct padded_ids {
+  Ids ids;
+};
+
+/// What `sw::gathered` was given, where an adapter's arrays take the place of views.
+template <class Table, class Ids>
+struct gathered_operand {
+  Table table;
+  int64_t axis;
+  Ids ids;
+  bool are_padded;
+};
+
 template <class Argument>
 inline constexpr bool has_gathered = is_gathered<Argument>;
 template <class Seen, class Input>

@@ -22,9 +22,14 @@ template <class Input>
 constexpr bool check_input(type_tag<Input>) {
   constexpr bool is_erased = is_one_of<any_view, Input, stored_t<Input>>;
   constexpr bool is_value = is_number<Input> || (cstd::is_trivially_copyable_v<Input> && !cstd::is_array_v<Input>);
+  constexpr bool is_unfinished = is_instance<Input, gathered_operand> || is_instance<Input, padded_ids>;
+  static_assert(!is_unfinished,
+                "Stridewise: sw::gathered takes a view, an axis, and a view of ids, which alone may be sw::padded; an "
+                "sw::cast goes around it");
   static_assert(!is_erased, "Stridewise: give an any_view its type first, with sw::dispatch and .as<T>()");
-  static_assert(is_value, "Stridewise: an input must be an sw::view, an sw::index or a trivially copyable value");
-  return !is_erased && is_value;
+  static_assert(is_value || is_unfinished,
+                "Stridewise: an input must be an sw::view, an sw::index or a trivially copyable value");
+  return !is_erased && !is_unfinished && is_value;
 }
 
 template <class View>

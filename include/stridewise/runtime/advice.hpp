@@ -16,6 +16,7 @@ class advising_sink : public explain_sink {
     const int pack = is_across ? facts.column_pack() : facts.pack();
     const bool is_packed = plan.pack > 1 && plan.kernel != kernel_kind::ragged_columns;
     if (facts.is_compact) return say_compact();
+    review_gathers(p, pack);
     if (p.is_invariant()) return review_invariant(p, plan, pack);
     if (is_packed || pack == 1 || p.results * p.terms < pack) return;
 
@@ -36,6 +37,7 @@ class advising_sink : public explain_sink {
 
   [[gnu::cold]] void review_rows(const problem& rows, const row_plan& plan) override {
     const problem p = plan.segments > 1 ? rows.along(1) : rows;
+    review_gathers(p, plan.pack);
     for (const operand& each : p.operands) {
       const operand_staging& staging = plan.staging[p.number_of(each)];
       if (staging.mode == staging_mode::by_element && staging.advance != 0) {
@@ -104,6 +106,25 @@ class advising_sink : public explain_sink {
     for (const operand& each : p.operands) {
       if (plan.kernel == kernel_kind::invariant && each.has_whole_shape() && !is_packable(p, each, pack))
         say_unpackable(each, pack);
+    }
+  }
+
+  /// No plan shows this, since a thread finds it out for each pack.
+  void review_gathers(const problem& p, int pack) {
+    for (const operand& each : p.operands) {
+      if (!each.gathered || pack == 1 || each.strides[0] == 0) continue;
+      const layout& table = each.gathered->table;
+      const int64_t width = access_width(table.element_size() * pack);
+      auto addresses = static_cast<int64_t>(reinterpret_cast<uintptr_t>(each.gathered->data));
+      for (int axis = 0; axis < table.rank(); ++axis)
+        addresses |=
+            table.shape()[axis] > 1 && table.strides()[axis] != 1 ? table.strides()[axis] * table.element_size() : 0;
+      if (each.strides[0] != 1 || each.gathered->located.inner_elements < pack || addresses % width != 0) {
+        say(each,
+            " is gathered by the element; give its table's rows a unit stride along the fastest axis, and start them "
+            "at multiples of ",
+            width, " bytes");
+      }
     }
   }
 

@@ -2,7 +2,7 @@
 #include "operators.hpp"
 
 // clang-format off
-SHARED_FUNCTORS(
+SHARED_FUNCTORS(format_functors,
   struct Doubled {
     template <class T>
     STRIDEWISE_FN T operator()(T x) const { return 2 * x; }
@@ -27,7 +27,7 @@ void add_formats(operator_list& all) {
   const auto add = [&](const char* name, const auto& result) {
     all.add(name, f32, FUNCTOR(Doubled), "x", returns(result), no_derivatives);
   };
-  all.source = functors;
+  all.source = format_functors;
   all.add("to_mxfp8", sw::dtypes<__nv_bfloat16>, FUNCTOR(Doubled), "x", returns(result().quantized(sw::mxfp8)));
   add("to_mxfp8_floored", result().as<__nv_fp8_e5m2>().quantized(sw::mxfp8.floor().swizzled()));
   add("to_mxfp4", result().as<uint8_t>().quantized(sw::mxfp4));

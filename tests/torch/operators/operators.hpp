@@ -29,10 +29,10 @@ struct operator_list {
   }
 };
 
-/// Defines some functors, and `functors` as their text.
-#define SHARED_FUNCTORS(...) \
-  __VA_ARGS__                \
-  constexpr const char* functors = #__VA_ARGS__;
+/// Defines some functors, and `text` as their text.
+#define SHARED_FUNCTORS(text, ...) \
+  __VA_ARGS__                      \
+  constexpr const char* text = #__VA_ARGS__;
 
 #define FUNCTOR(name) name{}, #name
 

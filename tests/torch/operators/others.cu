@@ -6,7 +6,7 @@
 #include "operators.hpp"
 
 // clang-format off
-SHARED_FUNCTORS(
+SHARED_FUNCTORS(other_functors,
   struct CentrePairs {
     static constexpr auto reducer = sw::pooled(sw::mean);
     template <class T>
@@ -29,7 +29,7 @@ SHARED_FUNCTORS(
 void add_others(operator_list& all) {
   using namespace sw::args;
   constexpr auto f64 = sw::dtypes<double>;
-  all.source = functors;
+  all.source = other_functors;
   all.add("swiglu", bf16_f64, FUNCTOR(sw::ops::swiglu), tensor("packed").halves(), second_derivatives);
   all.add("stochastic_round", sw::dtypes<float>, FUNCTOR(sw::ops::stochastic_round_bf16), "x",
           random_bits("seed", "offset"), returns(result().as<__nv_bfloat16>()));

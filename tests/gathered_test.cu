@@ -38,9 +38,9 @@ class lookup {
     const int64_t rows = table_shape_[axis_];
     std::vector<double> ids = roll.whole_numbers(ids_shape_, is_padded_ ? -2 : 0, static_cast<int>(rows) - 1);
     if (roll.one_in(4)) std::fill_n(ids.begin(), ids.size() / 2, ids[0]);
-    table_.emplace(roll.place(table_shape_), converted<bfloat16>(held));
-    wide_.emplace(roll.place(ids_shape_), converted<int64_t>(ids));
-    narrow_.emplace(roll.place(ids_shape_), converted<int32_t>(ids));
+    table_ = std::make_unique<array<bfloat16>>(roll.place(table_shape_), converted<bfloat16>(held));
+    wide_ = std::make_unique<array<int64_t>>(roll.place(ids_shape_), converted<int64_t>(ids));
+    narrow_ = std::make_unique<array<int32_t>>(roll.place(ids_shape_), converted<int32_t>(ids));
 
     const int64_t inner = c_strides(table_shape_)[axis_];
     for (int64_t first = 0; first < size_of(table_shape_); first += rows * inner) {
@@ -74,9 +74,9 @@ class lookup {
   int axis_;
   bool is_padded_;
   bool is_wide_;
-  std::optional<array<bfloat16>> table_;
-  std::optional<array<int64_t>> wide_;
-  std::optional<array<int32_t>> narrow_;
+  std::unique_ptr<array<bfloat16>> table_;
+  std::unique_ptr<array<int64_t>> wide_;
+  std::unique_ptr<array<int32_t>> narrow_;
 };
 
 array<float> three_rows() {

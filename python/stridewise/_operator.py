@@ -18,7 +18,7 @@ from ._generate import generate
 from ._lists import NO_LIST
 from ._plan import Split, to_text
 from ._program import Program
-from ._shortcut import Key, Shortcut, key_of
+from ._shortcut import Key, Shortcut, is_tensor, key_of
 from ._trace import is_optional, trace
 
 Axes = int | Sequence[int] | None
@@ -50,13 +50,8 @@ class Arguments:
             self.integers.append(int(value))
 
 
-def _is_tensor(array: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(array, torch.Tensor)
-
-
 def _needs_gradient(array: Any) -> bool:
-    return _is_tensor(array) and array.requires_grad and sys.modules["torch"].is_grad_enabled()
+    return is_tensor(array) and array.requires_grad and sys.modules["torch"].is_grad_enabled()
 
 
 def _axes_of(axes: Axes) -> tuple[int, ...]:
@@ -72,7 +67,7 @@ def _axes_of(axes: Axes) -> tuple[int, ...]:
 def _view_of(array: Any) -> _passes.View:
     dtype, shape = name_of(array.dtype), tuple(array.shape)
     size = bits_of(dtype) // 8
-    if _is_tensor(array):
+    if is_tensor(array):
         return _passes.View(dtype, shape, array.stride(), array.storage_offset() * size % 256)
     strides = getattr(array, "strides", None)
     return (
@@ -102,7 +97,7 @@ class Operator:
         return TypeError(f"Stridewise: {self._title}(): {name} is of type {type(value).__name__}; expected {expected}")
 
     def _add_array(self, given: Arguments, name: str, array: Any) -> None:
-        if _is_tensor(array):
+        if is_tensor(array):
             given.tensors += 1
         elif not (hasattr(array, "dtype") and hasattr(array, "shape")):
             advice = ", or annotate it as float, int or bool" if isinstance(array, numbers.Real) else ""
@@ -110,7 +105,7 @@ class Operator:
         given.arrays.append(array)
 
     def _add_arrays(self, given: Arguments, name: str, value: Any) -> None:
-        if _is_tensor(value) or hasattr(value, "dtype") or not isinstance(value, Iterable):
+        if is_tensor(value) or hasattr(value, "dtype") or not isinstance(value, Iterable):
             given.lengths.append(NO_LIST)
             return self._add_array(given, name, value)
         value = list(value)

@@ -3,7 +3,6 @@
 Sorting its arguments and PyTorch's dispatcher would each take longer than a small launch.
 """
 
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -17,10 +16,25 @@ _NUMBERS = (float, int, bool, type(None))
 _CONVERSIONS: dict[str, Callable[[Any], float]] = {"float64": float, "int64": int, "bool": bool}
 
 
+def is_tensor(array: Any) -> bool:
+    """It asks nothing of `sys.modules`, which `torch.compile` would iterate over while modules are being imported."""
+    if not hasattr(array, "requires_grad"):
+        return False
+    import torch
+
+    return isinstance(array, torch.Tensor)
+
+
 def key_of(values: Sequence[Any]) -> Key | None:
     """All that decides a call's launches; or None, if some part of PyTorch must see the call."""
-    torch = sys.modules.get("torch")
-    if torch is None or torch.compiler.is_compiling():
+    for each in values:
+        if hasattr(each, "requires_grad"):
+            break
+    else:
+        return None
+    import torch
+
+    if torch.compiler.is_compiling():
         return None
     key: Key = ()
     for each in values:
@@ -57,6 +71,7 @@ class Shortcut:
         numbers = [k for k, each in enumerate(values) if each is not None and k not in self._tensors]
         conversions = [_CONVERSIONS[each.dtype] for each in plan.given_scalars]
         self._scalars = list(zip(numbers, conversions, strict=True))
+        self._has_scalars = any(each.formula for each in plan.inputs) or bool(numbers)
         self._plan = plan
         self._has_only_tensors = len(self._tensors) == len(values)
         self._allocators = _launch.allocators(Pass(plan), [values[k] for k in self._tensors])
@@ -76,7 +91,7 @@ class Shortcut:
         except RuntimeError:  # a transform's wrapper has no memory
             return None
         scalars = (
-            self._plan.with_formulas([convert(values[k]) for k, convert in self._scalars]) if self._scalars else []
+            self._plan.with_formulas([convert(values[k]) for k, convert in self._scalars]) if self._has_scalars else []
         )
         self._launch = self._launch or self._bind(tensors, results)
         self._launch([*tensors, *results], scalars)

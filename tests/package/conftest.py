@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 
 import pytest
 import torch
@@ -9,6 +10,9 @@ import torch
 from stridewise import _definition, _launch, _lists, _operator, _passes, pytorch
 from stridewise._evaluate import evaluate
 from stridewise._with_torch import PyTorch
+
+# Inductor would try out each of the CPU's instruction sets with a C++ compiler.
+os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
 
 HAS_GPU = torch.cuda.is_available() or os.environ.get("STRIDEWISE_REQUIRE_GPU") == "1"
 PROGRAMS = {}
@@ -90,6 +94,8 @@ def device(request, monkeypatch):
     monkeypatch.setattr(_launch, "launcher", reference_launcher)
     monkeypatch.setattr(_passes, "state_bytes", lambda plan: 8)
     monkeypatch.setattr(_operator, "MAX_SHORTCUTS", 4)
+    # What is cached for the reference's state must not serve the kernels'.
+    monkeypatch.setattr(_launch, "_allocators", lru_cache(_launch._allocators.__wrapped__))
     return "cpu"
 
 

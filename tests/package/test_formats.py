@@ -155,6 +155,11 @@ def test_dynamic_sizes_on_the_cpu(way):
         assert_same_bits(module(values(*shape)), Module()(values(*shape)))
 
 
+def test_a_constant_scale_for_the_tensor(device):
+    x, encode = values(4, 64), sw.op(lambda x: sw.quantized(x, sw.nvfp4, 0.25))
+    assert_same_bits(encode(x.to(device)), encode(x.float().numpy()))
+
+
 def test_a_negative_scale_for_the_tensor(device):
     x = values(4, 64).to(device)
     encode = sw.op(lambda x, s: sw.quantized(x, sw.nvfp4, s))

@@ -106,11 +106,12 @@ add_run(clip_and_step example clip_and_step)
 add_run(demo example demo --size 100003)
 add_run(top_two example top_two)
 
-# Built by the host compiler under ASan and UBSan, with the kernels on the simulator.
+# Built by the host compiler under ASan and UBSan, with the kernels on the simulator. For line numbers in their
+# reports, configure with -DCMAKE_CXX_FLAGS=-g1, which makes these take half as long again to build.
 add_library(simulator OBJECT simulator/capture.cpp simulator/executable_graphs.cpp simulator/graphs.cpp
   simulator/grid.cpp simulator/runtime.cpp simulator/streams.cpp)
 set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
-target_compile_options(simulator PUBLIC ${sanitizers} -g1 -fno-strict-aliasing
+target_compile_options(simulator PUBLIC ${sanitizers} -fno-strict-aliasing
   "SHELL:-include ${CMAKE_CURRENT_SOURCE_DIR}/simulator/kernel_language.hpp")
 target_link_options(simulator PUBLIC ${sanitizers})
 target_link_libraries(simulator PUBLIC stridewise::stridewise)

@@ -107,7 +107,7 @@ add_run(demo example demo --size 100003)
 add_run(top_two example top_two)
 
 # Built by the host compiler under ASan and UBSan, with the kernels on the simulator. For line numbers in their
-# reports, configure with -DCMAKE_CXX_FLAGS=-g1, which makes these take half as long again to build.
+# reports, configure with -DCMAKE_CXX_FLAGS=-g1, which slows their build.
 add_library(simulator OBJECT simulator/capture.cpp simulator/executable_graphs.cpp simulator/graphs.cpp
   simulator/grid.cpp simulator/runtime.cpp simulator/streams.cpp)
 set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)

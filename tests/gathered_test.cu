@@ -166,6 +166,35 @@ TEST_CASE("no ids, no rows, and structs") {
   check_equal(y.doubles(), {5, 6, 1, 2});
 }
 
+#ifdef STRIDEWISE_DETAIL_HAS_KERNELS
+TEST_CASE("a graph's replay reads new ids") {
+  if (!on_gpu) {
+    MESSAGE("skipped: the host has no graphs");
+    return;
+  }
+  const array<float> table = three_rows();
+  const array<int32_t> id(scalar(), {0});
+  const array<float> y(layout{2});
+  cudaStream_t stream = nullptr;
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t replay = nullptr;
+  REQUIRE(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) == cudaSuccess);
+  REQUIRE(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
+  sw::detail::run_elementwise(sw::context(stream), sw::detail::compact_tuning(), Same{}, y.view(),
+                              sw::gathered(table.in(), 0, id.in()));
+  REQUIRE(cudaStreamEndCapture(stream, &graph) == cudaSuccess);
+  REQUIRE(cudaGraphInstantiateWithFlags(&replay, graph, 0) == cudaSuccess);
+  for (const int32_t row : {2, 1}) {
+    memory::copy(id.view().data(), &row, sizeof row);
+    REQUIRE(cudaGraphLaunch(replay, stream) == cudaSuccess);
+    check_equal(y.doubles(), {2.0 * row + 1, 2.0 * row + 2});
+  }
+  cudaGraphExecDestroy(replay);
+  cudaGraphDestroy(graph);
+  cudaStreamDestroy(stream);
+}
+#endif
+
 TEST_CASE("rows that lie past 2^32 bytes" * doctest::test_suite("slow")) {
   constexpr int64_t rows = (int64_t{1} << 29) + 1;
   const memory held(rows * 2 * sizeof(float));

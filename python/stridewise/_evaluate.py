@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._dtypes import FLOATS, Kind, kind_of, range_of
+from ._encode import ELEMENTS
+from ._formats import FP8
 from ._library import Library
 from ._plan import Operand, Plan, Shape
 from ._program import REDUCTIONS, Node, Program
 
 # Past these fp8 saturates.
-GREATEST = {"float8_e4m3": 448.0, "float8_e5m2": 57344.0}
+GREATEST = {name: ELEMENTS[name].largest for name in FP8}
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add,

@@ -39,7 +39,7 @@ def _allocator(output: Output, dtypes: Sequence[Any]) -> Allocator:
     """For inputs of those dtypes. Each argument that PyTorch has to parse shows in a small call's time."""
     dtype, like = dtype_named(output.dtype), output.like
     if output.fastest != -1:
-        order = sorted(range(len(output.shape)), key=lambda axis: axis == len(output.shape) + output.fastest)
+        order = _passes.order_of_axes(len(output.shape), output.fastest)
         return lambda inputs: torch.empty_permuted(output.shape, order, dtype=dtype, device=inputs[0].device)
     if like is None:
         return lambda inputs: inputs[0].new_empty(output.shape, dtype=dtype)

@@ -187,12 +187,15 @@ def native_call(step: Pass, dtypes: Sequence[str], per_row: Sequence[int], summe
     return native().Call(plan.verb, functor, inputs + typed[: len(later)], typed[len(later) :], plan.is_batch_invariant)
 
 
+def order_of_axes(rank: int, fastest: int) -> list[int]:
+    """In memory, the slowest first: C order, but for one axis."""
+    return sorted(range(rank), key=lambda axis: axis == fastest % rank)
+
+
 def dense(output: Output, inputs: Sequence[View]) -> View:
-    order = list(range(len(output.shape)))
+    order = order_of_axes(len(output.shape), output.fastest)
     if output.like is not None:
         order.sort(key=lambda axis: -(abs(inputs[output.like].strides[axis]) or math.inf))  # type: ignore[index]
-    elif order:
-        order.append(order.pop(output.fastest))
     strides = [0] * len(order)
     stride = 0 if output.is_one_element else 1
     for axis in reversed(order):

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ._encode import Codec
 from ._formats import Format, Shape, read_format
+from ._passes import order_of_axes
 from ._with_torch import PyTorch, dtype_named
 
 Allocate = Callable[[Format, int, Tensor], list[Tensor]]
@@ -20,7 +21,7 @@ Allocate = Callable[[Format, int, Tensor], list[Tensor]]
 
 def _empty_sides(own: Format, batch: int, x: Tensor) -> list[Tensor]:
     def empty(shape: Shape, fastest: int, dtype: str) -> Tensor:
-        order = sorted(range(batch + len(shape)), key=lambda axis: axis == batch + fastest % len(shape))
+        order = order_of_axes(batch + len(shape), batch + fastest % len(shape))
         return torch.empty_permuted((*x.shape[:batch], *shape), order, dtype=dtype_named(dtype), device=x.device)
 
     whole = tuple(x.shape[batch:])

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from . import _passes
 from ._dtypes import name_of
-from ._encode import Codec
 from ._formats import Format
 from ._passes import Pass
 from ._plan import Operand, Plan
@@ -212,7 +211,8 @@ class ThroughCodes(_Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        scales = Codec(ctx.blocks, PyTorch(gradient.device), tuple(gradient.shape)).scale_of_each(*ctx.saved_tensors)
+        ones = torch.ones((), device=gradient.device).to(gradient.dtype).expand(gradient.shape)
+        scales = PyTorch(gradient.device).decoded(ctx.blocks, ones, ctx.saved_tensors[0], None)
         return None, None, (gradient.float() / scales).to(ctx.dtype), None
 
     @staticmethod

@@ -62,9 +62,9 @@ class Codec:
         if self.format.bits == 4:
             codes = self.xp.stack([codes & 15, codes >> 4], -1).reshape((*codes.shape[:-1], 2 * codes.shape[-1]))
         values = self._values(self.xp.moveaxis(codes, -1, self.format.axis), self.format.element)
-        return values * self.scale_of_each(scales)
+        return values * self._scale_of_each(scales)
 
-    def scale_of_each(self, scales: Any) -> Any:
+    def _scale_of_each(self, scales: Any) -> Any:
         """For each element."""
         own, counts = self.format, self.format.blocks_shape(self.whole)
         expected = own.scales_shape(self.whole)

@@ -1,4 +1,4 @@
-"""Registers the operators that encode and decode CPU tensors.
+"""Registers the operators that encode and decode tensors with PyTorch's own functions.
 
 They are opaque, since `vmap` cannot view floats as bits, and the compilers cannot pad by a symbolic size.
 The first `batch` axes of all their tensors are those of `vmap`.

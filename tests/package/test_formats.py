@@ -116,6 +116,16 @@ def test_fp8_codes_have_a_gradient_of_their_own(device):
         back(sw.mxfp8)(q, scales)
 
 
+def test_each_sample_has_its_gradient_through_fp8_codes(device):
+    x, encode = (100 * torch.randn(4, 64)).to(device), sw.op(lambda x: sw.quantized(3 * x, sw.mxfp8))
+
+    def total(x):
+        q, scales = encode(x)
+        return (q.float() * scales.float().repeat_interleave(32)).sum()
+
+    assert_close(torch.func.vmap(torch.func.grad(total))(x), torch.full_like(x, 3))
+
+
 def test_forward_mode_and_vmap(device):
     x = values(4, 64).to(device)
     tripled = sw.op(lambda x: sw.quantized(3 * x, sw.nvfp4, 0.5, through=True))

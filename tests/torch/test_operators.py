@@ -132,6 +132,13 @@ def test_a_row_of_nan_or_of_nothing_but_masks_gives_nan(device):
     assert ahead.kl(masked, good).tolist() == [math.inf] * 2
 
 
+def test_an_ignored_row_of_nothing_but_masks_has_no_gradient(device):
+    logits = torch.tensor([[0.0, 1], [-math.inf] * 2], dtype=torch.float64, device=device, requires_grad=True)
+    log_p, _ = ahead.log_prob_entropy(logits, torch.tensor([1, -100], device=device))
+    share = 1 / (1 + math.e)
+    assert_close(torch.autograd.grad(log_p.sum(), logits)[0], torch.tensor([[-share, share], [0, 0]]).to(logits))
+
+
 class Backward(TorchDispatchMode):
     """Notes how many elements each backward pass gives."""
 

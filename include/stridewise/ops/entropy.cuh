@@ -73,8 +73,10 @@ struct softmax_entropy : reducer<softmax_entropy> {
     return {row.greatest, row.log_total, row.entropy};
   }
 
+  /// A row with nothing but -inf has no slope, so that it can be ignored.
   template <class T>
   STRIDEWISE_FN ::cuda::std::tuple<T, T, T> derivative(results<T> row, T x) const {
+    if (row.greatest == -::cuda::std::numeric_limits<T>::infinity()) row = {0, 0, 0};
     const T log_p = ops::finite_log(ops::log_probability(x, row.greatest, row.log_total));
     const T p = fast::exp(log_p);
     return {0, p, -p * (log_p + row.entropy)};

@@ -42,17 +42,17 @@ std::vector<double> decoded(const Operand& operand, const sw::dims& shape) {
 }
 
 /// The first two values of each row, after the packed kernel. The general one must give the same.
-template <class Array, class Format>
+template <class Array, class Format, class... TensorScale>
 std::vector<double> round_trip(const reference_format& reference, const Format& format,
-                               const std::vector<std::vector<double>>& starts) {
+                               const std::vector<std::vector<double>>& starts, TensorScale... scale) {
   const sw::dims shape{starts.size(), width};
   const array<float> x(shape, converted<float>(rows_of(starts)));
   const Array packed(reference, shape);
   const Array general(reference, shape);
-  elementwise(Same{}, packed.operand(format), x.in());
-  compact_runner::elementwise(Same{}, general.operand(format), x.in());
-  const std::vector<double> all = decoded(packed.operand(format), shape);
-  check_equal(decoded(general.operand(format), shape), all);
+  elementwise(Same{}, packed.operand(format, scale...), x.in());
+  compact_runner::elementwise(Same{}, general.operand(format, scale...), x.in());
+  const std::vector<double> all = decoded(packed.operand(format, scale...), shape);
+  check_equal(decoded(general.operand(format, scale...), shape), all);
   std::vector<double> firsts;
   for (size_t i = 0; i < all.size(); i += width) firsts.insert(firsts.end(), {all[i], all[i + 1]});
   return firsts;
@@ -71,6 +71,15 @@ TEST_CASE("zeros, NaN, infinity and the least scales") {
   check_equal(round_trip<nvfp4_array>(nvfp4, sw::nvfp4, edges), {0, 0, nan, nan, nan, nan, 0, 0, 6 * 448, -6 * 448});
   check_close(round_trip<int8_array>(int8_blocks, sw::blocks{1, 128}, edges),
               {0, 0, nan, nan, nan, nan, 0, 0, 0x1.8p126, -0x1.8p126 * 42 / 127}, 1e-6);
+}
+
+TEST_CASE("the ends of float's range") {
+  for (const float scale : {0x1p-124F, 0x1p-130F, -0x1p-134F}) {
+    check_equal(round_trip<nvfp4_array>(nvfp4, sw::nvfp4, {{0x1.8p-124, -0x1p-126}}, scale), {0x1.8p-124, -0x1p-126});
+  }
+  constexpr double largest = std::numeric_limits<float>::max();
+  check_close(round_trip<int8_array>(int8_blocks, sw::blocks{1, 128}, {{largest, -largest}}), {largest, -largest},
+              2e-7);
 }
 
 TEST_CASE("a block of zeros has the least scale, and a tensor of zeros may have the scale 0") {

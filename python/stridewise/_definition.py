@@ -289,6 +289,14 @@ def _plan(
     else:
         verb, facts = _passes.describe(definition.source, definition.name, inputs)
         plan = _plan_source(definition, call(verb != "elementwise"), verb, facts, is_batch_invariant)
+    of_tensors = {each.tensor_scale for each in (*plan.inputs, *plan.results)}
+    shapes = call(False).shapes
+    for k in of_tensors & shapes.keys():
+        if len(shapes[k]) > max((len(each) for i, each in shapes.items() if i not in of_tensors), default=rank):
+            raise ValueError(
+                f"Stridewise: {title}(): the tensor's scale {inputs[k].name} has shape {shapes[k]}, "
+                "which would give the elements another axis; squeeze it"
+            )
     return read_plan(plan.text)  # so that equal plans are one object
 
 

@@ -19,6 +19,7 @@ class _Element(NamedTuple):
     sign: int
 
 
+LARGEST_FLOAT = float.fromhex("0x1.fffffep127")
 ELEMENTS = {
     "float8_e4m3": _Element(3, -6, 448.0, 128),
     "float8_e5m2": _Element(2, -14, 57344.0, 128),
@@ -126,13 +127,17 @@ class Codec:
         own, xp = self.format, self.xp
         largest = self.library.scalar(ELEMENTS[own.element].largest, "float32")
         if own.rule == "float":
-            scales = xp.clip(amax / largest, 2.0**-126, None) + 0 * amax
+            most = float.fromhex("0x1.020406p121") if own.element == "int8" else None  # 127 times more would overflow
+            scales = xp.clip(amax / largest, 2.0**-126, most) + 0 * amax
             return scales, x / self._spread(scales)
         if own.rule == "nvfp4":
-            wanted = xp.where(amax > 0, amax / largest / abs(self.tensor_scale), 0)
-            scales = self._codes(xp.clip(wanted, 2.0**-6, 448) + 0 * amax, own.scale)
-            reciprocals = xp.clip(1 / self.tensor_scale / self._values(scales, own.scale), None, 2.0**127)
-            return scales, x * self._spread(reciprocals)
+            size = abs(self.tensor_scale)
+            lift = xp.where(size < 2.0**-100, self.library.scalar(2.0**32, "float32"), 1)  # so that it has a reciprocal
+            wanted = xp.where(amax > 0, amax * lift / largest / (size * lift), 0)
+            least = xp.where(size > 0, 2.0**-126 * lift * (1 / (size * lift)), 0)
+            scales = self._codes(xp.clip(xp.maximum(wanted, least), 2.0**-6, 448) + 0 * amax, own.scale)
+            reciprocals = xp.clip(1 / (size * lift) / self._values(scales, own.scale) * lift, None, LARGEST_FLOAT)
+            return scales, x * self._spread(xp.copysign(reciprocals, self.tensor_scale))
         fraction, top = math.frexp(ELEMENTS[own.element].largest)
         carry = 0 if own.rule == "floor" else int((1 - fraction) * 2**24) - 1
         exponents = xp.clip(self._exponents(xp.where(xp.isnan(amax), 0, amax), carry) - (top - 1), -127, None)

@@ -178,6 +178,21 @@ def test_a_negative_scale_for_the_tensor(device):
     assert_close(decode(*encode(x, -scale), -scale), decode(*encode(x, scale), scale), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("shape", [(), (1, 1)])
+@pytest.mark.parametrize("size", [0.25, 2.0**-124, 2.0**-130, -(2.0**-134)])
+def test_a_tiny_scale_for_the_tensor(size, shape, device):
+    x = torch.tensor([[6.0, -1] * 8], device=device) * max(size, 2.0**-126)
+    scale = torch.full(shape, size, device=device)
+    encode = sw.op(lambda x, s: sw.quantized(x, sw.nvfp4, s))
+    decode = sw.op(lambda q, scales, s: sw.dequantized(q, scales, sw.nvfp4, s))
+    assert_close(decode(*encode(x, scale), scale), x, rtol=0, atol=0)
+
+
+def test_the_largest_float_stays_finite_in_int8(device):
+    format, x = sw.blocks(1, 32).of("int8"), torch.full((1, 32), torch.finfo().max, device=device)
+    assert_close(sw.op(lambda q, scales: sw.dequantized(q, scales, format))(*to(format)(x)), x)
+
+
 def test_a_quantised_moment_is_updated(device):
     format = sw.blocks(1, 32)
 
@@ -233,6 +248,7 @@ def test_another_library_gets_bytes(gpu):
         (lambda: to(sw.nvfp4)(torch.ones(4, 33)), r"even extent along axis -1, as in \(4, 34\)"),
         (lambda: to(sw.blocks(2, 2))(torch.ones(4)), "axis -2 of an array of rank 1"),
         (lambda: sw.blocks(1, 96), "powers of two"),
+        (lambda: sw.op(lambda x, s: sw.quantized(x, sw.nvfp4, s))(torch.ones(32), torch.ones(1, 1)), "squeeze it"),
         (lambda: sw.nvfp4.floor(), "powers of two"),
         (lambda: sw.mxfp4.of(torch.int8), "cannot hold int8"),
         (lambda: back(sw.mxfp8)(*to(sw.mxfp8.along(0))(torch.ones(64, 64))), r"expected \(64, 2\)"),

@@ -38,14 +38,25 @@ struct nvfp4_codec : element_codec<__nv_fp4x2_e2m1> {
   /// Saturation would hide an infinity from a loss scaler, so that gives NaN.
   STRIDEWISE_FN __nv_fp8_e4m3 scale_for(float amax, float tensor_scale) const {
     constexpr float_divisor by_largest{largest};
-    const float wanted = float_divisor::of(::fabsf(tensor_scale)).divide(by_largest.divide(amax));
-    return stridewise::convert<__nv_fp8_e4m3>(::fmaf(amax, 0, ::fmaxf(::fminf(wanted, 448), 0x1p-6F)));
+    const float lift = lift_for(tensor_scale);
+    const float_divisor by_tensor = float_divisor::of(::fabsf(tensor_scale) * lift);
+    const float wanted = by_tensor.divide(by_largest.divide(amax * lift));
+    // The two scales' product stays a normal number, whose reciprocal is finite.
+    const float least = ::fmaxf(tensor_scale == 0 ? 0 : 0x1p-126F * lift * by_tensor.reciprocal, 0x1p-6F);
+    return stridewise::convert<__nv_fp8_e4m3>(::fmaf(amax, 0, ::fminf(::fmaxf(::fminf(wanted, 448), least), 448)));
   }
 
   /// A tensor of zeros may have the scale 0, and then has zeros for codes.
   STRIDEWISE_FN float reciprocal(__nv_fp8_e4m3 scale, float tensor_scale) const {
-    return ::fminf(float_divisor::of(widen(scale)).divide(float_divisor::of(tensor_scale).reciprocal), largest_float);
+    const float lift = lift_for(tensor_scale);
+    const float size =
+        float_divisor::of(widen(scale)).divide(float_divisor::of(::fabsf(tensor_scale) * lift).reciprocal);
+    return ::copysignf(::fminf(size * lift, largest_float), tensor_scale);
   }
+
+ private:
+  /// A power of two that gives any tensor's scale but 0 a reciprocal.
+  STRIDEWISE_FN static float lift_for(float tensor_scale) { return ::fabsf(tensor_scale) < 0x1p-100F ? 0x1p32F : 1; }
 };
 
 /// A float scale takes the block's greatest magnitude to the largest element. The format says how large a block is.
@@ -55,7 +66,9 @@ struct float_scaled_codec : element_codec<Element> {
 
   STRIDEWISE_FN float scale_for(float amax) const {
     constexpr float_divisor by_largest{element_codec<Element>::largest};
-    return stridewise::maximum(by_largest.divide(amax), 0x1p-126F);
+    const float scale = stridewise::maximum(by_largest.divide(amax), 0x1p-126F);
+    // The largest float over 127 rounds up, and 127 times that would overflow.
+    return cstd::is_integral_v<Element> ? stridewise::minimum(scale, 0x1.020406p121F) : scale;
   }
 };
 

@@ -33,10 +33,11 @@ function(add_gpu_program name)
 endfunction()
 
 # One program runs the same cases on the host and on the GPU. The host compiler builds some of them too, below.
-set(built_twice gradient rowwise stages pairs reducer_slopes reduce reduced_output random invariance list elementwise quantized formats gathered)
+set(built_twice gradient rowwise stages pairs reducer_slopes reduce reduced_output random invariance list elementwise quantized formats gathered
+  scattered segments)
 set(many_kernels reducer precision math_range range)
 foreach(name IN ITEMS gradient ops rowwise stages pairs reducer_slopes dtype reduce reducer list elementwise reduced_output random math error precision
-    math_range range invariance quantized formats gathered)
+    math_range range invariance quantized formats gathered scattered segments)
   if(name IN_LIST built_twice AND NOT STRIDEWISE_SLOW_TESTS)
     add_skipped(${name} gpu "STRIDEWISE_SLOW_TESTS is off")
     continue()
@@ -50,11 +51,6 @@ foreach(name IN ITEMS gradient ops rowwise stages pairs reducer_slopes dtype red
   endif()
   add_run(${name} host ${name}_test)
 endforeach()
-if(TARGET gathered_test)
-  add_run(gathered.bad_id gpu gathered_test --gpu --no-skip "--test-case=a kernel stops*")
-  set_tests_properties(gathered.bad_id.gpu PROPERTIES PASS_REGULAR_EXPRESSION "input 1 has the id 3, but its table has 3 rows"
-    FAIL_REGULAR_EXPRESSION "FAILURE")
-endif()
 target_compile_options(dtype_test PRIVATE -std=c++20 ${pytorch_flags})
 
 add_gpu_program(large -O2)
@@ -148,16 +144,34 @@ set_property(TEST planner.host view.host APPEND PROPERTY LABELS quick)
 if(TARGET stridewise_nccl)
   set(with_nccl shard)
 endif()
-foreach(name IN ITEMS cluster formats gathered gradient graph invariance pairs quantized random reducer_slopes runtime stages ${with_nccl})
+foreach(name IN ITEMS cluster formats gathered gradient graph invariance pairs quantized random reducer_slopes runtime scattered segments
+    stages ${with_nccl})
   # UBSan would double the time to compile kernels that it checks above.
   add_simulated(${name} -fno-sanitize=undefined)
 endforeach()
 file(CONFIGURE OUTPUT per_thread.cpp CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/support/per_thread.cu\"\n")
 target_sources(runtime_simulated PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/per_thread.cpp)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/per_thread.cpp PROPERTIES COMPILE_DEFINITIONS CUDA_API_PER_THREAD_DEFAULT_STREAM)
-foreach(name IN ITEMS formats gathered gradient invariance pairs quantized random reducer_slopes stages)
+foreach(name IN ITEMS formats gathered gradient invariance pairs quantized random reducer_slopes scattered segments stages)
   add_run(${name}.host simulated ${name}_simulated)
 endforeach()
+
+# A case in which a kernel stops runs alone, and must print its message.
+function(add_stopping program name case message)
+  add_run(${program}.${name} simulated sh -c "\"$0\" \"$@\" || true" $<TARGET_FILE:${program}_simulated> --gpu --no-skip "--test-case=${case}*")
+  set_tests_properties(${program}.${name}.simulated PROPERTIES PASS_REGULAR_EXPRESSION "${message}")
+  if(TARGET ${program}_test)
+    add_run(${program}.${name} gpu ${program}_test --gpu --no-skip "--test-case=${case}*")
+    set_tests_properties(${program}.${name}.gpu PROPERTIES PASS_REGULAR_EXPRESSION "${message}" FAIL_REGULAR_EXPRESSION "FAILURE")
+  endif()
+endfunction()
+add_stopping(gathered bad_id "a kernel stops" "input 1 has the id 3, but its table has 3 rows")
+add_stopping(scattered bad_id "the sort stops" "output 0 has the id 3, but its table has 3 rows")
+add_stopping(scattered bad_unique_id "a store stops" "output 0 has the id 3, but its table has 3 rows")
+add_stopping(segments bad_offsets "a walk stops at offsets" "sw::segments has the offsets 2 and 1 at 1")
+add_stopping(segments empty "a walk stops at an empty" "output 0 has no terms for its result 1")
+add_stopping(segments bad_input "a check stops" "input 0 has the offset 3 at 1")
+
 add_run(graph example graph --size 48)
 
 if(TARGET stridewise_nccl)

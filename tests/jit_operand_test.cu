@@ -248,6 +248,40 @@ TEST_CASE("a gathered input, whose dtypes are known only at run time") {
   CHECK_REFUSED(jit::elementwise(stream, compiled(source, "Same"), {rows}, {y.in()}), "which is an input");
 }
 
+TEST_CASE("scattered outputs and segments, whose dtypes are known only at run time") {
+  const array<float> x(layout{3, 2}, {1, 2, 3, 4, 5, 6});
+  const array<int32_t> ids(std::vector<int32_t>{1, -1, 1});
+  const array<float> table(layout{2, 2});
+  const auto rows = sw::scattered(sw::any_view(table.view()), 0, sw::padded(sw::any_view(ids.in())));
+  const jit::functor sum = compiled(source, "sw::sum");
+  jit::elementwise(stream, compiled(source, "Same"), {jit::reduced(sum, {rows})}, {x.in()});
+  check_equal(table.doubles(), {0, 0, 6, 8});
+
+  const array<int64_t> offsets(std::vector<int64_t>{0, 2, 2});
+  jit::reduce(stream, sum, sw::segments(0, offsets.in()).if_empty(9), {table.view()}, {x.in()});
+  check_equal(table.doubles(), {4, 6, 9, 9});
+  CHECK_REFUSED(jit::elementwise(stream, compiled(source, "Same"), {table.view()}, {rows}), "which is an output");
+}
+
+TEST_CASE("scattered pairs and codes, and rows along segments" * doctest::test_suite("slow")) {
+  const std::string own = source + std::string(R"(
+    struct Where { auto operator()(int64_t number, int64_t at) const { return cuda::std::tuple{number, at}; } };)");
+  const array<int32_t> offsets(std::vector<int32_t>{0, 1, 3});
+  const array<int32_t> ids(std::vector<int32_t>{1, 0, 0});
+  const array<float> table(layout{2, 2});
+  jit::elementwise(stream, compiled(own.c_str(), "Where"), {sw::scattered(sw::pairs(table.view()), 0, ids.in())},
+                   {sw::segment_of(offsets.in(), 0)});
+  check_equal(table.doubles(), {1, 1, 0, 0});
+
+  const array<float> x(layout{3, 1}, {7, 2, 2});
+  const mxfp8_array codes(mxfp8, {2, 1});
+  jit::elementwise(stream, compiled(source, "Same"), {sw::scattered(codes.operand(sw::mxfp8), 0, ids.in())}, {x.in()});
+  codes.check({2, 7});
+
+  jit::rowwise(stream, compiled(source, "sw::ops::softmax"), sw::segments(0, offsets.in()), {x.view()}, {x.in()});
+  check_close(x.doubles(), {1, 0.5, 0.5}, 1e-6);
+}
+
 TEST_CASE("a user's format is found in the source by its name" * doctest::test_suite("slow")) {
   const array<float> x(std::vector<float>{-14, 5});
   const array<uint8_t> q(layout{1});

@@ -12,11 +12,11 @@ namespace detail {
 
 template <class Where, class Call>
 explanation run_bound_elementwise(const Where& where, const tuning& tune, const Call& call, call_operands& operands) {
-  const typed_source<Where, Call> source(call);
-  auto sink = detail::sink_for(where);
-  if constexpr (facts_of<Call>.reducer.state_bytes == 0) drive_map(operands, source, sink, tune);
-  else drive_reduce(operands, nullptr, source, sink, tune);
-  return explanation_from(sink);
+  return detail::run_driver<Call>(where, tune, operands, [&](call_operands& own, launch_sink& sink) {
+    const typed_source<Where, Call> source(call);
+    if constexpr (facts_of<Call>.reducer.state_bytes == 0) drive_map(own, source, sink, tune);
+    else drive_reduce(own, nullptr, source, sink, tune);
+  });
 }
 
 template <class Where, class Tuning, class F, class... Outputs, class... Inputs>
@@ -51,15 +51,15 @@ template <class Where, class Tuning, class F, class Outputs, class... Inputs>
 explanation run_elementwise(const Where& where, const Tuning& tune, const F& f, const Outputs& given,
                             const Inputs&... inputs) {
   [[maybe_unused]] const auto outputs = detail::each_output(given);
-  if constexpr (needs_resolving<Outputs> || (needs_resolving<Inputs> || ...)) {
-    static_assert(!has_list<Outputs> && !(is_list<Inputs> || ...),
-                  "Stridewise: a call with lists takes no sw::quantized");
-    return detail::run_elementwise(where, tune, f, resolve_quantized{}(given), resolve_quantized{}(inputs)...);
-  } else if constexpr (has_pairs<Outputs> || (has_pairs<Inputs> || ...)) {
+  if constexpr (has_pairs<Outputs> || (has_pairs<Inputs> || ...)) {
     const auto run = [&](const auto& tuned, const auto&... all) {
       return detail::run_elementwise(where, tuned, f, all...);
     };
     return detail::run_with_pairs<false>(tune, where.batch_invariant && only_reduces<Outputs>, run, outputs, inputs...);
+  } else if constexpr (need_resolving<Outputs, Inputs...>) {
+    static_assert(!has_list<Outputs> && !(is_list<Inputs> || ...),
+                  "Stridewise: a call with lists takes no sw::quantized, sw::scattered or sw::segment_of");
+    return detail::run_elementwise(where, tune, f, resolver{}(given), resolver{}(inputs)...);
   } else if constexpr (has_list<Outputs> || (is_list<Inputs> || ...)) {
     return detail::map_lists(where, tune, f, outputs, inputs...);
   } else {

@@ -14,9 +14,10 @@ constexpr uint64_t those_from(indices<By...>) {
   return bits_where<(By >= First)...>();
 }
 
-template <bool HasRows, class Where, class Tuning, class Mode, class F, class Chosen, class Outputs, class... Args>
+template <bool HasRows, class Where, class Tuning, class Mode, class F, class Chosen, class Axes, class Outputs,
+          class... Args>
 explanation run_derivative(cstd::bool_constant<HasRows>, const Where& where, const Tuning& tune,
-                           const derived<Mode, F, Chosen>& d, any_axes along, const Outputs& outputs,
+                           const derived<Mode, F, Chosen>& d, const Axes& along, const Outputs& outputs,
                            const Args&... arguments) {
   constexpr bool is_backward = cstd::is_same_v<Mode, reverse_mode>;
   const auto bind = [&](int64_t row_length) {
@@ -39,8 +40,10 @@ explanation run_derivative(cstd::bool_constant<HasRows>, const Where& where, con
                                     detail::those_from<state_among<Args...>>(Chosen{}), is_backward, HasRows};
     const auto call = bind(given.line_up(operands, along, facts));
     if constexpr (HasRows) return detail::run_bound_rowwise(where, tune, call, along, operands);
+    else if constexpr (is_segments<Axes>)
+      return run_bound_segments(where, tune, call, along, operands);  // in indices.cuh
     else if constexpr (is_backward) return detail::run_bound_elementwise(where, tune, call, operands);
-    else return detail::run_bound_reduce(where, tune, call, along, operands);
+    else return detail::run_bound_reduce(where, tune, call, any_axes(along), operands);
   }
 }
 

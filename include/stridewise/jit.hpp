@@ -22,7 +22,7 @@ inline explanation elementwise(target where, const functor& f, const operands& o
                                  {detail::verb::elementwise, text_of(f), all_axes, outputs, inputs});
 }
 
-/// `along` is `sw::axes` or `sw::all_axes`.
+/// `along` is `sw::axes`, `sw::all_axes` or `sw::segments`.
 inline void reduce(const context& where, const functor& reducer, detail::any_axes along, const operands& outputs,
                    const operands& inputs) {
   detail::run_untyped(where, {detail::verb::reduce, text_of(reducer), along, outputs, inputs});

@@ -73,7 +73,7 @@ void reduce(const context& where, ncclComm_t comm, const Reducer& reducer, const
             const Inputs&... inputs) {
   using namespace detail;
   const auto spread = [](const auto&... each) { return spread_pairs<false>{}.each(cstd::tie(each...)); };
-  const auto split = spread(resolve_quantized{}(inputs)...);
+  const auto split = spread(resolver{}(inputs)...);
   using Seen = typename seen_in<cstd::remove_const_t<decltype(split)>>::type;
   using Partial = partial_t<Reducer, Seen>;
   const communicator group(comm);

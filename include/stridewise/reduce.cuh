@@ -12,11 +12,15 @@ namespace detail {
 template <class Where, class Call, class Axes>
 explanation run_bound_reduce(const Where& where, const tuning& tune, const Call& call, const Axes& given,
                              call_operands& operands) {
-  constexpr call_form form = cstd::is_same_v<Axes, all_axes_t> ? call_form::one_result : call_form::arrays;
-  const any_axes along(given);
-  auto sink = detail::sink_for(where);
-  drive_reduce(operands, &along, typed_source<Where, Call, form>(call), sink, tune);
-  return explanation_from(sink);
+  if constexpr (is_segments<Axes>) {
+    return run_bound_segments(where, tune, call, given, operands);  // in indices.cuh
+  } else {
+    constexpr call_form form = cstd::is_same_v<Axes, all_axes_t> ? call_form::one_result : call_form::arrays;
+    const any_axes along(given);
+    return detail::run_driver<Call>(where, tune, operands, [&](call_operands& own, launch_sink& sink) {
+      drive_reduce(own, &along, typed_source<Where, Call, form>(call), sink, tune);
+    });
+  }
 }
 
 template <class Where, class Tuning, class Reducer, class Axes, class Outputs, class... Inputs>
@@ -24,20 +28,21 @@ explanation run_reduce(const Where& where, const Tuning& tune, const Reducer& re
                        const Outputs& given, const Inputs&... inputs) {
   constexpr bool has_lists = (is_list<Inputs> || ...);
   [[maybe_unused]] const auto outputs = detail::each_output(given);
-  if constexpr (!is_one_of<Axes, axes, all_axes_t>) {
-    static_assert(never<Axes>, "Stridewise: sw::reduce takes where to run, a reducer, then sw::axes or sw::all_axes");
+  if constexpr (!is_one_of<Axes, axes, all_axes_t, segment_axis>) {
+    static_assert(never<Axes>,
+                  "Stridewise: sw::reduce takes where to run, a reducer, then sw::axes, sw::all_axes or sw::segments");
     return {};
   } else if constexpr (has_lists && !cstd::is_same_v<Axes, all_axes_t>) {
     static_assert(never<Axes>, "Stridewise: lists are reduced over sw::all_axes");
     return {};
-  } else if constexpr (needs_resolving<Outputs> || (needs_resolving<Inputs> || ...)) {
-    static_assert(!has_lists, "Stridewise: a call with lists takes no sw::quantized");
-    return detail::run_reduce(where, tune, reducer, along, resolve_quantized{}(given), resolve_quantized{}(inputs)...);
   } else if constexpr (has_pairs<Outputs> || (has_pairs<Inputs> || ...)) {
     const auto run = [&](const auto& tuned, const auto&... all) {
       return detail::run_reduce(where, tuned, reducer, along, all...);
     };
     return detail::run_with_pairs<!is_backward<Reducer>>(tune, where.batch_invariant, run, outputs, inputs...);
+  } else if constexpr (need_resolving<Outputs, Inputs...>) {
+    static_assert(!has_lists, "Stridewise: a call with lists takes no sw::quantized, sw::scattered or sw::segment_of");
+    return detail::run_reduce(where, tune, reducer, along, resolver{}(given), resolver{}(inputs)...);
   } else if constexpr (is_instance<Reducer, derived>) {
     return run_derivative(cstd::false_type{}, where, tune, reducer, along, outputs, inputs...);  // in gradients.cuh
   } else if constexpr (has_lists) {
@@ -62,7 +67,7 @@ explanation run_reduce(const Where& where, const Tuning& tune, const Reducer& re
 
 }  // namespace detail
 
-/// Reduces over `along`, which is `sw::axes` or `sw::all_axes`. `outputs` is a view, or `sw::outputs`
+/// Reduces over `along`, which is `sw::axes`, `sw::all_axes` or `sw::segments`. `outputs` is a view, or `sw::outputs`
 /// with one for each result; each has the inputs' shape with those axes dropped or kept as 1.
 template <class Reducer, class Axes, class Outputs, class... Inputs>
 void reduce(const context& where, const Reducer& reducer, const Axes& along, const Outputs& outputs,

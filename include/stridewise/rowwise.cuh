@@ -11,28 +11,30 @@ namespace stridewise {
 namespace detail {
 
 /// A pass that the call has no use for compiles nothing.
-template <class Where, bool IsUsed, class Call>
-using pass_source = typed_source<cstd::conditional_t<IsUsed, Where, explain_t>, Call>;
+template <class Where, class Axes, class Call, bool IsUsed = true>
+using pass_source = typed_source<cstd::conditional_t<IsUsed, Where, explain_t>, Call,
+                                 is_segments<Axes> ? call_form::segments : call_form::arrays>;
 
-template <class Where, class Rows, class... Passes>
-explanation run_row_sources(const Where& where, const tuning& tune, const Rows& rows, any_axes along,
+template <class Where, class Rows, class Axes, class... Passes>
+explanation run_row_sources(const Where& where, const tuning& tune, const Rows& rows, const Axes& along,
                             call_operands& operands, const Passes&... stages) {
   constexpr bool has_row_outputs = Rows::row_outputs::output_count > 0;
   constexpr bool has_others = Rows::map_type::output_count > 0 || facts_of<Rows>.columns.state_bytes > 0;
   auto firsts = detail::bind_first_elements(rows);
   auto all = detail::bind_all_elements(rows);
-  auto sink = detail::sink_for(where);
-  drive_rowwise(operands, along,
-                {typed_source<Where, Rows>(rows),
-                 pass_source<Where, has_row_outputs, decltype(firsts)>(firsts),
-                 pass_source<Where, has_others, decltype(all)>(all),
-                 {&static_cast<const kernel_source&>(typed_source<Where, Passes>(stages))...}},
-                sink, tune);
-  return explanation_from(sink);
+  const auto run = [&](const row_sources& sources) {
+    return detail::run_driver<Rows>(where, tune, operands, [&](call_operands& own, launch_sink& sink) {
+      drive_rowwise(own, along, sources, sink, tune);
+    });
+  };
+  return run({pass_source<Where, axes, Rows, !is_segments<Axes>>(rows),
+              pass_source<Where, Axes, decltype(firsts), has_row_outputs>(firsts),
+              pass_source<Where, Axes, decltype(all), has_others>(all),
+              {&static_cast<const kernel_source&>(pass_source<Where, Axes, Passes>(stages))...}});
 }
 
-template <class Where, class Rows, int... Stage>
-explanation run_bound_rowwise(const Where& where, const tuning& tune, const Rows& rows, any_axes along,
+template <class Where, class Rows, class Axes, int... Stage>
+explanation run_bound_rowwise(const Where& where, const tuning& tune, const Rows& rows, const Axes& along,
                               call_operands& operands, indices<Stage...> = {}) {
   constexpr int stages = Rows::reducer_type::count;
   if constexpr (sizeof...(Stage) == 0)
@@ -44,18 +46,18 @@ template <class Where, class Tuning, class F, class Axes, class Outputs, class..
 explanation run_rowwise(const Where& where, const Tuning& tune, const F& f, const Axes& along, const Outputs& given,
                         const Inputs&... inputs) {
   [[maybe_unused]] const auto outputs = detail::each_output(given);
-  if constexpr (!is_one_of<Axes, axes, all_axes_t> || (is_list<Inputs> || ...)) {
+  if constexpr (!is_one_of<Axes, axes, all_axes_t, segment_axis> || (is_list<Inputs> || ...)) {
     static_assert(
         never<F>,
         "Stridewise: sw::rowwise takes where to run, a functor, the axes, the outputs, then inputs that are no lists");
     return {};
-  } else if constexpr (needs_resolving<Outputs> || (needs_resolving<Inputs> || ...)) {
-    return detail::run_rowwise(where, tune, f, along, resolve_quantized{}(given), resolve_quantized{}(inputs)...);
   } else if constexpr (has_pairs<Outputs> || (has_pairs<Inputs> || ...)) {
     const auto run = [&](const auto& tuned, const auto&... all) {
       return detail::run_rowwise(where, tuned, f, along, all...);
     };
     return detail::run_with_pairs<false>(tune, where.batch_invariant, run, outputs, inputs...);
+  } else if constexpr (need_resolving<Outputs, Inputs...>) {
+    return detail::run_rowwise(where, tune, f, along, resolver{}(given), resolver{}(inputs)...);
   } else if constexpr (is_instance<F, derived>) {
     return run_derivative(cstd::true_type{}, where, tune, f, along, outputs, inputs...);  // in gradients.cuh
   } else {

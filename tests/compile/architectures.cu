@@ -1,5 +1,6 @@
 // Between them these calls take every kind of kernel. CI compiles them with the oldest CUDA, for other GPUs.
 #include <stridewise/gradients.cuh>
+#include <stridewise/indices.cuh>
 #include <stridewise/ops/norms.cuh>
 
 namespace sw = stridewise;
@@ -17,7 +18,7 @@ struct Same {
 };
 
 void gather(cudaStream_t stream, const sw::view<float>& x, const sw::view<int32_t>& ids) {
-  sw::elementwise(stream, Same{}, x, sw::gathered(x, 0, ids));
+  sw::elementwise(stream, Same{}, sw::reduced(sw::sum, sw::scattered(x, 0, ids)), sw::gathered(x, 0, ids));
 }
 
 void quantize(cudaStream_t stream, const sw::view<__nv_fp4x2_e2m1>& q, const sw::view<__nv_fp8_e8m0>& scales) {

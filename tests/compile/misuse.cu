@@ -9,6 +9,8 @@
 #elif MISUSE >= 56 && MISUSE <= 58
 #include <stridewise/ops/dropout.cuh>
 #include <stridewise/ops/softmax.cuh>
+#elif MISUSE == 63 || MISUSE == 64
+#include <stridewise/indices.cuh>
 #elif MISUSE >= 28
 #include <stridewise/gradients.cuh>
 #endif
@@ -269,10 +271,14 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::elementwise(sw::host, Add{}, sw::quantized(sw::blocks{1, 128}, y, y), x, x);
 #elif MISUSE == 60  // g++ expect a format is a struct with no data
   sw::format<Add>{};
-#elif MISUSE == 61  // g++ expect the ids of sw::gathered are int32 or int64
+#elif MISUSE == 61  // g++ expect ids and offsets are int32 or int64
   sw::elementwise(sw::host, Add{}, y, sw::gathered(x, 0, x), x);
 #elif MISUSE == 62  // g++ expect an sw::cast goes around it
   sw::elementwise(sw::host, Add{}, y, sw::gathered(sw::cast<double>(x), 0, sw::view<int>(nullptr, {0})), x);
+#elif MISUSE == 63  // g++ expect sw::scattered is an output
+  sw::elementwise(sw::host, Add{}, y, sw::scattered(x, 0, sw::view<int>(nullptr, {0})), x);
+#elif MISUSE == 64  // g++ expect to reduce by ids
+  sw::reduce(sw::host, sw::sum, sw::axes{0}, sw::scattered(y, 0, sw::view<int>(nullptr, {0})), x);
 #else
   sw::elementwise(nullptr, Second{}, sw::list{y}, Fixed(2), x);
   sw::elementwise(sw::host, plain, y, x);

@@ -26,6 +26,10 @@ inline int __clz(int bits) {
   return __builtin_clz(static_cast<unsigned>(bits));
 }
 
+inline int __popc(unsigned bits) {
+  return __builtin_popcount(bits);
+}
+
 /// Threads take turns, so it needs no lock.
 inline unsigned atomicMax(unsigned* word, unsigned value) {
   return std::exchange(*word, *word < value ? value : *word);
@@ -42,6 +46,16 @@ void __cluster_barrier_wait();
 void __syncwarp();
 unsigned __shfl_xor_sync(unsigned mask, unsigned value, int lane_mask);
 unsigned __shfl_sync(unsigned mask, unsigned value, int lane, int width);
+
+inline unsigned __match_any_sync(unsigned /*mask*/, unsigned value) {
+  static unsigned values[1024];
+  values[threadIdx.x] = value;
+  __syncwarp();
+  unsigned peers = 0;
+  for (unsigned lane = 0; lane < 32; ++lane) peers |= values[threadIdx.x / 32 * 32 + lane] == value ? 1U << lane : 0;
+  __syncwarp();
+  return peers;
+}
 // NOLINTEND(bugprone-reserved-identifier)
 
 namespace simulator {

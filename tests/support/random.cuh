@@ -138,6 +138,12 @@ class dice {
     tune.strips.wave_blocks = pick({1, 8});
     tune.tiled_groups.max_clocks_per_100 = 1 << 30;
     tune.rows.segment_thread_packs = pick<int64_t>({1, tune.rows.segment_thread_packs});
+    tune.segments.threads = pick({32, 64});
+    tune.segments.lane_terms = pick<int64_t>({1, tune.segments.lane_terms});
+    tune.segments.least_chunk = pick<int64_t>({1, 4, tune.segments.least_chunk});
+    tune.segments.fan_in = pick<int64_t>({2, 8, tune.segments.fan_in});
+    tune.segments.digit_bits = pick<int64_t>({2, tune.segments.digit_bits});
+    tune.segments.most_tiles = pick<int64_t>({2, tune.segments.most_tiles});
     return tune;
   }
 

@@ -226,6 +226,17 @@ DOCTEST_TEST_CASE("the verbs gather from a tensor") {
   DOCTEST_CHECK(y.equal(table.index_select(0, ids).mul(2)));
 }
 
+DOCTEST_TEST_CASE("the verbs scatter into a tensor, and reduce its segments") {
+  const at::Tensor x = at::arange(6, options(at::kFloat)).view({3, 2});
+  const at::Tensor ids = at::arange(3, options(at::kLong)).mul(3).clamp_max(3);
+  const at::Tensor table = at::ones({4, 2}, options(at::kFloat));
+  sw::torch::elementwise(sw::dtypes<float>, Multiply{}, sw::scattered(table, 0, ids), x, 2.0F);
+  DOCTEST_CHECK(table.flatten().equal(variable({0, 2, 1, 1, 1, 1, 8, 10})));
+  const at::Tensor sums = poison({2, 2});
+  sw::torch::reduce(sw::dtypes<float>, sw::sum, sw::segments(0, ids), sums, table);
+  DOCTEST_CHECK(sums.flatten().equal(variable({2, 4, 0, 0})));
+}
+
 DOCTEST_TEST_CASE("the verbs take quantised tensors, and convert none of them") {
   const at::Tensor x = at::arange(-127, 129, options(at::kFloat)).clamp_max(127).view({2, 128});
   const at::Tensor q = at::empty({2, 128}, options(at::kChar));

@@ -19,14 +19,25 @@ inline constexpr bool is_list<paired<View>> = is_list<View>;
 
 template <class Argument>
 inline constexpr bool has_pairs = is_instance<Argument, paired>;
+template <class View, class... Parts>
+inline constexpr bool has_pairs<scattered_operand<paired<View>, Parts...>> = true;
 template <class Seen, class Input>
 inline constexpr bool has_pairs<cast_input<Seen, Input>> = has_pairs<Input>;
 template <class View>
 inline constexpr bool has_pairs<per_row_operand<View>> = has_pairs<View>;
 template <class Reducer, class... Views>
-inline constexpr bool has_pairs<reduced_output<Reducer, Views...>> = sizeof...(Views) > 0 && (has_pairs<Views> && ...);
+inline constexpr bool has_pairs<reduced_output<Reducer, Views...>> =
+    sizeof...(Views) > 0 && (is_instance<Views, paired> && ...);
 template <class... Outputs>
 inline constexpr bool has_pairs<output_list<Outputs...>> = (has_pairs<Outputs> || ...);
+
+/// `sw::segment_of` gives a pair too, but one that is never split.
+template <class Argument>
+inline constexpr bool may_be_split = has_pairs<Argument>;
+template <class Offsets>
+inline constexpr bool may_be_split<paired<segment_operand<Offsets>>> = false;
+template <class Seen, class Input>
+inline constexpr bool may_be_split<cast_input<Seen, Input>> = may_be_split<Input>;
 
 inline void check_pairs(const layout& whole) {
   if (whole.rank() == 0 || whole.shape()[whole.rank() - 1] % 2 != 0)
@@ -81,6 +92,11 @@ bool has_whole_pairs(const paired<list<View>>& pairs) {
   return all_of(pairs.view, [](const View& each) { return detail::has_whole_pairs(paired<View>{each}); });
 }
 
+template <class View, class... Parts>
+bool has_whole_pairs(const scattered_operand<paired<View>, Parts...>& given) {
+  return detail::has_whole_pairs(given.array);
+}
+
 template <class T>
 view<pair_of<T>> whole_pairs(const view<T>& whole) {
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): has_whole_pairs comes first
@@ -98,7 +114,9 @@ struct spread_pairs {
 
   template <class View>
   auto operator()(const paired<View>& pairs) const {
-    if constexpr (!compiles<layout_t, member_t<View>>) {
+    if constexpr (is_instance<View, segment_operand>) {
+      return cstd::make_tuple(pairs.view, pair_partner<int64_t>{});
+    } else if constexpr (!compiles<layout_t, member_t<View>>) {
       static_assert(never<View>, "Stridewise: sw::pairs takes a view, or a list of views");
       return tuple<View, View>(pairs.view, pairs.view);
     } else if constexpr (IsWhole && is_view<View>) {
@@ -116,6 +134,13 @@ struct spread_pairs {
     const auto [first, second] = (*this)(cast.input);
     using First = paired_like<stored_t<member_t<cstd::remove_const_t<decltype(first)>>>, Seen>;
     return cstd::make_tuple(stridewise::cast<First>(first), stridewise::cast<Seen>(second));
+  }
+
+  template <class View, class... Parts>
+  auto operator()(const scattered_operand<paired<View>, Parts...>& given) const {
+    const auto [first, second] = (*this)(given.array);
+    if constexpr (IsWhole) return cstd::make_tuple(given.into(first), second);
+    else return cstd::make_tuple(given.into(first), given.into(second));
   }
 
   // What is smaller than the call gains nothing from wide accesses.

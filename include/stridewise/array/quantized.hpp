@@ -217,14 +217,15 @@ inline constexpr bool can_hold = same_dtype<Given, Expected>() || (cstd::is_same
                                                                    is_one_of<Expected, __nv_fp8_e8m0, __nv_fp4x2_e2m1>);
 
 template <class Argument>
-inline constexpr bool needs_resolving = is_quantized_operand<Argument>;
-template <class Seen, class Input>
-inline constexpr bool needs_resolving<cast_input<Seen, Input>> = needs_resolving<Input>;
-template <class... Outputs>
-inline constexpr bool needs_resolving<output_list<Outputs...>> = (needs_resolving<Outputs> || ...);
+using is_unresolved = cstd::bool_constant<is_quantized_operand<Argument> || is_instance<Argument, scattered_operand> ||
+                                          is_instance<Argument, segment_operand>>;
 
-/// An argument of a typed verb, with a `quantized_view` for each `sw::quantized` in it.
-struct resolve_quantized {
+template <class... Arguments>
+inline constexpr bool need_resolving = (holds<is_unresolved, Arguments> || ...);
+
+/// An argument of a typed verb, with what the binders take in place of each `sw::quantized`, `sw::scattered` and
+/// `sw::segment_of` in it.
+struct resolver {
   template <class Argument>
   Argument operator()(const Argument& argument) const {
     return argument;
@@ -244,6 +245,27 @@ struct resolve_quantized {
     constexpr bool is_read_only =
         cstd::is_const_v<typename element_in<Codes>::type> || cstd::is_const_v<typename element_in<Scales>::type>;
     return quantized_view<Codec, is_read_only>{quantized_arrays::of(facts_of_codec<Codec>, given)};
+  }
+
+  template <class... Parts>
+  auto operator()(const scattered_operand<Parts...>& given) const {
+    return given.resolved();
+  }
+
+  template <class Offsets>
+  auto operator()(const segment_operand<Offsets>& given) const {
+    return given.resolved();
+  }
+
+  template <class Reducer, class... Views>
+  auto operator()(const reduced_output<Reducer, Views...>& output) const {
+    const auto of_view = [this](const auto& each) {
+      if constexpr (is_instance<cstd::decay_t<decltype(each)>, scattered_operand>)
+        return each.template resolved<reduced_rows>();
+      else return (*this)(each);
+    };
+    return cstd::apply([&](const auto&... each) { return stridewise::reduced(output.reducer, of_view(each)...); },
+                       output.views);
   }
 
   template <class Seen, class Input>

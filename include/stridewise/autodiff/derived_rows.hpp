@@ -88,8 +88,10 @@ struct derivative_arguments {
 /// `By` numbers them after the others. Only a row's first element counts for them.
 template <class Mode, class Reducer, int N, class By, bool HasPosition>
 struct derived_reduction {
+  using takes_row_length = void;
+
   Reducer reducer;
-  int64_t count;
+  int64_t row_length;
 
   template <class... Args>
   STRIDEWISE_FN auto operator()(const Args&... arguments) const {
@@ -97,7 +99,7 @@ struct derived_reduction {
     const Given given{tuple<Args...>(arguments...)};
     constexpr int rate_count = sizeof...(Args) - HasPosition - N - 1 - extra_count<Reducer>;
     const auto done =
-        detail::resume_reduction<typename Given::inputs_type>(reducer, given.saved(), {count, given.position()});
+        detail::resume_reduction<typename Given::inputs_type>(reducer, given.saved(), {row_length, given.position()});
     const auto at = cstd::tuple_cat(given.inputs(), given.template later<rate_count>());
     const auto rates = detail::given_rates<typename Given::Real>(given.template later<0, rate_count>());
     if constexpr (cstd::is_same_v<Mode, reverse_mode>)
@@ -153,11 +155,12 @@ struct summing_stages<0, Stages...> : type_tag<staged<Stages...>> {};
 /// What every derivative of a row functor holds. Each of its own stages sums some rates over the row.
 template <class F, int N, bool HasPosition, int Order = 1>
 struct derived_row {
+  using takes_row_length = void;
   static constexpr int stages = stage_count<F>;
 
   F f;
   stages_over_inputs_t<F> reducers;
-  int64_t count;
+  int64_t row_length;
 
   constexpr typename summing_stages<Order * stages>::type reducer() const { return {}; }
 
@@ -209,7 +212,7 @@ struct derived_row {
     } else {
       const auto saved = detail::state_of_stage<stage, stages>(given.saved());
       return resume(given, e.with(detail::resume_reduction<decltype(e.arguments())>(get<stage>(reducers), saved,
-                                                                                    {count, given.position()})));
+                                                                                    {row_length, given.position()})));
     }
   }
 };

@@ -19,6 +19,26 @@ struct array_of {};
 template <class T>
 inline constexpr bool is_view = is_instance<T, view> || is_instance<T, array_of>;
 
+/// An `sw::scattered` of an `array_of` or of a quantised operand.
+template <class Array, class Repeats>
+struct scattered_of : Array {
+  using array = Array;
+  using repeats = Repeats;
+  gather_layout target;
+};
+
+/// The same with what only the host needs to know.
+template <class Array, class Repeats>
+struct scattered_view;
+
+/// The first of the two inputs that `sw::segment_of` stands for.
+struct segment_number {
+  segment_offsets located;
+};
+
+template <class Input>
+inline constexpr bool is_segment_number = cstd::is_base_of_v<segment_number, Input>;
+
 template <class T>
 struct gathered_view;
 
@@ -41,6 +61,10 @@ template <class T>
 struct element_in<gathered_view<T>> : type_tag<T> {};
 template <class T>
 struct element_in<gathered_of<T>> : type_tag<T> {};
+template <class T, class Repeats>
+struct element_in<scattered_of<array_of<T>, Repeats>> : type_tag<T> {};
+template <class T, class Repeats>
+struct element_in<scattered_view<array_of<T>, Repeats>> : type_tag<T> {};
 
 /// A view's element type without `const`, and void for any other argument.
 template <class T>
@@ -80,6 +104,11 @@ struct padded_ids {
   Ids ids;
 };
 
+template <class Ids>
+struct unique_ids {
+  Ids ids;
+};
+
 /// What `sw::gathered` was given, where an adapter's arrays take the place of views.
 template <class Table, class Ids>
 struct gathered_operand {
@@ -89,10 +118,11 @@ struct gathered_operand {
   bool are_padded;
 };
 
-template <class Argument>
-inline constexpr bool has_gathered = is_gathered<Argument>;
-template <class Seen, class Input>
-inline constexpr bool has_gathered<cast_input<Seen, Input>> = is_gathered<Input>;
+template <class Array, class Ids, class Repeats>
+struct scattered_operand;
+
+template <class Offsets>
+struct segment_operand;
 
 /// Follows a view of pairs, and holds the second one's place among the inputs or outputs.
 template <class T>
@@ -119,6 +149,22 @@ template <class View>
 struct per_row_operand {
   View view;
 };
+
+/// Whether `Is` holds for an argument, or for one that it wraps.
+template <template <class> class Is, class Argument>
+inline constexpr bool holds = Is<Argument>::value;
+template <template <class> class Is, class Seen, class Input>
+inline constexpr bool holds<Is, cast_input<Seen, Input>> = holds<Is, Input>;
+template <template <class> class Is, class... Outputs>
+inline constexpr bool holds<Is, output_list<Outputs...>> = (holds<Is, Outputs> || ...);
+template <template <class> class Is, class... Outputs>
+inline constexpr bool holds<Is, tuple<const Outputs&...>> = (holds<Is, Outputs> || ...);
+template <template <class> class Is, class Reducer, class... Views>
+inline constexpr bool holds<Is, reduced_output<Reducer, Views...>> = (holds<Is, Views> || ...);
+
+/// Whether it reads ids or offsets.
+template <class Argument>
+using indexes = cstd::bool_constant<is_gathered<Argument> || is_scattered<Argument> || is_segment_number<Argument>>;
 
 template <class Argument>
 inline constexpr bool is_reduced = is_instance<Argument, reduced_output>;
@@ -169,8 +215,9 @@ detail::output_list<Outputs...> outputs(const Outputs&... items) {
 /// row's first element.
 template <class View>
 detail::per_row_operand<View> per_row(const View& view) {
-  static_assert(!detail::is_quantized_operand<View> && !detail::is_gathered<View>,
-                "Stridewise: sw::per_row takes a view, and no sw::quantized or sw::gathered");
+  static_assert(!detail::is_quantized_operand<View> && !detail::is_gathered<View> &&
+                    !detail::is_instance<View, detail::scattered_operand>,
+                "Stridewise: sw::per_row takes a view, and no sw::quantized, sw::gathered or sw::scattered");
   return {view};
 }
 

@@ -51,6 +51,7 @@ auto bind_input_as(const Input& input) {
   else if constexpr (is_view<Input>) return array_input<stored_t<Input>, Seen>{};
   else if constexpr (is_quantized<Input>) return quantized_input<codec_t<Input>, Seen>{input.located};
   else if constexpr (is_gathered<Input>) return gathered_input<stored_t<Input>, Seen>{input.located};
+  else if constexpr (is_segment_number<Input>) return segment_input<Seen>{input.located};
   else if constexpr (is_counter<Input>) return counter_input<Seen>{};
   else if constexpr (is_random<Input>) return philox_input<Seen>{input.key};
   else if constexpr (is_instance<Input, pair_partner>) return partner_input<Seen>{};
@@ -63,6 +64,7 @@ auto bind_input(const Input& input) {
   if constexpr (!cstd::is_void_v<Stored>)
     return detail::bind_input_as<paired_like<Stored, with_precision<unpaired_t<Stored>, Precision>>>(input);
   else if constexpr (is_quantized<Input>) return detail::bind_input_as<Precision>(input);
+  else if constexpr (is_segment_number<Input>) return detail::bind_input_as<element_pair<int64_t>>(input);
   else if constexpr (is_counter<Input>) return detail::bind_input_as<int64_t>(input);
   else if constexpr (is_random<Input>) return detail::bind_input_as<uint32_t>(input);
   else return detail::bind_input_as<with_precision<Input, Precision>>(input);
@@ -70,7 +72,7 @@ auto bind_input(const Input& input) {
 
 template <class Precision, class Seen, class Input>
 auto bind_input(const cast_input<Seen, Input>& cast) {
-  return detail::bind_input_as<Seen>(cast.input);
+  return detail::bind_input_as<cstd::conditional_t<is_segment_number<Input>, element_pair<Seen>, Seen>>(cast.input);
 }
 
 template <class Precision, class T>
@@ -94,25 +96,46 @@ auto bind_mapping(const F& f, const Inputs&... inputs) {
   return mapping<cstd::decay_t<F>, Outputs, Bound, First>{f, Bound(detail::bind_input<Precision>(inputs)...)};
 }
 
-template <int O, class Output, bool = is_quantized<Output>>
+template <int O, class Output, bool = is_quantized<Output>, bool = is_scattered<Output>>
 struct output_type : type_tag<array_output<O, stored_t<without_per_row_t<Output>>>> {};
 template <int O, class Output>
-struct output_type<O, Output, true> : type_tag<quantized_output<O, codec_t<Output>>> {};
+struct output_type<O, Output, true, false> : type_tag<quantized_output<O, codec_t<Output>>> {};
+template <int O, class Output>
+struct output_type<O, Output, true, true>
+    : type_tag<through_ids<quantized_output<O, codec_t<Output>>, repeats_t<Output>>> {};
+template <int O, class Output>
+struct output_type<O, Output, false, true>
+    : cstd::conditional<cstd::is_same_v<repeats_t<Output>, reduced_rows>,
+                        through_ids<array_output<O, stored_t<Output>>, reduced_rows>,
+                        scattered_output<O, stored_t<Output>, repeats_t<Output>>> {};
 
 /// The operand types of the outputs numbered `O`.
 template <class... Outputs, int... O>
 tuple<typename output_type<O, element_t<O, tuple<Outputs...>>>::type...> outputs_at(indices<O...>);
 
 template <class... Outputs>
-using stored_outputs = decltype(detail::outputs_at<Outputs...>(
-    typename numbers_where<(is_view<Outputs> || is_quantized<Outputs>)...>::type{}));
+using stored_numbers =
+    typename numbers_where<(is_view<Outputs> || is_quantized<Outputs> || is_scattered<Outputs>)...>::type;
+template <class... Outputs>
+using stored_outputs = decltype(detail::outputs_at<Outputs...>(stored_numbers<Outputs...>{}));
 template <class... Outputs>
 using row_outputs = decltype(detail::outputs_at<Outputs...>(typename numbers_where<is_per_row<Outputs>...>::type{}));
+
+template <class Output>
+gather_layout target_of([[maybe_unused]] const Output& output) {
+  if constexpr (is_scattered<Output>) return output.target;
+  else return {};
+}
+
+template <class Map, class Outputs, int... O>
+void set_targets(Map& map, const Outputs& outputs, indices<O...>) {
+  map.targets = {detail::target_of(get<O>(outputs))...};
+}
 
 /// A reducer of `Terms`, with its `Views` and the inputs of its `.then` as the operands from number `First` on.
 template <class LoadPrecision, class Terms, int First, class... Views, class Reducer, class... Extras, int... E>
 auto bind_reducer(const Reducer& reducer, [[maybe_unused]] const tuple<Extras...>& extras, indices<E...>) {
-  static_assert(!(has_gathered<Extras> || ...), "Stridewise: .then takes views and scalars, and no sw::gathered");
+  static_assert(!(holds<indexes, Extras> || ...), "Stridewise: .then takes views and scalars, and no sw::gathered");
   using Precision = precision_of<LoadPrecision, stored_t<Views>..., stored_t<Extras>...>;
   auto inner =
       reducer_binder<accumulation<Precision, bits_where<!is_floating<stored_t<Views>>...>()>, Terms>::make(reducer);
@@ -177,6 +200,7 @@ auto bind_elementwise(const F& f, const tuple<const Outputs&...>& outputs, const
     using Precision = decltype(detail::call_precision<Inputs...>(outputs));
     auto map = detail::bind_mapping<Precision, stored_outputs<Outputs...>>(f, inputs...);
     using Map = decltype(map);
+    if constexpr (Map::scatters) detail::set_targets(map, outputs, stored_numbers<Outputs...>{});
     constexpr bool reduces = (is_reduced<Outputs> || ...);
     if constexpr (!check_functor<decltype(Map::f), typename Map::arguments, sizeof...(Outputs), reduces>())
       return refused{};
@@ -198,6 +222,10 @@ auto bind_reduce(const Reducer& reducer, const tuple<const Views&...>& outputs, 
     static_assert(never<Reducer>,
                   "Stridewise: sw::reduce takes where to run, a reducer, sw::axes or sw::all_axes, the outputs, and "
                   "one input or more");
+    return refused{};
+  } else if constexpr ((is_scattered<Views> || ...)) {
+    static_assert(never<Reducer>,
+                  "Stridewise: to reduce by ids, give sw::elementwise an sw::reduced of an sw::scattered");
     return refused{};
   } else if constexpr (!check_outputs<reduced_output<Reducer, Views...>>() ||
                        !check_inputs<cstd::conditional_t<PerRowInputs, without_per_row_t<Inputs>, Inputs>...>()) {
@@ -252,7 +280,8 @@ auto bind_rowwise(const F& f, const tuple<const Outputs&...>& outputs, const Inp
     return refused{};
   } else {
     using Precision = decltype(detail::call_precision<Inputs...>(outputs));
-    const auto map = detail::bind_mapping<Precision, stored_outputs<Outputs...>>(f, inputs...);
+    auto map = detail::bind_mapping<Precision, stored_outputs<Outputs...>>(f, inputs...);
+    if constexpr (decltype(map)::scatters) detail::set_targets(map, outputs, stored_numbers<Outputs...>{});
     [[maybe_unused]] const auto stages = detail::bind_stages<Precision, typename decltype(map)::arguments>(f);
     if constexpr (is_refused<decltype(stages)>) return refused{};
     else return detail::bind_row_outputs<IsCompact, Precision>(map, stages, outputs);

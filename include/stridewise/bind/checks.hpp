@@ -22,14 +22,16 @@ template <class Input>
 constexpr bool check_input(type_tag<Input>) {
   constexpr bool is_erased = is_one_of<any_view, Input, stored_t<Input>>;
   constexpr bool is_value = is_number<Input> || (cstd::is_trivially_copyable_v<Input> && !cstd::is_array_v<Input>);
-  constexpr bool is_unfinished = is_instance<Input, gathered_operand> || is_instance<Input, padded_ids>;
+  constexpr bool is_unfinished =
+      is_instance<Input, gathered_operand> || is_instance<Input, padded_ids> || is_instance<Input, unique_ids>;
   static_assert(!is_unfinished,
                 "Stridewise: sw::gathered takes a view, an axis, and a view of ids, which alone may be sw::padded; an "
                 "sw::cast goes around it");
+  static_assert(!is_scattered<Input>, "Stridewise: sw::scattered is an output; sw::gathered is the input");
   static_assert(!is_erased, "Stridewise: give an any_view its type first, with sw::dispatch and .as<T>()");
-  static_assert(is_value || is_unfinished,
+  static_assert(is_value || is_unfinished || is_scattered<Input>,
                 "Stridewise: an input must be an sw::view, an sw::index or a trivially copyable value");
-  return !is_erased && !is_unfinished && is_value;
+  return !is_erased && !is_unfinished && !is_scattered<Input> && is_value;
 }
 
 template <class View>
@@ -58,7 +60,7 @@ constexpr bool is_read_only() {
 
 template <class Output>
 constexpr bool check_output(type_tag<Output>) {
-  constexpr bool is_array = is_view<Output> || is_quantized<Output>;
+  constexpr bool is_array = is_view<Output> || is_quantized<Output> || is_scattered<Output>;
   static_assert(is_array, "Stridewise: an output must be an sw::view; several go in sw::outputs");
   static_assert(!is_read_only<Output>(), "Stridewise: an output cannot be a view of const elements");
   return is_array && !is_read_only<Output>();
@@ -75,7 +77,9 @@ constexpr bool check_output(type_tag<reduced_output<Reducer, Views...>>) {
   constexpr bool has_blocks = ((is_quantized<Views> || is_quantized_operand<Views>) || ...);
   static_assert(!has_blocks,
                 "Stridewise: a reduction's result cannot be an sw::quantized; quantise it in another call");
-  if constexpr (has_blocks) return false;
+  constexpr bool is_mixed = (is_scattered<Views> || ...) && !(is_scattered<Views> && ...);
+  static_assert(!is_mixed, "Stridewise: the views of one sw::reduced are all sw::scattered, or none is");
+  if constexpr (has_blocks || is_mixed) return false;
   else return (detail::check_output(type_tag<Views>{}) && ...) && detail::check_inputs(type_tag<Extras>{});
 }
 

@@ -22,7 +22,9 @@ auto resumed(const F& f, const Rows& rows, indices<S...>) {
     auto inputs = cstd::tuple_cat(
         rows.map.inputs,
         tuple<saved_input<IsPacked, typename Rows::map_type, typename stage_pass<Rows, S>::saved>...>{});
-    return mapping<resume_row<F, sizeof...(S)>, Outputs, decltype(inputs)>{{f}, inputs};
+    mapping<resume_row<F, sizeof...(S)>, Outputs, decltype(inputs)> map{{f}, inputs};
+    if constexpr (decltype(map)::scatters) map.targets = rows.map.targets;
+    return map;
   }
 }
 

@@ -1,8 +1,8 @@
-// What a call with quantised or gathered operands does once they have been described. Other calls never name this, and
+// What a call with quantised or indexed operands does once they have been described. Other calls never name this, and
 // so compile none of it.
 #pragma once
 
-#include "../plan/gathered_check.hpp"
+#include "../plan/id_check.hpp"
 #include "../plan/indirect_check.hpp"
 #include "../plan/quantized_check.hpp"
 #include "../runtime/context.hpp"
@@ -10,35 +10,28 @@
 
 namespace stridewise::detail {
 
-template <bool HasQuantized, bool HasGathered>
+template <bool HasQuantized, bool HasIds>
 void prepare_indirect([[maybe_unused]] call_operands& operands, [[maybe_unused]] bool is_on_host) {
   if constexpr (HasQuantized) {
     check_quantized(operands);
     if (any_of(operands, is_quantized_output)) operands.drive_instead = drive_quantize;
   }
-  if constexpr (HasGathered) {
+  if constexpr (HasQuantized || HasIds) check_indirect_memory(operands);
+  if constexpr (HasIds) {
     for (const operand& each : operands) {
-      if (!each.gathered) continue;
-      check_gathered_pointers(each);
-      if (is_on_host && each.array->size() > 0) check_ids(each, static_cast<const char*>(each.gathered->ids.data()));
+      if (is_on_host && each.indexed && each.indexed->ids.size() > 0)
+        check_ids(each, static_cast<const char*>(each.indexed->ids.data()));
     }
   }
-  if constexpr (HasQuantized || HasGathered) check_indirect_overlaps(operands);
 }
 
 template <class Argument>
-inline constexpr bool has_quantized = is_quantized<Argument>;
-template <class Seen, class Input>
-inline constexpr bool has_quantized<cast_input<Seen, Input>> = is_quantized<Input>;
-template <class... Outputs>
-inline constexpr bool has_quantized<output_list<Outputs...>> = (is_quantized<Outputs> || ...);
-template <class... Outputs>
-inline constexpr bool has_quantized<tuple<const Outputs&...>> = (is_quantized<Outputs> || ...);
+using has_blocks = cstd::bool_constant<is_quantized<Argument>>;
 
 /// The same for a typed call with these arguments.
 template <class Where, class... Arguments>
 void prepare_if_indirect(call_operands& operands) {
-  detail::prepare_indirect<(has_quantized<Arguments> || ...), (has_gathered<Arguments> || ...)>(
+  detail::prepare_indirect<(holds<has_blocks, Arguments> || ...), (holds<indexes, Arguments> || ...)>(
       operands, cstd::is_same_v<Where, host_t>);
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../array/operands.hpp"
-#include "../plan/operand.hpp"
+#include "../plan/broadcast.hpp"
 #include "../reducers/binder.hpp"
 
 namespace stridewise::detail {
@@ -21,6 +21,20 @@ struct call_operands : operand_list {
 
   /// Takes the place of the drivers of an elementwise call, if it has quantised outputs.
   void (*drive_instead)(call_operands&, const kernel_source&, launch_sink&, const tuning&) = nullptr;
+
+  /// These take the place of `line_up_reduced` and of a reduction's kernels, for the groups that go through ids.
+  struct scattered_groups {
+    axis_set (*line_up)(operand_list&, const dims& shape, int group);
+    void (*reduce)(operand_list&, const dims& shape, int group, const kernel_source&, launch_sink&, const tuning&);
+  };
+  const scattered_groups* scattered = nullptr;
+
+  /// Lines up the views of one `sw::reduced`, and returns the axes along which they are reduced.
+  axis_set line_up_group(const dims& shape, int group) {
+    const bool has_ids =
+        scattered && any_of(*this, [&](const operand& each) { return each.group == group && each.indexed; });
+    return (has_ids ? scattered->line_up : line_up_reduced)(*this, shape, group);
+  }
 
   /// One with no role, as a scalar is.
   operand& add_operand(int number, int group = whole_shape) {
@@ -69,9 +83,9 @@ inline void describe_quantized(operand& into, role kind, const quantized_arrays&
   if (arrays.bits) describe_key(into, *arrays.bits);
 }
 
-inline void describe_gathered(operand& into, const gathered_arrays& arrays) {
+inline void describe_gathered(operand& into, const indexed_arrays& arrays) {
   into.kind = role::gathered_input;
-  into.gathered = &arrays;
+  into.indexed = &arrays;
   into.array = &arrays.positions;
   into.size = 1;
 }
@@ -100,6 +114,8 @@ void describe_operand([[maybe_unused]] operand& into, [[maybe_unused]] const Arg
     into.kind = role::index;
     into.counted = first_axes(max_rank);
     describe_key(into, argument);
+  } else if constexpr (is_scattered<Argument> || is_segment_number<Argument>) {
+    describe_indexed(into, argument);  // in indices.hpp
   } else if constexpr (cstd::is_base_of_v<quantized_arrays, Argument>) {
     describe_quantized(into, kind, argument);
   } else if constexpr (is_gathered<Argument>) {

@@ -38,12 +38,7 @@ inline void drive_quantize(call_operands& described, const kernel_source& source
       return run(*plan, make_direct_map_params<uint32_t>(work, *plan));
     if (const auto plan = plan_tiled_quantize(work, given)) return run(*plan, plan->made);
   }
-  if (explanation* const explained = sink.explained()) {
-    explained->advice.emplace_back(
-        "the blocks are quantised by the element; give every operand an aligned start and rows that are a multiple of "
-        "16 "
-        "elements, with q's unit stride along its blocks or along the inputs' fastest axis");
-  }
+  sink.review_general_blocks();
   const quantize_plan plan = plan_general_quantize(work, tune);
   run(plan, plan.made);
 }

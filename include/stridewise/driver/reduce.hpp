@@ -32,6 +32,7 @@ struct reduce_passes {
   const tuning& tune;
   bool is_invariant;
   bool goes_backward;
+  const call_operands::scattered_groups* scattered;
 
   /// Plans the pass of `group`, has the earlier ones run, and then runs it. So all are planned before anything is
   /// written, and share one scratch, which it returns.
@@ -40,6 +41,12 @@ struct reduce_passes {
     while (earlier >= 0 && std::count(groups.begin() + earlier, groups.end(), groups[earlier]) > 1) --earlier;
     operand_list of_earlier;
     if (earlier >= 0) of_earlier = operands;
+
+    if ((source.facts().reducer.scattered >> group & 1) != 0) {  // such a call may ask for its scratch again
+      void* const partials = earlier >= 0 ? run(of_earlier, earlier, scratch_bytes) : sink.take_scratch(scratch_bytes);
+      scattered->reduce(leave_out_others(operands, group), shape, group, source, sink, tune);
+      return partials;
+    }
 
     const term_order order =
         is_invariant ? invariant_order(shape, groups[group], source.facts().pack()) : term_order::any;
@@ -69,6 +76,7 @@ struct reduce_passes {
       each.kind = role::none;
       each.data = nullptr;
       each.quantized = nullptr;
+      each.indexed = nullptr;
       std::fill_n(each.strides, shape.size(), 0);
     }
     return operands;
@@ -107,19 +115,19 @@ inline void drive_reduce(call_operands& operands, const any_axes* along, const k
     line_up_results(operands, shape, groups[0]);
   } else {
     for (operand& each : operands) each.group -= each.group > 0 ? 1 : 0;
-    for (int group = 0; group < operands.groups; ++group) groups.add(line_up_reduced(operands, shape, group));
+    for (int group = 0; group < operands.groups; ++group) groups.add(operands.line_up_group(shape, group));
   }
   check_memory(operands, shape.size(),
                facts.quantizes || any_of(groups, [&](axis_set each) { return each != groups[0]; }));
   for (const operand& each : operands) {
-    const bool needs_terms =
-        each.kind == role::output && each.group >= 0 && (facts.reducer.allows_empty >> each.group & 1) == 0;
+    const bool needs_terms = each.kind == role::output && each.group >= 0 && !each.indexed &&
+                             (facts.reducer.allows_empty >> each.group & 1) == 0;
     if (needs_terms && each.array->size() > 0 && count_elements(shape) == 0)
       fail(each, " is reduced over no elements of the shape ", shape, ", and its reducer has no result for that");
   }
   operands.use_counters(facts.mapped, facts.reducer.needs_positions, true);
   const bool is_invariant = sink.is_batch_invariant && (facts.widest_output == 0 || operands.continues_reduction);
-  reduce_passes{shape, groups, source, sink, tune, is_invariant, operands.goes_backward}.run(
+  reduce_passes{shape, groups, source, sink, tune, is_invariant, operands.goes_backward, operands.scattered}.run(
       operands, static_cast<int>(groups.size()) - 1);
 }
 

@@ -118,6 +118,7 @@ struct row_passes {
     describe(all, sources.all_elements, [](const operand& each) { return each.group != 0; }, stages(), memory);
     all.groups = described.groups;
     all.drive_instead = described.drive_instead;
+    all.scattered = described.scattered;
     if (all.groups > 0) drive_reduce(all, nullptr, sources.all_elements, sink, tune);
     else if (all[0].is_output()) drive_map(all, sources.all_elements, sink, tune);
   }

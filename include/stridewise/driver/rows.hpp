@@ -50,8 +50,9 @@ struct derivative_operands {
       if (!has_rows && !is_backward && each.kind == role::output) each.group = 0;  // the results of a reduction
       if (is_ungrouped(each) && !each.is_output()) each.is_uniform = (facts.uniform_inputs >> inputs++ & 1) != 0;
     }
-    if (extras > 0) line_up_extras(operands, rows, inputs);
-    if (!has_rows) line_up_per_row_inputs(operands, rows);  // else the driver does
+    if (along.segments && by_extras != 0) fail("along sw::segments there is no derivative by an input of .then");
+    if (extras > 0 && !along.segments) line_up_extras(operands, rows, inputs);
+    if (!has_rows && !along.segments) line_up_per_row_inputs(operands, rows);  // else the driver does
     if (std::count_if(operands.begin(), operands.end(), is_ungrouped) < facts.mapped) {
       if (by_extras != 0 && rows.length() == 0 && count_elements(rows.kept()) > 0)
         fail("the derivative by an input of .then needs a term for each result, but the shape is ", rows.shape);

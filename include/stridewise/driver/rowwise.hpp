@@ -11,7 +11,7 @@ inline row_shape check_rows(call_operands& operands, any_axes along, uint64_t pe
   row_shape rows{broadcast(operands, false)};
   rows.axes = resolve_axes(along, rows.shape, *std::find_if(operands.begin(), operands.end(), is_output));
   line_up_results(operands, rows.shape, rows.axes);
-  for (int group = 1; group <= operands.groups; ++group) line_up_reduced(operands, rows.shape, group);
+  for (int group = 1; group <= operands.groups; ++group) operands.line_up_group(rows.shape, group);
   check_memory(operands, rows.shape.size(), true);
   for (const operand& each : operands) {
     // A row with no elements has no first one, at which a per-row output could be worked out.

@@ -236,7 +236,7 @@ explanation run_list_call(const Where& where, const tuning& tune, const ListCall
 template <class Where, class Bind, class Describe, class... Outputs, class... Inputs>
 explanation run_lists(const Where& where, const tuning& tune, const Bind& bind, const Describe& describe_results,
                       const tuple<const Outputs&...>& outputs, const Inputs&... inputs) {
-  static_assert(!(has_gathered<Inputs> || ...), "Stridewise: a call with lists takes no sw::gathered");
+  static_assert(!(holds<indexes, Inputs> || ...), "Stridewise: a call with lists takes no sw::gathered");
   const tuple<const Inputs&...> given(inputs...);
   const list_call<Bind, tuple<const Outputs&...>, tuple<const Inputs&...>> call{bind, outputs, given};
   return detail::run_list_call(where, tune, call, describe_results,

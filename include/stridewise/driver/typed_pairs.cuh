@@ -19,14 +19,19 @@ explanation run_with_pairs(const Tuning& tune, [[maybe_unused]] bool needs_one_f
     return cstd::apply([&](const auto&... each) { return run(tuned, listed, each...); },
                        spread_pairs<whole>{}.each(cstd::tie(inputs...)));
   };
-  const auto are_whole = [](const auto&... each) {
+  [[maybe_unused]] const auto are_whole = [](const auto&... each) {
     return (detail::has_whole_pairs(detail::without_cast(each)) && ...);
   };
-  if constexpr (!Tuning::is_compact) {
-    if ((AreResults || cstd::apply(are_whole, outputs)) && are_whole(inputs...)) return run_as(cstd::true_type{}, tune);
-    if (needs_one_form) refuse_split_pairs();
+  if constexpr (!(may_be_split<Outputs> || ...) && !(may_be_split<Inputs> || ...)) {
+    return run_as(cstd::true_type{}, tune);
+  } else {
+    if constexpr (!Tuning::is_compact) {
+      if ((AreResults || cstd::apply(are_whole, outputs)) && are_whole(inputs...))
+        return run_as(cstd::true_type{}, tune);
+      if (needs_one_form) refuse_split_pairs();
+    }
+    return run_as(cstd::false_type{}, compact_tuning{static_cast<const tuning&>(tune)});
   }
-  return run_as(cstd::false_type{}, compact_tuning{static_cast<const tuning&>(tune)});
 }
 
 }  // namespace stridewise::detail

@@ -6,6 +6,7 @@
 #include "../host/reduce.hpp"
 #include "../runtime/advice.hpp"
 #include "../runtime/context.hpp"
+#include "operands.hpp"
 
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
 #include "../kernel/kernels.cuh"
@@ -43,6 +44,20 @@ inline explanation explanation_from(launch_sink& sink) {
   return sink.explained() ? std::move(*sink.explained()) : explanation{};
 }
 
+/// Gives `drive` the operands and a sink, after any ids have been sorted.
+template <class Call, class Where, class Drive>
+explanation run_driver(const Where& where, [[maybe_unused]] const tuning& tune, call_operands& operands,
+                       const Drive& drive) {
+  auto sink = detail::sink_for(where);
+  if constexpr (facts_of<Call>.prepares_ids)
+    drive_typed_with_ids(type_tag<Where>{}, operands, sink, tune, drive);  // in indices.cuh
+  else drive(operands, sink);
+  return explanation_from(sink);
+}
+
+template <class Axes>
+inline constexpr bool is_segments = cstd::is_same_v<Axes, segment_axis>;
+
 /// It compiles the kernels for a stream, the loops for the host, and neither for an explanation.
 template <class Where, class Call, call_form Form = call_form::arrays>
 class STRIDEWISE_DETAIL_LOCAL typed_source final : public kernel_source {
@@ -63,11 +78,18 @@ class STRIDEWISE_DETAIL_LOCAL typed_source final : public kernel_source {
   const void* kernel(kernel_kind kind) const override { return table_[static_cast<int>(kind)]; }
 
   void run_on_host([[maybe_unused]] const problem& work) const override {
-    if constexpr (has_loops && (!facts_.quantizes || facts_.reducer.state_bytes > 0)) detail::run_on_host(call_, work);
+    if constexpr (has_loops && Form != call_form::segments && !facts_.reducer.only_scatters &&
+                  (!facts_.quantizes || facts_.reducer.state_bytes > 0))
+      detail::run_on_host(call_, work);
   }
 
   void quantize_on_host([[maybe_unused]] const kernel_params<quantize_params>& made) const override {
     if constexpr (has_loops && facts_.quantizes) detail::quantize_on_host(call_, made);
+  }
+
+  void walk_on_host([[maybe_unused]] const kernel_params<segment_params<uint64_t>>& made) const override {
+    if constexpr (has_loops && (Form == call_form::segments || facts_.reducer.scattered != 0))
+      walk_segments_on_host(call_, made);
   }
 
  private:

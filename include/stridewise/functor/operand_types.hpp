@@ -68,6 +68,21 @@ struct array_output {
   static constexpr int result = Result;
 };
 
+struct gather_layout;
+struct no_targets {};
+
+// How a scattered output's ids may repeat.
+struct unique_rows {};   // they never do
+struct last_rows {};     // and the last one wins
+struct reduced_rows {};  // and their terms are reduced
+
+template <class T>
+using repeats_t = typename T::repeats;
+
+/// Of an output, or of a verb's argument.
+template <class T>
+inline constexpr bool is_scattered = compiles<repeats_t, T>;
+
 /// What a kernel does at each position. Its outputs, then its inputs, are the operands from number `First` on.
 template <class F, class Outputs, class Inputs, int First = 0>
 struct mapping;
@@ -82,6 +97,7 @@ struct mapping<F, tuple<Outputs...>, tuple<Inputs...>, First> {
   static constexpr int first_input = First + output_count;
   static constexpr int end = first_input + input_count;
   static constexpr bool has_uniform_inputs = (is_instance<Inputs, uniform_input> || ...);
+  static constexpr bool scatters = First == 0 && (is_scattered<Outputs> || ...);
 
   template <int K>
   using operand_type = element_t<K - First, tuple<Outputs..., Inputs...>>;
@@ -92,6 +108,7 @@ struct mapping<F, tuple<Outputs...>, tuple<Inputs...>, First> {
 
   F f;
   tuple<Inputs...> inputs;
+  cstd::conditional_t<scatters, batch<gather_layout, output_count>, no_targets> targets{};  // of the scattered outputs
 };
 
 /// The function of a plain reduction, whose reducer sees the inputs themselves.

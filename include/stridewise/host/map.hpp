@@ -86,7 +86,7 @@ auto read_piece(const philox_input<Seen>& input, const piece& from, Buffer& buff
   return [values = buffer.data()](int j) { return values[j]; };
 }
 
-/// A quantised or a gathered input, which has a layout of its own.
+/// An input with a layout of its own, such as a quantised or a gathered one.
 template <class Input, class Buffer, class = decltype(Input::layout)>
 auto read_piece(const Input& input, const piece& from, Buffer&) {
   return [&input, from](int j) {
@@ -99,6 +99,8 @@ auto read_piece(const Input& input, const piece& from, Buffer&) {
 template <class Operand>
 struct buffered
     : type_tag<cstd::conditional_t<cstd::is_void_v<typename Operand::stored>, char, typename Operand::stored>> {};
+template <int Result, class Stored, class Repeats>
+struct buffered<scattered_output<Result, Stored, Repeats>> : type_tag<Stored> {};
 template <class Seen>
 struct buffered<philox_input<Seen>> : type_tag<Seen> {};
 
@@ -122,9 +124,20 @@ template <class Map, class F, class Buffers, int... O, class... Readers>
 void map_buffers(F f, int length, Buffers& buffers, indices<O...>, Readers... inputs) {
   for (int j = 0; j < length; ++j) {
     const auto results = detail::as_tuple(f(inputs(j)...));
-    (get<O>(buffers).set(
-         j, detail::stored_value<typename Map::template stored<O>, Map::template operand_type<O>::result>(results)),
+    (get<O>(buffers).set(j, detail::stored_value<typename buffered<typename Map::template operand_type<O>>::type,
+                                                 Map::template operand_type<O>::result>(results)),
      ...);
+  }
+}
+
+template <int O, class Map, class Buffer>
+void write_piece([[maybe_unused]] const Map& map, const piece& to, Buffer& buffer) {
+  using Output = typename Map::template operand_type<O>;
+  if constexpr (is_scattered<Output>) {
+    for (int j = 0; j < to.length; ++j)
+      scatter_element(Output{}, map.targets[O], to.data, to.offset + j * to.stride, buffer.data()[j]);
+  } else {
+    buffer.scatter(to);
   }
 }
 
@@ -134,7 +147,7 @@ void map_piece(const Map& map, const batch<piece, Map::end>& pieces, indices<O..
         operand_buffer<element_t<I, decltype(Map::inputs)>, Length>...>
       buffers;
   detail::map_buffers<Map>(map.f, pieces[0].length, buffers, outputs, detail::read_input<I>(map, pieces, buffers)...);
-  (get<O>(buffers).scatter(pieces[O]), ...);
+  (detail::write_piece<O>(map, pieces[O], get<O>(buffers)), ...);
 }
 
 /// The records in an array, as a kernel has them. Those that the problem lacks are blank.

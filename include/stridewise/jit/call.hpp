@@ -3,10 +3,12 @@
 #pragma once
 
 #include <deque>
+#include <list>
 
 #include "../driver/indirect.hpp"
 #include "../driver/list.hpp"
 #include "../driver/rowwise.hpp"
+#include "../driver/segments.hpp"
 #include "call_text.hpp"
 #include "source.hpp"
 
@@ -37,7 +39,6 @@ class untyped_call final : list_members {
       refuse_split_pairs();
     if (has_lists_) return run_lists(sink, architecture, tune);
     generated_call call = generate(text_, architecture);
-    const auto source = [&](call_part part = call_part::whole) { return compiling_source(call, *facts_, part); };
 
     call_operands operands;
     describe_results(operands);
@@ -52,22 +53,33 @@ class untyped_call final : list_members {
       const int64_t row_length = given.line_up(operands, along_, facts_->parts[0]);
       std::memcpy(call.values.data(), &row_length, sizeof row_length);
     }
+    const auto drive_call = [&](call_operands& own, launch_sink& to) { drive(call, own, to, tune); };
+    if (any_of(operands, needs_id_steps))
+      drive_with_ids(operands, compiling_id_source({call, *facts_}), sink, tune, drive_call);
+    else drive_call(operands, sink);
+    call.finish_compiling();
+  }
+
+ private:
+  void drive(generated_call& call, call_operands& operands, launch_sink& sink, const tuning& tune) const {
+    const auto source = [&](call_part part = call_part::whole) { return compiling_source(call, *facts_, part); };
     if (kind_ == verb::rowwise) {
       std::optional<compiling_source> passes[max_stages];
       batch<const kernel_source*, max_stages> stages{};
       for (int stage = 0; stage < facts_->parts[0].reducer.stages; ++stage)
         stages[stage] = &passes[stage].emplace(source(stage_part(stage)));
-      drive_rowwise(operands, along_,
-                    {source(), source(call_part::first_elements), source(call_part::all_elements), stages}, sink, tune);
+      const row_sources sources{source(), source(call_part::first_elements), source(call_part::all_elements), stages};
+      if (along_.segments) drive_rowwise(operands, *along_.segments, sources, sink, tune);
+      else drive_rowwise(operands, along_, sources, sink, tune);
+    } else if (along_.segments) {
+      drive_segments(operands, *along_.segments, source(), sink, tune);
     } else if (is_map() && operands.groups == 0) {
       drive_map(operands, source(), sink, tune);
     } else {
       drive_reduce(operands, is_map() ? nullptr : &along_, source(), sink, tune);
     }
-    call.finish_compiling();
   }
 
- private:
   bool is_backward() const { return f_.step == derivation::backward; }
   bool takes_state() const { return kind_ != verb::elementwise && (is_backward() || f_.step == derivation::tangent); }
   bool is_map() const { return kind_ == verb::elementwise || (kind_ == verb::reduce && is_backward()); }
@@ -100,6 +112,10 @@ class untyped_call final : list_members {
     const auto* const view = each.as<any_view>();
     has_indirect_ |= each.is_indirect();
     if (is_output && each.gathered()) refuse("an sw::gathered, which is an input");
+    if (each.scatter && (!is_output || each.is_per_row || (kind_ == verb::reduce && !is_backward())))
+      refuse("an sw::scattered, which is an output of jit::elementwise or jit::rowwise, and no sw::per_row");
+    if (is_output && along_.segments && (each.is_indirect() || each.reducer))
+      refuse("no plain view, as those along sw::segments are");
     if (is_output && each.quantized() && has_results()) refuse("an sw::quantized, which no reduction's result can be");
     if (is_output && !view && !is_state(each) && !each.quantized()) refuse("a scalar or an index; expected a view");
     if (is_output && view && view->read_only()) refuse("read-only");
@@ -117,7 +133,7 @@ class untyped_call final : list_members {
   }
 
   void check_lists() const {
-    if (has_indirect_) fail("a call with lists takes no sw::quantized or sw::gathered");
+    if (has_indirect_) fail("a call with lists takes no sw::quantized, and no operand with ids or offsets");
     if (kind_ == verb::rowwise || takes_state()) fail("lists are for jit::elementwise and jit::reduce");
     if (kind_ == verb::reduce && along_.given) fail("lists are reduced over sw::all_axes");
     for (const jit::operand& each : *outputs_) {
@@ -136,8 +152,14 @@ class untyped_call final : list_members {
   }
 
   generated_call generate(call_text& text, int architecture) {
-    generated_call call{*f_.source,    architecture,       has_lists_,
-                        spell_state(), spell_binder(text), std::string(text.size(), 0)};
+    generated_call call{*f_.source,
+                        architecture,
+                        has_lists_        ? call_form::lists
+                        : along_.segments ? call_form::segments
+                                          : call_form::arrays,
+                        spell_state(),
+                        spell_binder(text),
+                        std::string(text.size(), 0)};
     text.write_values(0, call.values.data());
     facts_ = &call.facts([&] { return find_facts(call, text); });
     return call;
@@ -241,6 +263,7 @@ class untyped_call final : list_members {
         if (each.quantized()) facts.add_array(1, some == outputs_);
         if (each.gathered()) facts.add_array(each.gathered()->table.element_size(), false);
         facts.gathers |= each.gathered() != nullptr;
+        facts.scatters |= each.scatter != nullptr;
         facts.quantizes |= each.quantized() && some == outputs_;
         facts.has_random_bits |= each.as<random_argument>() != nullptr;
         ++facts.mapped;
@@ -251,7 +274,11 @@ class untyped_call final : list_members {
 
   void describe_one(call_operands& all, const untyped_operand& each, role kind, int number, int group) const {
     operand& into = all.add_operand(number, group);
-    if (const auto* const array = each.as<pair_array>()) {
+    if (each.scatter) {
+      const indexed_arrays& target = targets_.emplace_back(each.target());
+      if (each.quantized()) describe_scattered_codes(into, *each.quantized(), target);
+      else describe_scattered(into, target, each.repeats == id_repeats::reduced);
+    } else if (const auto* const array = each.as<pair_array>()) {
       describe_array(into, kind, array->pairs, array->data, array->alignment);
     } else if (const auto* const state = each.as<state_array>()) {
       const layout& states =
@@ -320,6 +347,7 @@ class untyped_call final : list_members {
   std::vector<size_t> variants_;  // for each position of the lists
   bool has_lists_ = false;
   bool has_indirect_ = false;
+  mutable std::list<indexed_arrays> targets_;  // of the scattered outputs that have been described
   call_text text_;
   const program_facts* facts_ = nullptr;
 };

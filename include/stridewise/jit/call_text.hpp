@@ -78,12 +78,14 @@ class call_text {
  private:
   /// What a kernel is given for an operand, besides its record. Most have nothing.
   static std::string value_of(const untyped_operand& each, size_t position) {
-    if (each.quantized()) return object_bytes(each.quantized()->located);
+    const std::string target = each.scatter ? object_bytes(each.target().located) : "";
+    if (each.quantized()) return object_bytes(each.quantized()->located) + target;
+    if (const auto* const segments = each.as<segment_argument>()) return object_bytes(segments->located);
     if (each.gathered()) return object_bytes(each.gathered()->located);
     if (const auto* const bits = each.as<random_argument>())
       return object_bytes<random_input>(position == 0 ? *bits : member_of(*bits, position));
     const auto* const scalar = each.member(position).as<scalar_bytes>();
-    return scalar ? scalar->bytes : "";
+    return scalar ? scalar->bytes : target;
   }
 
   std::vector<std::pair<size_t, const untyped_operand*>> values_;

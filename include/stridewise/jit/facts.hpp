@@ -3,6 +3,7 @@
 
 #include "../kernel/list_params.hpp"
 #include "../kernel/quantize_tile.hpp"
+#include "../kernel/segment_params.hpp"
 
 namespace stridewise::detail {
 
@@ -49,6 +50,6 @@ constexpr size_t weighted_sizes() {
 inline constexpr size_t params_fingerprint =
     weighted_sizes<direct_map_params<uint32_t>, tiled_map_params, direct_reduce_params<uint32_t>, tiled_reduce_params,
                    tiled_groups_params, strip_params, merge_params, row_params, quantize_params, list_merge_params,
-                   strided_member>();
+                   strided_member, segment_params<uint32_t>, id_params>();
 
 }  // namespace stridewise::detail

@@ -86,8 +86,11 @@ inline untyped_operand reduced_into(functor_text reducer, untyped_operands views
   if (views.empty()) fail("jit::reduced takes a view for each of its reducer's results");
   if (any_of(views, [&](const untyped_operand& each) { return each.is_paired != views[0].is_paired; }))
     fail("all the views of a jit::reduced are sw::pairs, or none is");
-  if (any_of(views, [](const untyped_operand& each) { return each.is_indirect(); }))
-    fail("jit::reduced takes views, and no sw::quantized or sw::gathered");
+  for (untyped_operand& each : views) {
+    if (each.quantized() || each.gathered()) fail("jit::reduced takes views, and no sw::quantized or sw::gathered");
+    if (!each.scatter != !views[0].scatter) fail("all the views of a jit::reduced are sw::scattered, or none is");
+    each.repeats = id_repeats::reduced;
+  }
   untyped_operand output = views[0];
   output.reducer = std::make_shared<const functor_text>(std::move(reducer));
   output.items = std::make_shared<const untyped_operands>(std::move(views));

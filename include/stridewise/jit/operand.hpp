@@ -3,7 +3,8 @@
 
 #include <variant>
 
-#include "../array/pairs.hpp"
+#include "../array/scattered.hpp"
+#include "../array/segments.hpp"
 #include "spelling.hpp"
 
 namespace stridewise {
@@ -39,9 +40,13 @@ struct scalar_bytes {
 
 struct functor_text;
 
+/// What an `sw::scattered` has beside its array.
+using untyped_scatter = scattered_operand<std::monostate, any_view, last_rows>;
+enum class id_repeats : uint8_t { unique, last, reduced };
+
 struct untyped_operand {
   std::variant<scalar_bytes, any_view, state_array, pair_array, index_input, random_argument, std::monostate,
-               std::shared_ptr<const quantized_arrays>, std::shared_ptr<const gathered_arrays>>
+               std::shared_ptr<const quantized_arrays>, std::shared_ptr<const indexed_arrays>, segment_argument>
       value;
   std::string type;    // as a typed call would have it, with `array_of` for `view`
   std::string seen{};  // the type that it is cast to
@@ -49,6 +54,8 @@ struct untyped_operand {
   bool is_paired = false;
   std::shared_ptr<const functor_text> reducer{};                // of a reduced output
   std::shared_ptr<const std::vector<untyped_operand>> items{};  // that output's views, or a list's members
+  std::shared_ptr<const untyped_scatter> scatter{};
+  id_repeats repeats = id_repeats::last;
 
   template <class T>
   const T* as() const {
@@ -62,8 +69,21 @@ struct untyped_operand {
   }
 
   const quantized_arrays* quantized() const { return shared<quantized_arrays>(); }
-  const gathered_arrays* gathered() const { return shared<gathered_arrays>(); }
-  bool is_indirect() const { return quantized() || gathered(); }
+  const indexed_arrays* gathered() const { return shared<indexed_arrays>(); }
+  bool is_indirect() const { return quantized() || gathered() || scatter || as<segment_argument>(); }
+
+  /// Of a scattered output.
+  indexed_arrays target() const {
+    const auto with = [this](auto tag) {
+      using Repeats = decltype(tag);
+      if (quantized()) return scatter->arrays_of<Repeats>(*quantized());
+      if (const auto* const own = as<pair_array>())
+        return scatter->arrays_of<Repeats>(own->data, own->pairs, own->alignment);
+      const any_view& own = std::get<any_view>(value);
+      return scatter->arrays_of<Repeats>(own.data(), layout_of(own), alignment_of(own.dtype()));
+    };
+    return repeats == id_repeats::unique ? with(unique_rows{}) : with(last_rows{});
+  }
 
   bool is_list() const { return items && !reducer; }
   const untyped_operand& member(size_t position) const {
@@ -77,6 +97,8 @@ struct untyped_operand {
   /// Its whole type at one position of the lists.
   std::string spelled(size_t position = 0) const {
     std::string own = member(position).type;
+    constexpr const char* kinds[] = {", unique_rows>", ", last_rows>", ", reduced_rows>"};
+    if (scatter) own = "scattered_of<" + own + kinds[static_cast<int>(repeats)];
     if (!seen.empty()) own = "cast_input<" + seen + ", " + own + '>';
     return is_per_row ? "per_row_operand<" + own + '>' : own;
   }
@@ -112,7 +134,7 @@ untyped_operand untyped_gathered(const gathered_view<T>& given) {
     if constexpr (cstd::is_same_v<T, any_view>) return given.type;
     else return dtype_of<T>;
   }();
-  return {std::make_shared<const gathered_arrays>(given), "gathered_of<" + spelling_of(type) + '>'};
+  return {std::make_shared<const indexed_arrays>(given), "gathered_of<" + spelling_of(type) + '>'};
 }
 
 }  // namespace detail
@@ -151,6 +173,18 @@ class operand : public detail::untyped_operand {
 
   template <class T>
   operand(const detail::gathered_view<T>& given) : untyped_operand(detail::untyped_gathered(given)) {}
+
+  template <class Array, class Ids, class Repeats>
+  operand(const detail::scattered_operand<Array, Ids, Repeats>& given) : operand(given.array) {
+    if (scatter || items || is_per_row || !(quantized() || as<any_view>()))
+      detail::fail("sw::scattered takes a view, an sw::pairs or an sw::quantized");
+    scatter = std::make_shared<const detail::untyped_scatter>(
+        detail::untyped_scatter{{}, given.axis, given.ids, given.are_padded, given.empty_value});
+    if (std::is_same_v<Repeats, detail::unique_rows>) repeats = detail::id_repeats::unique;
+  }
+
+  template <class Offsets>
+  operand(const detail::segment_operand<Offsets>& given) : untyped_operand{given.resolved(), "segment_number"} {}
 
   template <class Seen, class Input>
   operand(const detail::cast_input<Seen, Input>& cast) : operand(cast.input) {

@@ -40,7 +40,7 @@ inline bool is_always_split(const untyped_operand& each) {
 
 inline bool have_whole_pairs(const jit::operands& operands) {
   return all_of(operands, [](const untyped_operand& each) {
-    if (!each.is_paired || is_always_split(each)) return true;
+    if (!each.is_paired || is_always_split(each) || each.as<segment_argument>()) return true;
     const auto is_whole = [](const untyped_operand& member) { return as_pair_array(member).has_value(); };
     return each.items ? all_of(*each.items, is_whole) : is_whole(each);
   });
@@ -51,6 +51,9 @@ inline jit::operands without_pairs(const jit::operands& given, bool are_whole) {
   for (const jit::operand& each : given) {
     if (!each.is_paired) {
       spread.push_back(each);
+    } else if (each.as<segment_argument>()) {
+      spread.push_back(each);
+      spread.emplace_back(untyped_operand{std::monostate{}, "pair_partner<int64_t>", each.seen});
     } else if (are_whole && !is_always_split(each)) {
       const std::string element = spelling_of(paired_view(each).dtype());
       spread.push_back(changed(each, [&](untyped_operand& own) {

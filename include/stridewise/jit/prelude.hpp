@@ -6,6 +6,7 @@
 #include "../bind/row_passes.hpp"
 #include "../kernel/kernels.cuh"
 #include "../kernel/random.hpp"
+#include "../kernel/segments.cuh"
 #include "../ops/activations.cuh"
 #include "../ops/adamw.cuh"
 #include "../ops/cross_entropy.cuh"
@@ -102,10 +103,11 @@ constexpr program_facts facts_of_program() {
   return facts;
 }
 
-template <class Binder, call_part Part, kernel_kind Kind, bool HasLists>
+template <class Binder, call_part Part, kernel_kind Kind, call_form Form>
 constexpr auto kernel_of_part() {
   if constexpr (is_refused<bound_t<deferred_call<Binder, call_part::whole>>>) return nullptr;
-  else return kernel_for<Kind, deferred_call<Binder, Part>, HasLists ? call_form::lists : call_form::arrays>();
+  else if constexpr (Kind == kernel_kind::ids) return id_kernel<Binder>();
+  else return kernel_for<Kind, deferred_call<Binder, Part>, Form>();
 }
 
 template <class F, class T, class... Results>

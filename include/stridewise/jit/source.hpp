@@ -2,7 +2,9 @@
 #pragma once
 
 #include <future>
+#include <set>
 
+#include "../driver/ids.hpp"
 #include "../runtime/advice.hpp"
 #include "../runtime/stream_sink.hpp"
 #include "compiler.hpp"
@@ -25,11 +27,13 @@ inline const void* load_kernel(program& compiled) {
 struct generated_call {
   user_source& source;
   int architecture;
-  bool has_lists;
+  call_form form;
   std::string state;   // the type of sw::saving's, or char
   std::string binder;  // the expression that binds the call
   std::string values;  // the kernels' first argument
-  compiled_call& compiled = source.find_call(std::to_string(architecture) + (has_lists ? 'L' : ' ') + state + binder);
+  compiled_call& compiled =
+      source.find_call(std::to_string(architecture) + "A1LS"[static_cast<int>(form)] + state + binder);
+  std::set<std::pair<call_part, kernel_kind>> started{};
   std::vector<std::future<void>> compiling{};  // last, so that they end before the rest goes
 
   std::string definitions() const {
@@ -48,13 +52,13 @@ struct generated_call {
     std::atomic<program*>& known = compiled.kernel(part, kind);
     if (known) return *known;
     const std::string spelled = text("kernel_of_part<given_call, call_part{", static_cast<int>(part), "}, kernel_kind{",
-                                     static_cast<int>(kind), "}, ", has_lists ? "true" : "false", ">()");
+                                     static_cast<int>(kind), "}, call_form{", static_cast<int>(form), "}>()");
     return *(known = &source.compile_kernel(definitions(), spelled, architecture));
   }
 
   /// A call's kernels compile side by side.
   void start_compiling(call_part part, kernel_kind kind) {
-    if (compiled.kernel(part, kind)) return;
+    if (compiled.kernel(part, kind) || !started.emplace(part, kind).second) return;
     compiling.push_back(std::async(std::launch::async, [this, part, kind] { kernel(part, kind); }));
   }
 
@@ -77,6 +81,17 @@ class compiling_source final : public kernel_source {
   generated_call& call_;
   const call_facts& facts_;
   call_part part_;
+};
+
+class compiling_id_source final : public id_source {
+ public:
+  explicit compiling_id_source(const compiling_source& of_call) : of_call_(of_call) {}
+
+  void compile(kernel_kind kind) const override { of_call_.compile(kind); }
+  const void* kernel(kernel_kind kind) const override { return of_call_.kernel(kind); }
+
+ private:
+  compiling_source of_call_;
 };
 
 /// Starts no launch until all have compiled, so that an error leaves the outputs as they were.

@@ -49,6 +49,9 @@ enum class kernel_kind : uint8_t {
   general_blocks,    // a map with quantised outputs: by the element,
   packed_blocks,     // in blocks along the fastest axis,
   tiled_blocks,      // and in any others
+  segments,          // a map or a reduction along segments, or along ids that have been sorted: by the element,
+  packed_segments,   // and in packs across them
+  ids,               // a step in sorting or checking those
   merge,             // of the states that several blocks left
   list,
   strided_list,
@@ -58,7 +61,7 @@ enum class kernel_kind : uint8_t {
 inline constexpr int kernel_kinds = static_cast<int>(kernel_kind::merge_list) + 1;
 
 /// What a call's argument types say of the kernels that it can use, beyond its bound call.
-enum class call_form : uint8_t { arrays, one_result, lists };
+enum class call_form : uint8_t { arrays, one_result, lists, segments };
 
 struct type_facts {
   int64_t bytes = 0;
@@ -68,8 +71,10 @@ struct type_facts {
 struct reducer_facts {
   int64_t state_bytes = 0;  // 0 if there is no reducer
   bool needs_positions = false;
-  uint64_t allows_empty = 0;  // a bit for each group of outputs
-  int stages = 1;             // of a row, whose state is the largest of theirs
+  uint64_t allows_empty = 0;  // a bit for each group of outputs,
+  uint64_t scattered = 0;     // and for each that goes through ids
+  bool only_scatters = false;
+  int stages = 1;  // of a row, whose state is the largest of theirs
 };
 
 struct call_facts {
@@ -89,6 +94,9 @@ struct call_facts {
   bool has_random_bits = false;
   bool quantizes = false;
   bool gathers = false;
+  bool scatters = false;          // an output of the mapping
+  bool prepares_ids = false;      // it sorts some, or checks offsets, before its own kernels
+  bool stores_numbers = false;    // and not only states
   bool never_multiplies = false;  // it is a plain sum or extreme of its input
 
   // The element sizes of the mapping's operands in memory; 0 where it has none.
@@ -121,8 +129,13 @@ struct call_facts {
 
   /// A strip also has the uniform inputs of each element there. It is 1 if the call has no use for strips.
   constexpr int strip_pack() const {
-    if (uniform_inputs == 0 && !is_stage_pass()) return 1;
+    if ((uniform_inputs == 0 && !is_stage_pass()) || scatters) return 1;
     return static_cast<int>(smaller(pack(), floor_pow2(160 / (all_uniform_inputs + reducer.state_bytes))));
+  }
+
+  /// A thread keeps the same for each column of a segment.
+  constexpr int segment_pack() const {
+    return static_cast<int>(smaller(pack(), floor_pow2(128 / larger(all_uniform_inputs + reducer.state_bytes, 1))));
   }
 
   /// A stage's pass leaves these to the strips, which it needs anyway.
@@ -149,7 +162,7 @@ struct call_facts {
 
   /// Whether it has reduced outputs, and they let its rows stay on the chip.
   constexpr bool reduces_on_chip() const {
-    return columns.state_bytes > 0 && !columns.needs_positions && !is_compact && !quantizes;
+    return columns.state_bytes > 0 && !columns.needs_positions && columns.scattered == 0 && !is_compact && !quantizes;
   }
 
   /// More operands would not fit that kernel's parameters.
@@ -164,15 +177,16 @@ struct call_facts {
   }
 
   /// Packs that a thread keeps in flight. A map wants few: DRAM does best when the blocks stay in order.
-  /// The exceptions are random bits, where two packs share the work of setting up, and a gather, which waits for ids.
+  /// The exceptions are random bits, where two packs share the work of setting up, and whatever waits for ids.
   constexpr int unroll() const {
     if (reducer.state_bytes > 0) return pack() * all_inputs <= 2 * chunk_bytes ? 4 : 2;
-    return has_random_bits || gathers || pack() * all_inputs < chunk_bytes ? 2 : 1;
+    return has_random_bits || gathers || scatters || pack() * all_inputs < chunk_bytes ? 2 : 1;
   }
 
   /// Single elements, steps of a strip, or states, that a thread keeps in flight.
   static constexpr int general_unroll = 4;
   static constexpr int strip_unroll = 4;
+  static constexpr int segment_unroll = 4;
   static constexpr int tiled_map_unroll = 4;
   static constexpr int tiled_reduce_unroll = 8;
   constexpr int merge_unroll() const { return static_cast<int>(larger(2, smaller(128 / merged().state_bytes, 16))); }
@@ -194,10 +208,23 @@ template <class First, class Rest>
 inline constexpr uint64_t groups_allowing_empty<bound_pair<First, Rest>> =
     groups_allowing_empty<First> | groups_allowing_empty<Rest> << 1U;
 
+/// A bit for each group that goes through ids, or for each that does not.
+template <class Reducer, bool AreScattered>
+inline constexpr uint64_t groups_through_ids = 0;
+template <class Inner, class Operands, bool AreScattered>
+inline constexpr uint64_t groups_through_ids<bound_output<Inner, Operands>, AreScattered> =
+    is_scattered<element_t<0, typename Operands::output_types>> == AreScattered;
+template <class First, class Rest, bool AreScattered>
+inline constexpr uint64_t groups_through_ids<bound_pair<First, Rest>, AreScattered> =
+    groups_through_ids<First, AreScattered> | groups_through_ids<Rest, AreScattered> << 1U;
+
 template <class Reducer>
 constexpr reducer_facts facts_of_reducer() {
+  constexpr uint64_t scattered = groups_through_ids<Reducer, true>;
   if constexpr (cstd::is_same_v<Reducer, no_reducer>) return {};
-  else return {sizeof(typename Reducer::state), Reducer::needs_positions, groups_allowing_empty<Reducer>};
+  else
+    return {sizeof(typename Reducer::state), Reducer::needs_positions, groups_allowing_empty<Reducer>, scattered,
+            scattered != 0 && groups_through_ids<Reducer, false> == 0};
 }
 
 template <class Reducer>
@@ -226,16 +253,22 @@ using saved_by_t = typename Reducer::saved;
 template <class Operand>
 constexpr void add_operand(call_facts& facts, int input) {
   facts.has_random_bits |= is_instance<Operand, philox_input>;
+  facts.prepares_ids |= is_instance<Operand, segment_input>;
+  if constexpr (is_scattered<Operand>) {
+    facts.scatters = true;
+    facts.prepares_ids |= cstd::is_same_v<repeats_t<Operand>, last_rows>;
+  }
   if constexpr (is_instance<Operand, uniform_input>) {
     facts.uniform_inputs |= uint64_t{1} << input;
     facts.all_uniform_inputs += sizeof(typename Operand::seen);
   } else if constexpr (is_quantized<Operand> || is_instance<Operand, quantized_input>) {
     facts.quantizes |= input < 0;
     facts.add_array(1, input < 0);
-  } else if constexpr (is_instance<Operand, gathered_input>) {
-    facts.gathers = true;
-    facts.add_array(sizeof(typename Operand::element), false);
+  } else if constexpr (is_instance<Operand, gathered_input> || is_scattered<Operand>) {
+    facts.gathers |= input >= 0;
+    facts.add_array(sizeof(typename Operand::element), input < 0);
   } else if constexpr (!cstd::is_void_v<typename Operand::stored>) {
+    facts.stores_numbers |= input < 0 && !is_instance<typename Operand::stored, saved_state>;
     facts.add_array(sizeof(typename Operand::stored), input < 0);
   }
 }
@@ -257,6 +290,7 @@ constexpr call_facts find_facts(indices<K...>) {
   }
   facts.operands = Bound::operand_count;
   facts.columns = detail::facts_of_reducer<typename Bound::columns_type>();
+  facts.prepares_ids = facts.merged().scattered != 0;
   facts.mapped = Map::end;
   facts.per_row_inputs = per_row_inputs_of<decltype(Map::f)>;
   facts.is_compact = Bound::is_compact;

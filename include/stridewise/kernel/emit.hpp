@@ -43,8 +43,8 @@ STRIDEWISE_FN void emit(const bound_output<Inner, Operands>& reducer,
                         const Offsets& at) {
   if (!detail::writes<Operands>(memory)) return;
   const auto extras = fetched_inputs<Operands, N>(reducer.operands, memory, at).evaluate(reducer.operands);
-  detail::store<Operands>(memory, at,
-                          detail::tabulate<N>([&](int j) { return reducer.finish(states[j], count, extras[j]); }));
+  detail::store(reducer.operands, memory, at,
+                detail::tabulate<N>([&](int j) { return reducer.finish(states[j], count, extras[j]); }));
 }
 
 template <class First, class Second, class States, class Records, class Offsets>

@@ -18,6 +18,19 @@ STRIDEWISE_FN void for_each_quantized([[maybe_unused]] const Call& call, [[maybe
   }
 }
 
+/// The position among the codes that output `k`'s counter stands for. It is negative if an id names no row.
+template <class Output, class Map, class Records>
+STRIDEWISE_FN int64_t position_of([[maybe_unused]] Output output, [[maybe_unused]] const Map& map,
+                                  [[maybe_unused]] const Records& operands, [[maybe_unused]] int k, int64_t counter) {
+  if constexpr (is_scattered<Output>) return scattered_offset(output, map.targets[k], operands.data(k), counter);
+  else return counter;
+}
+
+template <class Output>
+STRIDEWISE_FN bool is_kept(Output, int64_t position) {
+  return !is_scattered<Output> || position >= 0;
+}
+
 template <class Output, class Results>
 STRIDEWISE_FN float value_for(Output, const Results& results) {
   return stridewise::convert<float>(get<Output::result>(results));

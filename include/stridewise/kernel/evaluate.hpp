@@ -137,8 +137,9 @@ STRIDEWISE_FN auto fetch(const Map& map, const Memory& memory, const cstd::array
 }
 
 /// It leaves out the quantised outputs.
-template <class Map, int O = 0, class Memory, class Offsets, class Results>
-STRIDEWISE_FN void store(const Memory& memory, const Offsets& at, const Results& results) {
+template <int O = 0, class Map, class Memory, class Offsets, class Results>
+STRIDEWISE_FN void store([[maybe_unused]] const Map& map, const Memory& memory, const Offsets& at,
+                         const Results& results) {
 #ifdef __CUDA_ARCH__
   // An output may take the place of an input of another type, whose load another result could still be waiting for.
   if constexpr (O == 0 && Map::output_count > 0 && length_of<Results> == 1 && length_of<element_t<0, Results>> != 1)
@@ -147,9 +148,11 @@ STRIDEWISE_FN void store(const Memory& memory, const Offsets& at, const Results&
   if constexpr (O < Map::output_count) {
     using operand_type = element_t<O, typename Map::output_types>;
     [[maybe_unused]] constexpr int k = Map::first_output + O;
-    if constexpr (!is_quantized<operand_type>)
+    if constexpr (!cstd::is_void_v<typename operand_type::stored>)
       detail::store_pack<typename operand_type::stored, operand_type::result>(memory.address(k, at[k]), results);
-    detail::store<Map, O + 1>(memory, at, results);
+    else if constexpr (!is_quantized<operand_type>)  // in scatter.hpp
+      scatter(operand_type{}, map.targets[O], memory.data(k), memory.count(k, at[k]), memory.step(k), results);
+    detail::store<O + 1>(map, memory, at, results);
   }
 }
 
@@ -158,7 +161,7 @@ template <class Map, class Memory, class Offsets, size_t U>
 STRIDEWISE_FN void map_elements(const Map& map, const Memory& memory, const cstd::array<Offsets, U>& at) {
   auto inputs = detail::fetch<1>(map, memory, at);
   STRIDEWISE_DETAIL_UNROLL
-  for (size_t u = 0; u < U; ++u) detail::store<Map>(memory, at[u], inputs[u].evaluate(map));
+  for (size_t u = 0; u < U; ++u) detail::store(map, memory, at[u], inputs[u].evaluate(map));
 }
 
 }  // namespace stridewise::detail

@@ -1,24 +1,27 @@
-// Fetches a gathered input.
+// Fetches a gathered input, and stops at a bad id or offset.
 #pragma once
+
+#ifndef __CUDACC_RTC__
+#include <cstdio>
+#include <cstdlib>
+#endif
 
 #include "evaluate.hpp"
 
 namespace stridewise::detail {
 
-/// The host has checked its ids by now. Unlike a trap, a failed assertion flushes what was printed; and `assert` would
-/// go with NDEBUG.
-[[noreturn, gnu::noinline]] STRIDEWISE_FN inline void stop_at_id([[maybe_unused]] int input,
-                                                                 [[maybe_unused]] long long id,
-                                                                 [[maybe_unused]] long long rows) {
-#ifdef __CUDA_ARCH__
-  printf("Stridewise: input %d has the id %lld, but its table has %lld rows\n", input, id, rows);
-#endif
+/// The host has made its own checks by now. Unlike a trap, a failed assertion flushes what was printed; and `assert`
+/// would go with NDEBUG.
+template <class... Values>
+[[noreturn, gnu::noinline]] STRIDEWISE_FN void stop_kernel(const char* format, Values... values) {
+  printf(format, static_cast<long long>(values)...);
 #if defined(__CUDACC_RTC__)
-  __assertfail("an id is out of range", __FILE__, __LINE__, "sw::gathered", sizeof(char));
+  __assertfail("an id or an offset is out of range", __FILE__, __LINE__, "Stridewise", sizeof(char));
 #elif defined(__CUDA_ARCH__)
-  __assert_fail("an id is out of range", __FILE__, __LINE__, "sw::gathered");
+  __assert_fail("an id or an offset is out of range", __FILE__, __LINE__, "Stridewise");
 #else
-  __builtin_trap();
+  fflush(stdout);
+  abort();
 #endif
   __builtin_unreachable();
 }
@@ -37,8 +40,7 @@ struct fetched<gathered_input<Stored, Seen>, N> : fetch_steps {
       values_ = element();
     } else {
       const char* const first = layout_.address(position_, layout_.has_row(id_) ? id_ : 0);
-      is_whole_ = step_ == 1 && layout_.inner.count(position_) + N <= layout_.inner_elements &&
-                  reinterpret_cast<uintptr_t>(first) % access_width(N * sizeof(Stored)) == 0;
+      is_whole_ = layout_.has_pack<Stored, N>(position_, step_, first);
       if (is_whole_ && layout_.has_row(id_)) values_.load(first);
     }
   }
@@ -51,7 +53,8 @@ struct fetched<gathered_input<Stored, Seen>, N> : fetch_steps {
   }
 
   STRIDEWISE_FN void check(int input) const {
-    if (!layout_.allows(id_)) stop_at_id(input, id_, layout_.rows);
+    if (!layout_.allows(id_))
+      stop_kernel("Stridewise: input %lld has the id %lld, but its table has %lld rows\n", input, id_, layout_.rows);
   }
   // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
@@ -64,16 +67,12 @@ struct fetched<gathered_input<Stored, Seen>, N> : fetch_steps {
     return one;
   }
 
-  /// The values shift along, since an index in a rolled loop would put them in local memory.
   STRIDEWISE_FN void take_each() {
     STRIDEWISE_DETAIL_ROLLED
     for (int left = N; left > 0; --left, position_ += step_) {
       id_ = layout_.id_at(position_);
       if (!layout_.allows(id_)) return;
-      pack<Stored, N> shifted{};
-      for (int j = 1; j < N; ++j) shifted.set(j - 1, values_[j]);
-      shifted.set(N - 1, element()[0]);
-      values_ = shifted;
+      values_.shift_in(element()[0]);
     }
   }
 

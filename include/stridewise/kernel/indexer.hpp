@@ -57,6 +57,7 @@ struct records {
   Record each[K];
 
   STRIDEWISE_FN const Record& operator[](int k) const { return each[k]; }
+  STRIDEWISE_FN char* data(int k) const { return each[k].data; }
   STRIDEWISE_FN char* address(int k, int64_t offset) const { return each[k].data + offset; }
   STRIDEWISE_FN int64_t count(int /*k*/, int64_t offset) const { return offset; }
   STRIDEWISE_FN int64_t step(int k) const { return each[k].step; }

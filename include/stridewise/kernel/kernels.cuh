@@ -35,7 +35,7 @@ constexpr auto quantizing_kernel() {
   if constexpr (Kind == kernel_kind::general_blocks) return quantize_general<Call, Records>;
   else if constexpr (Kind == kernel_kind::packed_blocks && facts.pack() > 1)
     return quantize_direct<facts.pack(), facts.unroll(), Call, records_of<direct_map_params<uint32_t>, facts.mapped>>;
-  else if constexpr (Kind == kernel_kind::tiled_blocks && !facts.is_compact)
+  else if constexpr (Kind == kernel_kind::tiled_blocks && !facts.is_compact && !facts.scatters)
     return quantize_tiled<facts.patch_columns, facts.patch_rows, Call, Records>;
   else return nullptr;
 }
@@ -104,7 +104,13 @@ constexpr auto kernel_for() {
       Kind == kernel_kind::packed_columns || Kind == kernel_kind::ragged_columns || Kind == kernel_kind::tiled_short;
   [[maybe_unused]] constexpr bool is_for_blocks =
       Kind >= kernel_kind::general_blocks && Kind <= kernel_kind::tiled_blocks;
+  [[maybe_unused]] constexpr bool is_for_segments =
+      Kind == kernel_kind::segments || Kind == kernel_kind::packed_segments;
   if constexpr (Form == call_form::lists) return detail::list_kernel<Kind, Call>();
+  else if constexpr (is_for_segments && (Form == call_form::segments || facts.reducer.scattered != 0))
+    return segment_kernel(cstd::bool_constant<Kind == kernel_kind::packed_segments>{},
+                          type_tag<Call>{});  // in segments.cuh
+  else if constexpr (Form == call_form::segments || (facts.reducer.only_scatters && !is_for_blocks)) return nullptr;
   else if constexpr (Form == call_form::one_result && is_across_results) return nullptr;
   else if constexpr (bound_t<Call>::has_rows) return detail::row_kernel<Kind, Call>();
   else if constexpr (facts.quantizes && (is_for_blocks || facts.reducer.state_bytes == 0))

@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(max_threads)
   const list_block<Call, Member> block(p, table);
   await_predecessor();
   block.template for_each<N, U>(bound.map.f, [&](const auto& results, const auto& at) {
-    detail::store<map_of<Call>>(block.operands(), at, results);
+    detail::store(bound.map, block.operands(), at, results);
   });
 }
 
@@ -92,7 +92,7 @@ __global__ void __launch_bounds__(max_threads, 3)
   await_predecessor(true);
   batch<state_in<Call>, 1> state{bound.reducer.identity()};
   block.template for_each<N, U>(bound.map.f, [&](const auto& terms, const auto& at) {
-    detail::store<map_of<Call>>(block.operands(), at, terms);
+    detail::store(bound.map, block.operands(), at, terms);
     state[0] =
         bound.reducer.add(state[0], terms, {member.first_position + at[position], block.operands().step(position)});
   });

@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(max_threads)
     auto inputs = detail::fetch<N>(bound.map, operands, at);
     STRIDEWISE_DETAIL_UNROLL
     for (int u = 0; u < U; ++u) {
-      if (u == 0 || index[u] != first) detail::store<Map>(operands, at[u], inputs[u].evaluate(bound.map));
+      if (u == 0 || index[u] != first) detail::store(bound.map, operands, at[u], inputs[u].evaluate(bound.map));
     }
   }
 
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(max_threads)
     if (blockIdx.x == 0 && threadIdx.x < p.tail) {
       const auto at = operands.step_from(offsets<Map::end>{}, int64_t{p.packs} * N + threadIdx.x);
       await_predecessor();
-      detail::store<Map>(operands, at, fetched_inputs<Map, 1>(bound.map, operands, at).evaluate(bound.map));
+      detail::store(bound.map, operands, at, fetched_inputs<Map, 1>(bound.map, operands, at).evaluate(bound.map));
     }
   }
 }

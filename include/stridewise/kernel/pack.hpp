@@ -50,6 +50,14 @@ class pack {
     }
   }
 
+  /// Drops the first element, and appends one. In a rolled loop an index would put the pack in local memory.
+  STRIDEWISE_FN void shift_in(T last) {
+    pack shifted{};
+    for (int j = 1; j < N; ++j) shifted.set(j - 1, (*this)[j]);
+    shifted.set(N - 1, last);
+    *this = shifted;
+  }
+
   STRIDEWISE_FN void fill(const pack<T, 1>& one) {
     if constexpr (is_part<T>) {
       for (uint32_t& each : registers_) each = one.registers_[0] * (sizeof(T) == 1 ? 0x01010101U : 0x00010001U);
@@ -118,22 +126,25 @@ STRIDEWISE_FN T stored_value(const Tuple& results) {
   }
 }
 
-/// Stores member `I` of each tuple, as neighbouring elements of type `T`.
+/// Member `I` of each tuple, as elements of type `T`.
+template <class T, int I, class Tuple, size_t N>
+STRIDEWISE_FN pack<T, N> pack_of(const cstd::array<Tuple, N>& results) {
+  pack<T, N> values;
+  if constexpr (converts_in_pairs<T, element_t<I, Tuple>>) {
+    STRIDEWISE_DETAIL_UNROLL
+    for (int j = 0; j < int{N}; j += 2) values.set(j, convert_pair<T>({get<I>(results[j]), get<I>(results[j + 1])}));
+  } else {
+    STRIDEWISE_DETAIL_UNROLL
+    for (int j = 0; j < int{N}; ++j) values.set(j, detail::stored_value<T, I>(results[j]));
+  }
+  return values;
+}
+
+/// Stores those as neighbours.
 template <class T, int I, class Tuple, size_t N>
 STRIDEWISE_FN void store_pack(char* to, const cstd::array<Tuple, N>& results) {
-  if constexpr (N == 1) {
-    *reinterpret_cast<T*>(to) = detail::stored_value<T, I>(results[0]);
-  } else {
-    pack<T, N> values;
-    if constexpr (converts_in_pairs<T, element_t<I, Tuple>>) {
-      STRIDEWISE_DETAIL_UNROLL
-      for (int j = 0; j < int{N}; j += 2) values.set(j, convert_pair<T>({get<I>(results[j]), get<I>(results[j + 1])}));
-    } else {
-      STRIDEWISE_DETAIL_UNROLL
-      for (int j = 0; j < int{N}; ++j) values.set(j, detail::stored_value<T, I>(results[j]));
-    }
-    values.store(to);
-  }
+  if constexpr (N == 1) *reinterpret_cast<T*>(to) = detail::stored_value<T, I>(results[0]);
+  else detail::pack_of<T, I>(results).store(to);
 }
 
 }  // namespace stridewise::detail

@@ -25,10 +25,10 @@ __global__ void __launch_bounds__(max_threads)
     STRIDEWISE_DETAIL_UNROLL
     for (int u = 0; u < U; ++u) {
       const auto results = inputs[u].evaluate(bound.map);
-      if (is_within(u)) detail::store<Map>(operands, at[u], results);
+      if (is_within(u)) detail::store(bound.map, operands, at[u], results);
       packs_to_quantize<bound_t<Call>, N> packs;
       packs.take(bound, results);
-      packs.template store<true>(bound, at[u], is_within(u));
+      packs.template store<true>(bound, operands, at[u], is_within(u));
     }
   }
   detail::store_paddings(bound);
@@ -107,7 +107,7 @@ __global__ void __launch_bounds__(max_row_threads)
   const auto results = detail::tabulate<U>([&](int u) { return inputs[u].evaluate(bound.map); });
   STRIDEWISE_DETAIL_UNROLL
   for (uint32_t u = 0; u < U; ++u) {
-    if (u < rows_within) detail::store<Map>(operands, at[u], results[u]);
+    if (u < rows_within) detail::store(bound.map, operands, at[u], results[u]);
   }
   detail::for_each_quantized(bound, [&](int k, auto output, const quantized_layout& to) {
     using Output = decltype(output);

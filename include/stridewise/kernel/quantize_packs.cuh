@@ -63,10 +63,13 @@ struct packs_to_quantize {
     });
   }
 
-  template <bool SpansWarps, class Offsets>
-  __device__ void store(const Call& call, const Offsets& at, bool is_within) const {
+  template <bool SpansWarps, class Records, class Offsets>
+  __device__ void store(const Call& call, const Records& operands, const Offsets& at, bool is_within) const {
     detail::for_each_quantized(call, [&](int k, auto output, const quantized_layout& to) {
-      detail::quantize_pack<SpansWarps, codec_t<decltype(output)>>(to, at[k], values[k], is_within);
+      const bool is_known = is_within || !is_scattered<decltype(output)>;
+      const int64_t position = is_known ? detail::position_of(output, call.map, operands, k, at[k]) : -1;
+      detail::quantize_pack<SpansWarps, codec_t<decltype(output)>>(to, position, values[k],
+                                                                   is_within && detail::is_kept(output, position));
     });
   }
 };

@@ -77,7 +77,8 @@ class tile_quantizer {
     detail::for_each_quantized(call_, [&](int k, auto output, const quantized_layout& to) {
       using Codec = codec_t<decltype(output)>;
       this->for_each_box(operands_[k].block_log2, [&](uint32_t x, uint32_t y) {
-        to.scale<Codec>(to.locate(tile_.at(operands_, x, y)[k])) = scale_at<Codec>(k, to, x, y).stored();
+        const int64_t position = detail::position_of(output, call_.map, operands_, k, tile_.at(operands_, x, y)[k]);
+        if (is_kept(output, position)) to.scale<Codec>(to.locate(position)) = scale_at<Codec>(k, to, x, y).stored();
       });
     });
     team_.sync();
@@ -131,10 +132,12 @@ class tile_quantizer {
   STRIDEWISE_FN void store_cell(uint32_t first_x, uint32_t first_y) const {
     batch<uint32_t, Map::output_count> waiting{};  // a nibble for each element of the cell
     evaluate_cell(first_x, first_y, [&](uint32_t x, uint32_t y, uint32_t i, const auto& at, const auto& results) {
-      detail::store<Map>(operands_, at, results);
+      detail::store(call_.map, operands_, at, results);
       detail::for_each_quantized(call_, [&](int k, auto output, const quantized_layout& to) {
         using Codec = codec_t<decltype(output)>;
-        const quantized_place place = to.locate(at[k]);
+        const int64_t position = detail::position_of(output, call_.map, operands_, k, at[k]);
+        if (!is_kept(output, position)) return;
+        const quantized_place place = to.locate(position);
         const float scaled = scale_at<Codec>(k, to, x, y).divide(detail::value_for(output, results[0]));
         uint32_t code = detail::encode<Codec>(scaled, detail::rounding_bits<Codec, 1>(to, place.counter, 0)[0]);
         if constexpr (Codec::bits == 4) {

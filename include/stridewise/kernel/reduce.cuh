@@ -58,7 +58,7 @@ struct reduction {
   template <class Inputs, class At>
   __device__ auto take_terms(Inputs& inputs, const At& at) const {
     const auto terms = inputs.evaluate(bound.map);
-    if (detail::writes<Map>(operands)) detail::store<Map>(operands, at, terms);
+    if (detail::writes<Map>(operands)) detail::store(bound.map, operands, at, terms);
     return terms;
   }
 

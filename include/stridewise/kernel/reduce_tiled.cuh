@@ -14,7 +14,7 @@ __device__ auto terms_at(const Map& map, const Records& operands, const Tile& st
   auto inputs = detail::fetch<1>(map, staged, at);
   return detail::tabulate<U>([&](int u) {
     const auto terms = inputs[u].evaluate(map);
-    if (detail::writes<Map>(operands)) detail::store<Map>(staged, at[u], terms);
+    if (detail::writes<Map>(operands)) detail::store(map, staged, at[u], terms);
     return terms[0];
   });
 }

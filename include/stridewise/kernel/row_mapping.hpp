@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../functor/row.hpp"
-#include "evaluate.hpp"
+#include "emit.hpp"
 
 namespace stridewise::detail {
 
@@ -12,6 +12,37 @@ STRIDEWISE_FN auto settled(const Operand& input, [[maybe_unused]] int k, [[maybe
   if constexpr (is_instance<Operand, uniform_input>)
     return scalar_input<typename Operand::seen>{fetched<Operand, 1>(input, memory, k, at[k])[0]};
   else return input;
+}
+
+/// An input that the thread has read already: a pack, or a uniform input's value for each column.
+template <class Seen, class Values>
+struct held_input {
+  using stored = void;
+  using seen = Seen;
+  Values values;
+};
+
+template <class Seen, class Values, int N>
+struct fetched<held_input<Seen, Values>, N> : fetch_steps {
+  Values values;
+
+  template <class Memory, class Int>
+  STRIDEWISE_FN fetched(const held_input<Seen, Values>& input, const Memory&, int, Int) : values(input.values) {}
+
+  STRIDEWISE_FN Seen operator[](int j) const { return stridewise::convert<Seen>(values[j]); }
+};
+
+/// An input of `N` neighbouring rows that are not innermost. A uniform one is read now.
+template <class Input, class Records, class Offsets, size_t N>
+STRIDEWISE_FN auto of_columns(const Input& input, [[maybe_unused]] int k, [[maybe_unused]] const Records& operands,
+                              [[maybe_unused]] const cstd::array<Offsets, N>& columns) {
+  if constexpr (is_instance<Input, uniform_input>) {
+    const auto values =
+        detail::tabulate<N>([&](int j) { return detail::settled(input, k, operands, columns[j]).value; });
+    return held_input<typename Input::seen, cstd::decay_t<decltype(values)>>{values};
+  } else {
+    return input;
+  }
 }
 
 template <class F, class Outputs, class... Inputs, class Memory, class Offsets, int... I>
@@ -35,7 +66,8 @@ STRIDEWISE_FN auto run_stages(const Rows& rows, const Inputs& inputs, int64_t le
   using Map = typename Rows::map_type;
   using F = const decltype(Map::f)&;
   if constexpr (Stage == Rows::reducer_type::count) {
-    return mapping<given_results<F, Results>, typename Map::output_types, Inputs>{{rows.map.f, earlier}, inputs};
+    return mapping<given_results<F, Results>, typename Map::output_types, Inputs>{
+        {rows.map.f, earlier}, inputs, rows.map.targets};
   } else {
     using Terms = mapping<given_results<row_term<F, Stage>, Results>, tuple<>, Inputs, Map::first_input>;
     const auto& reducer = get<Stage>(rows.stages.each);

@@ -33,6 +33,7 @@ class pack_cursor {
   }
 
   __device__ const offsets<K>& at() const { return at_; }
+  __device__ char* data(int k) const { return operands_.data(k); }
   __device__ char* address(int k, int64_t /*offset*/) const { return packs_[k]; }
   __device__ int64_t count(int /*k*/, int64_t offset) const { return offset; }
   __device__ int64_t step(int k) const { return is_array(k, make_indices<Operands::end>{}) ? 1 : operands_.step(k); }

@@ -15,7 +15,7 @@ namespace stridewise::detail {
 /// Lane 0 comes to the row's first element before it can have replaced it.
 template <class RowOutputs, class Map, class Records, class Offsets>
 __device__ void store_per_row(const Map& map, const Records& memory, const Offsets& start) {
-  detail::store<RowOutputs>(memory, start, fetched_inputs<Map, 1>(map, memory, start).evaluate(map));
+  detail::store(RowOutputs{}, memory, start, fetched_inputs<Map, 1>(map, memory, start).evaluate(map));
 }
 
 /// A thread's place. The grid takes the rows in order, whether a row has part of a warp or several blocks.
@@ -82,7 +82,7 @@ __global__ void __launch_bounds__(max_row_threads)
   const auto map_share = [&](const auto& take) {
     const auto map_at = [&](auto width, const auto& memory, const auto& at) {
       const auto results = fetched_inputs<Map, decltype(width)::value>(map, memory, at).evaluate(map);
-      detail::store<Map>(memory, at, results);
+      detail::store(map, memory, at, results);
       take(results);
     };
     share.for_each_pack(
@@ -101,10 +101,10 @@ __global__ void __launch_bounds__(max_row_threads)
       packs_to_quantize<bound_t<Call>, N> values;
       if (has_pack) {
         const auto results = fetched_inputs<Map, N>(map, packs, at).evaluate(map);
-        detail::store<Map>(packs, at, results);
+        detail::store(map, packs, at, results);
         values.take(bound, results);
       }
-      values.template store<false>(bound, at, has_pack);
+      values.template store<false>(bound, operands, at, has_pack);
     });
     share.scatter_outputs();
     detail::store_paddings(bound);
@@ -171,7 +171,7 @@ __global__ void __launch_bounds__(max_row_threads, 1)
       detail::store_per_row<RowOutputs>(map, operands, share.start());
     share.template for_each_numbered_pack<Packs>([&](int u, const auto& packs, const auto& at) {
       const auto results = fetched_inputs<Map, N>(map, packs, at).evaluate(map);
-      detail::store<Map>(packs, at, results);
+      detail::store(map, packs, at, results);
       STRIDEWISE_DETAIL_UNROLL
       for (int j = 0; j < N; ++j)
         columns[u][j] = bound.columns.add(columns[u][j], batch<results_t<Map>, 1>{results[j]}, {});

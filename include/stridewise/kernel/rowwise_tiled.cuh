@@ -47,7 +47,7 @@ struct tile_rows {
 
   template <class Map>
   __device__ void store(const Map& map, const Place& row) const {
-    const auto map_pack = [&](const auto& at) { detail::store<Operands>(staged, at[0], of_pack(map, at)); };
+    const auto map_pack = [&](const auto& at) { detail::store(map, staged, at[0], of_pack(map, at)); };
     walk(row, map_pack, [&](const auto& at) { detail::map_elements(map, staged, at); });
   }
 
@@ -76,7 +76,8 @@ struct tile_rows {
     auto map = detail::run_stages(bound, detail::inputs_of_row(bound.map, staged, first[0]), p.to.term_count, reduce);
     if (!has_row) return;
     if constexpr (RowOutputs::output_count > 0) {
-      if (me.lane() == 0) detail::store<RowOutputs>(staged.global, staged.in_global(first[0]), of_elements(map, first));
+      if (me.lane() == 0)
+        detail::store(RowOutputs{}, staged.global, staged.in_global(first[0]), of_elements(map, first));
       asm volatile("" ::: "memory");  // that load has another type than the pack that may replace its element
     }
     finish(first[0], map);

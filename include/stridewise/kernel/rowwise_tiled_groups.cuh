@@ -88,7 +88,7 @@ struct tile_groups {
     using Function = given_results<const decltype(Map::f)&, Results>;
     const saved_row<Results> saved = results_at(at);
     return mapping<Function, typename Map::output_types, decltype(Map::inputs)>{
-        {bound.map.f, detail::from_bytes<Results>(&saved)}, bound.map.inputs};
+        {bound.map.f, detail::from_bytes<Results>(&saved)}, bound.map.inputs, bound.map.targets};
   }
 
   template <bool Stores, size_t Count>
@@ -97,7 +97,7 @@ struct tile_groups {
     auto inputs = detail::fetch<1>(maps[0], staged, at);
     return detail::tabulate<Count>([&](int u) {
       const auto results = inputs[u].evaluate(maps[u]);
-      if constexpr (Stores) detail::store<Map>(staged, at[u], results);
+      if constexpr (Stores) detail::store(bound.map, staged, at[u], results);
       return results[0];
     });
   }

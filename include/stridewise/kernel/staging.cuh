@@ -130,6 +130,7 @@ class staged_tile {
 
   /// Where the tile's first position is, for `address` and `count`.
   __device__ offsets<K, int32_t> origin() const { return origin(make_indices<K>{}); }
+  __device__ char* data(int k) const { return operands_.data(k); }
   __device__ char* address(int /*k*/, int32_t offset) const { return shared_at(offset); }
   __device__ int64_t count(int k, int32_t offset) const { return tile_.origin[k] + offset; }
   __device__ int64_t step(int /*k*/) const { return 0; }

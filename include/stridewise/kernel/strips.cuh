@@ -7,24 +7,6 @@
 
 namespace stridewise::detail {
 
-/// An input that the thread has read already: a pack, or a uniform input's value for each column.
-template <class Seen, class Values>
-struct held_input {
-  using stored = void;
-  using seen = Seen;
-  Values values;
-};
-
-template <class Seen, class Values, int N>
-struct fetched<held_input<Seen, Values>, N> : fetch_steps {
-  Values values;
-
-  template <class Memory, class Int>
-  __device__ fetched(const held_input<Seen, Values>& input, const Memory&, int, Int) : values(input.values) {}
-
-  __device__ Seen operator[](int j) const { return stridewise::convert<Seen>(values[j]); }
-};
-
 template <int N, class Map, class Records, class = make_indices<Map::input_count>>
 class strip;
 
@@ -38,7 +20,7 @@ class strip<N, Map, Records, indices<I...>> {
         p_(p),
         operands_(operands),
         top_(columns[0]),
-        inputs_(of_columns(get<I>(map.inputs), Map::first_input + I, operands, columns)...) {}
+        inputs_(detail::of_columns(get<I>(map.inputs), Map::first_input + I, operands, columns)...) {}
 
   /// Takes the steps `first`, `first + lanes`, ... `U` of them, and gives `add` their results and their places.
   template <int U, class Add>
@@ -54,7 +36,7 @@ class strip<N, Map, Records, indices<I...>> {
       using Step = mapping<const decltype(Map::f)&, typename Map::output_types, decltype(inputs)>;
       const Step step{f_, inputs};
       const auto results = fetched_inputs<Step, N>(step, operands_, at[u]).evaluate(step);
-      if (detail::writes<Map>(operands_)) detail::store<Map>(operands_, at[u], results);
+      if (detail::writes<Map>(operands_)) detail::store(step, operands_, at[u], results);
       return results;
     });
     add(terms, at);
@@ -65,19 +47,6 @@ class strip<N, Map, Records, indices<I...>> {
     Offsets at = top_;
     for (int k = 0; k < Records::size; ++k) at[k] += int64_t{static_cast<int32_t>(step)} * operands_[k].stride;
     return at;
-  }
-
-  template <class Input>
-  __device__ static auto of_columns(const Input& input, [[maybe_unused]] int k,
-                                    [[maybe_unused]] const Records& operands,
-                                    [[maybe_unused]] const batch<Offsets, N>& columns) {
-    if constexpr (is_instance<Input, uniform_input>) {
-      const auto values =
-          detail::tabulate<N>([&](int j) { return detail::settled(input, k, operands, columns[j]).value; });
-      return held_input<typename Input::seen, cstd::decay_t<decltype(values)>>{values};
-    } else {
-      return input;
-    }
   }
 
   /// One branch serves all the steps. Packs may be narrow, and a choice for each would tell.
@@ -112,7 +81,8 @@ class strip<N, Map, Records, indices<I...>> {
   const strip_params& p_;
   const Records& operands_;
   Offsets top_;
-  tuple<decltype(of_columns(cstd::declval<element_t<I, decltype(Map::inputs)>>(), 0, cstd::declval<Records>(), {}))...>
+  tuple<decltype(detail::of_columns(cstd::declval<element_t<I, decltype(Map::inputs)>>(), 0, cstd::declval<Records>(),
+                                    batch<Offsets, N>{}))...>
       inputs_;
 };
 

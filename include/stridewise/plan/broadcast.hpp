@@ -110,12 +110,18 @@ inline void line_up_extras(operand_list& operands, const operand& output, int ra
   }
 }
 
-/// `sw::axes` or `sw::all_axes`. It borrows them.
+struct segment_axis;
+
+/// `sw::axes`, `sw::all_axes` or `sw::segments`. It borrows them.
 struct any_axes {
   const axes* given = nullptr;
+  const segment_axis* segments = nullptr;
 
   any_axes(const axes& list) : given(&list) {}
   any_axes(all_axes_t) {}
+
+  template <class Segments, class = cstd::enable_if_t<cstd::is_same_v<Segments, segment_axis>>>
+  any_axes(const Segments& along) : given(&along.axis), segments(&along) {}
 };
 
 [[gnu::noinline]] inline axis_set resolve_axes(any_axes along, const dims& shape, const operand& output) {

@@ -17,7 +17,7 @@ inline void check_pointer(const operand& each) {
 /// Whether each element of the output is the input's element at the same position.
 inline bool is_in_place(const operand& output, const operand& input, int rank) {
   return input.kind == role::input && output.data == input.data && output.size == input.size &&
-         std::equal(output.strides, output.strides + rank, input.strides);
+         output.per_segment == input.per_segment && std::equal(output.strides, output.strides + rank, input.strides);
 }
 
 [[gnu::cold]] inline void check_key_words(const operand& output, const operand& input) {

@@ -1,4 +1,4 @@
-// Refuses a call that would write what a quantised or a gathered operand reaches through its positions.
+// Checks the memory that quantised and indexed operands reach through their positions.
 #pragma once
 
 #include "check.hpp"
@@ -29,6 +29,7 @@ struct reached_array {
   const char* name;
   const void* data;
   const layout& array;
+  int64_t alignment;
   bool is_written;
 
   friend std::ostream& operator<<(std::ostream& out, const reached_array& each) {
@@ -40,20 +41,25 @@ struct reached_array {
 template <class Visit>
 void for_each_reached(const operand& each, const Visit& visit) {
   static const layout word({}, sizeof(uint64_t));
-  if (each.is_array()) visit(reached_array{each, "elements", each.data, *each.array, each.is_output()});
+  if (each.is_array()) visit(reached_array{each, "elements", each.data, *each.array, each.alignment, each.is_output()});
   for (const size_t k : {0, 1}) {
     if (each.key_words[k])
-      visit(reached_array{each, "random key", each.key_words[k], each.keys[k] ? *each.keys[k] : word, false});
+      visit(reached_array{each, "random key", each.key_words[k], each.keys[k] ? *each.keys[k] : word, sizeof(uint64_t),
+                          false});
   }
-  if (const gathered_arrays* const own = each.gathered) {
-    visit(reached_array{each, "table", own->data, own->table, false});
-    visit(reached_array{each, "ids", own->ids.data(), layout_of(own->ids), false});
+  const auto visit_view = [&](const any_view& array, const char* name, bool is_written) {
+    visit(reached_array{each, name, array.data(), layout_of(array), alignment_of(array.dtype()), is_written});
+  };
+  if (each.offsets) visit_view(*each.offsets, "offsets", false);
+  if (const indexed_arrays* const own = each.indexed) {
+    if (!each.is_array() && !each.quantized)
+      visit(reached_array{each, "table", own->data, own->table, own->alignment, each.is_output()});
+    visit_view(own->ids, "ids", false);
   }
   if (!each.quantized) return;
   const quantized_arrays& own = *each.quantized;
   own.for_each_array([&](const any_view& array, const char* name) {
-    const bool is_written = each.is_output() && (&array == &own.codes || &array == &own.scales);
-    visit(reached_array{each, name, array.data(), layout_of(array), is_written});
+    visit_view(array, name, each.is_output() && (&array == &own.codes || &array == &own.scales));
   });
 }
 
@@ -61,25 +67,35 @@ inline void check_apart(const reached_array& written, const reached_array& other
   const auto* const output = written.of.quantized;
   const auto* const input = other.of.is_input() ? other.of.quantized : nullptr;
   if (&written.of == &other.of && written.name == other.name) return;
-  if (output && input && written.name == other.name && is_in_place(*output, *input)) return;
+  const bool has_ids = written.of.indexed || other.of.indexed || other.of.offsets;
+  if (output && input && !has_ids && written.name == other.name && is_in_place(*output, *input)) return;
   if (find_overlap(static_cast<const char*>(written.data), written.array, static_cast<const char*>(other.data),
                    other.array) == overlap::no)
     return;
-  if (other.of.gathered) fail(written, " may overlap ", other, "; any of that may be read at any time");
+  if (has_ids)
+    fail(written, " may overlap ", other, "; ids and offsets can reach any part of their arrays at any time");
   fail(written, " may overlap ", other,
        "; where either is quantised, an output may share memory only with an input of the same q, scales and blocks");
 }
 
 /// Plain operands are checked against one another later.
-[[gnu::cold]] inline void check_indirect_overlaps(const operand_list& operands) {
+[[gnu::cold]] inline void check_indirect_memory(const operand_list& operands) {
+  for (const operand& each : operands) {
+    for_each_reached(each, [&](const reached_array& own) {
+      const auto address = reinterpret_cast<uintptr_t>(own.data);
+      if (own.array.size() > 0 && (address == 0 || address % static_cast<uintptr_t>(own.alignment) != 0))
+        fail(each, " has a null or misaligned pointer for its ", own.name);
+    });
+  }
   for (const operand& each : operands) {
     for_each_reached(each, [&](const reached_array& written) {
       if (!written.is_written) return;
-      if (each.quantized && !elements_are_distinct(written.array))
+      if (each.is_indirect() && !elements_are_distinct(written.array))
         fail(written, " may overlap itself, with strides ", written.array.strides());
       for (const operand& other : operands) {
-        if (each.is_indirect() || other.is_indirect())
-          for_each_reached(other, [&](const reached_array& reached) { check_apart(written, reached); });
+        for_each_reached(other, [&](const reached_array& reached) {
+          if (each.is_indirect() || !other.is_array() || &reached.array != other.array) check_apart(written, reached);
+        });
       }
     });
   }

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "../array/gathered.hpp"
+#include "../array/indexed.hpp"
 #include "../array/quantized.hpp"
 #include "../kernel/params.hpp"
 #include "per_operand.hpp"
@@ -34,15 +34,18 @@ enum class role : uint8_t {
   quantized_output,  // counts a position, from which kernels find its codes and its scales
   quantized_input,
   gathered_input,  // the same, for its id and its place in a row
-  index,           // sw::index
-  position,        // counts a result's terms in C order
-  result_number,   // counts the results in the kernel's order
-  none,            // a scalar, or an operand that this pass does not use
+  scattered_output,
+  index,          // sw::index
+  position,       // counts a result's terms in C order
+  result_number,  // counts the results in the kernel's order
+  none,           // a scalar, or an operand that this pass does not use
 };
 
 /// The group of the operands that have the call's whole shape. Each set of reduced outputs, with
 /// the inputs of its `.then`, is a group from 0 up.
 inline constexpr int whole_shape = -1;
+
+struct sorted_ids;
 
 struct operand {
   role kind = role::none;
@@ -59,8 +62,11 @@ struct operand {
   const dims* counted_shape = nullptr;          // if that is not the call's
   batch<const void*, 2> key_words = {};         // the seed and offset of random bits, where they are in memory,
   batch<const layout*, 2> keys = {};            // and their layouts, where there are several
-  const quantized_arrays* quantized = nullptr;  // with either of these,
-  const gathered_arrays* gathered = nullptr;    // `array` is its positions
+  const quantized_arrays* quantized = nullptr;  // with either of these, `array` is its positions,
+  const indexed_arrays* indexed = nullptr;      // unless it is reduced;
+  const sorted_ids* sorted = nullptr;           // then it has these too
+  const any_view* offsets = nullptr;            // of sw::segment_of
+  int64_t per_segment = 0;                      // its stride from one segment, or one row of its table, to the next
 
   // In bytes, along the call's axes and later along the merged ones. Clearing them would show in a small call's time.
   int64_t strides[max_rank];
@@ -68,9 +74,11 @@ struct operand {
   operand() {}  // NOLINT(modernize-use-equals-default): `= default` would let `operand{}` clear them
 
   bool is_array() const { return kind == role::output || kind == role::input; }
-  bool is_output() const { return kind == role::output || kind == role::quantized_output; }
+  bool is_output() const {
+    return kind == role::output || kind == role::quantized_output || kind == role::scattered_output;
+  }
   bool is_input() const { return kind == role::input || kind == role::quantized_input || kind == role::gathered_input; }
-  bool is_indirect() const { return quantized || gathered; }
+  bool is_indirect() const { return quantized || (indexed && !is_array()); }
   bool is_counter() const { return !is_array() && kind != role::none; }
   bool has_whole_shape() const { return is_array() && group == whole_shape; }
 
@@ -81,10 +89,12 @@ struct operand {
     for (const void* const word : key_words) {
       if (word) visit(word);
     }
+    if (offsets) visit(offsets->data());
+    if (indexed && indexed->ids.size() > 0) visit(indexed->ids.data());
     if (!is_indirect() || array->size() == 0) return;
-    if (gathered) {
-      if (gathered->table.size() > 0) visit(gathered->data);
-      return visit(gathered->ids.data());
+    if (!quantized) {
+      if (indexed->table.size() > 0) visit(indexed->data);
+      return;
     }
     for (const void* const each : quantized->addresses()) {
       if (each) visit(each);

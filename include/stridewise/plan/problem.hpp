@@ -62,11 +62,11 @@ inline const operand* find_lead(const operand_list& operands) {
   return lead;
 }
 
-/// The same, or a larger input that is indirect. Its positions have the order of its memory.
+/// The same, or a larger input or a scattered output that is indirect. Its positions have the order of its memory.
 inline const operand* find_order(const operand_list& operands) {
   const operand* lead = find_lead(operands);
   for (const operand& each : operands) {
-    if (!each.is_indirect() || !each.is_input() || (lead && is_stored(*lead))) continue;
+    if (!each.is_indirect() || each.kind == role::quantized_output || (lead && is_stored(*lead))) continue;
     if (!lead || each.array->size() > lead->array->size()) lead = &each;
   }
   return lead;

@@ -129,7 +129,8 @@ inline std::optional<quantize_plan> plan_tiled_quantize(const problem& p, const 
   constexpr int patch[2] = {call_facts::patch_columns, call_facts::patch_rows};
   constexpr uint32_t patch_log2[2] = {floor_log2(patch[0]), floor_log2(patch[1])};
   const tile_plane plane(p);
-  if (given.facts.is_compact || plane.axes[0] != 0 || !plane.has(1) || !has_packs(p, patch[0])) return std::nullopt;
+  if (given.facts.is_compact || given.facts.scatters || plane.axes[0] != 0 || !plane.has(1) || !has_packs(p, patch[0]))
+    return std::nullopt;
   quantize_plan plan(p, plane);
   quantize_params& params = plan.made.params;
   bool has_transposed = false;

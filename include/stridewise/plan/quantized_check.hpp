@@ -31,9 +31,6 @@ inline void check_arrays(const operand& each) {
                                                    : dtype::float32;
     if (array.dtype() != expected && (array.dtype() != dtype::uint8 || size_of(expected) != 1))
       fail(each, " has ", name, " of dtype ", name_of(array.dtype()), "; expected ", name_of(expected));
-    const bool is_aligned = reinterpret_cast<uintptr_t>(array.data()) % size_of(array.dtype()) == 0;
-    if (array.size() > 0 && (!array.data() || !is_aligned))
-      fail(each, " has a null or misaligned pointer for its ", name);
   });
   if (each.is_output() && (own.codes.read_only() || own.scales.read_only())) fail(each, " is read-only");
   if (!own.has_right_scales()) {
@@ -59,7 +56,7 @@ inline void check_arrays(const operand& each) {
   }
   for (const operand& each : operands) {
     if (!is_quantized_output(each)) continue;
-    check_output_shape(each, broadcast_shape(operands, false, true));
+    if (!each.indexed) check_output_shape(each, broadcast_shape(operands, false, true));
     check_arrays(each);
   }
 }

@@ -205,6 +205,19 @@ struct quantize_tuning {
   int64_t general_elements = 2048;  // in a tile that goes by the element
 };
 
+/// These follow from the other kernels' numbers, and have not been measured.
+struct segment_tuning {
+  int64_t threads = max_threads;
+  int64_t lane_terms = 16;        // of an average segment
+  int64_t most_lanes = 8;         // where they are not adjacent
+  int64_t least_chunk = 32;       // terms for each lane,
+  int64_t invariant_chunk = 128;  // or these, whatever the batch
+  int64_t fan_in = 32;            // of a merge
+
+  int64_t digit_bits = 8;  // of the sort
+  int64_t most_tiles = 4096;
+};
+
 struct list_tuning {
   int64_t threads = 256;
   int64_t reduce_rounds = 2;
@@ -224,6 +237,7 @@ struct tuning {
   invariant_tuning invariant;
   quantize_tuning quantize;
   list_tuning list;
+  segment_tuning segments;
 
   int64_t max_grid = 0x7fffffff;
   int max_sms = 1 << 20;  // of those that the GPU has

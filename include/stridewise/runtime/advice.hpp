@@ -85,6 +85,11 @@ class advising_sink : public explain_sink {
     }
   }
 
+  void review_general_blocks() override {
+    say("the blocks are quantised by the element; give every operand an aligned start and rows that are a multiple ",
+        "of 16 elements, with q's unit stride along its blocks or along the inputs' fastest axis");
+  }
+
  private:
   template <class... Parts>
   void say(const Parts&... parts) {
@@ -112,17 +117,17 @@ class advising_sink : public explain_sink {
   /// No plan shows this, since a thread finds it out for each pack.
   void review_gathers(const problem& p, int pack) {
     for (const operand& each : p.operands) {
-      if (!each.gathered || pack == 1 || each.strides[0] == 0) continue;
-      const layout& table = each.gathered->table;
+      if (!each.indexed || each.is_array() || each.quantized || pack == 1 || each.strides[0] == 0) continue;
+      const layout& table = each.indexed->table;
       const int64_t width = access_width(table.element_size() * pack);
-      auto addresses = static_cast<int64_t>(reinterpret_cast<uintptr_t>(each.gathered->data));
+      auto addresses = static_cast<int64_t>(reinterpret_cast<uintptr_t>(each.indexed->data));
       for (int axis = 0; axis < table.rank(); ++axis)
         addresses |=
             table.shape()[axis] > 1 && table.strides()[axis] != 1 ? table.strides()[axis] * table.element_size() : 0;
-      if (each.strides[0] != 1 || each.gathered->located.inner_elements < pack || addresses % width != 0) {
-        say(each,
-            " is gathered by the element; give its table's rows a unit stride along the fastest axis, and start them "
-            "at multiples of ",
+      if (each.strides[0] != 1 || each.indexed->located.inner_elements < pack || addresses % width != 0) {
+        say(each, each.is_output() ? " is scattered" : " is gathered",
+            " by the element; give its table's rows a unit stride along the fastest axis, and start them at multiples "
+            "of ",
             width, " bytes");
       }
     }

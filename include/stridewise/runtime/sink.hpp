@@ -9,6 +9,9 @@
 
 namespace stridewise::detail {
 
+template <class Index>
+struct segment_params;
+
 /// One bound call. A typed call's has a table of kernels, and the run-time compiler's compiles them on demand.
 class kernel_source {
  public:
@@ -18,6 +21,7 @@ class kernel_source {
   virtual void compile(kernel_kind /*kind*/) const {}      // without loading it
   virtual void run_on_host(const problem& /*work*/) const {}
   virtual void quantize_on_host(const kernel_params<quantize_params>& /*made*/) const {}
+  virtual void walk_on_host(const kernel_params<segment_params<uint64_t>>& /*made*/) const {}
 
  protected:
   ~kernel_source() = default;
@@ -60,6 +64,7 @@ class launch_sink {
   virtual void review(const problem& /*work*/, const planning& /*given*/, const map_plan& /*plan*/) {}
   virtual void review_rows(const problem& /*work*/, const row_plan& /*plan*/) {}
   virtual void review_refused_rows(const problem& /*work*/, const planning& /*given*/, bool /*are_tiled*/) {}
+  virtual void review_general_blocks() {}
 
   virtual bool has_scratch_for(int64_t /*bytes*/) const { return true; }
 
@@ -126,10 +131,12 @@ class explain_sink : public launch_sink {
 
   void send(const kernel_source&, const launch& work) override {
     constexpr const char* names[kernel_kinds] = {
-        "general",        "packed",        "packed columns", "ragged columns", "invariant", "strips",
-        "tiled",          "tiled short",   "tiled rows",     "tiled groups",   "rows",      "rows and columns",
-        "general blocks", "packed blocks", "tiled blocks",   "merge",          "list",      "strided list",
-        "merge"};
+        "general",         "packed",        "packed columns", "ragged columns",
+        "invariant",       "strips",        "tiled",          "tiled short",
+        "tiled rows",      "tiled groups",  "rows",           "rows and columns",
+        "general blocks",  "packed blocks", "tiled blocks",   "segments",
+        "packed segments", "ids",           "merge",          "list",
+        "strided list",    "merge"};
     const auto& [grid, threads, shared_bytes, cluster] = work.shape;
     explained_launch& added = explained_.launches.emplace_back(explained_launch{names[static_cast<int>(work.kernel)],
                                                                                 {},

@@ -5,7 +5,7 @@
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/variable.h>
 
-#include "../stridewise.cuh"
+#include "../indices.cuh"
 #include "promotion.hpp"
 #include "shapes.hpp"
 
@@ -99,6 +99,17 @@ struct tensor_replacer {
     else return table;
   }
 
+  template <class Array, class Repeats>
+  auto operator()(const scattered_operand<Array, at::Tensor, Repeats>& given) const {
+    const auto array = (*this)(given.array);
+    return given.into(array, f(given.ids, type_tag<as_it_is<false>>{}));
+  }
+
+  auto operator()(const segment_operand<at::Tensor>& given) const {
+    auto offsets = f(given.offsets, type_tag<as_it_is<false>>{});
+    return segment_operand<decltype(offsets)>{offsets, given.axis};
+  }
+
   template <class Reducer, class... Views>
   auto operator()(const reduced_output<Reducer, Views...>& output) const {
     return cstd::apply([&](const auto&... each) { return stridewise::reduced(output.reducer, (*this)(each)...); },
@@ -152,6 +163,8 @@ template <class View>
 inline constexpr int untyped_in<per_row_operand<View>> = untyped_in<View>;
 template <class Table, class Ids>
 inline constexpr int untyped_in<gathered_operand<Table, Ids>> = 1;
+template <class Array, class... Parts>
+inline constexpr int untyped_in<scattered_operand<Array, Parts...>> = untyped_in<Array>;
 template <class Reducer, class... Views>
 inline constexpr int untyped_in<reduced_output<Reducer, Views...>> = (0 | ... | untyped_in<Views>);
 
@@ -271,12 +284,26 @@ void run_on_tensors(dtype_list<Ts...> dtypes, const Run& run, const tuple<const 
         ::torch::autograd::impl::bump_version(tensor);
         if (expected == dtype_of<T>) return view_of(tensor, true, name).as<T>();
         staged.emplace_back(tensor, empty_after(tensor, tensor.sym_sizes(), tensor.options().dtype(at::kFloat)));
+        if ((is_instance<Outputs, scattered_operand> || ...)) staged.back().second.copy_(tensor);  // for the other rows
         return view_of(staged.back().second, true, name).as<T>();
       }
     });
     detail::run_on_device(device, run, output_views, input_views);
   });
   for (const auto& [output, floats] : staged) output.copy_(floats);
+}
+
+template <class Where, class Axes>
+Axes axes_at(const Where&, const Axes& along) {
+  return along;
+}
+
+/// A stream checks that it can reach the offsets.
+template <class Where>
+segment_axis axes_at(const Where&, const segments_by<at::Tensor>& along) {
+  TORCH_CHECK((along.offsets.is_cpu() == cstd::is_same_v<Where, host_t>), "Stridewise: the offsets are on ",
+              along.offsets.device(), "; expected the device of the other tensors");
+  return {along.axis, view_of(along.offsets, false, tensor_name{{}, "the offsets"}), along.empty_value};
 }
 
 }  // namespace detail
@@ -323,7 +350,7 @@ template <class... Ts, class Reducer, class Axes, class Outputs, class... Inputs
 void reduce(dtype_list<Ts...> dtypes, const Reducer& reducer, const Axes& along, const Outputs& outputs,
             const Inputs&... inputs) {
   const auto run = [&](const auto& where, const auto&... operands) {
-    stridewise::reduce(where, reducer, along, operands...);
+    stridewise::reduce(where, reducer, detail::axes_at(where, along), operands...);
   };
   detail::run_on_tensors(dtypes, run, detail::each_output(outputs), ::cuda::std::tie(inputs...));
 }
@@ -331,7 +358,7 @@ void reduce(dtype_list<Ts...> dtypes, const Reducer& reducer, const Axes& along,
 template <class... Ts, class F, class Axes, class Outputs, class... Inputs>
 void rowwise(dtype_list<Ts...> dtypes, const F& f, const Axes& along, const Outputs& outputs, const Inputs&... inputs) {
   const auto run = [&](const auto& where, const auto&... operands) {
-    stridewise::rowwise(where, f, along, operands...);
+    stridewise::rowwise(where, f, detail::axes_at(where, along), operands...);
   };
   detail::run_on_tensors(dtypes, run, detail::each_output(outputs), ::cuda::std::tie(inputs...));
 }

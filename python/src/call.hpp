@@ -13,8 +13,11 @@ enum class operand_kind : uint8_t {
   index,
   drawn_bits,   // random bits, whose seeds are an array
   seeded_bits,  // or a scalar
-  codes,        // of a result; these two are nothing to the functor
+  codes,        // of a result; this and the rest are nothing to the functor
   scales,
+  ids,
+  table,  // that an output is scattered into
+  offsets,
 };
 
 /// The numbers are those of other forms: among the inputs, but for the scales of a result.
@@ -24,6 +27,13 @@ struct format_form {
   size_t scales;  // a result's codes are the one before
   std::optional<size_t> tensor_scale;
   std::optional<size_t> key;
+};
+
+/// Of the rows of a table. An output that is summed goes through them too.
+struct ids_form {
+  size_t input;
+  bool are_padded;
+  bool are_unique;
 };
 
 /// What one of a call's arrays or scalars is to the functor.
@@ -37,8 +47,9 @@ struct operand_form {
   int64_t axis = 0;    // of an index
   std::string name{};  // of a member
   std::optional<format_form> format{};
+  std::optional<ids_form> ids{};
 
-  bool is_side() const { return kind == operand_kind::codes || kind == operand_kind::scales; }
+  bool is_side() const { return kind >= operand_kind::codes; }
   bool takes_array() const {
     return is_side() || kind == operand_kind::array || kind == operand_kind::state || kind == operand_kind::drawn_bits;
   }
@@ -73,18 +84,19 @@ class call {
 
   /// `architecture` is the current GPU's.
   void run(context where, int architecture, const axes& along, const call_values& values) const {
-    const bound made = bind(values);
+    const bound made = bind(values, along);
     where.batch_invariant = is_batch_invariant_;
     deferring_sink sink(where);
-    untyped_call(kind_, functor_of(made), along, made.outputs, made.inputs).run(sink, architecture, usual_tuning);
+    untyped_call(kind_, functor_of(made), axes_of(made, along), made.outputs, made.inputs)
+        .run(sink, architecture, usual_tuning);
     sink.start_all();
   }
 
   /// Compiles what it would launch.
   explanation prepare(int architecture, const axes& along, const call_values& values) const {
-    const bound made = bind(values);
+    const bound made = bind(values, along);
     return compile_untyped(architecture, is_batch_invariant_,
-                           {kind_, functor_of(made), along, made.outputs, made.inputs});
+                           {kind_, functor_of(made), axes_of(made, along), made.outputs, made.inputs});
   }
 
   /// The functor's inputs, of which only the types mean anything.
@@ -109,6 +121,7 @@ class call {
     std::optional<functor_text> with_members;
     jit::operands inputs{};
     jit::operands outputs{};
+    std::optional<segment_axis> segments{};
   };
 
   struct reader {
@@ -126,13 +139,19 @@ class call {
 
   const functor_text& functor_of(const bound& made) const { return made.with_members ? *made.with_members : f_; }
 
-  bound bind(const call_values& values) const {
+  static any_axes axes_of(const bound& made, const axes& along) {
+    return made.segments ? any_axes(*made.segments) : any_axes(along);
+  }
+
+  bound bind(const call_values& values, const axes& along) const {
     bound made;
     made.inputs.reserve(inputs_.size());
     made.outputs.reserve(outputs_.size());
     reader from{values};
     auto member = members_.begin();
     for (const operand_form& each : inputs_) {
+      if (each.kind == operand_kind::offsets)
+        made.segments.emplace(segment_axis{along, values.arrays.at(from.arrays), 0.0});
       if (each.kind != operand_kind::member) {
         add(made.inputs, each, from, role::input);
         continue;
@@ -183,7 +202,7 @@ class call {
     else if (form.kind == operand_kind::drawn_bits) to.emplace_back(random_bits(from.array().as<const int64_t>(), 0));
     else if (form.kind == operand_kind::state) to.push_back(state_operand(from.array()));
     else if (form.is_list) to.emplace_back(from.members());
-    else add_parts(to, form, from.array(), kind);
+    else add_parts(to, form, from.array(), from.values, kind);
   }
 
   /// The view's strides count states.
@@ -191,10 +210,15 @@ class call {
     return jit::operand({state_array{states.data(), states.shape(), states.strides()}, "array_of<given_state>"});
   }
 
-  static void add_parts(jit::operands& to, const operand_form& form, const any_view& array, role kind) {
+  void add_parts(jit::operands& to, const operand_form& form, const any_view& array, const call_values& all,
+                 role kind) const {
+    const auto ids = [&] { return all.arrays.at(value_number(form.ids->input, &operand_form::takes_array)); };
+    if (form.ids && kind == role::input) return to.push_back(gather(array, 0, ids(), form.ids->are_padded));
     const auto add_part = [&](const auto& part) {
-      if (form.is_summed) to.push_back(jit::reduced("stridewise::sum", part));
-      else to.emplace_back(part);
+      jit::operand own = part;
+      if (form.ids) own = scattered_operand<jit::operand, any_view, last_rows>{own, 0, ids(), form.ids->are_padded};
+      if (form.ids && form.ids->are_unique) own.repeats = id_repeats::unique;
+      to.push_back(form.is_summed ? jit::reduced("stridewise::sum", own) : own);
       to.back().is_per_row = form.is_per_row;
     };
     if (form.parts == split::whole) return add_part(array);

@@ -58,11 +58,13 @@ operand_forms forms_from(const nb::list& operands) {
   for (const nb::handle each : operands) {
     const auto word = [&](const char* name) { return nb::cast<std::string>(each.attr(name)); };
     const auto flag = [&](const char* name) { return nb::cast<bool>(each.attr(name)); };
-    forms.push_back(
-        {named<operand_kind>(word("kind"),
-                             {"array", "state", "scalar", "member", "index", "drawn", "seeded", "codes", "scales"}),
-         dtype_named(word("dtype")), named<split>(word("split"), {"", "halves", "pairs"}), flag("is_per_row"),
-         flag("is_summed"), flag("is_list"), nb::cast<int64_t>(each.attr("axis")), word("name")});
+    forms.push_back({named<operand_kind>(word("kind"), {"array", "state", "scalar", "member", "index", "drawn",
+                                                        "seeded", "codes", "scales", "ids", "table", "offsets"}),
+                     dtype_named(word("dtype")), named<split>(word("split"), {"", "halves", "pairs"}),
+                     flag("is_per_row"), flag("is_summed"), flag("is_list"), nb::cast<int64_t>(each.attr("axis")),
+                     word("name")});
+    if (const auto ids = nb::cast<std::optional<size_t>>(each.attr("ids")))
+      forms.back().ids = ids_form{*ids, flag("is_padded"), flag("is_unique")};
     if (!word("format").empty() && !forms.back().is_side()) forms.back().format = format_from(each);
   }
   return forms;

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from . import fast, ops
-from ._array import Array, TracingError
+from ._array import Array, Segments, TracingError
 from ._definition import Result
 from ._formats import Format, Quantized, blocks, mxfp4, mxfp8, nvfp4
 from ._functions import (
@@ -56,6 +56,7 @@ from ._functions import (
     moments,
     norm,
     normal_cdf,
+    padded,
     pairs,
     pow,
     prod,
@@ -74,6 +75,7 @@ from ._functions import (
     tan,
     tanh,
     trunc,
+    unique,
     where,
 )  # fmt: skip
 from ._operator import Operator, Part, op
@@ -86,6 +88,7 @@ __all__ = [
     "Part",
     "Quantized",
     "Result",
+    "Segments",
     "TracingError",
     "abs",
     "acos",
@@ -145,6 +148,7 @@ __all__ = [
     "nvfp4",
     "op",
     "ops",
+    "padded",
     "pairs",
     "pow",
     "prod",
@@ -164,6 +168,7 @@ __all__ = [
     "tan",
     "tanh",
     "trunc",
+    "unique",
     "where",
 ]  # fmt: skip
 

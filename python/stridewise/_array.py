@@ -95,7 +95,12 @@ class Array:
     def __getitem__(self, key: Any) -> "Array":
         if _is_all(key):
             return lifted(self)
-        refuse("an operator works on one element at a time, and cannot index; use sw.index(), sw.halves or sw.pairs")
+        if isinstance(key, Array | Ids):
+            return Array("gathered", (lifted(self),), Ids.of(key))
+        refuse(
+            "an operator works on one element at a time, and cannot index but by an array of ids; "
+            "use sw.index(), sw.halves or sw.pairs"
+        )
 
     def __setitem__(self, key: Any, value: Any) -> None:
         refuse(
@@ -146,6 +151,23 @@ Value: TypeAlias = Array | float
 
 
 @dataclass(frozen=True, eq=False)
+class Ids:
+    """What a table is indexed by."""
+
+    array: Array
+    is_padded: bool = False
+    is_unique: bool = False
+
+    @staticmethod
+    def of(given: "Array | Ids") -> "Ids":
+        return given if isinstance(given, Ids) else Ids(lifted(given))
+
+
+class Segments:
+    """The annotation of a parameter that holds n + 1 offsets. The reductions are then over each of the n segments."""
+
+
+@dataclass(frozen=True, eq=False)
 class Joined:
     """Two results that make up one array."""
 
@@ -179,10 +201,17 @@ class Parameter(Array):
         super().__init__("parameter")
         self._given = Array("parameter")
         self._assigned: Array | Joined | Encoded | None = None
+        self._through: Ids | None = None
 
     def __setitem__(self, key: Any, value: Value | Joined | Encoded) -> None:
-        if not _is_all(key):
-            refuse("an operator updates a whole array, as in x[...] = sw.where(condition, new, x)")
+        has_ids = isinstance(key, Array | Ids)
+        if not has_ids and not _is_all(key):
+            refuse(
+                "an operator updates a whole array, as in x[...] = sw.where(condition, new, x), or rows by their ids"
+            )
+        if self._through or (has_ids and (self._assigned is not None or isinstance(value, Encoded))):
+            refuse("an array that is written through ids takes one assignment, of a value that is not quantised")
+        self._through = Ids.of(key) if has_ids else None
         if isinstance(value, Encoded) and value.part:
             self._assigned = value
         elif isinstance(value, Joined):
@@ -199,6 +228,8 @@ class Parameter(Array):
 
 def lifted(value: Any) -> Array:
     if isinstance(value, Parameter):
+        if value._through:
+            refuse("an array that is written through ids cannot be read by the same operator")
         if isinstance(value._assigned, Joined | Encoded):
             refuse("an array that was assigned in halves, pairs or a format cannot be read again; use its values")
         return value._given if value._assigned is None else value._assigned

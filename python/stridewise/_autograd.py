@@ -72,7 +72,8 @@ def _rate_dtype(plan: Plan, dtype: Any) -> Any:
 
 
 def _zeros(plan: Plan, result: Operand, primals: Sequence[Tensor]) -> Tensor:
-    shape = plan.result_shape(result, plan.whole_shape([tuple(each.shape) for each in primals]))
+    shapes = [tuple(each.shape) for each in primals]
+    shape = plan.result_shape(result, plan.whole_shape(shapes), shapes)
     return torch.zeros((), dtype=_rate_dtype(plan, result.dtype), device=primals[0].device).expand(shape)
 
 
@@ -99,6 +100,8 @@ def _run_batched(function: Any, info: Any, axes: Sequence[int | None], step: Ste
     """Every tensor gets the batch as its first axis, which a plan's own axes are not counted from."""
     own = step.of
     count = len(own.plan.arrays)
+    if own.plan.has_ids:
+        raise NotImplementedError(f"Stridewise: {own.plan.title} has ids or segments, and so takes no vmap")
     for each in (*own.plan.inputs, *own.plan.results):
         others = [own.plan.inputs[k] for k in (each.tensor_scale, each.key) if k is not None]
         if each.format and (each.blocks.is_swizzled or any(other.takes_array for other in others)):

@@ -10,7 +10,19 @@ from . import _passes
 from ._dtypes import FLOATS, KINDS, OF_BLOCKS, as_bytes, in_library, kind_of, promoted_float, promoted_integer
 from ._formats import FP8, read_format
 from ._generate import generate, struct_name
-from ._plan import Operand, Plan, Shape, Split, as_seen, from_text, from_the_last, is_constant_along, read_plan
+from ._plan import (
+    Operand,
+    Plan,
+    Shape,
+    Split,
+    array_number,
+    as_seen,
+    from_text,
+    from_the_last,
+    is_constant_along,
+    read_plan,
+    through_ids,
+)
 from ._program import REDUCTIONS, Node, Program
 
 
@@ -72,7 +84,7 @@ class _Call:
 
     def is_constant(self, k: int) -> bool:
         """Whether an input is the same along a row of more than one element."""
-        if self.inputs[k].kind != "array":
+        if self.inputs[k].kind != "array" or any(each.kind == "offsets" for each in self.inputs):
             return self.inputs[k].kind == "scalar"
         has_length = not all(is_constant_along(each, self.axes) for each in self.shapes.values())
         return has_length and is_constant_along(self.shapes[k], self.axes)
@@ -82,11 +94,12 @@ class _Call:
         return max(map(len, self.shapes.values()))
 
     def array_number(self, k: int) -> int:
-        return sum(each.takes_array for each in self.inputs[:k])
+        return array_number(self.inputs, k)
 
     def update_of(self, k: int, is_per_row: bool) -> Operand:
         own = self.inputs[k]
-        return Operand("array", "", own.dtype, own.split, is_per_row=is_per_row, updates=self.array_number(k))
+        result = Operand("array", "", own.dtype, own.split, is_per_row=is_per_row, updates=self.array_number(k))
+        return result._replace(ids=own.ids, is_padded=own.is_padded, is_unique=own.is_unique)
 
 
 def _from_the_last(title: str, text: str, rank: int) -> str:
@@ -272,6 +285,8 @@ def _plan(
             _check_held(title, each, each.blocks.element)
             _check_held(title, inputs[each.scales], each.blocks.scale)
             _check_tensor_scale(title, inputs, each.tensor_scale)
+        elif each.kind in ("ids", "offsets") and each.dtype not in ("int32", "int64"):
+            raise TypeError(f"Stridewise: {title}(): {each.name} has dtype {each.dtype}; expected int32 or int64")
         elif each.dtype in OF_BLOCKS and not each.is_side:
             raise TypeError(f"Stridewise: {title}(): {each.name} is {each.dtype}, which only sw.dequantized reads")
     for k, each in enumerate(inputs):
@@ -289,6 +304,8 @@ def _plan(
     else:
         verb, facts = _passes.describe(definition.source, definition.name, inputs)
         plan = _plan_source(definition, call(verb != "elementwise"), verb, facts, is_batch_invariant)
+    if plan.offsets is not None and len(plan.axes) != 1:
+        raise ValueError(f"Stridewise: {title}() has segments, which lie along one axis; its axes are {plan.axes}")
     of_tensors = {each.tensor_scale for each in (*plan.inputs, *plan.results)}
     shapes = call(False).shapes
     for k in of_tensors & shapes.keys():
@@ -314,8 +331,9 @@ def plan_call(
     """
     definition = read_definition(text)
     operands = [each for each in definition.inputs if each.is_given]
+    shapes = through_ids(definition.title, definition.inputs, [shape for _, shape in arrays])
     patterns = tuple(
         (dtype, tuple(1 if extent == 1 else 2 for extent in as_seen(definition.title, operand, shape)))
-        for operand, (dtype, shape) in zip(operands, arrays, strict=True)
+        for operand, (dtype, _), shape in zip(operands, arrays, shapes, strict=True)
     )
     return _plan(text, tuple(axes), is_batch_invariant, patterns, draws)

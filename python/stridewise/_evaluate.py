@@ -1,5 +1,6 @@
 """Evaluates a program on the CPU, with the functions of the arrays' own library."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -58,7 +59,7 @@ class _Evaluation:
                     (self.whole[operand.axis],) + (1,) * ~operand.axis
                 )
             ]
-        if operand.format or operand.is_side:
+        if operand.format or operand.is_side or operand.ids is not None:
             return [take_array()]
         if operand.kind != "array":
             return [self.library.random_bits(self.whole)]
@@ -66,6 +67,25 @@ class _Evaluation:
         if operand.split == "halves":
             return [x[..., : x.shape[-1] // 2], x[..., x.shape[-1] // 2 :]]
         return [x[..., 0::2], x[..., 1::2]] if operand.split else [x]
+
+    def rows_where(self, condition: Any, a: Any, b: Any) -> Any:
+        return self.xp.where(condition.reshape((*condition.shape, *(1,) * (a.ndim - condition.ndim))), a, b)
+
+    def gathered(self, operand: Operand, table: Any, ids: Any) -> Any:
+        if not operand.is_padded:
+            return self.library.take(table, ids)
+        rows = self.library.take(table, self.xp.clip(ids, 0, None))
+        return self.rows_where(ids >= 0, rows, self.xp.zeros_like(rows))
+
+    def scattered(self, result: Operand, table: Any, ids: Any, x: Any) -> Any:
+        """The whole table afterwards."""
+        rows, flat = table.shape[0], ids.reshape(-1)
+        if flat.shape[0] == 0:
+            return table
+        named = self.gathered(result, self.library.arange(rows) + 1, flat)  # 0 for padding
+        last = self.library.last_positions(named, rows + 1)[1:]
+        given = self.library.take(x.reshape((flat.shape[0], *table.shape[1:])), self.xp.clip(last, 0, None))
+        return self.rows_where(last >= 0, given, table)
 
     def saturated(self, x: Any, dtype: str) -> Any:
         is_kept = self.xp.isnan(x) | (self.xp.isinf(x) & (dtype == "float8_e5m2")) | (abs(x) <= GREATEST[dtype])
@@ -141,8 +161,53 @@ class _Evaluation:
                     each.blocks, x, _given(inputs, each.tensor_scale), _given(inputs, each.key)
                 )
             results.append(self.result(each, [0 - self.negative_zeros(parts[0])] if each.format else parts))
+            if each.ids is not None:
+                table = inputs[self.plan.inputs.index(self.plan.arrays[each.updates or 0])][0]
+                results[-1] = self.scattered(each, table, inputs[each.ids][0], results[-1])
         stored = self.plan.results[len(results) :]
         return results + [self.library.viewed(x, each.dtype) for x, each in zip(sides, stored, strict=True)]
+
+    def run(self, program: Program, inputs: Sequence[Any]) -> list[Any]:
+        values: list[Any] = []
+        for node, (kinds, result) in zip(program.nodes, program.types(self.plan.inputs), strict=True):
+            if node.operation == "input":
+                values.append(inputs[node.value[0]][node.value[1]])
+            elif node.operation == "constant":
+                values.append(self.library.scalar(node.value, self.dtypes[result]))
+            else:
+                operands = [self.as_kind(values[k], kind) for k, kind in zip(node.operands, kinds, strict=True)]
+                values.append(self.node(node, kinds[-1], operands))
+        return self.results([[values[program.stored(k)] for k in roots] for _, roots in program.results], inputs)
+
+    def run_segments(self, program: Program, inputs: Sequence[Any], offsets: Sequence[int]) -> list[Any]:
+        """Each is a call of its own. What is empty, or lies outside them all, gives zeros."""
+        plan, axis = self.plan, self.plan.axes[0]
+        cuts = [0, *offsets, self.whole[axis]]
+        if cuts != sorted(cuts):
+            raise ValueError(f"Stridewise: {plan.title}() has offsets that do not rise from 0 to {cuts[-1]} at most")
+
+        def whole_of(length: int) -> Shape:
+            return (*self.whole[:axis], length, *self.whole[axis:][1:])
+
+        def zeros(result: Operand, length: int) -> Any:
+            shape = plan.result_shape(result._replace(is_per_row=False), whole_of(length))
+            return self.library.result(self.library.scalar(0, "float32"), result.dtype, shape)
+
+        def results_of(begin: int, end: int) -> list[Any]:
+            if begin == end:
+                return [zeros(each, int(each.is_per_row)) for each in plan.results]
+            key = (..., slice(begin, end), *[slice(None)] * ~axis)
+            own = [[x[key] if x.ndim >= -axis and x.shape[axis] != 1 else x for x in parts] for parts in inputs]
+            found = _Evaluation(plan, self.library, whole_of(end - begin)).run(program, own)
+            return [
+                x.reshape(whole_of(1)) if each.is_per_row else x for each, x in zip(plan.results, found, strict=True)
+            ]
+
+        pieces = [results_of(*each) for each in itertools.pairwise(offsets)]
+        ends = [
+            [zeros(each, 0 if each.is_per_row else b - a) for each in plan.results] for a, b in (cuts[:2], cuts[-2:])
+        ]
+        return [self.xp.concatenate(each, axis) for each in zip(ends[0], *pieces, ends[1], strict=True)]
 
 
 def evaluate(
@@ -156,14 +221,8 @@ def evaluate(
             (q,), (scales,) = inputs[k], inputs[each.scales]
             decoded = library.decoded(each.blocks, q, scales, _given(inputs, each.tensor_scale))
             inputs[k] = [work.as_kind(decoded, "float")]
-    types = program.types(plan.inputs)
-    values: list[Any] = []
-    for node, (kinds, result) in zip(program.nodes, types, strict=True):
-        if node.operation == "input":
-            values.append(inputs[node.value[0]][node.value[1]])
-        elif node.operation == "constant":
-            values.append(library.scalar(node.value, work.dtypes[result]))
-        else:
-            operands = [work.as_kind(values[k], kind) for k, kind in zip(node.operands, kinds, strict=True)]
-            values.append(work.node(node, kinds[-1], operands))
-    return work.results([[values[program.stored(k)] for k in roots] for _, roots in program.results], inputs)
+        elif each.ids is not None and not each.is_side:  # in floats, so that its gradient is summed in them
+            inputs[k] = [work.gathered(each, work.as_kind(inputs[k][0], kind_of(each.dtype)), inputs[each.ids][0])]
+    if plan.offsets is None:
+        return work.run(program, inputs)
+    return work.run_segments(program, inputs, arrays[plan.offsets].tolist())

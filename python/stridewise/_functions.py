@@ -1,9 +1,10 @@
 """What a traced function can call. docs/reference.md has each one's accuracy and its conventions."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from ._array import Array, Encoded, Encoding, Joined, Value, apply, lifted, refuse
+from ._array import Array, Encoded, Encoding, Ids, Joined, Value, apply, lifted, refuse
 from ._dtypes import name_of
 from ._formats import Format
 
@@ -87,6 +88,16 @@ round_to = cast
 def index(axis: int = -1) -> Array:
     """Each element's position along an axis."""
     return Array("index", value=int(axis))
+
+
+def padded(ids: Array | Ids, /) -> Ids:
+    """Ids among which a negative one reads as 0, and writes nothing."""
+    return replace(Ids.of(ids), is_padded=True)
+
+
+def unique(ids: Array | Ids, /) -> Ids:
+    """The promise that no id comes twice, which saves a write through them its sort."""
+    return replace(Ids.of(ids), is_unique=True)
 
 
 def random_bits() -> Array:

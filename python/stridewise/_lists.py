@@ -50,6 +50,7 @@ def can_share_launches(plan: Plan) -> bool:
     return (
         plan.verb == "elementwise"
         and not plan.has_formats
+        and not plan.has_ids
         and not any(each.split for each in (*plan.inputs, *plan.results))
     )
 

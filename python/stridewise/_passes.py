@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from ._dtypes import FLOATS, bits_of
 from ._lists import in_line
-from ._plan import Operand, Plan, Shape, as_seen, broadcast, is_constant_along
+from ._plan import Operand, Plan, Shape, as_seen, broadcast, is_constant_along, through_ids
 from ._toolchain import compiler, native
 
 
@@ -77,7 +77,7 @@ class Pass:
         whole = plan.whole_shape(shapes)
 
         def output(result: Operand, dtype: str) -> Output:
-            shape = plan.result_shape(result, whole)
+            shape = plan.result_shape(result, whole, shapes)
             if result.is_side:
                 return Output(
                     dtype,
@@ -86,6 +86,8 @@ class Pass:
                 )
             if result.format and self.is_forward:
                 return Output(dtype, shape, is_one_element=True)
+            if result.ids is not None:
+                return Output(dtype, shape, result.updates)
             alike = (
                 k
                 for k in range(len(plan.arrays))
@@ -98,7 +100,7 @@ class Pass:
             return [output(each, each.dtype if each.dtype in FLOATS else "float32") for each in smooth]
         results = [output(each, each.dtype) for each in plan.results]
         if self.kind == "saving":
-            rows = plan.result_shape(Operand("state", is_per_row=True), whole)
+            rows = plan.result_shape(Operand("state", is_per_row=True), whole, shapes)
             results.append(Output("uint8", (*rows, state_bytes(plan))))
         return results
 
@@ -123,13 +125,13 @@ class Pass:
         # The library would take a per-row array of a lower rank to have dropped its axes.
         per_row = _per_row_arrays(plan, shapes, whole)
         gradients = range(len(inputs), len(views)) if self.takes_gradients else ()
-        for k in (*per_row, *gradients):
+        for k in (*per_row, *(g for k, g in zip(self.by, gradients, strict=False) if plan.arrays[k].ids is None)):
             missing = len(whole) - len(views[k].shape)
             views[k] = views[k]._replace(
                 shape=(1,) * missing + views[k].shape, strides=(0,) * missing + views[k].strides
             )
         summed = tuple(
-            as_seen(plan.title, plan.arrays[k], views[g].shape) != whole
+            plan.arrays[k].ids is not None or as_seen(plan.title, plan.arrays[k], views[g].shape) != whole
             for k, g in zip(self.by, gradients, strict=False)
         )
         call = native_call(self, tuple(each.dtype for each in views), per_row, summed)
@@ -138,12 +140,17 @@ class Pass:
 
 def _per_row_arrays(plan: Plan, shapes: Sequence[Shape], whole: Shape) -> tuple[int, ...]:
     """Those that a kernel reads once for a row. The others must still make up the whole shape."""
-    if plan.verb != "rowwise":
+    if plan.verb != "rowwise" or plan.offsets is not None:
         return ()
+    shapes = through_ids(plan.title, plan.inputs, shapes)
     chosen = [
         k
         for k, each in enumerate(plan.arrays)
-        if each.kind == "array" and not each.split and not each.format and is_constant_along(shapes[k], plan.axes)
+        if each.kind == "array"
+        and not each.split
+        and not each.format
+        and each.ids is None
+        and is_constant_along(shapes[k], plan.axes)
     ]
     others = [k for k, each in enumerate(plan.arrays) if each.kind == "array" and k not in chosen]
     is_whole = broadcast(plan.title, [plan.arrays[k] for k in others], [shapes[k] for k in others]) == whole
@@ -228,8 +235,18 @@ def prepare_backward(forward: Pass, inputs: Sequence[View], scalars: list[float]
     return _prepare(step, given, _outputs_of(step, given), scalars, architecture)
 
 
+def _spread(array: Operand, view: View, shape: Shape) -> View:
+    """As it lies once it has been gathered and expanded to that shape."""
+    if array.ids is not None:
+        return dense(Output(view.dtype, shape), [])
+    strides = tuple(stride * (extent != 1) for extent, stride in zip(view.shape, view.strides, strict=True))
+    return view._replace(shape=shape, strides=(0,) * (len(shape) - len(strides)) + strides)
+
+
 def prepare(plan: Plan, by: Sequence[int], inputs: Sequence[View], scalars: list[float], architecture: int) -> str:
     """Compiles the forward pass, and the backward if any gradient is wanted. Returns what they launch."""
+    given, (plan, spread) = plan, plan.spread_for_gradients(by, [each.shape for each in inputs])
+    inputs = [_spread(given.arrays[k], each, spread[k]) if k in spread else each for k, each in enumerate(inputs)]
     forward = forward_pass(plan, by, has_derivatives=bool(by))
     text = _prepare(forward, inputs, _outputs_of(forward, inputs), scalars, architecture)
     if not by or not plan.smooth:

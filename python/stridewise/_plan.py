@@ -3,7 +3,7 @@
 import json
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -21,7 +21,9 @@ ON_HOST = {"add": operator.add, "subtract": operator.sub, "multiply": operator.m
 class Operand(NamedTuple):
     """As `operand_form` in src/call.hpp."""
 
-    kind: Literal["array", "state", "scalar", "member", "index", "drawn", "seeded", "codes", "scales"]
+    kind: Literal[
+        "array", "state", "scalar", "member", "index", "drawn", "seeded", "codes", "scales", "ids", "table", "offsets"
+    ]
     name: str = ""
     dtype: str = "float64"
     split: Split = ""
@@ -39,13 +41,19 @@ class Operand(NamedTuple):
     tensor_scale: int | None = None  # among the inputs,
     key: int | None = None  # as are the random bits that it is rounded by
 
+    # An input is read through ids, and a result is written through them to a "table". That and the "ids" are nothing to
+    # the functor either, nor are the "offsets" that cut the axis of the reductions into segments.
+    ids: int | None = None  # their number among the inputs
+    is_padded: bool = False
+    is_unique: bool = False
+
     @property
     def blocks(self) -> Format:
         return read_format(self.format)
 
     @property
     def is_side(self) -> bool:
-        return self.kind in ("codes", "scales")
+        return self.kind in ("codes", "scales", "ids", "table", "offsets")
 
     @property
     def is_given(self) -> bool:
@@ -103,6 +111,20 @@ class Plan:
         return any(each.format for each in (*self.inputs, *self.results))
 
     @cached_property
+    def has_ids(self) -> bool:
+        """Or offsets."""
+        return any(each.kind in ("ids", "offsets") for each in self.inputs)
+
+    @cached_property
+    def scatters(self) -> bool:
+        return any(each.ids is not None for each in self.results)
+
+    @cached_property
+    def offsets(self) -> int | None:
+        """Their number among the arrays."""
+        return next((k for k, each in enumerate(self.arrays) if each.kind == "offsets"), None)
+
+    @cached_property
     def text(self) -> str:
         return to_text(asdict(self))
 
@@ -117,9 +139,14 @@ class Plan:
         return given + [_work_out(each.formula, given) for each in self.inputs if each.formula]
 
     def whole_shape(self, shapes: Sequence[Shape]) -> Shape:
-        return broadcast(self.title, self.arrays, shapes)
+        return broadcast(self.title, self.arrays, through_ids(self.title, self.inputs, shapes))
 
-    def result_shape(self, result: Operand, whole: Shape) -> Shape:
+    def result_shape(self, result: Operand, whole: Shape, shapes: Sequence[Shape] = ()) -> Shape:
+        """Without the arrays' `shapes`, it is that of one segment's result, and of what is scattered."""
+        if shapes and result.ids is not None and result.updates is not None:
+            return shapes[result.updates]
+        if shapes and result.is_per_row and self.offsets is not None:
+            return (*whole[: self.axes[0]], shapes[self.offsets][0] - 1, *whole[self.axes[0] :][1:])
         if result.is_side:
             return (
                 result.blocks.codes_shape(self.title, whole)
@@ -140,21 +167,47 @@ class Plan:
 
     def check_shapes(self, shapes: Sequence[Shape]) -> bool:
         """Returns whether a kernel can write the updates in place. It may read a row's inputs after its results."""
-        whole = self.whole_shape(shapes)
+        whole, seen = self.whole_shape(shapes), through_ids(self.title, self.inputs, shapes)
+        if (
+            self.offsets is not None
+            and self.axes == (-1,)
+            and any(each.split for each in (*self.arrays, *self.results))
+        ):
+            raise ValueError(f"Stridewise: {self.title}() has its segments along the axis that it splits in two")
+        if self.offsets is not None and (len(shapes[self.offsets]) != 1 or shapes[self.offsets][0] == 0):
+            raise ValueError(
+                f"Stridewise: {self.title}(): {self.arrays[self.offsets].name} has shape {shapes[self.offsets]}; "
+                "expected n + 1 offsets for n segments"
+            )
         for o in self.quantized:
             self.results[o].blocks.codes_shape(self.title, whole)
         for k, o in self.updates.items():
             result = self.results[o]
             made = self.kept_shape(whole) if result.is_per_row else self.result_shape(result, whole)
-            if (1,) * (len(made) - len(shapes[k])) + shapes[k] != made:
+            if (1,) * (len(made) - len(seen[k])) + seen[k] != made:
                 raise ValueError(
-                    f"Stridewise: {self.title}() updates {self.arrays[k].name}, which has shape {shapes[k]}; "
-                    f"expected {made}"
+                    f"Stridewise: {self.title}() updates {self.arrays[k].name}, which has shape {seen[k]}"
+                    f"{' through its ids' * (result.ids is not None)}; expected {made}"
                 )
-        are_whole = all(
-            len(shapes[k]) == len(whole) and not self.results[o].is_per_row for k, o in self.updates.items()
-        )
+        are_whole = all(len(seen[k]) == len(whole) and not self.results[o].is_per_row for k, o in self.updates.items())
+        if self.scatters and (self.quantized or not are_whole):
+            raise ValueError(
+                f"Stridewise: {self.title}() writes through ids, so its other updates must have the whole shape, "
+                "and it cannot quantise"
+            )
         return are_whole and not self.quantized
+
+    def spread_for_gradients(self, by: Sequence[int], shapes: Sequence[Shape]) -> tuple["Plan", dict[int, Shape]]:
+        """Kernels along segments sum no gradient. So arrays that need one get the whole shape first, which this gives,
+        and the plan no longer gathers them."""
+        if self.offsets is None:
+            return self, {}
+        whole, positions = self.whole_shape(shapes), [k for k, each in enumerate(self.inputs) if each.takes_array]
+        inputs = list(self.inputs)
+        for k in by:
+            inputs[positions[k]] = self.arrays[k]._replace(ids=None)
+        spread = {k: self.result_shape(self.arrays[k], whole) for k in by}
+        return read_plan(replace(self, inputs=tuple(inputs)).text), spread
 
     def deliver(self, arrays: Sequence[Any], results: Sequence[Any]) -> list[Any]:
         """Copies the updates to their arrays, and returns the other results."""
@@ -191,6 +244,23 @@ def read_plan(text: str) -> Plan:
         fields[name] = [Operand(*each) for each in fields[name]]
     tuples: dict[str, Any] = {name: tuple(each) for name, each in fields.items() if isinstance(each, list)}
     return Plan(**{**fields, **tuples})
+
+
+def array_number(inputs: Sequence[Operand], k: int) -> int:
+    """That of input `k` among the arrays."""
+    return sum(each.takes_array for each in inputs[:k])
+
+
+def through_ids(title: str, inputs: Sequence[Operand], shapes: Sequence[Shape]) -> list[Shape]:
+    """The arrays' shapes, where each table has the axes of its ids in place of its first."""
+    seen = list(shapes)
+    for k, each in enumerate(inputs):
+        if each.ids is not None:
+            own = array_number(inputs, k)
+            if not shapes[own]:
+                raise ValueError(f"Stridewise: {title}(): {each.name} has rank 0, and so no rows for ids to name")
+            seen[own] = (*shapes[array_number(inputs, each.ids)], *shapes[own][1:])
+    return seen
 
 
 def as_seen(title: str, array: Operand, shape: Shape) -> Shape:

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from ._array import Array, Encoded, Encoding, Joined, Parameter, TracingError, apply, lifted, refuse
+from ._array import Array, Encoded, Encoding, Ids, Joined, Parameter, TracingError, apply, lifted, refuse
 from ._formats import Format
 from ._plan import Operand, Split
 from ._program import Node, Program
@@ -36,7 +36,7 @@ def read_parameter(title: str, parameter: inspect.Parameter) -> Operand:
         return Operand("scalar", parameter.name, dtype)
     if parameter.default is not parameter.empty and parameter.default is not None:
         refuse(f"{title}'s {parameter.name} has a default, so annotate it as float, int or bool; any other is an array")
-    return Operand("array", parameter.name)
+    return Operand("offsets" if "Segments" in _words_of(parameter) else "array", parameter.name)
 
 
 def _up_to_user(traceback: TracebackType | None) -> TracebackType | None:
@@ -69,7 +69,7 @@ class _Lister:
         waiting = [root]
         while waiting:
             array = waiting[-1]
-            is_input = array._operation in ("part", "dequantized") or array._formula
+            is_input = array._operation in ("part", "dequantized", "gathered") or array._formula
             needed = [each for each in array._operands if id(each) not in self._numbers and not is_input]
             if needed:
                 waiting += reversed(needed)
@@ -81,6 +81,8 @@ class _Lister:
         return self._numbers[id(root)]
 
     def _node(self, array: Array) -> Node:
+        if array._operation == "gathered":
+            return Node("input", [], [self.take(array._operands[0], **self.through(array._value)), 0])
         if array._operation == "parameter":
             return Node("input", [], [self.take(array), 0])
         if array._formula:
@@ -100,14 +102,25 @@ class _Lister:
     def take(self, array: Array, **way: Any) -> int:
         """A parameter's position among the inputs. `way` has the fields of its operand that say how it is taken."""
         position = self._positions.get(id(array))
-        if position is None or (any(way.values()) and self._parameters[position].kind != "array"):
-            verb = "splits" if way.get("split") else "decodes"
-            what = f"{verb} what is no array parameter" if any(way.values()) else "uses another function's parameter"
+        is_plain = not any(way.values()) and "ids" not in way
+        if position is None or (not is_plain and self._parameters[position].kind != "array"):
+            has_ids = "ids" in way or way.get("kind") == "ids"
+            verb = "indexes, or indexes by," if has_ids else "splits" if way.get("split") else "decodes"
+            what = "uses another function's parameter" if is_plain else f"{verb} what is no array parameter"
             refuse(f"{self.title} {what}")
+        if self._parameters[position].kind == "offsets":
+            refuse(f"{self.title} uses {self._parameters[position].name} as a value, but it cuts the segments")
         self.inputs[position] = taken = self._parameters[position]._replace(**way)
         if self._uses.setdefault(position, taken) != taken:
-            refuse(f"{self.title} takes {taken.name} in two ways; use it whole, in halves, in pairs or in one format")
+            refuse(
+                f"{self.title} takes {taken.name} in two ways; use it whole, in halves, in pairs, in one format, "
+                "as ids or through one array of ids. An array that is only read can be passed twice"
+            )
         return position
+
+    def through(self, ids: Ids) -> dict[str, Any]:
+        """The way in which a table is taken."""
+        return {"ids": self.take(ids.array, kind="ids"), "is_padded": ids.is_padded, "is_unique": ids.is_unique}
 
     def take_side(self, array: Array, part: str) -> int:
         """The same for one that codes or scales are assigned to. It may have been decoded."""
@@ -154,7 +167,8 @@ def _list_program(lister: _Lister, returned: Sequence[Any], arrays: Sequence[Par
     for each in arrays:
         if isinstance(each._assigned, Array | Joined):
             split, parts = _parts(each._assigned)
-            updated.append(lister.take(each._given, split=split))
+            way = {"kind": "table", **lister.through(each._through)} if each._through else {}
+            updated.append(lister.take(each._given, split=split, **way))
             results.append((split, [apply("detach", part) for part in parts]))
     if not results:
         refuse(f"{lister.title} returns nothing, and updates no array with x[...] = value")
@@ -188,6 +202,11 @@ def trace(function: Callable[..., Any], title: str, absent: Collection[str] = ()
     groups = [len(each) if isinstance(each, tuple) else 0 for each in items]
     leaves = [leaf for each, count in zip(items, groups, strict=True) for leaf in (each if count else [each])]
     program = _list_program(lister, leaves, [each for each in stand_ins.values() if isinstance(each, Parameter)])
+    count = sum(each.kind == "offsets" for each in parameters)
+    if count > 1 or (count and (not program.has_rows or program.updated or program.formats)):
+        refuse(
+            f"{title} has sw.Segments, so it needs one such parameter and a reduction, and cannot update or quantise"
+        )
     if max(program.stages) > MAX_STAGES:
         refuse(f"{title} has {max(program.stages)} reductions that each need the one before; the limit is {MAX_STAGES}")
     return program, groups if is_tuple else None

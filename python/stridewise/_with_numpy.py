@@ -68,6 +68,16 @@ class NumPy:
     def table(self, values: Sequence[float]) -> Any:
         return np.asarray(values, "float32")
 
+    def take(self, table: Any, ids: Any) -> Any:
+        if (ids < 0).any():
+            raise IndexError(f"Stridewise: the id {ids.min()} is negative; with sw.padded, that stands for no row")
+        return np.asarray(table[ids])
+
+    def last_positions(self, ids: Any, rows: int) -> Any:
+        last = np.full(rows, -1)
+        np.maximum.at(last, ids, self.arange(len(ids)))
+        return last
+
     def arange(self, count: int) -> Any:
         return np.arange(count, dtype="int64")
 

@@ -61,6 +61,14 @@ class PyTorch:
     def table(self, values: Sequence[float]) -> Any:
         return torch.tensor(values, dtype=torch.float32, device=self.device)
 
+    def take(self, table: Any, ids: Any) -> Any:
+        """Unlike indexing, it refuses a negative id."""
+        return table.index_select(0, ids.reshape(-1)).reshape((*ids.shape, *table.shape[1:]))
+
+    def last_positions(self, ids: Any, rows: int) -> Any:
+        """Of each row among the ids, or -1."""
+        return torch.full((rows,), -1, device=self.device).scatter_reduce(0, ids.long(), self.arange(len(ids)), "amax")
+
     def arange(self, count: int) -> Any:
         return torch.arange(count, device=self.device)
 

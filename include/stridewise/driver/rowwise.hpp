@@ -103,6 +103,7 @@ class row_driver {
 
   bool run_in_tiles() const {
     if (work_.is_invariant() || given_.facts.quantizes) return false;
+    if (given_.facts.gathers && !contains(work_.reduced, 0)) return false;  // in passes it keeps its packs
     if (operands_.groups > 0) return run_groups_in_tiles();
     const auto plan = plan_tiled_rows(work_, given_);
     if (plan) sink_.run(source_, work_, *plan, make_tiled_reduce_params(work_, *plan, nullptr));

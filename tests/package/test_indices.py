@@ -1,0 +1,158 @@
+"""Gathers, scatters and segments in an `sw.op`. The examples are those of the docs, each beside plain PyTorch."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+from torch.testing import assert_close
+
+import stridewise as sw
+
+PAGE = (Path(__file__).resolve().parents[2] / "docs/indices.md").read_text("utf-8")
+CODE = re.search("```python\n(.*?)```", PAGE, re.DOTALL)[1]
+DOCS = {}
+exec(CODE.replace('"cuda"', '"cpu"'), DOCS)
+
+
+def leaves(device, *shapes):
+    return [torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True) for shape in shapes]
+
+
+def assert_same_step(ours, reference, inputs):
+    assert_close(ours, reference)
+    rate = torch.randn_like(reference)
+    assert_close(torch.autograd.grad(ours, inputs, rate), torch.autograd.grad(reference, inputs, rate))
+
+
+def test_the_page_runs(device):
+    names = {}
+    exec(CODE.replace('"cuda"', repr(device)), names)
+    assert_close(names["table"].grad[[5, 7, 9, 0], 0].cpu(), torch.tensor([5 / 6, 1 / 2, 1 / 3, 0]))
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_an_embedding_and_its_gradient(dtype, device):
+    (table,) = leaves(device, (6, 4))
+    ids = torch.tensor([[5, 0, 5], [-1, 2, 5]], dtype=dtype, device=device)
+    expected = functional.embedding(ids.clamp(min=0), table) * (ids >= 0)[..., None] * 3
+    assert_same_step(DOCS["embed"](table, ids, 3.0), expected, [table])
+
+
+def test_rotary_into_an_fp8_cache(device):
+    keys, cos, sin = torch.randn(3, 2, 8, device=device), *torch.randn(2, 5, 4, device=device)
+    slots, positions = torch.tensor([6, 0, 3], device=device), torch.tensor([[4], [4], [1]], device=device)
+    expected = torch.ones(7, 2, 8, device=device)
+    cache = expected.to(torch.float8_e4m3fn)
+    DOCS["rotate_into"](cache, slots, keys, cos, sin, positions)
+    (a, b), c, s = keys.chunk(2, -1), cos[positions], sin[positions]
+    expected[slots] = torch.cat([a * c - b * s, a * s + b * c], -1)
+    assert_close(cache.float(), expected.to(cache.dtype).float())
+
+
+def test_a_mixture_of_experts(device):
+    x, weights = leaves(device, (5, 4), (5, 2, 1))
+    experts = torch.tensor([[2, 0], [1, 2], [0, 1], [2, 1], [2, 0]], device=device)
+    order = experts.flatten().argsort(stable=True)
+    rows = DOCS["embed"](x, order // 2) * (1 + experts.flatten()[order, None])
+    expected = (x[:, None] * (1 + experts[..., None]) * weights).sum(1)
+    assert_same_step(DOCS["combine"](rows, order.argsort().view(5, 2), weights), expected, [x, weights])
+
+
+def test_mean_pooling(device):
+    (tokens,) = leaves(device, (7, 3))
+    expected = torch.stack([tokens[1:3].mean(0), 0 * tokens[0], tokens[3:6].mean(0)])
+    assert_same_step(DOCS["mean_pool"](tokens, torch.tensor([1, 3, 3, 6], device=device)), expected, [tokens])
+
+
+def test_graph_attention(device):
+    inputs = values, of_source, of_target = leaves(device, (4, 2, 3), (4, 2, 1), (4, 2, 1))
+    edges = torch.tensor([[0, 1, 1, 1], [0, 0, 0, 0], [1, 0, 0, 0], [1, 1, 0, 1]], device=device).bool()
+    targets, sources = edges.nonzero().T
+    scores = functional.leaky_relu(of_target[:, None] + of_source, 0.2).exp() * edges[..., None, None]
+    expected = (scores * values).sum(1) / scores.sum(1).clamp(min=1e-30)
+    offsets = functional.pad(edges.sum(1).cumsum(0), (1, 0))
+    assert_same_step(DOCS["attend"](*inputs, sources, targets, offsets), expected, inputs)
+
+
+def test_both_modes_and_second_derivatives(device):
+    @sw.op(axes=0)
+    def spread(x, gain, offsets: sw.Segments):
+        return sw.exp(x - sw.logsumexp(x)) * gain
+
+    ids, offsets = torch.tensor([2, 0, 2], device=device), torch.tensor([0, 2, 3], device=device)
+    cubed = sw.op(lambda table, ids, gain: table[ids] ** 3 * gain)
+    for function in (lambda x, gain: cubed(x, ids, gain), lambda x, gain: spread(x, gain, offsets)):
+        inputs = leaves(device, (3, 2), (2,))
+        assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
+        assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+
+
+@sw.op
+def store(table, ids, x):
+    table[sw.padded(ids)] = x
+    return x + 1
+
+
+def test_the_last_id_wins(device):
+    table, x = torch.zeros(3, 1, device=device), torch.arange(1.0, 5, device=device)[:, None]
+    assert_close(store(table, torch.tensor([2, -1, 0, 2], device=device), x), x + 1)
+    assert table.flatten().tolist() == [3, 0, 4]
+
+
+def test_numpy():
+    table = np.zeros((3, 2))
+    store(table, np.array([2, 2, -1]), np.arange(6.0).reshape(3, 2))
+    assert DOCS["embed"](table, np.array([2, -1, 0])).tolist() == [[2, 3], [0, 0], [0, 0]]
+    assert DOCS["mean_pool"](table, np.array([0, 0, 3]))[:, 1].tolist() == [0, 1]
+    with pytest.raises(IndexError, match=r"sw\.padded"):
+        sw.op(lambda table, ids: table[ids])(table, np.array([-1]))
+
+
+def test_compiled(device):
+    (table,), ids = leaves(device, (6, 4)), torch.tensor([5, 0, 5], device=device)
+    offsets = torch.tensor([0, 1, 3], device=device)
+
+    def step(table, ids, offsets, cache):
+        rows = DOCS["embed"](table, ids)
+        store(cache, ids, rows.detach())
+        return DOCS["mean_pool"](rows, offsets)
+
+    cache = torch.zeros_like(table)
+    pooled = torch.compile(step, fullgraph=True, dynamic=True, backend="aot_eager")(table, ids, offsets, cache)
+    assert_same_step(pooled, torch.stack([table[5], (table[0] + table[5]) / 2]), [table])
+    assert_close(cache, torch.zeros_like(table).index_copy(0, ids[:2], table.detach()[ids[:2]]))
+
+
+def test_the_kernels_compile_with_nvrtc():
+    def like(*shape, dtype=torch.bfloat16, requires_grad=False):
+        return torch.empty(shape, dtype=dtype, device="meta", requires_grad=requires_grad)
+
+    def kernels(text):
+        return list(dict.fromkeys(each.partition(":")[0] for each in text.splitlines() if not each.startswith(" ")))
+
+    x, ids = like(4096, 256, requires_grad=True), like(4096, dtype=torch.int32)
+    assert kernels(DOCS["embed"].explain(x, ids)) == ["forward", "packed", "backward", "ids", "packed segments"]
+    assert kernels(store.explain(like(9, 256), ids, x.detach())) == ["ids", "packed"]
+    assert "packed segments" in kernels(DOCS["mean_pool"].explain(x.detach(), ids[:9]))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: sw.op(lambda table, ids: table[ids + 1]), "indexes by, what is no array parameter"),
+        (lambda: sw.op(lambda table, a, b: table[a] + table[b]), "can be passed twice"),
+        (lambda: DOCS["embed"](torch.ones(3), torch.ones(2)), "expected int32 or int64"),
+        (lambda: DOCS["embed"](torch.ones(()), torch.tensor(0)), "has rank 0"),
+        (lambda: store(torch.ones(3), torch.tensor([0]), torch.ones(2)), r"shape \(1,\) through its ids"),
+        (lambda: store(torch.ones(3), torch.tensor([0]), torch.ones(1, requires_grad=True)), "no derivatives"),
+        (lambda: store(torch.ones(3), torch.tensor([3]), torch.ones(1)), "out of"),
+        (lambda: DOCS["mean_pool"](torch.ones(3), torch.tensor([0, 4])), "do not rise from 0 to 3"),
+        (lambda: DOCS["mean_pool"](torch.ones(3), torch.tensor([[0, 3]])), r"n \+ 1 offsets"),
+    ],
+)
+def test_mistakes(mistake, message):
+    with pytest.raises((TypeError, ValueError, IndexError, RuntimeError), match=message):
+        mistake()

@@ -90,6 +90,13 @@ def test_stochastic_rounding_follows_the_generator_and_keeps_the_mean(place):
     assert abs(q[:, 1:].float().mean() - 2.3) < 0.02
 
 
+def test_a_quantised_input_is_compiled(device):
+    x, scale = values(4, 64).to(device), torch.tensor(0.5, device=device)
+    scales, q = nvfp4_quantize(x, 16, scale)
+    compiled = torch.compile(ahead.times_nvfp4, fullgraph=True, backend="aot_eager")
+    assert_close(compiled(q, scales, scale, x), ahead.times_nvfp4(q, scales, scale, x))
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, torch.compile], ids=["eager", "compiled"])
 def test_the_gradient_passes_straight_through(place, wrap):
     ops, device = place

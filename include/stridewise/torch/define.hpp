@@ -27,7 +27,7 @@ class op_registrar {
       return each.traits.is_drawn || each.traits.is_updated || each.traits.otherwise;
     };
     const bool is_own_pass =
-        signature_.kind == verb::elementwise && !op_->has_formats && !any_of(op_->inputs(op_pass::forward), needs_form);
+        signature_.kind == verb::elementwise && !op_->has_sides && !any_of(op_->inputs(op_pass::forward), needs_form);
     define_passes(is_own_pass ? name : "_" + name + "_forward", "");
     define_form("_" + name + "_layout", {}, layout_returns(), describe_layout);
     if (!is_own_pass) define_form(name, parameters(true), returns(op_->returned().size()), run_public);
@@ -118,7 +118,7 @@ class op_registrar {
     if (!op_->has(pass)) return;
     std::vector<c10::Argument> arguments = parameters(name == signature_.name);
     for (const pass_tensor& entry : op_->inputs(pass)) {
-      if (entry.is != tensor_role::parameter) arguments.emplace_back(entry.name, c10::TensorType::get());
+      if (entry.position >= signature_.parameters.size()) arguments.emplace_back(entry.name, c10::TensorType::get());
     }
     if (pass == op_pass::backward) arguments.emplace_back("_needed", c10::IntType::get(), std::nullopt, -1);
     define_schema(name, arguments, returns(op_->outputs(pass).size()));

@@ -13,7 +13,7 @@ from measure import Measurement, poisoned_like, seconds_beside_pytorch
 
 
 def gathered_bytes(output: Tensor, rows: Tensor, ids: Tensor, *others: Tensor) -> int:
-    return ids.numel() * rows[0].nbytes + all_bytes(output, ids, *others)
+    return int(ids.numel() * rows[0].nbytes) + all_bytes(output, ids, *others)
 
 
 def all_bytes(*tensors: Tensor) -> int:

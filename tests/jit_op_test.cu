@@ -1,5 +1,6 @@
 // Operators compiled at run time, against the same ones compiled ahead of time: every pass of every verb.
 #include <stridewise/op.cuh>
+#include <stridewise/operator/side_tensors.hpp>
 
 #include "support/parity.cuh"
 
@@ -182,4 +183,32 @@ TEST_CASE("a row functor's operator with stages, pairs, a constant result, an up
   };
   check("x", tensor("w").broadcast(), tensor("kept").per_row().updated(), pairs, keepdim(), second_derivatives,
         returns(result(), result().per_row().constant()));
+}
+
+TEST_CASE("a gather's gradient, and segments") {
+  const array<float> table(layout{2, 2}, {1, 2, 3, 4});
+  const array<int32_t> ids(std::vector<int32_t>{0, 0, 2});
+  const sw::context where(cudaStream_t{});
+  const auto run = [&](const sw::any_op& op, op_pass pass,
+                       const std::vector<std::pair<tensor_role, sw::any_view>>& tensors) {
+    sw::detail::op_call call{pass, &where, {}, sw::axes{0}};
+    for (const auto& [is, view] : tensors) call[is].push_back(view);
+    take_side_tensors(definition_of(op).signature, call);
+    definition_of(op).instance(0).run(call);
+  };
+
+  const array<float> y(layout{2, 2});
+  run(jit::make_op("pool", sw::dtypes<float>, compiled(source, "sw::sum"),
+                   {"x", sw::args::segments("offsets", 0), sw::args::no_derivatives}),
+      op_pass::forward,
+      {{tensor_role::parameter, table.in()}, {tensor_role::side, ids.in()}, {tensor_role::result, y.view()}});
+  check_equal(y.doubles(), {0, 0, 4, 6});
+  run(jit::make_op("embed", sw::dtypes<float>, compiled(source, "sw::ops::relu"),
+                   {sw::args::tensor("table").gathered("ids")}),
+      op_pass::backward,
+      {{tensor_role::parameter, table.in()},
+       {tensor_role::side, ids.in().slice(0, 0, 2)},
+       {tensor_role::gradient, table.in()},
+       {tensor_role::parameter_gradient, y.view()}});
+  check_equal(y.doubles(), {4, 6, 0, 0});
 }

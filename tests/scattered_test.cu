@@ -209,10 +209,11 @@ TEST_CASE("pairs, adjacent or not") {
 }
 
 TEST_CASE("quantised rows") {
-  const auto kernels = for_seeds(30, [](dice& roll, runner& run) {
+  const auto kernels = for_seeds(80, [](dice& roll, runner& run) {
     reference_format format = mxfp4;
     format.is_swizzled = roll.one_in(3);
-    const int64_t width = roll.pick({4, 40, 64, 96});
+    format.axis = roll.pick({1, 2, 2});
+    const int64_t width = roll.pick({2, 40, 64, 96});
     const sw::dims shape{5, 2, width};
     const std::vector<double> ids{3, 4, 1, -1, 0, 1, 2, 3};
     const sw::dims whole{ids.size(), 2, width};
@@ -223,11 +224,12 @@ TEST_CASE("quantised rows") {
     }
     const array<float> x(roll.place(whole), converted<float>(values));
     const array<int32_t> rows(roll.place({ids.size()}), converted<int32_t>(ids));
-    const mxfp4_array table(format, shape);
+    const mxfp4_array table(format, shape, roll);
     run.elementwise(Same{}, sw::scattered(table.operand(sw::mxfp4), 0, sw::padded(rows.in())), x.in());
     table.check(expected);
-    CHECK_REFUSED(run.elementwise(Same{}, sw::scattered(table.operand(sw::mxfp4), 2, sw::padded(rows.in())), x.in()),
-                  "its blocks must lie within the rows");
+    CHECK_REFUSED(
+        run.elementwise(Same{}, sw::scattered(table.operand(sw::mxfp4), format.axis, sw::padded(rows.in())), x.in()),
+        "an id must name whole blocks");
   });
   CHECK(kernels == std::set<std::string>{"ids", "packed blocks", "general blocks"});
 }

@@ -306,7 +306,7 @@ def _plan(
         plan = _plan_source(definition, call(verb != "elementwise"), verb, facts, is_batch_invariant)
     if plan.offsets is not None and len(plan.axes) != 1:
         raise ValueError(f"Stridewise: {title}() has segments, which lie along one axis; its axes are {plan.axes}")
-    of_tensors = {each.tensor_scale for each in (*plan.inputs, *plan.results)}
+    of_tensors = {each.tensor_scale for each in (*plan.inputs, *plan.results) if each.tensor_scale is not None}
     shapes = call(False).shapes
     for k in of_tensors & shapes.keys():
         if len(shapes[k]) > max((len(each) for i, each in shapes.items() if i not in of_tensors), default=rank):

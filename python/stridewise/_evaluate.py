@@ -74,6 +74,8 @@ class _Evaluation:
     def gathered(self, operand: Operand, table: Any, ids: Any) -> Any:
         if not operand.is_padded:
             return self.library.take(table, ids)
+        if table.shape[0] == 0:  # then the padding takes a row of zeros, which no id names
+            return self.library.take(table.sum(0)[None], self.xp.clip(ids + 1, 0, None))
         rows = self.library.take(table, self.xp.clip(ids, 0, None))
         return self.rows_where(ids >= 0, rows, self.xp.zeros_like(rows))
 
@@ -186,12 +188,18 @@ class _Evaluation:
         if cuts != sorted(cuts):
             raise ValueError(f"Stridewise: {plan.title}() has offsets that do not rise from 0 to {cuts[-1]} at most")
 
+        # A sum of nothing, so that the results have a gradient even if every segment is empty.
+        zero = self.library.scalar(0, "float32")
+        for operand, parts in zip(plan.inputs, inputs, strict=True):
+            if operand.kind == "array" and operand.seen in FLOATS:
+                zero = zero + parts[0][None][:0].sum()
+
         def whole_of(length: int) -> Shape:
             return (*self.whole[:axis], length, *self.whole[axis:][1:])
 
         def zeros(result: Operand, length: int) -> Any:
             shape = plan.result_shape(result._replace(is_per_row=False), whole_of(length))
-            return self.library.result(self.library.scalar(0, "float32"), result.dtype, shape)
+            return self.library.result(zero, result.dtype, shape)
 
         def results_of(begin: int, end: int) -> list[Any]:
             if begin == end:

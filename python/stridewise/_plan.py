@@ -139,7 +139,11 @@ class Plan:
         return given + [_work_out(each.formula, given) for each in self.inputs if each.formula]
 
     def whole_shape(self, shapes: Sequence[Shape]) -> Shape:
-        return broadcast(self.title, self.arrays, through_ids(self.title, self.inputs, shapes))
+        """A map's values broadcast to the rows that they are scattered into."""
+        arrays = [
+            x._replace(kind="array") if x.kind == "table" and self.verb == "elementwise" else x for x in self.arrays
+        ]
+        return broadcast(self.title, arrays, through_ids(self.title, self.inputs, shapes))
 
     def result_shape(self, result: Operand, whole: Shape, shapes: Sequence[Shape] = ()) -> Shape:
         """Without the arrays' `shapes`, it is that of one segment's result, and of what is scattered."""
@@ -259,6 +263,8 @@ def through_ids(title: str, inputs: Sequence[Operand], shapes: Sequence[Shape]) 
             own = array_number(inputs, k)
             if not shapes[own]:
                 raise ValueError(f"Stridewise: {title}(): {each.name} has rank 0, and so no rows for ids to name")
+            if each.split and len(shapes[own]) == 1:
+                raise ValueError(f"Stridewise: {title}(): {each.name} has only the axis of its ids, and none to split")
             seen[own] = (*shapes[array_number(inputs, each.ids)], *shapes[own][1:])
     return seen
 

@@ -102,6 +102,23 @@ def test_the_last_id_wins(device):
     assert table.flatten().tolist() == [3, 0, 4]
 
 
+def test_a_value_broadcasts_to_the_rows(device):
+    @sw.op
+    def clear(table, ids):
+        table[ids] = 0.0
+
+    table = torch.ones(3, 2, device=device)
+    clear(table, torch.tensor([2, 0], device=device))
+    assert store(table, torch.tensor([0], device=device), table.new_full((), 5)).tolist() == [[6, 6]]
+    assert table.tolist() == [[5, 5], [1, 1], [0, 0]]
+
+
+def test_nothing_but_empty_segments_and_padding(device):
+    (x,) = leaves(device, (3, 2))
+    assert_same_step(DOCS["mean_pool"](x, torch.tensor([0, 0], device=device)), 0 * x[:1], [x])
+    assert_same_step(DOCS["embed"](x[:0], torch.tensor([-1], device=device)), 0 * x[:1], [x])
+
+
 def test_numpy():
     table = np.zeros((3, 2))
     store(table, np.array([2, 2, -1]), np.arange(6.0).reshape(3, 2))

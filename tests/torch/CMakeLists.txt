@@ -50,7 +50,8 @@ if(NOT STRIDEWISE_SLOW_TESTS)
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
   set_target_properties(operators PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()
-add_run(operators torch ${pytest} "${CMAKE_CURRENT_SOURCE_DIR}/test_operators.py" "${CMAKE_CURRENT_SOURCE_DIR}/test_quantized.py")
+add_run(operators torch ${pytest} "${CMAKE_CURRENT_SOURCE_DIR}/test_operators.py" "${CMAKE_CURRENT_SOURCE_DIR}/test_quantized.py"
+  "${CMAKE_CURRENT_SOURCE_DIR}/test_ids.py")
 set_tests_properties(operators.torch PROPERTIES COST 100
   ENVIRONMENT "STRIDEWISE_OPERATORS_LIBRARY=$<TARGET_FILE:operators>;TORCHINDUCTOR_VEC_ISA_OK=0")
 

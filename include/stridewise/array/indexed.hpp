@@ -23,14 +23,14 @@ class indexed_arrays {
   layout positions;  // with the operand's shape
 
   indexed_arrays(const void* address, const layout& array, int64_t aligned, int64_t along, const any_view& given,
-                 bool are_padded, bool sorts = false)
+                 bool are_padded, bool sorts = false, bool keeps_strides = false)
       : data(address),
         table(array),
         alignment(aligned),
         ids(given),
         axis(table.axis(along)),
         is_sorted(sorts),
-        positions(lay_out()) {
+        positions(lay_out(keeps_strides)) {
     if (ids.dtype() != dtype::int32 && ids.dtype() != dtype::int64)
       fail("an operand has ids of dtype ", name_of(ids.dtype()), "; expected int32 or int64");
     located.are_wide = ids.dtype() == dtype::int64;
@@ -46,8 +46,8 @@ class indexed_arrays {
     int64_t lowest = 0;  // offset, in bytes
   };
 
-  /// Fills in `located`, and returns the positions.
-  layout lay_out() {
+  /// Fills in `located`, and returns the positions. With `keeps_strides` those have the table's own along its axes.
+  layout lay_out(bool keeps_strides) {
     located.table = static_cast<char*>(const_cast<void*>(data));
     located.ids = static_cast<const char*>(ids.data());
     located.rows = table.shape()[axis];
@@ -70,13 +70,13 @@ class indexed_arrays {
     };
     for (int own = 0; own < table.rank(); ++own) {
       for (int i = 0; own == axis && i < ids.rank(); ++i) add(of_ids, ids.extent(i), of_kernel.strides()[i]);
-      const bool is_inner = row_stride == 0 || std::abs(stride_along(own)) <= std::abs(row_stride);
+      const bool is_inner = keeps_strides || row_stride == 0 || std::abs(stride_along(own)) <= std::abs(row_stride);
       if (own != axis) add(is_inner ? inner : outer, table.shape()[own], stride_along(own));
     }
     if (count_elements(shape) == 0) return {shape, 1};
 
     uint32_t shift = 0;
-    const int64_t inner_count = place(inner, shape, strides, shift);
+    const int64_t inner_count = place(inner, shape, strides, shift, keeps_strides ? 1 : 0);
     located.inner_elements = located.inner.unit == table.element_size() ? inner_count : 0;
     place(of_ids, shape, strides, shift);
     place(outer, shape, strides, shift);
@@ -87,20 +87,22 @@ class indexed_arrays {
 
   /// Gives a field the bits from `shift` on, and turns its axes' strides into those of a position. It counts in their
   /// greatest common divisor, so that positions stay small. Returns how many values it has.
-  int64_t place(field_axes& own, const dims& shape, dims& strides, uint32_t& shift) {
+  int64_t place(field_axes& own, const dims& shape, dims& strides, uint32_t& shift, int64_t unit = 0) {
     const auto is_own = [&](int i) { return (own.axes >> i & 1U) != 0; };
-    int64_t unit = 0;
     for (int i = 0; i < shape.size(); ++i) unit = std::gcd(unit, is_own(i) ? strides[i] : 0);
     if (unit == 0) return 1;
 
     int64_t below = 0;
     int64_t count = 1;
+    int64_t past = 1;  // where an axis would run on to, if that is further
     for (int i = 0; i < shape.size(); ++i) {
       const int64_t reach = is_own(i) ? strides[i] / unit * (shape[i] - 1) : 0;
       below -= std::min<int64_t>(reach, 0);
       count += std::abs(reach);
+      past = std::max(past, is_own(i) ? std::abs(strides[i]) / unit * shape[i] : 0);
     }
-    const uint32_t bits = floor_log2(count) + 1;  // with room to spare, so that planners do not merge two fields
+    const uint32_t bits =
+        floor_log2(std::max(count, past)) + 1;  // with room to spare, so that planners do not merge two fields
     if (shift + bits >= floor_log2(max_span)) {
       fail("an operand with ids has the shape ", shape,
            ", and its strides spread it too far: the limit is about 2^56 elements");

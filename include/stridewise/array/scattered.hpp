@@ -36,16 +36,17 @@ struct scattered_operand {
   }
 
   template <class Own>
-  indexed_arrays arrays_of(const void* data, const layout& table, int64_t alignment) const {
-    indexed_arrays arrays(data, table, alignment, axis, ids, are_padded, !cstd::is_same_v<Own, unique_rows>);
+  indexed_arrays arrays_of(const void* data, const layout& table, int64_t alignment, bool keeps_strides = false) const {
+    indexed_arrays arrays(data, table, alignment, axis, ids, are_padded, !cstd::is_same_v<Own, unique_rows>,
+                          keeps_strides);
     arrays.if_empty = empty_value;
     return arrays;
   }
 
-  /// Its table is the positions among the codes.
+  /// Its table is the positions among the codes, by whose strides planners find the axes of the blocks.
   template <class Own>
   indexed_arrays arrays_of(const quantized_arrays& codes) const {
-    return arrays_of<Own>(nullptr, codes.positions.value_or(layout_of(codes.codes)), 1);
+    return arrays_of<Own>(nullptr, codes.positions.value_or(layout_of(codes.codes)), 1, true);
   }
 
   /// As the binders take it.

@@ -118,7 +118,8 @@ inline void drive_reduce(call_operands& operands, const any_axes* along, const k
     for (int group = 0; group < operands.groups; ++group) groups.add(operands.line_up_group(shape, group));
   }
   check_memory(operands, shape.size(),
-               facts.quantizes || any_of(groups, [&](axis_set each) { return each != groups[0]; }));
+               facts.quantizes || facts.reducer.scattered != 0 ||
+                   any_of(groups, [&](axis_set each) { return each != groups[0]; }));
   for (const operand& each : operands) {
     const bool needs_terms = each.kind == role::output && each.group >= 0 && !each.indexed &&
                              (facts.reducer.allows_empty >> each.group & 1) == 0;

@@ -27,19 +27,11 @@ inline void describe_scattered(operand& into, const indexed_arrays& arrays, bool
   into.indexed = &arrays;
 }
 
-/// Planners find a block's axes by their strides, which only those within a row keep.
 inline void describe_scattered_codes(operand& into, const quantized_arrays& codes, const indexed_arrays& arrays) {
   describe_quantized(into, role::output, codes);
   describe_scattered(into, arrays, false);
-  const layout& table = arrays.table;
-  for (int axis = 0; codes.positions && table.size() > 0 && axis < table.rank(); ++axis) {
-    const bool is_within =
-        axis != arrays.axis && (arrays.located.row_stride == 0 || table.strides()[axis] < arrays.located.row_stride);
-    if (codes.format.blocks.extent(axis, table.rank()) > 1 && !is_within &&
-        (axis == arrays.axis || table.shape()[axis] > 1))
-      fail(into, " has blocks along axis ", axis, " and ids along axis ", arrays.axis,
-           "; its blocks must lie within the rows of q that the ids name");
-  }
+  if (codes.positions && codes.format.blocks.extent(arrays.axis, arrays.table.rank()) > 1)
+    fail(into, " has both its blocks and its ids along axis ", arrays.axis, "; an id must name whole blocks");
 }
 
 template <class Array, class Repeats>

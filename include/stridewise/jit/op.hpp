@@ -55,7 +55,7 @@ class untyped_op : op_arguments {
       const auto* const own = std::get_if<tensor>(&each);
       if (!own || own->is_seed || own->is_offset || !own->codec.empty()) continue;
       tensor_parameter& traits = traits_of(*own);
-      if (!traits.is_per_row && traits.parts == split::whole) traits.parts = split_in(split_of_all);
+      if (!traits.is_per_row && !traits.ids && traits.parts == split::whole) traits.parts = split_in(split_of_all);
     }
   }
 
@@ -114,7 +114,10 @@ class untyped_op : op_arguments {
     return {half_of(whole, 0), half_of(whole, 1)};
   }
 
-  void add_parts(jit::operands& to, const any_view& tensor, const tensor_parameter& traits, role kind) const {
+  void add_parts(jit::operands& to, const any_view& tensor, const tensor_parameter& traits, role kind,
+                 const op_call* call) const {
+    if (traits.ids && call)
+      return to.push_back(gather(tensor, 0, (*call)[tensor_role::side][traits.ids->side], traits.ids->are_padded));
     for (const jit::operand& each : parts_of(tensor, traits.parts, kind))
       to.emplace_back(each).is_per_row = traits.is_per_row && signature.kind == verb::rowwise;
   }
@@ -147,7 +150,7 @@ class untyped_op : op_arguments {
       } else if (own) {
         const tensor_parameter& traits = traits_of(*own);
         if (traits.is_list && call) made.inputs.emplace_back(call->lists[lists++]);
-        else add_parts(made.inputs, take_tensor(*own), traits, role::input);
+        else add_parts(made.inputs, take_tensor(*own), traits, role::input, call);
         const bool is_wanted = traits.is_differentiable && (!call || (call->gradients >> differentiable++ & 1) != 0);
         for (int part = 0; part < count_of(traits.parts) && is_wanted; ++part) made.by.push_back(next + part);
         next += count_of(traits.parts) - 1;
@@ -180,8 +183,8 @@ class untyped_op : op_arguments {
     for (size_t o = 0; o < results_.size(); ++o)
       made.results.push_back(results_[o].held ? results_[o].held(type) : facts.usual_results[firsts_[o]]);
     const auto is_double = [](dtype each) { return each == dtype::float64 || each == dtype::complex128; };
-    made.precision = any_of(made.tensors, is_double) || (signature.has_formats() && is_double(type)) ? dtype::float64
-                                                                                                     : dtype::float32;
+    made.precision =
+        any_of(made.tensors, is_double) || (signature.has_sides() && is_double(type)) ? dtype::float64 : dtype::float32;
     const std::vector<int> derived = of(facts);
     made.has_derivatives = signature.derivatives > 0 && is_real_float_dtype(type) && !derived.empty();
     made.gives_any_gradients = true;
@@ -228,9 +231,13 @@ class untyped_op : op_arguments {
         to.emplace_back(
             untyped_operand{state_array{view.data(), view.shape(), view.strides()}, "array_of<given_state>"});
       } else if (is != tensor_role::parameter_gradient) {
-        add_parts(to, view, each.traits, kind);
+        add_parts(to, view, each.traits, kind, &call);
+      } else if (const auto& ids = each.traits.ids) {
+        const scattered_operand<any_view, any_view, last_rows> rows{view, 0, call[tensor_role::side][ids->side],
+                                                                    ids->are_padded};
+        to.push_back(jit::reduced("stridewise::sum", rows));
       } else {
-        const bool is_summed = each.traits.is_broadcast && !is_compact(call.pass);
+        const bool is_summed = each.traits.is_broadcast && !is_compact(call.pass) && !call.segments;
         for (const jit::operand& part : parts_of(view, each.traits.parts, kind))
           to.push_back(is_summed ? jit::reduced("stridewise::sum", part) : part);
       }
@@ -244,7 +251,8 @@ class untyped_op : op_arguments {
     if (takes_tangents(call.pass)) made.f = made.f.derived(derivation::tangent, made.by);
     if (takes_gradients(call.pass)) made.f = made.f.derived(derivation::backward, made.by);
     run_untyped(call.where(signature.is_batch_invariant),
-                {signature.kind, made.f, call.along, outputs, made.inputs, is_compact(call.pass)});
+                {signature.kind, made.f, call.segments ? any_axes(*call.segments) : any_axes(call.along), outputs,
+                 made.inputs, is_compact(call.pass)});
   }
 
   std::vector<dtype> dtypes_;

@@ -10,6 +10,7 @@
 
 #include "../array/list.hpp"
 #include "../array/quantized.hpp"
+#include "../array/segments.hpp"
 #include "../runtime/context.hpp"
 
 namespace stridewise {
@@ -30,6 +31,13 @@ struct op_format : any_format {
   size_t first_side = 0;  // among those of the operator
 };
 
+/// The side tensor that holds some ids or offsets.
+struct op_ids {
+  size_t position;  // among the parameters
+  size_t side;
+  bool are_padded = false;
+};
+
 struct tensor_parameter {
   bool is_promoted;  // its dtype follows the call's, in which it has a say
   bool is_per_row;
@@ -43,7 +51,8 @@ struct tensor_parameter {
   split parts = split::whole;
   std::optional<double> otherwise{};  // the value of an optional one that is left out
   std::optional<op_format> format{};  // it holds the codes of that
-  bool is_side = false;               // it belongs to a format, and is no input of the functor
+  bool is_side = false;               // it belongs to a format, or is ids or offsets, and is no input of the functor
+  std::optional<op_ids> ids{};        // that its rows are gathered by
 };
 
 struct scalar_parameter {
@@ -90,6 +99,7 @@ struct op_signature {
 
   std::optional<size_t> keepdim{};  // where that parameter stands
   bool is_batch_invariant = false;
+  std::optional<op_ids> offsets{};  // that cut its one axis into segments
 
   bool saves_state() const { return kind != verb::elementwise && derivatives > 0; }
 
@@ -100,7 +110,10 @@ struct op_signature {
 
   bool draws_key() const { return count_tensors(&tensor_parameter::is_drawn) > 0; }
   bool has_lists() const { return count_tensors(&tensor_parameter::is_list) > 0; }
-  bool has_formats() const {
+  bool has_ids() const {
+    return offsets || any_of(parameters, [](const op_parameter& each) { return each.tensor() && each.tensor()->ids; });
+  }
+  bool has_sides() const {
     return any_of(results, [](const op_result& each) { return each.format.has_value(); }) ||
            count_tensors(&tensor_parameter::is_side) > 0;
   }
@@ -133,7 +146,7 @@ enum class tensor_role : uint8_t {
   update,  // the new value of a parameter, which a call has after its results
   result_tangent,
   parameter_gradient,
-  side,   // a parameter that belongs to a format
+  side,   // a parameter that is no input of the functor
   codes,  // of a quantised result
   scales,
 };
@@ -168,8 +181,10 @@ struct op_call {
   op_variant variant = op_variant::usual;
   uint64_t gradients = ~uint64_t{0};  // a bit for each differentiable parameter, if the pass gives its gradient
   std::vector<any_view> tensors[tensor_roles] = {};
-  std::vector<list<any_view>> lists = {};        // the parameters that are lists, then those to update again
-  std::vector<quantized_arrays> quantized = {};  // the parameters that are, then the results
+  std::vector<list<any_view>> lists = {};           // the parameters that are lists, then those to update again
+  std::vector<quantized_arrays> quantized = {};     // the parameters that are, then the results
+  std::vector<std::pair<any_view, bool>> ids = {};  // of each parameter that is gathered, and whether they are padded
+  std::optional<segment_axis> segments{};
 
   context where(bool is_batch_invariant) const {
     context own = *stream;

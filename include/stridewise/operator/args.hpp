@@ -41,7 +41,8 @@ using held_t = typename held_by<Rule, T>::type;
 
 /// The options of a tensor or a result, a bit for each.
 struct option {
-  static constexpr unsigned per_row = 1, broadcast = 2, constant = 4, updated = 8, list = 16, halves = 32, pairs = 64;
+  static constexpr unsigned per_row = 1, broadcast = 2, constant = 4, updated = 8, list = 16, halves = 32, pairs = 64,
+                            gathered = 128;
 };
 
 constexpr split split_in(unsigned options) {
@@ -60,6 +61,9 @@ struct with_options {
   static constexpr unsigned options = Options;
   static_assert(!is_quantized<Rule> || (Options & ~option::constant) == 0,
                 "Stridewise: what is quantised has no other option but .constant()");
+  static_assert((Options & option::gathered) == 0 ||
+                    (Options & ~(option::constant | option::broadcast)) == option::gathered,
+                "Stridewise: what is gathered is not per row, split, updated or a list");
   static constexpr split parts = split_in(Options);
   static constexpr bool has(unsigned some) { return (Options & some) != 0; }
 };
@@ -88,16 +92,23 @@ format_arg make_format_arg(const Format& given, const std::string& tensor_scale)
   return made;
 }
 
+/// What `.gathered` was given.
+struct ids_arg {
+  std::string name;
+  bool are_padded = false;
+};
+
 template <class Rule = in_call_dtype, unsigned Options = 0>
 struct tensor_arg : with_options<Rule, Options> {
   std::string name;
   std::optional<double> otherwise{};
   std::optional<format_arg> format{};
+  ids_arg ids{};
 
   /// It is converted to `T`, and has no say in the call's dtype.
   template <class T>
   tensor_arg<T, Options> as() const {
-    return {{}, name, otherwise};
+    return {{}, name, otherwise, {}, ids};
   }
 
   /// Beside 16-bit data it may be float, and is then neither rounded nor the cause of a wider call.
@@ -119,8 +130,20 @@ struct tensor_arg : with_options<Rule, Options> {
   /// One more result of the functor replaces it. It is a constant to derivatives.
   auto updated() const { return with<option::updated | option::constant>(); }
 
+  /// Its first axis is read through ids, as by `sw::gathered`. They are the next parameter, unless an earlier tensor
+  /// has ids of that name.
+  tensor_arg<Rule, Options | option::gathered> gathered(std::string by) const {
+    return {{}, name, otherwise, format, {std::move(by)}};
+  }
+
+  /// After `.gathered`. A negative id reads as 0.
+  tensor_arg padded() const {
+    static_assert((Options & option::gathered) != 0, "Stridewise: .padded() comes after .gathered(ids)");
+    return {{}, name, otherwise, format, {ids.name, true}};
+  }
+
   /// It may be None, and then every element is `value`.
-  tensor_arg optional(double value) const { return {{}, name, value}; }
+  tensor_arg optional(double value) const { return {{}, name, value, {}, ids}; }
 
   /// It holds a format's codes, and is a constant. NAME_scales follows it, and then a tensor's scale if that is named.
   template <class Format>
@@ -131,7 +154,7 @@ struct tensor_arg : with_options<Rule, Options> {
 
   template <unsigned More>
   tensor_arg<Rule, Options | More> with() const {
-    return {{}, name, otherwise, format};
+    return {{}, name, otherwise, format, ids};
   }
 };
 
@@ -234,6 +257,11 @@ struct axes_arg {
   std::optional<dims> otherwise;
 };
 
+struct segments_arg {
+  std::string name;
+  int64_t axis;
+};
+
 using random_args = std::tuple<tensor_arg<as_seed>, tensor_arg<as_offset>>;
 
 struct in_place_arg {};
@@ -304,6 +332,11 @@ inline detail::axes_arg axes(std::string name, const stridewise::axes& otherwise
 
 inline detail::axes_arg axes(std::string name, all_axes_t) {
   return {std::move(name), std::nullopt};
+}
+
+/// In place of the axes: a parameter with n + 1 offsets, as for `sw::segments`. An empty segment gives 0.
+inline detail::segments_arg segments(std::string name, int64_t axis) {
+  return {std::move(name), axis};
 }
 
 /// A parameter that is false by default. If it is true, results keep the reduced axes as 1.

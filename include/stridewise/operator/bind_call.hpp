@@ -20,6 +20,12 @@ auto parts_of(const any_view& tensor) {
   }
 }
 
+/// A table that is read through the call's ids of that number.
+template <class T>
+auto rows_of(const any_view& table, const op_call& call, size_t number) {
+  return detail::gather(table.as<T>(), 0, call.ids[number].first, call.ids[number].second);
+}
+
 template <class T>
 list<view<T>> typed_list(const list<any_view>& tensors) {
   return detail::map_members(tensors, [](const any_view& each) { return each.as<T>(); });
@@ -107,6 +113,9 @@ class typed_call {
     else if constexpr (holds_codes<Arg>)
       return cstd::make_tuple(stridewise::cast<precision_of<typename Form::type>>(
           quantized_view<codec_t<Rule>, true>{call_.quantized[count_before<I, holds_codes<Args>...>()]}));
+    else if constexpr (Arg::has(option::gathered))
+      return cstd::make_tuple(
+          detail::rows_of<Element>(*own, call_, count_before<I, has_option<Args, option::gathered>...>()));
     else if constexpr (Arg::has(option::list)) return cstd::make_tuple(detail::typed_list<Element>(call_.lists[lists]));
     else if constexpr (Arg::has(option::per_row) && Arg::parts == split::whole)
       return cstd::make_tuple(stridewise::per_row(own->as<Element>()));

@@ -24,6 +24,7 @@ inline std::string spelling_of(const op_signature& signature) {
       out << " tensor " << tensor->is_promoted << tensor->is_per_row << tensor->is_broadcast
           << tensor->is_differentiable << tensor->is_precise << tensor->is_exact << tensor->is_drawn
           << tensor->is_updated << tensor->is_list << static_cast<int>(tensor->parts) << spelling_of(tensor->format);
+      if (tensor->ids) out << " by " << tensor->ids->position << tensor->ids->are_padded;
       if (tensor->otherwise) out << " or " << std::hexfloat << *tensor->otherwise;
     } else if (const scalar_parameter* scalar = each.scalar()) {
       out << " scalar " << scalar->value.index() << scalar->has_default << ' ';
@@ -35,6 +36,7 @@ inline std::string spelling_of(const op_signature& signature) {
   for (const op_result& each : signature.results)
     out << ", result " << each.is_per_row << each.is_differentiable << each.follows_call << static_cast<int>(each.parts)
         << spelling_of(each.format);
+  if (signature.offsets) out << ", segments " << signature.offsets->position;
   for (const int64_t axis : signature.indexed_axes) out << ", index " << axis;
   return out.str();
 }

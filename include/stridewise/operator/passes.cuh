@@ -56,6 +56,10 @@ class op_passes : op_types<Form, F, Args...> {
   using arg_numbers = make_indices<sizeof...(Args)>;
   using By = typename types::template by<>;
   static constexpr bool is_batch_invariant = is_one_of<batch_invariant_arg, Args...>;
+  static constexpr bool has_segments = is_one_of<segments_arg, Args...>;
+
+  template <int A>
+  static constexpr size_t ids_of = count_before<A, has_option<Args, option::gathered>...>();
 
   template <bool WithSummed>
   void backward() const {
@@ -138,13 +142,14 @@ class op_passes : op_types<Form, F, Args...> {
 
   template <int... A>
   auto tensor_tangents(indices<A...>) const {
-    return cstd::tuple_cat(tangent_of<Args>(count_before<A, is_differentiable_arg<Args>...>())...);
+    return cstd::tuple_cat(tangent_of<Args>(count_before<A, is_differentiable_arg<Args>...>(), ids_of<A>)...);
   }
 
   template <class Arg>
-  auto tangent_of([[maybe_unused]] size_t number) const {
-    if constexpr (is_differentiable_arg<Arg>) return operands<Arg, const precision>(tensor_role::tangent, number);
-    else return tuple<>{};
+  auto tangent_of([[maybe_unused]] size_t number, [[maybe_unused]] size_t ids) const {
+    if constexpr (!is_differentiable_arg<Arg>) return tuple<>{};
+    else if constexpr (!Arg::has(option::gathered)) return operands<Arg, const precision>(tensor_role::tangent, number);
+    else return cstd::make_tuple(detail::rows_of<const precision>(call_[tensor_role::tangent][number], call_, ids));
   }
 
   template <class Arg, bool WithSummed>
@@ -152,22 +157,33 @@ class op_passes : op_types<Form, F, Args...> {
 
   template <bool WithSummed, int... A>
   auto tensor_gradients(indices<A...>) const {
-    return cstd::tuple_cat(gradient_of<Args, WithSummed>(count_before<A, has_gradient<Args, WithSummed>...>())...);
+    return cstd::tuple_cat(
+        gradient_of<Args, WithSummed>(count_before<A, has_gradient<Args, WithSummed>...>(), ids_of<A>)...);
   }
 
   /// A tuple of the outputs for an argument's gradient, or an empty one.
   template <class Arg, bool WithSummed>
-  auto gradient_of([[maybe_unused]] size_t number) const {
+  auto gradient_of([[maybe_unused]] size_t number, [[maybe_unused]] size_t ids) const {
     if constexpr (has_gradient<Arg, WithSummed>) {
       using Element = typename Form::template held<typename Arg::rule>;
       const auto parts = detail::parts_of<Arg::parts, Element>(call_[tensor_role::parameter_gradient][number]);
-      if constexpr (!is_summed<Arg> || Form::is_compact) return parts;
+      if constexpr (Arg::has(option::gathered) && !has_segments) {
+        const auto& [by, are_padded] = call_.ids[ids];
+        const scattered_operand<view<Element>, any_view, last_rows> rows{get<0>(parts), 0, by, are_padded};
+        return cstd::make_tuple(stridewise::reduced(sum, rows));
+      } else if constexpr (!is_summed<Arg> || Form::is_compact || has_segments) return parts;
       else
         return cstd::apply([](const auto&... each) { return cstd::make_tuple(stridewise::reduced(sum, each)...); },
                            parts);
     } else {
       return tuple<>{};
     }
+  }
+
+  const auto& along() const {
+    if constexpr (has_segments)
+      return *call_.segments;  // NOLINT(bugprone-unchecked-optional-access): the signature says so
+    else return call_.along;
   }
 
   template <class G, class... Outputs, class Extras>
@@ -178,8 +194,8 @@ class op_passes : op_types<Form, F, Args...> {
       const auto& tune = *get<is_compact>(tunings);
       const output_list<Outputs...> list{outputs};
       if constexpr (kind == verb::elementwise) detail::run_elementwise(where, tune, g, list, inputs...);
-      else if constexpr (kind == verb::reduce) detail::run_reduce(where, tune, g, call_.along, list, inputs...);
-      else detail::run_rowwise(where, tune, g, call_.along, list, inputs...);
+      else if constexpr (kind == verb::reduce) detail::run_reduce(where, tune, g, along(), list, inputs...);
+      else detail::run_rowwise(where, tune, g, along(), list, inputs...);
     };
     cstd::apply(
         [&](const auto&... inputs) {

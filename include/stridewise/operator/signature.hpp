@@ -19,7 +19,7 @@ template <class Rule, unsigned Options, unsigned Some>
 inline constexpr bool has_option<tensor_arg<Rule, Options>, Some> = (Options & Some) != 0;
 
 template <class Arg>
-inline constexpr bool is_summed = has_option<Arg, option::per_row | option::broadcast>;
+inline constexpr bool is_summed = has_option<Arg, option::per_row | option::broadcast | option::gathered>;
 
 /// In a call of a real floating dtype.
 template <class Arg>
@@ -71,7 +71,7 @@ template <unsigned Split, class Arg>
 auto with_split(const Arg& arg) {
   constexpr bool is_key = has_rule<Arg, as_seed> || has_rule<Arg, as_offset>;
   if constexpr (is_tensor_arg<Arg> && !is_key && !holds_codes<Arg> &&
-                !has_option<Arg, option::per_row | option::halves | option::pairs>)
+                !has_option<Arg, option::per_row | option::halves | option::pairs | option::gathered>)
     return arg.template with<Split>();
   else return arg;
 }
@@ -83,19 +83,37 @@ auto unpacked(const Arg& arg) {
   else return std::make_tuple(detail::spelled_out(arg));
 }
 
+/// One with no name is a random key.
+inline op_ids add_side(op_signature& into, const std::string& name) {
+  const op_ids place{into.parameters.size(), into.count_tensors(&tensor_parameter::is_side)};
+  tensor_parameter side{false, false, false, false};
+  side.is_side = true;
+  side.is_drawn = name.empty();
+  into.parameters.push_back({side.is_drawn ? text("_key", place.position) : name, side});
+  return place;
+}
+
+/// Of the last parameter.
+inline void add_ids(op_signature& into, const ids_arg& given) {
+  const size_t position = into.parameters.size() - 1;
+  std::optional<op_ids> ids;
+  for (const op_parameter& each : into.parameters) {
+    const auto own = each.tensor() ? each.tensor()->ids : std::nullopt;
+    if (own && into.parameters[own->position].name == given.name) ids = own;
+  }
+  if (given.name.empty()) fail("the operator ", into.name, " has ids with no name");
+  if (!ids) ids = add_side(into, given.name);
+  ids->are_padded = given.are_padded;
+  std::get<tensor_parameter>(into.parameters[position].kind).ids = ids;
+}
+
 /// Adds a format's side tensors, and returns it with their place.
 inline op_format add_sides(op_signature& into, const format_arg& given, const std::string& scales) {
   op_format format = given.format;
   format.first_side = into.count_tensors(&tensor_parameter::is_side);
-  const auto add = [&](const std::string& name) {
-    tensor_parameter side{false, false, false, false};
-    side.is_side = true;
-    side.is_drawn = name.empty();
-    into.parameters.push_back({side.is_drawn ? text("_key", into.parameters.size()) : name, side});
-  };
-  if (!scales.empty()) add(scales);
-  if (format.takes_tensor_scale) add(given.tensor_scale);
-  for (int word = 0; word < 2 && format.is_stochastic; ++word) add({});
+  if (!scales.empty()) add_side(into, scales);
+  if (format.takes_tensor_scale) add_side(into, given.tensor_scale);
+  for (int word = 0; word < 2 && format.is_stochastic; ++word) add_side(into, {});
   into.is_random |= format.is_stochastic;
   return format;
 }
@@ -136,6 +154,7 @@ struct signature_reader {
          tensor});
     if (has_rule<Arg, as_seed>) into.is_random = true;
     if (arg.format) add_format(into, into.parameters.size() - 1, *arg.format);
+    if (Arg::has(option::gathered)) add_ids(into, arg.ids);
   }
 
   template <class T>
@@ -157,6 +176,12 @@ struct signature_reader {
   }
   void operator()(const axes& fixed) const { (*this)(args::axes("", fixed)); }
   void operator()(all_axes_t) const { (*this)(args::axes("", all_axes)); }
+
+  void operator()(const segments_arg& arg) const {
+    if (arg.name.empty()) fail("the operator ", into.name, " has offsets with no name");
+    into.offsets = add_side(into, arg.name);
+    (*this)(axes{arg.axis});
+  }
 
   void operator()(index_input index) const {
     if (index.axis >= 0) {
@@ -245,13 +270,26 @@ struct signature_check {
             "has a quantised tensor that is optional");
     require(signature.kind != verb::reduce || !any_of(signature.results, has_format),
             "has a quantised result, but reduces");
-    require(!signature.has_formats() || (!signature.has_in_place_form && !signature.has_lists()),
-            "has formats, so it has no lists and no in-place form");
+    require(!has_tensor([](tensor each) { return each.ids && each.otherwise; }),
+            "has a gathered tensor that is optional");
+    require(!signature.has_sides() || (!signature.has_in_place_form && !signature.has_lists()),
+            "has formats, ids or segments, so it has no lists and no in-place form");
     const tensor_parameter* const first = signature.parameters[0].tensor();
     require(!signature.has_in_place_form ||
                 (first && !first->is_per_row && !first->is_drawn && !first->otherwise &&
                  signature.results.size() == 1 && signature.returned() == 1 && !signature.results[0].is_per_row),
             "has an in-place form only with a tensor first, and one result of that shape");
+  }
+
+  void segments() const {
+    const auto has_format = [](const op_result& each) { return each.format.has_value(); };
+    require(signature.returned() == signature.results.size() && !signature.keepdim &&
+                !any_of(signature.results, has_format) && !has_split(),
+            "has segments, so it has no keepdim, and nothing that is split or updated, and no quantised result");
+    require(signature.derivatives == 0 || !has_tensor([](const tensor_parameter& each) {
+              return each.is_differentiable && (each.is_per_row || each.ids);
+            }),
+            "has segments, so a tensor that is per row or gathered must be .constant()");
   }
 
   void lists() const {
@@ -279,6 +317,7 @@ inline void complete(op_signature& signature) {
   }
   check.shapes();
   if (signature.has_lists()) check.lists();
+  if (signature.offsets) check.segments();
   if (check.has_split()) signature.indexed_axes.push_back(-1);  // which no shard may cut either
 }
 

@@ -14,6 +14,8 @@ struct call_shapes {
   dims along;  // those axes, counted from the last
 
   call_shapes(const op_signature& signature, const call_inputs& inputs, const bound_arguments& given) {
+    if (signature.has_ids())
+      refuse_value(signature.name, "() has ids or segments, which only a PyTorch operator takes");
     for (const pass_tensor& each : inputs.parameters) {
       if (inputs.at(each) && !each.traits.is_per_row && !each.traits.is_side)
         broadcast_with(*inputs.at(each), each.traits);

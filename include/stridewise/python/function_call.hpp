@@ -4,7 +4,7 @@
 #include <nanobind/stl/unique_ptr.h>
 
 #include "../operator/list_call.hpp"
-#include "../operator/quantized_call.hpp"
+#include "../operator/side_tensors.hpp"
 #include "../runtime/scratch.hpp"
 #include "call_shapes.hpp"
 #include "placement.hpp"
@@ -205,7 +205,7 @@ class function_call {
     // An operator that was made with derivatives saves each row's state, which nothing here reads.
     if (const size_t bytes = choice.instance.state_bytes)
       call_[tensor_role::state].emplace_back(temporary(count_elements(shapes.rows), bytes), dtype::uint8, shapes.rows);
-    gather_quantized(signature_, call_);
+    take_side_tensors(signature_, call_);
     choice.instance.run(call_);
     for (const auto& [to, from] : copies) {
       check_cuda(

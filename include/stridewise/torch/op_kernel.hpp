@@ -3,7 +3,7 @@
 
 #include <ATen/ExpandUtils.h>
 
-#include "../operator/quantized_call.hpp"
+#include "../operator/side_tensors.hpp"
 #include "../plan/row_shape.hpp"
 #include "compile_cache.hpp"
 #include "op_shapes.hpp"
@@ -90,6 +90,15 @@ class pass_runner {
   }
 
   const at::Tensor& tensor(const pass_tensor& entry) const { return arguments_[entry.position].toTensor(); }
+
+  /// The parameter that a tangent belongs to.
+  const at::Tensor& table_of(const pass_tensor& tangent) const {
+    const auto& all = op_.inputs(op_pass::forward);
+    return tensor(*std::find_if(all.begin(), all.end(), [&](const pass_tensor& each) {
+      return each.is == tensor_role::parameter && each.of == tangent.of;
+    }));
+  }
+
   at::TensorOptions options(at::ScalarType type) const { return at::dtype(type).device(device_); }
   at::ScalarType precision() const { return to_torch(choice_.instance.precision); }
   int64_t state_bytes() const { return static_cast<int64_t>(choice_.instance.state_bytes); }
@@ -124,7 +133,8 @@ class pass_runner {
       check_castable(given, held_dtype(entry), op_.name_of(entry));
     }
     if (entry.traits.is_side || (entry.is == tensor_role::parameter && !entry.traits.is_per_row)) return;
-    const c10::SymIntArrayRef whole = shapes_.of(entry.traits);
+    const c10::SymIntArrayRef whole =
+        entry.traits.ids ? table_of(entry).sym_sizes() : c10::SymIntArrayRef(shapes_.of(entry.traits));
     const bool is_exact = entry.is == tensor_role::parameter && entry.traits.is_exact;
     TORCH_CHECK(
         is_exact ? std::equal(own.begin(), own.end(), whole.begin(), whole.end(), may_be) : expands_to(own, whole),
@@ -203,14 +213,16 @@ class pass_runner {
     outputs_.push_back(empty_after({}, sym_dims{0}, options(type)));
     staged_.emplace_back();
     if (!is_written) return;
-    held_.push_back(scratch(written_shape(entry, entry.traits.is_broadcast ? *summed_ : entry), held_dtype(entry)));
+    const bool shares_pass = entry.traits.is_broadcast && !entry.traits.ids && !summed_->traits.ids;
+    held_.push_back(scratch(written_shape(entry, shares_pass ? *summed_ : entry), held_dtype(entry)));
     call_[entry.is].push_back(view_of(held_.back(), true, op_.name_of(entry)));
   }
 
   /// Of the gradient of `entry`, if it is summed as that of `like` is.
   dims written_shape(const pass_tensor& entry, const pass_tensor& like) const {
+    if (entry.traits.ids) return tensor(entry).sizes();
     dims shape = C10_AS_INTARRAYREF_SLOW(shapes_.whole);
-    if (like.traits.is_broadcast && !is_compact(call_.pass)) {
+    if (like.traits.is_broadcast && !is_compact(call_.pass) && !op_.signature().offsets) {
       shape = like.traits.is_per_row ? with_row_axes(tensor(like).sizes()) : dims(tensor(like).sizes());
       if (shape.size() == 0) shape = dims(shapes_.whole.empty() ? dims() : dims{1});
       if (like.traits.parts != split::whole) shape[shape.size() - 1] = (shape[shape.size() - 1] + 1) / 2;
@@ -242,11 +254,12 @@ class pass_runner {
     for (const pass_tensor& entry : op_.inputs(call_.pass)) {
       const bool is_state = entry.is == tensor_role::state;
       held_.push_back(is_state ? tensor(entry) : held_as(tensor(entry), held_dtype(entry), device_));
-      call_[entry.is].push_back(is_state ? states_in(held_.back(), held_.back().const_data_ptr())
-                                         : view_of(held_.back(), false, op_.name_of(entry)));
+      any_view& view = call_[entry.is].emplace_back(is_state ? states_in(held_.back(), held_.back().const_data_ptr())
+                                                             : view_of(held_.back(), false, op_.name_of(entry)));
+      if (entry.is == tensor_role::tangent && entry.traits.ids) view = view.broadcast_to(dims(table_of(entry).sizes()));
     }
     call_.scalars = scalars_in(op_.signature(), arguments_);
-    if (op_.has_formats) gather_quantized(op_.signature(), call_);
+    if (op_.has_sides) take_side_tensors(op_.signature(), call_);
 
     std::optional<torch_stream> stream;
     if (device_.is_cuda()) call_.stream = &stream.emplace(device_).where();

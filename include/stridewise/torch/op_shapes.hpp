@@ -31,7 +31,7 @@ inline at::Tensor empty_in_format(const op_format& format, bool is_scales, const
 struct call_shapes {
   sym_dims whole;    // of the parameters, broadcast
   sym_dims doubled;  // the same for a tensor that is split in two, whose last axis is twice as long
-  sym_dims rows;     // the same without the rows' axes
+  sym_dims rows;     // the same without the rows' axes, or with the number of segments along theirs
   dims along;        // those axes, counted from the last
   c10::SmallVector<at::Tensor, 4> models;  // whose order the results take
 
@@ -40,6 +40,12 @@ struct call_shapes {
     bool are_all_split = true;
     for (const pass_tensor& entry : op.inputs(op_pass::forward)) {
       if (entry.traits.is_per_row || entry.traits.is_side) continue;
+      if (entry.traits.ids) {
+        take_rows(arguments[entry.position].toTensor(), arguments[entry.traits.ids->position].toTensor(),
+                  op.name_of(entry));
+        are_all_split = false;
+        continue;
+      }
       const at::Tensor& tensor = models.emplace_back(arguments[entry.position].toTensor());
       const bool is_split = entry.traits.parts != split::whole;
       if (const auto& format = entry.traits.format) {
@@ -54,11 +60,21 @@ struct call_shapes {
     const auto is_split = [](const op_result& each) { return each.parts != split::whole; };
     if (longest) join_split(op.name_of(*longest), arguments[longest->position].toTensor(), are_all_split);
     else if (any_of(op.signature().results, is_split))
-      join_split({op.signature().name, "the first tensor"}, models[0], false);
+      join_split({op.signature().name, "the first tensor"},
+                 arguments[op.inputs(op_pass::forward)[0].position].toTensor(), false);
 
     if (op.signature().kind == verb::elementwise) return;
     along = dims(arguments[op.axes_position()].toDimVector());  // which the public operator has checked
     const auto rank = static_cast<int64_t>(whole.size());
+    if (const auto& place = op.signature().offsets) {
+      const at::Tensor& offsets = arguments[place->position].toTensor();
+      TORCH_CHECK_VALUE(along.size() == 1 && offsets.dim() == 1 && !is_surely(offsets.sym_size(0), 0),
+                        "Stridewise: ", op.signature().name, "() has offsets of shape ", offsets.sym_sizes(),
+                        "; expected n + 1 of them, for tensors with an axis");
+      rows = whole;
+      rows[rank + along[0]] = offsets.sym_size(0) - 1;
+      return;
+    }
     for (int64_t axis = 0; axis < rank; ++axis) {
       if (std::find(along.begin(), along.end(), axis - rank) == along.end()) rows.push_back(whole[axis]);
     }
@@ -69,6 +85,13 @@ struct call_shapes {
   }
 
  private:
+  void take_rows(const at::Tensor& table, const at::Tensor& ids, const tensor_name& name) {
+    TORCH_CHECK_VALUE(table.dim() > 0, "Stridewise: ", name, " has rank 0, and so no rows for ids to name");
+    sym_dims own(ids.sym_sizes());
+    own.append(table.sym_sizes().begin() + 1, table.sym_sizes().end());
+    broadcast_with(whole, own, name);
+  }
+
   /// Each shape takes in the other's tensors. `longest` is the split tensor that sets the last extent.
   void join_split(const tensor_name& name, const at::Tensor& longest, bool are_all_split) {
     const c10::SymInt extent = doubled.empty() ? 1 : doubled.back();

@@ -59,6 +59,8 @@ inline void run_vmap(const shared_op& op, op_pass pass, const c10::OperatorHandl
   // A backward pass may be batched where its forward pass was not, and would then draw other bits.
   TORCH_CHECK_NOT_IMPLEMENTED(!op->signature().is_random, "Stridewise: ", op->signature().name,
                               "() takes random bits, which vmap would move");
+  TORCH_CHECK_NOT_IMPLEMENTED(!op->signature().has_ids(), "Stridewise: ", op->signature().name,
+                              "() has ids or segments, and so takes no vmap");
   const auto is_bound_to_its_rank = [](const pass_tensor& each) {
     return each.traits.format && (each.traits.format->blocks.is_swizzled || each.traits.format->blocks.axis >= 0);
   };

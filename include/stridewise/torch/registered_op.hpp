@@ -15,7 +15,7 @@ class registered_op {
  public:
   /// With `widens_rows`, these are the passes that autocast runs.
   registered_op(const any_op& op, bool widens_rows)
-      : has_formats(definition_of(op).signature.has_formats()), op_(op), widens_rows_(widens_rows) {
+      : has_sides(definition_of(op).signature.has_sides()), op_(op), widens_rows_(widens_rows) {
     for (const op_pass pass : op_passes_in_order) tables_.emplace_back(signature(), pass);
   }
 
@@ -67,13 +67,14 @@ class registered_op {
   int64_t rank_of(c10::ArrayRef<c10::IValue> arguments) const {
     int64_t rank = 0;
     for (const pass_tensor& entry : inputs(op_pass::forward)) {
-      if (!entry.traits.is_per_row && !entry.traits.is_side)
-        rank = std::max(rank, arguments[entry.position].toTensor().dim());
+      if (entry.traits.is_per_row || entry.traits.is_side) continue;
+      const int64_t by_ids = entry.traits.ids ? arguments[entry.traits.ids->position].toTensor().dim() - 1 : 0;
+      rank = std::max(rank, arguments[entry.position].toTensor().dim() + by_ids);
     }
     return rank;
   }
 
-  const bool has_formats;
+  const bool has_sides;
 
   /// Its passes under autocast, if those differ.
   std::shared_ptr<const registered_op> under_autocast;

@@ -46,4 +46,5 @@ void add_rotary_in_pairs(operator_list& all);
 void add_losses(operator_list& all);
 void add_divergences(operator_list& all);
 void add_formats(operator_list& all);
+void add_indices(operator_list& all);
 void add_others(operator_list& all);

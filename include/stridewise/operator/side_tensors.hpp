@@ -1,12 +1,12 @@
-// Gathers the tensors of an operator's call into its quantised operands.
+// Makes quantised operands, ids and segments of the side tensors of an operator's call.
 #pragma once
 
 #include "any_op.hpp"
 
 namespace stridewise::detail {
 
-/// Fills in `call.quantized`, once an adapter has given the call its tensors.
-inline void gather_quantized(const op_signature& signature, op_call& call) {
+/// An adapter calls it once the call has its tensors and its axes.
+inline void take_side_tensors(const op_signature& signature, op_call& call) {
   const auto add = [&](const op_format& format, const any_view& codes, const any_view* scales) {
     const any_view* side = call[tensor_role::side].data() + format.first_side;
     quantized_arrays::given given{format.blocks, codes, scales ? *scales : *side++};
@@ -18,8 +18,12 @@ inline void gather_quantized(const op_signature& signature, op_call& call) {
   for (const op_parameter& each : signature.parameters) {
     if (!each.tensor() || each.tensor()->is_side) continue;
     if (const auto& format = each.tensor()->format) add(*format, call[tensor_role::parameter][number], nullptr);
+    if (const auto& ids = each.tensor()->ids)
+      call.ids.emplace_back(call[tensor_role::side][ids->side], ids->are_padded);
     ++number;
   }
+  if (signature.offsets)
+    call.segments.emplace(segment_axis{call.along, call[tensor_role::side][signature.offsets->side], 0.0});
   number = 0;
   for (const op_result& each : signature.results) {
     if (!each.format || call.pass != op_pass::forward) continue;

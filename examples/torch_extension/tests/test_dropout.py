@@ -81,8 +81,8 @@ def twice(x, *key):
 @pytest.mark.parametrize("backend", [None, "aot_eager", "inductor"])
 @pytest.mark.parametrize("reentrant", [None, False, True])
 def test_gradients_follow_the_draws(reentrant, backend, device):
-    if backend == "inductor" and device.type == "cpu" and reentrant is not False:
-        pytest.skip("Inductor would spend its time in a C++ compiler")
+    if backend == "inductor" and reentrant is not False and not torch.cuda.is_available():
+        pytest.skip("without a GPU, Inductor would spend its time in a C++ compiler")
 
     def step(x):
         return twice(x) if reentrant is None else checkpoint(twice, x, use_reentrant=reentrant)

@@ -91,8 +91,8 @@ def test_a_plain_tensor_of_rank_0_is_not_rounded(held, device):
 
 @pytest.mark.parametrize("backend", [None, "aot_eager", "inductor"])
 def test_a_scaled_loss_under_autocast(backend, device):
-    if backend == "inductor" and device.type == "cpu":
-        pytest.skip("Inductor would spend its time in a C++ compiler")
+    if backend == "inductor" and not torch.cuda.is_available():
+        pytest.skip("without a GPU, Inductor would spend its time in a C++ compiler")
 
     def scaled_loss(logits, target):
         with torch.autocast(device.type, torch.float16):

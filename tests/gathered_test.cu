@@ -3,6 +3,7 @@
 
 #include "support/compact_runner.cuh"
 #include "support/reduction.cuh"
+#include "support/streams.cuh"
 
 using namespace test;
 
@@ -175,23 +176,16 @@ TEST_CASE("a graph's replay reads new ids") {
   const array<float> table = three_rows();
   const array<int32_t> id(scalar(), {0});
   const array<float> y(layout{2});
-  cudaStream_t stream = nullptr;
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t replay = nullptr;
-  REQUIRE(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) == cudaSuccess);
-  REQUIRE(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
-  sw::detail::run_elementwise(sw::context(stream), sw::detail::compact_tuning(), Same{}, y.view(),
-                              sw::gathered(table.in(), 0, id.in()));
-  REQUIRE(cudaStreamEndCapture(stream, &graph) == cudaSuccess);
-  REQUIRE(cudaGraphInstantiateWithFlags(&replay, graph, 0) == cudaSuccess);
+  const stream on;
+  const graph captured(on.handle, [&] {
+    sw::detail::run_elementwise(sw::context(on.handle), sw::detail::compact_tuning(), Same{}, y.view(),
+                                sw::gathered(table.in(), 0, id.in()));
+  });
   for (const int32_t row : {2, 1}) {
     memory::copy(id.view().data(), &row, sizeof row);
-    REQUIRE(cudaGraphLaunch(replay, stream) == cudaSuccess);
+    captured.replay();
     check_equal(y.doubles(), {2.0 * row + 1, 2.0 * row + 2});
   }
-  cudaGraphExecDestroy(replay);
-  cudaGraphDestroy(graph);
-  cudaStreamDestroy(stream);
 }
 #endif
 

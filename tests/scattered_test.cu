@@ -5,6 +5,7 @@
 #include "support/compact_runner.cuh"
 #include "support/formats.cuh"
 #include "support/reduction.cuh"
+#include "support/streams.cuh"
 
 using namespace test;
 
@@ -256,25 +257,18 @@ TEST_CASE("a graph's replay sorts new ids") {
   const array<float> x = three_rows();
   const array<int32_t> ids(std::vector<int32_t>{0, 0, 0});
   const array<float> sums(layout{2, 2});
-  cudaStream_t stream = nullptr;
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t replay = nullptr;
-  REQUIRE(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) == cudaSuccess);
-  REQUIRE(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
-  sw::detail::run_elementwise(sw::context(stream), sw::detail::compact_tuning(), Same{},
-                              sw::reduced(sw::sum, sw::scattered(sums.view(), 0, ids.in())), x.in());
-  REQUIRE(cudaStreamEndCapture(stream, &graph) == cudaSuccess);
-  REQUIRE(cudaGraphInstantiateWithFlags(&replay, graph, 0) == cudaSuccess);
+  const stream on;
+  const graph captured(on.handle, [&] {
+    sw::detail::run_elementwise(sw::context(on.handle), sw::detail::compact_tuning(), Same{},
+                                sw::reduced(sw::sum, sw::scattered(sums.view(), 0, ids.in())), x.in());
+  });
   const auto replayed = [&](const std::vector<int32_t>& rows) {
     memory::copy(ids.view().data(), rows.data(), rows.size() * sizeof(int32_t));
-    REQUIRE(cudaGraphLaunch(replay, stream) == cudaSuccess);
+    captured.replay();
     return sums.doubles();
   };
   check_equal(replayed({1, 0, 1}), {3, 4, 6, 8});
   check_equal(replayed({1, 1, 1}), {0, 0, 9, 12});
-  cudaGraphExecDestroy(replay);
-  cudaGraphDestroy(graph);
-  cudaStreamDestroy(stream);
 }
 #endif
 

@@ -213,7 +213,10 @@ class call {
   void add_parts(jit::operands& to, const operand_form& form, const any_view& array, const call_values& all,
                  role kind) const {
     const auto ids = [&] { return all.arrays.at(value_number(form.ids->input, &operand_form::takes_array)); };
-    if (form.ids && kind == role::input) return to.push_back(gather(array, 0, ids(), form.ids->are_padded));
+    if (form.ids && kind == role::input) {
+      to.emplace_back(gather(array, 0, ids(), form.ids->are_padded));
+      return;
+    }
     const auto add_part = [&](const auto& part) {
       jit::operand own = part;
       if (form.ids) own = scattered_operand<jit::operand, any_view, last_rows>{own, 0, ids(), form.ids->are_padded};

@@ -116,8 +116,10 @@ class untyped_op : op_arguments {
 
   void add_parts(jit::operands& to, const any_view& tensor, const tensor_parameter& traits, role kind,
                  const op_call* call) const {
-    if (traits.ids && call)
-      return to.push_back(gather(tensor, 0, (*call)[tensor_role::side][traits.ids->side], traits.ids->are_padded));
+    if (traits.ids && call) {
+      to.emplace_back(gather(tensor, 0, (*call)[tensor_role::side][traits.ids->side], traits.ids->are_padded));
+      return;
+    }
     for (const jit::operand& each : parts_of(tensor, traits.parts, kind))
       to.emplace_back(each).is_per_row = traits.is_per_row && signature.kind == verb::rowwise;
   }

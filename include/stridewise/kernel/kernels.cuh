@@ -97,6 +97,7 @@ constexpr auto list_kernel() {
   else return map_list<N, facts.unroll(), Call, Member>;
 }
 
+/// `segment_kernel` is in segments.cuh, which only the calls that need it include.
 template <kernel_kind Kind, class Call, call_form Form>
 constexpr auto kernel_for() {
   [[maybe_unused]] constexpr call_facts facts = facts_of<Call>;
@@ -106,12 +107,13 @@ constexpr auto kernel_for() {
       Kind >= kernel_kind::general_blocks && Kind <= kernel_kind::tiled_blocks;
   [[maybe_unused]] constexpr bool is_for_segments =
       Kind == kernel_kind::segments || Kind == kernel_kind::packed_segments;
+  [[maybe_unused]] constexpr bool is_needless = Form == call_form::segments ||
+                                                (facts.reducer.only_scatters && !is_for_blocks) ||
+                                                (Form == call_form::one_result && is_across_results);
   if constexpr (Form == call_form::lists) return detail::list_kernel<Kind, Call>();
   else if constexpr (is_for_segments && (Form == call_form::segments || facts.reducer.scattered != 0))
-    return segment_kernel(cstd::bool_constant<Kind == kernel_kind::packed_segments>{},
-                          type_tag<Call>{});  // in segments.cuh
-  else if constexpr (Form == call_form::segments || (facts.reducer.only_scatters && !is_for_blocks)) return nullptr;
-  else if constexpr (Form == call_form::one_result && is_across_results) return nullptr;
+    return segment_kernel(cstd::bool_constant<Kind == kernel_kind::packed_segments>{}, type_tag<Call>{});
+  else if constexpr (is_needless) return nullptr;
   else if constexpr (bound_t<Call>::has_rows) return detail::row_kernel<Kind, Call>();
   else if constexpr (facts.quantizes && (is_for_blocks || facts.reducer.state_bytes == 0))
     return detail::quantizing_kernel<Kind, Call>();

@@ -125,6 +125,7 @@ array<float> three_rows() {
 
 TEST_CASE("a map scatters along any axis, and the last of equal ids wins") {
   auto kernels = for_seeds(150, [](dice& roll, runner& run) {
+    run.tune.segments = roll.small_segment_tuning();
     const delivery to(roll, false);
     const array<bfloat16> x(roll.place(to.shape), converted<bfloat16>(to.values));
     const array<bfloat16> table = to.sevens(roll);
@@ -155,6 +156,7 @@ TEST_CASE("a row functor scatters by unique ids, with no sort") {
 
 TEST_CASE("a reduced output sums the terms of each row, beside one that is stored") {
   const auto kernels = for_seeds(200, [](dice& roll, runner& run) {
+    run.tune.segments = roll.small_segment_tuning();
     const delivery to(roll, false);
     sw::dims narrow = to.table_shape;
     for (int axis = 0; axis < narrow.size(); ++axis)

@@ -99,6 +99,7 @@ std::set<std::string> segment_kernels() {
 
 TEST_CASE("a reduction takes each segment, with positions from its start") {
   const auto kernels = for_seeds(250, [](dice& roll, runner& run) {
+    run.tune.segments = roll.small_segment_tuning();
     const ragged r(roll);
     const array<bfloat16> x(roll.place(r.shape), converted<bfloat16>(r.values));
     const array<float> sums(roll.place(r.kept));
@@ -114,6 +115,7 @@ TEST_CASE("a reduction takes each segment, with positions from its start") {
 
 TEST_CASE("a row functor has stages, and inputs and outputs for each segment") {
   const auto kernels = for_seeds(200, [](dice& roll, runner& run) {
+    run.tune.segments = roll.small_segment_tuning();
     const ragged r(roll);
     const sw::dims narrow = roll.narrowed(r.kept);
     const std::vector<double> own = roll.whole_numbers(narrow, -9, 9);
@@ -135,6 +137,7 @@ TEST_CASE("a row functor has stages, and inputs and outputs for each segment") {
 TEST_CASE("a mean's derivatives go by each segment's own length") {
   using State = sw::state_of<decltype(sw::mean), float>;
   const auto kernels = for_seeds(100, [](dice& roll, runner& run) {
+    run.tune.segments = roll.small_segment_tuning();
     const ragged r(roll);
     const array<float> x(roll.place(r.shape), converted<float>(r.values));
     const array<float> means(roll.place(r.kept));

@@ -138,12 +138,17 @@ class dice {
     tune.strips.wave_blocks = pick({1, 8});
     tune.tiled_groups.max_clocks_per_100 = 1 << 30;
     tune.rows.segment_thread_packs = pick<int64_t>({1, tune.rows.segment_thread_packs});
-    tune.segments.threads = pick({32, 64});
-    tune.segments.lane_terms = pick<int64_t>({1, tune.segments.lane_terms});
-    tune.segments.least_chunk = pick<int64_t>({1, 4, tune.segments.least_chunk});
-    tune.segments.fan_in = pick<int64_t>({2, 8, tune.segments.fan_in});
-    tune.segments.digit_bits = pick<int64_t>({2, tune.segments.digit_bits});
-    tune.segments.most_tiles = pick<int64_t>({2, tune.segments.most_tiles});
+    return tune;
+  }
+
+  sw::detail::segment_tuning small_segment_tuning() {
+    sw::detail::segment_tuning tune;
+    tune.threads = pick({32, 64});
+    tune.lane_terms = pick<int64_t>({1, tune.lane_terms});
+    tune.least_chunk = pick<int64_t>({1, 4, tune.least_chunk});
+    tune.fan_in = pick<int64_t>({2, 8, tune.fan_in});
+    tune.digit_bits = pick<int64_t>({2, tune.digit_bits});
+    tune.most_tiles = pick<int64_t>({2, tune.most_tiles});
     return tune;
   }
 

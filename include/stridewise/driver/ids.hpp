@@ -2,6 +2,9 @@
 // and checks those of sw::segment_of.
 #pragma once
 
+#include <algorithm>
+#include <tuple>
+
 #include "../array/segments.hpp"
 #include "../kernel/id_steps.hpp"
 #include "rehearsal.hpp"
@@ -127,7 +130,9 @@ class id_steps {
       const int64_t id = p.range.read_id(ids.address(0, p.places.locate(ids, i)[0]));
       p.to[i] = {static_cast<uint32_t>(id < 0 ? p.range.rows : id), i};
     }
-    std::stable_sort(p.to, p.to + p.count, [](keyed_position a, keyed_position b) { return a.key < b.key; });
+    std::sort(p.to, p.to + p.count, [](keyed_position a, keyed_position b) {
+      return std::tie(a.key, a.position) < std::tie(b.key, b.position);
+    });
     p.from = p.to;
   }
 

@@ -24,6 +24,14 @@ struct Distances {
   }
 };
 
+struct Average {
+  static constexpr auto reducer = sw::mean;
+  template <class T>
+  STRIDEWISE_FN T operator()(T mean, T /*x*/) const {
+    return mean;
+  }
+};
+
 /// Values with one axis cut into empty, short and long segments, which may leave out both of its ends.
 class ragged {
  public:
@@ -169,6 +177,19 @@ TEST_CASE("a softmax's gradient needs no value for an empty segment") {
   check_close(y.doubles(), {0.25, 0.75, 1}, 1e-6);
   compact_runner::rowwise(sw::backward(Softmax{}), segments, y.view(), x.in(), state.in(), dy.in());
   check_within(y.doubles(), {3, -3, 0}, [](size_t) { return 1e-5; });
+}
+
+TEST_CASE("the gradient of a result for each segment counts once") {
+  const array<int32_t> offsets(std::vector<int32_t>{1, 3, 3, 7});
+  const auto segments = sw::segments(0, offsets.in()).if_empty(0);
+  const array<float> x(std::vector<float>{9, 1, 3, 4, 4, 8, 8});
+  const array<float> y(layout{3});
+  const array<sw::state_of<Average, float>> state(layout{3});
+  compact_runner::rowwise(sw::saving(Average{}), segments,
+                          sw::outputs(sw::per_row(y.view()), sw::per_row(state.view())), x.in());
+  check_equal(y.doubles(), {2, 0, 6});
+  compact_runner::rowwise(sw::backward(Average{}), segments, x.view(), x.in(), state.in(), sw::per_row(y.in()));
+  check_equal(x.doubles(), {0, 1, 1, 1.5, 1.5, 1.5, 1.5});
 }
 
 TEST_CASE("sw::segment_of gives the number and the position") {

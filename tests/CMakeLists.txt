@@ -35,7 +35,7 @@ endfunction()
 # One program runs the same cases on the host and on the GPU. The host compiler builds some of them too, below.
 set(built_twice gradient rowwise stages pairs reducer_slopes reduce reduced_output random invariance list elementwise quantized formats gathered
   scattered segments)
-set(many_kernels ops reducer precision math_range range)
+set(many_kernels reducer precision math_range range)
 foreach(name IN ITEMS gradient ops rowwise stages pairs reducer_slopes dtype reduce reducer list elementwise reduced_output random math error precision
     math_range range invariance quantized formats gathered scattered segments)
   if(name IN_LIST built_twice AND NOT STRIDEWISE_SLOW_TESTS)

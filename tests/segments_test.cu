@@ -198,6 +198,7 @@ TEST_CASE("sw::segment_of gives the number and the position") {
     const array<int32_t> y(roll.place(r.shape));
     run.elementwise(Both{}, y.view(), sw::segment_of(r.offsets(), r.axis));
     std::vector<double> expected;
+    expected.reserve(r.values.size());
     for (size_t i = 0; i < r.values.size(); ++i)
       expected.push_back(static_cast<double>(Both{}(r.numbers[i], r.positions[i])));
     check_equal(y.doubles(), expected);

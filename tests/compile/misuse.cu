@@ -160,7 +160,7 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::reduce(sw::host, sw::sum.of(Add{}), sw::all_axes, y, x);
 #elif MISUSE == 18  // g++ expect the function of .then must take
   sw::reduce(sw::host, sw::sum.then(Add{}), sw::all_axes, y, x);
-#elif MISUSE == 19  // g++ expect sw::axes or sw::all_axes
+#elif MISUSE == 19  // g++ expect sw::axes, sw::all_axes or sw::segments
   sw::reduce(sw::host, sw::sum, 0, y, x);
 #elif MISUSE == 20  // nvcc expect a pointer to a function cannot go to the GPU
   sw::elementwise(nullptr, plain, y, x);

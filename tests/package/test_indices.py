@@ -148,7 +148,7 @@ def test_the_kernels_compile_with_nvrtc():
         return torch.empty(shape, dtype=dtype, device="meta", requires_grad=requires_grad)
 
     def kernels(text):
-        return list(dict.fromkeys(each.partition(":")[0] for each in text.splitlines() if not each.startswith(" ")))
+        return list(dict.fromkeys(each.partition(":")[0] for each in text.splitlines() if "scratch" not in each))
 
     x, ids = like(4096, 256, requires_grad=True), like(4096, dtype=torch.int32)
     assert kernels(DOCS["embed"].explain(x, ids)) == ["forward", "packed", "backward", "ids", "packed segments"]

@@ -2,31 +2,13 @@
 #include <stridewise/gradients.cuh>
 
 #include "support/compact_runner.cuh"
+#include "support/indexed.cuh"
 #include "support/reduction.cuh"
 #include "support/streams.cuh"
 
 using namespace test;
 
 namespace {
-
-struct Times {
-  template <class T>
-  STRIDEWISE_FN T operator()(T x, T by) const {
-    return x * by;
-  }
-};
-
-struct Same {
-  template <class T>
-  STRIDEWISE_FN T operator()(T x) const {
-    return x;
-  }
-};
-
-struct BelowTheGreatest {
-  static constexpr auto reducer = sw::max;
-  STRIDEWISE_FN float operator()(float greatest, float x) const { return x - greatest; }
-};
 
 /// A table, its ids in either width, and what they gather.
 class lookup {
@@ -79,10 +61,6 @@ class lookup {
   std::unique_ptr<array<int64_t>> wide_;
   std::unique_ptr<array<int32_t>> narrow_;
 };
-
-array<float> three_rows() {
-  return {layout{3, 2}, {1, 2, 3, 4, 5, 6}};
-}
 
 }  // namespace
 

@@ -4,26 +4,13 @@
 
 #include "support/compact_runner.cuh"
 #include "support/formats.cuh"
+#include "support/indexed.cuh"
 #include "support/reduction.cuh"
 #include "support/streams.cuh"
 
 using namespace test;
 
 namespace {
-
-struct Same {
-  template <class T>
-  STRIDEWISE_FN T operator()(T x) const {
-    return x;
-  }
-};
-
-struct Times {
-  template <class T>
-  STRIDEWISE_FN T operator()(T x, T by) const {
-    return x * by;
-  }
-};
 
 struct Plus {
   STRIDEWISE_FN float operator()(float sum, float old) const { return sum + old; }
@@ -35,11 +22,6 @@ struct Thrice {
 
 struct Swapped {
   STRIDEWISE_FN auto operator()(float a, float b) const { return cuda::std::tuple{b, a}; }
-};
-
-struct BelowTheGreatest {
-  static constexpr auto reducer = sw::max;
-  STRIDEWISE_FN float operator()(float greatest, float x) const { return x - greatest; }
 };
 
 /// Values, and ids in either width that send them into a table.
@@ -116,10 +98,6 @@ class delivery {
   std::unique_ptr<array<int64_t>> wide_;
   std::unique_ptr<array<int32_t>> narrow_;
 };
-
-array<float> three_rows() {
-  return {layout{3, 2}, {1, 2, 3, 4, 5, 6}};
-}
 
 }  // namespace
 

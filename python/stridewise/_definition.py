@@ -93,12 +93,9 @@ class _Call:
     def rank(self) -> int:
         return max(map(len, self.shapes.values()))
 
-    def array_number(self, k: int) -> int:
-        return array_number(self.inputs, k)
-
     def update_of(self, k: int, is_per_row: bool) -> Operand:
         own = self.inputs[k]
-        result = Operand("array", "", own.dtype, own.split, is_per_row=is_per_row, updates=self.array_number(k))
+        result = Operand("array", "", own.dtype, own.split, is_per_row=is_per_row, updates=array_number(self.inputs, k))
         return result._replace(ids=own.ids, is_padded=own.is_padded, is_unique=own.is_unique)
 
 
@@ -205,7 +202,7 @@ def _plan_program(program: Program, call: _Call, is_batch_invariant: bool) -> Pl
         _check_held(
             program.title, call.inputs[k], getattr(results[side].blocks, "element" if part == "codes" else "scale")
         )
-        results[side] = results[side]._replace(dtype=call.inputs[k].dtype, updates=call.array_number(k))
+        results[side] = results[side]._replace(dtype=call.inputs[k].dtype, updates=array_number(call.inputs, k))
     order = tuple(places[o, part] for o, part in program.order)
     smooth = tuple(
         o

@@ -22,7 +22,6 @@ inline constexpr bool is_view = is_instance<T, view> || is_instance<T, array_of>
 /// An `sw::scattered` of an `array_of` or of a quantised operand.
 template <class Array, class Repeats>
 struct scattered_of : Array {
-  using array = Array;
   using repeats = Repeats;
   gather_layout target;
 };

@@ -115,7 +115,7 @@ void describe_operand([[maybe_unused]] operand& into, [[maybe_unused]] const Arg
     into.counted = first_axes(max_rank);
     describe_key(into, argument);
   } else if constexpr (is_scattered<Argument> || is_segment_number<Argument>) {
-    describe_indexed(into, argument);  // in indices.hpp
+    describe_indexed(into, argument);  // in scattered.hpp and ids.hpp
   } else if constexpr (cstd::is_base_of_v<quantized_arrays, Argument>) {
     describe_quantized(into, kind, argument);
   } else if constexpr (is_gathered<Argument>) {

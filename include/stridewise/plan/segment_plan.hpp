@@ -73,7 +73,8 @@ inline segment_plan plan_segments(const problem& p, const segment_walk& walk, co
   plan.windows = walk.takes_firsts || (state_bytes > 0 && p.terms <= plan.chunk) ? 0 : ceil_div(p.terms, plan.chunk);
   plan.shape = {ceil_div((plan.windows + walk.offsets.count) * (p.results / plan.pack), plan.block_layout.width),
                 tune.threads, is_along || lanes == 1 ? 0 : tune.threads * plan.pack * state_bytes};
-  if (plan.shape.grid > tuning{}.max_grid) fail("the call has too many segments and columns for one grid; split it");
+  if (plan.shape.grid > usual_tuning.max_grid)
+    fail("the call has too many segments and columns for one grid; split it");
   return plan;
 }
 

@@ -22,6 +22,11 @@ struct Square {
   }
 };
 
+struct HalfInt4 : Int4 {
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method)
+  STRIDEWISE_FN __half scale_for(float amax) const { return amax / 7; }
+};
+
 constexpr int64_t width = 128;
 
 /// Each row starts with its values, and zeros follow.
@@ -135,6 +140,29 @@ TEST_CASE("a user's formats") {
   geometry.columns = 64;
   check_equal(round_trip<Array>(geometry, sw::format<Nf4>{}, {{2, -1}, {-1, 0.1}}),
               {2, 2 * -0.52507305F, -1, 0.0795803F});
+}
+
+TEST_CASE("a user's format with scales of 16 bits") {
+  const array<float> x(layout{1, 32}, std::vector<float>(32, -14));
+  const array<uint8_t> codes(layout{1, 16});
+  const array<__half> scales(layout{128, 4});
+  const auto both = sw::quantized(HalfInt4{}, codes.view(), scales.view()).swizzled();
+  compact_runner::elementwise(Same{}, both, x.in());
+  std::vector<double> padded(512);
+  padded[0] = 2;
+  check_equal(scales.doubles(), padded);
+  check_equal(decoded(both, {1, 32}), x.doubles());
+}
+
+TEST_CASE("explain says when an input is decoded by the element") {
+  auto* const bytes = sw::detail::unused_address<uint8_t>();
+  const sw::view y(reinterpret_cast<float*>(bytes + (1 << 20)), {64, 64});
+  const auto advice = [&](int64_t axis, const sw::dims& codes, const sw::dims& scales) {
+    const auto given = sw::quantized(sw::mxfp4.along(axis), sw::view(bytes, codes), sw::view(bytes + 4096, scales));
+    return sw::elementwise(sw::explain, Same{}, y, given).advice;
+  };
+  CHECK(advice(1, {64, 32}, {64, 2}).empty());
+  CHECK(advice(0, {32, 64}, {2, 64}).at(0).find("decoded by the element") != std::string::npos);
 }
 
 TEST_CASE("stochastic rounding takes each element's own random bits, in any layout") {

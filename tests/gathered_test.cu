@@ -100,6 +100,30 @@ TEST_CASE("a reduction and a row functor gather") {
     CHECK_MESSAGE(kernels.count(kernel) == 1, doctest::String(kernel));
 }
 
+TEST_CASE("weighted sums of few or many rows, by padded ids in any order") {
+  const auto kernels = for_seeds(120, [](dice& roll, runner& run) {
+    const int64_t bags = roll.pick({1, 3});
+    const int64_t count = roll.pick({1, 2, 7, 8, 21, 300});
+    const int64_t width = roll.pick({8, 64, 136});
+    const std::vector<double> held = roll.whole_numbers({9, width}, -50, 50);
+    const std::vector<double> named = roll.whole_numbers({bags, count}, -1, 8);
+    const std::vector<double> factors = roll.whole_numbers({bags, count}, -4, 4);
+    const array<bfloat16> table(roll.one_in(4) ? roll.place({9, width}) : layout{9, width}, converted<bfloat16>(held));
+    const array<int32_t> ids(roll.place({bags, count}), converted<int32_t>(named));
+    const array<float> weights(roll.place({bags, count, 1}), converted<float>(factors));
+    const array<float> sums(layout{bags, width});
+    run.reduce(sw::sum.of(Times{}), sw::axes{1}, sums.view(), sw::gathered(table.in(), 0, sw::padded(ids.in())),
+               weights.in());
+    std::vector<double> expected(bags * width);
+    for (int64_t i = 0; i < bags * count; ++i) {
+      for (int64_t j = 0; named[i] >= 0 && j < width; ++j)
+        expected[i / count * width + j] += factors[i] * held[std::lround(named[i]) * width + j];
+    }
+    check_equal(sums.doubles(), expected);
+  });
+  CHECK(kernels.count("packed columns") == 1);
+}
+
 TEST_CASE("a weighted sum of gathered rows takes packs along them") {
   const sw::view<const bfloat16> table(sw::detail::unused_address<bfloat16>(), {4096, 2048});
   const sw::view<const int32_t> ids(reinterpret_cast<const int32_t*>(table.data() + table.size()), {512, 8});

@@ -12,6 +12,10 @@ using namespace test;
 
 namespace {
 
+struct Greater {
+  STRIDEWISE_FN float operator()(float a, float b) const { return sw::maximum(a, b); }
+};
+
 struct Plus {
   STRIDEWISE_FN float operator()(float sum, float old) const { return sum + old; }
 };
@@ -165,6 +169,33 @@ TEST_CASE("any reducer, .then in place, and an ordinary reduced output in one ca
   check_equal(table.doubles(), {11, 7, 3, 4, 10, 19});
   check_equal(columns.doubles(), {5, 9});
   check_equal(where.doubles(), {1, 2, -1, -1, 3, 0});
+}
+
+TEST_CASE("a row that no id names stays unchanged, or gets an integer that no double holds") {
+  const array<float> x(layout{3, 2}, {0, 20, 7, 0, 3, 1});
+  const array<int32_t> ids(std::vector<int32_t>{2, 0, 2});
+  const array<float> table = three_rows();
+  const array<int64_t> where(layout{3, 2});
+  compact_runner::elementwise(
+      Swapped{},
+      sw::outputs(sw::reduced(sw::max.then(Greater{}, table.in()),
+                              sw::scattered(table.view(), 0, ids.in()).if_empty(sw::unchanged)),
+                  sw::reduced(sw::argmax, sw::scattered(where.view(), 0, ids.in()).if_empty(INT64_MAX - 1))),
+      x.in(), x.in());
+  check_equal(table.doubles(), {7, 2, 3, 4, 5, 20});
+  CHECK(where.values() == std::vector<int64_t>{1, 1, INT64_MAX - 1, INT64_MAX - 1, 2, 0});
+}
+
+TEST_CASE("explain says why a summed scatter goes by the element") {
+  float* const memory = sw::detail::unused_address<float>();
+  const sw::view ids(reinterpret_cast<const int32_t*>(memory), {64});
+  const auto advice = [&](int64_t width, int64_t shift) {
+    const auto sums = sw::reduced(sw::sum, sw::scattered(sw::view(memory + 1024, {8, width}), 0, ids));
+    return sw::elementwise(sw::explain, Same{}, sums, sw::view(memory + 4096 + shift, {64, width})).advice;
+  };
+  CHECK(advice(32, 0).empty());
+  CHECK(advice(32, 1).at(0).find("is misaligned") != std::string::npos);
+  CHECK(advice(33, 0).at(0).find("multiple of 4 elements") != std::string::npos);
 }
 
 TEST_CASE("the gradient of a gather is a summed scatter, in a map and in a row functor") {

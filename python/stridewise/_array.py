@@ -193,6 +193,11 @@ class Encoded:
     of: Encoding
     part: str
 
+    def __add__(self, other: Any) -> NoReturn:
+        refuse("what sw.quantized gives can only be returned or assigned; work on the values before it")
+
+    __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+
 
 class Parameter(Array):
     """An array of the caller's. It stands for the last value that was assigned to it."""

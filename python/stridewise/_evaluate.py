@@ -201,17 +201,22 @@ class _Evaluation:
             shape = plan.result_shape(result._replace(is_per_row=False), whole_of(length))
             return self.library.result(zero, result.dtype, shape)
 
-        def results_of(begin: int, end: int) -> list[Any]:
-            if begin == end:
+        def cut(x: Any) -> Sequence[Any]:
+            is_along = x.ndim >= -axis and x.shape[axis] != 1
+            return self.library.split(x, cuts, axis)[1:] if is_along else [x] * len(offsets)
+
+        segments = [[cut(x) for x in parts] for parts in inputs]
+
+        def results_of(number: int, length: int) -> list[Any]:
+            if length == 0:
                 return [zeros(each, int(each.is_per_row)) for each in plan.results]
-            key = (..., slice(begin, end), *[slice(None)] * ~axis)
-            own = [[x[key] if x.ndim >= -axis and x.shape[axis] != 1 else x for x in parts] for parts in inputs]
-            found = _Evaluation(plan, self.library, whole_of(end - begin)).run(program, own)
+            own = [[each[number] for each in parts] for parts in segments]
+            found = _Evaluation(plan, self.library, whole_of(length)).run(program, own)
             return [
                 x.reshape(whole_of(1)) if each.is_per_row else x for each, x in zip(plan.results, found, strict=True)
             ]
 
-        pieces = [results_of(*each) for each in itertools.pairwise(offsets)]
+        pieces = [results_of(i, end - begin) for i, (begin, end) in enumerate(itertools.pairwise(offsets))]
         ends = [
             [zeros(each, 0 if each.is_per_row else b - a) for each in plan.results] for a, b in (cuts[:2], cuts[-2:])
         ]

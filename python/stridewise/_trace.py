@@ -112,6 +112,8 @@ class _Lister:
             refuse(f"{self.title} uses {self._parameters[position].name} as a value, but it cuts the segments")
         self.inputs[position] = taken = self._parameters[position]._replace(**way)
         if self._uses.setdefault(position, taken) != taken:
+            if "table" in (taken.kind, self._uses[position].kind):
+                refuse(f"{self.title} reads and writes {taken.name} by ids; to add by ids, sort them into sw.Segments")
             refuse(
                 f"{self.title} takes {taken.name} in two ways; use it whole, in halves, in pairs, in one format, "
                 "as ids or through one array of ids. An array that is only read can be passed twice"

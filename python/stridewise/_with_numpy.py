@@ -73,6 +73,9 @@ class NumPy:
             raise IndexError(f"Stridewise: the id {ids.min()} is negative; with sw.padded, that stands for no row")
         return np.asarray(table[ids])
 
+    def split(self, x: Any, cuts: Sequence[int], axis: int) -> Sequence[Any]:
+        return list(np.split(x, cuts[1:-1], axis))
+
     def last_positions(self, ids: Any, rows: int) -> Any:
         last = np.full(rows, -1)
         np.maximum.at(last, ids, self.arange(len(ids)))

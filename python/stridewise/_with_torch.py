@@ -1,5 +1,6 @@
 """PyTorch's spellings, for evaluating a program."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -63,7 +64,18 @@ class PyTorch:
 
     def take(self, table: Any, ids: Any) -> Any:
         """Unlike indexing, it refuses a negative id."""
-        return table.index_select(0, ids.reshape(-1)).reshape((*ids.shape, *table.shape[1:]))
+        try:
+            rows = table.index_select(0, ids.reshape(-1))
+        except IndexError as error:
+            raise IndexError(
+                f"Stridewise: an id is out of range for a table of {table.shape[0]} rows; "
+                "with sw.padded, a negative one stands for no row"
+            ) from error
+        return rows.reshape((*ids.shape, *table.shape[1:]))
+
+    def split(self, x: Any, cuts: Sequence[int], axis: int) -> Sequence[Any]:
+        """A slice for each piece would have a whole gradient for each."""
+        return list(x.split([end - begin for begin, end in itertools.pairwise(cuts)], axis))
 
     def last_positions(self, ids: Any, rows: int) -> Any:
         """Of each row among the ids, or -1."""

@@ -156,11 +156,18 @@ def test_the_kernels_compile_with_nvrtc():
     assert "packed segments" in kernels(DOCS["mean_pool"].explain(x.detach(), ids[:9]))
 
 
+def add_rows(table, ids, x):
+    table[ids] += x
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
         (lambda: sw.op(lambda table, ids: table[ids + 1]), "indexes by, what is no array parameter"),
         (lambda: sw.op(lambda table, a, b: table[a] + table[b]), "can be passed twice"),
+        (lambda: sw.op(add_rows), "to add by ids"),
+        (lambda: sw.op(lambda x: sw.quantized(x, sw.mxfp8)[0] * 2), "can only be returned or assigned"),
+        (lambda: DOCS["embed"](torch.ones(3), torch.tensor([3])), "out of range for a table of 3 rows"),
         (lambda: DOCS["embed"](torch.ones(3), torch.ones(2)), "expected int32 or int64"),
         (lambda: DOCS["embed"](torch.ones(()), torch.tensor(0)), "has rank 0"),
         (lambda: store(torch.ones(3), torch.tensor([0]), torch.ones(2)), r"shape \(1,\) through its ids"),

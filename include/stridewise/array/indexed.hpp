@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "../kernel/call_facts.hpp"
+#include "../kernel/empty_value.hpp"
 #include "operands.hpp"
 
 namespace stridewise {
@@ -17,8 +18,8 @@ class indexed_arrays {
   int64_t alignment;
   any_view ids;
   int axis;
-  bool is_sorted;                    // since they may repeat in an output
-  std::optional<double> if_empty{};  // for a reduced output's row that no id names
+  bool is_sorted;                         // since they may repeat in an output
+  std::optional<empty_value> if_empty{};  // for a reduced output's row that no id names
   gather_layout located{};
   layout positions;  // with the operand's shape
 
@@ -166,6 +167,9 @@ auto gather(const Table& table, int64_t axis, const Ids& ids, bool are_padded) {
 }
 
 }  // namespace detail
+
+/// For `.if_empty`: the result stays as it is.
+inline constexpr detail::unchanged_t unchanged{};
 
 /// Ids among which a negative one stands for no row. It reads as 0, and writes nothing.
 template <class Ids>

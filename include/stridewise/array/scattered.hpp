@@ -20,14 +20,14 @@ struct scattered_operand {
   int64_t axis;
   Ids ids;
   bool are_padded;
-  std::optional<double> empty_value{};
+  std::optional<empty_value> when_empty{};
 
-  /// Under `sw::reduced`, a row that no id names gets this value in place of the reducer's result.
-  [[nodiscard]] scattered_operand if_empty(double value) const { return {array, axis, ids, are_padded, value}; }
+  /// Under `sw::reduced`, a row that no id names gets this value, or is `sw::unchanged`. No `.then` sees it.
+  [[nodiscard]] scattered_operand if_empty(empty_value value) const { return {array, axis, ids, are_padded, value}; }
 
   template <class Other, class OtherIds>
   scattered_operand<Other, OtherIds, Repeats> into(const Other& other, const OtherIds& by) const {
-    return {other, axis, by, are_padded, empty_value};
+    return {other, axis, by, are_padded, when_empty};
   }
 
   template <class Other>
@@ -39,7 +39,7 @@ struct scattered_operand {
   indexed_arrays arrays_of(const void* data, const layout& table, int64_t alignment, bool keeps_strides = false) const {
     indexed_arrays arrays(data, table, alignment, axis, ids, are_padded, !cstd::is_same_v<Own, unique_rows>,
                           keeps_strides);
-    arrays.if_empty = empty_value;
+    arrays.if_empty = when_empty;
     return arrays;
   }
 

@@ -23,11 +23,11 @@ inline segment_offsets locate_offsets(const any_view& offsets) {
 struct segment_axis {
   axes axis;
   any_view offsets;
-  std::optional<double> empty_value{};
+  std::optional<empty_value> when_empty{};
   segment_offsets located = locate_offsets(offsets);
 
-  /// A segment with no positions gives this value for each of its results.
-  [[nodiscard]] segment_axis if_empty(double value) const { return {axis, offsets, value}; }
+  /// A segment with no positions gives this value for each of its results, or leaves them `sw::unchanged`.
+  [[nodiscard]] segment_axis if_empty(empty_value value) const { return {axis, offsets, value}; }
 };
 
 /// The same, where an adapter's array takes the place of the view.
@@ -35,9 +35,9 @@ template <class Offsets>
 struct segments_by {
   axes axis;
   Offsets offsets;
-  std::optional<double> empty_value{};
+  std::optional<empty_value> when_empty{};
 
-  [[nodiscard]] segments_by if_empty(double value) const { return {axis, offsets, value}; }
+  [[nodiscard]] segments_by if_empty(empty_value value) const { return {axis, offsets, value}; }
 };
 
 /// `sw::segment_of` as the binders take it.

@@ -28,6 +28,21 @@ class arena {
   std::vector<std::unique_ptr<char[]>> held_;
 };
 
+/// These passes are the call's own way, and no fallback that has been explained already.
+class reviewed_pass_sink final : public pass_sink {
+ public:
+  using pass_sink::pass_sink;
+
+  void review(const problem& work, const planning& given, const map_plan& plan) override {
+    whole_.review(work, given, plan);
+  }
+  void review_rows(const problem& work, const row_plan& plan) override { whole_.review_rows(work, plan); }
+  void review_refused_rows(const problem& work, const planning& given, bool are_tiled) override {
+    whole_.review_refused_rows(work, given, are_tiled);
+  }
+  void review_general_blocks() override { whole_.review_general_blocks(); }
+};
+
 /// Runs `passes(sink, arena)`, each of which may ask that sink for scratch of its own. A call asks only once, so they
 /// are rehearsed to learn how much. That also finds their mistakes before anything is written.
 template <class Passes>
@@ -41,7 +56,7 @@ void run_rehearsed(launch_sink& sink, const Passes& passes) {
   passes(rehearsal, counted);
   const auto shared_bytes = static_cast<int64_t>(rehearsal.explained()->scratch_bytes);
   char* const memory = static_cast<char*>(sink.take_scratch(counted.used() + shared_bytes));
-  pass_sink own(sink, memory + counted.used());
+  reviewed_pass_sink own(sink, memory + counted.used());
   arena kept(memory);
   passes(own, kept);
 }

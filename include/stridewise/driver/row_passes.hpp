@@ -20,7 +20,7 @@ inline bool is_row_output(const operand& each) {
 }
 
 /// For the passes of a call that has checked its pointers and taken its scratch.
-class pass_sink final : public launch_sink {
+class pass_sink : public launch_sink {
  public:
   pass_sink(launch_sink& whole, void* scratch)
       : launch_sink(whole.is_batch_invariant), whole_(whole), scratch_(scratch) {}
@@ -34,8 +34,10 @@ class pass_sink final : public launch_sink {
     return whole_.fits_clusters(source, kind, shape);
   }
 
- private:
+ protected:
   launch_sink& whole_;
+
+ private:
   void* scratch_;
 };
 

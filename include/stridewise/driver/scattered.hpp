@@ -71,7 +71,7 @@ inline axis_set line_up_scattered(operand_list& operands, const dims& shape, int
   const indexed_arrays& own = *first.indexed;
   if (!broadcasts_to(own.positions.shape(), shape))
     fail(first, " is reduced, but with its ids it has the shape ", own.positions.shape(),
-         ", which does not broadcast to ", shape);
+         ", which does not broadcast to the inputs' ", shape, "; it needs a term for each id");
   const scattered_axes along(own, shape);
   const int rank = own.table.rank();
   for (operand& each : operands) {
@@ -97,7 +97,7 @@ inline void reduce_scattered(operand_list& operands, const dims& shape, int grou
   const operand& first = first_of_group(operands, group);
   const indexed_arrays& own = *first.indexed;
   const scattered_axes along(own, shape);
-  segment_walk walk{first.sorted->offsets, first.sorted->order, own.located.rows, {}, 0, first.number, false};
+  segment_walk walk{first.sorted->offsets, first.sorted->order, own.located.rows, {}, {}, first.number, false};
   set_empty_rule(walk, own.if_empty,
                  (source.facts().reducer.allows_empty >> group & 1) != 0 ? empty_rule::finish : empty_rule::stop);
   if (!own.located.are_padded ||

@@ -19,13 +19,13 @@ inline void check_not_empty(const segment_walk& walk, bool has_terms) {
   for (int64_t i = 0; walk.if_empty == empty_rule::stop && i < walk.results; ++i) {
     if (!has_terms || walk.offsets[i] == walk.offsets[i + 1])
       fail("output ", walk.output, " has no terms for its result ", i,
-           ", and no value for that; give one with .if_empty");
+           "; give .if_empty a value to store there, or sw::unchanged");
   }
 }
 
-inline void set_empty_rule(segment_walk& walk, const std::optional<double>& given, empty_rule otherwise) {
-  walk.if_empty = given ? empty_rule::fill : otherwise;
-  walk.fill_value = given.value_or(0);
+inline void set_empty_rule(segment_walk& walk, const std::optional<empty_value>& given, empty_rule otherwise) {
+  walk.if_empty = !given ? otherwise : given->is_unchanged ? empty_rule::skip : empty_rule::fill;
+  walk.fill_value = given.value_or(empty_value{});
 }
 
 /// The operands have been lined up, and have their counters if the call reduces.
@@ -42,8 +42,10 @@ struct segment_pass {
       check_not_empty(walk, work.terms > 0);
       return source.walk_on_host(make_segment_params<uint64_t>(work, walk, length(), {}, nullptr));
     }
-    const segment_plan plan = plan_segments(work, walk, {source.facts(), tune, sink.device()}, sink.is_batch_invariant);
+    const planning given{source.facts(), tune, sink.device()};
+    const segment_plan plan = plan_segments(work, walk, given, sink.is_batch_invariant);
     if (plan.shape.grid == 0) return;
+    sink.review(work, given, plan);
     if (plan.pack > 1) launch<uint32_t>(work, plan, source, sink, tune.segments);
     else launch<uint64_t>(work, plan, source, sink, tune.segments);
   }
@@ -61,6 +63,7 @@ struct segment_pass {
     sink.run(source, work, plan, made);
 
     params.items = plan.windows;
+    params.alternating = 0;
     params.block_layout = make_thread_layout(1, tune.threads, false);
     plan.shape = {ceil_div(plan.windows * (work.results / plan.pack), tune.threads), tune.threads, 0};
     for (params.spacing = 1; params.merge_follows; params.spacing *= tune.fan_in) {

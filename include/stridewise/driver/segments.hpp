@@ -61,8 +61,8 @@ class segmented_call {
 
  private:
   segment_pass pass(empty_rule rule, bool takes_firsts) const {
-    segment_walk walk{along_.located, nullptr, along_.located.count, rule, 0, 0, takes_firsts};
-    if (rule != empty_rule::skip) set_empty_rule(walk, along_.empty_value, rule);
+    segment_walk walk{along_.located, nullptr, along_.located.count, rule, {}, 0, takes_firsts};
+    if (rule != empty_rule::skip) set_empty_rule(walk, along_.when_empty, rule);
     return {shape_, 1U << axis_, 1U << axis_, walk};
   }
 

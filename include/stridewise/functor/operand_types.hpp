@@ -68,6 +68,8 @@ struct array_output {
   static constexpr int result = Result;
 };
 
+template <class Stored, class Seen>
+struct gathered_input;
 struct gather_layout;
 struct no_targets {};
 
@@ -97,6 +99,7 @@ struct mapping<F, tuple<Outputs...>, tuple<Inputs...>, First> {
   static constexpr int first_input = First + output_count;
   static constexpr int end = first_input + input_count;
   static constexpr bool has_uniform_inputs = (is_instance<Inputs, uniform_input> || ...);
+  static constexpr bool gathers = (is_instance<Inputs, gathered_input> || ...);
   static constexpr bool scatters = First == 0 && (is_scattered<Outputs> || ...);
 
   template <int K>

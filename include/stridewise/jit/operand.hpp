@@ -179,7 +179,7 @@ class operand : public detail::untyped_operand {
     if (scatter || items || is_per_row || !(quantized() || as<any_view>()))
       detail::fail("sw::scattered takes a view, an sw::pairs or an sw::quantized");
     scatter = std::make_shared<const detail::untyped_scatter>(
-        detail::untyped_scatter{{}, given.axis, given.ids, given.are_padded, given.empty_value});
+        detail::untyped_scatter{{}, given.axis, given.ids, given.are_padded, given.when_empty});
     if (std::is_same_v<Repeats, detail::unique_rows>) repeats = detail::id_repeats::unique;
   }
 

@@ -180,7 +180,8 @@ struct call_facts {
   /// The exceptions are random bits, where two packs share the work of setting up, and whatever waits for ids.
   constexpr int unroll() const {
     if (reducer.state_bytes > 0) return pack() * all_inputs <= 2 * chunk_bytes ? 4 : 2;
-    return has_random_bits || gathers || scatters || pack() * all_inputs < chunk_bytes ? 2 : 1;
+    const bool waits = (gathers || scatters) && pack() * all_inputs <= 2 * chunk_bytes;
+    return has_random_bits || waits || pack() * all_inputs < chunk_bytes ? 2 : 1;
   }
 
   /// Single elements, steps of a strip, or states, that a thread keeps in flight.

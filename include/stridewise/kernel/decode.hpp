@@ -13,8 +13,7 @@ struct fetched<quantized_input<Codec, Seen>, N> : fetch_steps {
       : layout_(input.layout),
         position_(memory.count(k, offset)),
         step_(memory.step(k)),
-        is_whole_(N == 1 || (step_ == 1 && position_ % N == 0 && layout_.pack >= N &&
-                             1U << layout_.axes[0].block_log2 >= uint32_t{N})),
+        is_whole_(N == 1 || (position_ % N == 0 && layout_.has_packs(N, step_))),
         tensor_scale_(layout_.tensor_scale<Codec>()) {
     if (!is_whole_) return;
     const quantized_place at = layout_.locate(position_);

@@ -73,14 +73,14 @@ STRIDEWISE_FN void store_padding(const quantized_layout& to, uint64_t thread, ui
     STRIDEWISE_DETAIL_ROLLED
     for (uint64_t i = thread; i < to.column_tiles() * swizzle_columns * swizzle_rows; i += threads) {
       const uint64_t row = last_rows + i % swizzle_rows;
-      if (row >= to.scale_rows) scales[to.swizzled(row, i / swizzle_rows)] = {};
+      if (row >= to.scale_rows) scales[to.swizzled(row, i / swizzle_rows)] = scale_t_of<Codec>{};
     }
   }
   if (to.scale_columns % swizzle_columns == 0) return;
   STRIDEWISE_DETAIL_ROLLED
   for (uint64_t i = thread; i < to.scale_rows * swizzle_columns; i += threads) {
     const uint64_t column = (to.column_tiles() - 1) * swizzle_columns + i % swizzle_columns;
-    if (column >= to.scale_columns) scales[to.swizzled(i / swizzle_columns, column)] = {};
+    if (column >= to.scale_columns) scales[to.swizzled(i / swizzle_columns, column)] = scale_t_of<Codec>{};
   }
 }
 

@@ -26,6 +26,11 @@ template <class... Values>
   __builtin_unreachable();
 }
 
+STRIDEWISE_FN inline void check_gathered_id(const id_range& range, int64_t id, int input) {
+  if (!range.allows(id))
+    stop_kernel("Stridewise: input %lld has the id %lld, but its table has %lld rows\n", input, id, range.rows);
+}
+
 /// Neighbours in one aligned row take one load, after one of their id. Any others go one by one.
 /// A bad id loads nothing and is reported later, which keeps branches from between a thread's loads.
 template <class Stored, class Seen, int N>
@@ -52,10 +57,7 @@ struct fetched<gathered_input<Stored, Seen>, N> : fetch_steps {
     else take_each();
   }
 
-  STRIDEWISE_FN void check(int input) const {
-    if (!layout_.allows(id_))
-      stop_kernel("Stridewise: input %lld has the id %lld, but its table has %lld rows\n", input, id_, layout_.rows);
-  }
+  STRIDEWISE_FN void check(int input) const { check_gathered_id(layout_, id_, input); }
   // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
   STRIDEWISE_FN Seen operator[](int j) const { return stridewise::convert<Seen>(values_[j]); }

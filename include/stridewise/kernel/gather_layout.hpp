@@ -98,16 +98,23 @@ struct segment_offsets {
     return (*this)[i] >= (i > 0 ? (*this)[i - 1] : 0) && (*this)[i] <= length;
   }
 
-  /// The segment that holds a position: -1 before the first, and `count` after the last.
+  /// The segment that holds a position: -1 before the first, and `count` after the last. Each step cuts the range
+  /// into `Ways` parts, so more of them take more loads but wait for fewer.
+  template <int Ways = 2>
   STRIDEWISE_FN int64_t segment_at(int64_t position) const {
     int64_t below = -1;
     STRIDEWISE_DETAIL_ROLLED
-    for (int64_t above = count + 1; above - below > 1;) {
-      const int64_t middle = (below + above) >> 1;
-      if ((*this)[middle] <= position) below = middle;
-      else above = middle;
+    for (int64_t part = count + 2; part > 1;) {
+      part = static_cast<int64_t>(static_cast<uint64_t>(part + Ways - 1) / Ways);
+      int passed = 0;
+      STRIDEWISE_DETAIL_UNROLL
+      for (int way = 1; way < Ways; ++way) {
+        const int64_t probe = below + way * part;
+        passed += static_cast<int>((*this)[probe < count ? probe : count] <= position);
+      }
+      below += passed * part;
     }
-    return below;
+    return below < count ? below : count;
   }
 };
 

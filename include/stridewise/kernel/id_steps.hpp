@@ -10,7 +10,7 @@ namespace stridewise::detail {
 STRIDEWISE_FN inline int32_t bound_of_row(const id_params& p, int64_t row) {
   if (p.count == 0) return 0;
   const segment_offsets keys{reinterpret_cast<const char*>(p.from), sizeof(keyed_position), p.count - 1, false};
-  return static_cast<int32_t>(keys.segment_at(row - 1) + 1);
+  return static_cast<int32_t>(keys.segment_at<search_ways>(row - 1) + 1);
 }
 
 /// One thread's part of a step that needs no others.

@@ -9,6 +9,18 @@
 
 namespace stridewise::detail {
 
+/// A scattered output's id would otherwise be asked for only when the results are ready.
+template <class Map, class Records, class Offsets, int... O>
+__device__ void prefetch_ids(const Map& map, const Records& operands, const Offsets& at, indices<O...>) {
+  const auto prefetch = [&](auto output, int k) {
+    if constexpr (is_scattered<decltype(output)>) {
+      const gather_layout& to = map.targets[k];
+      prefetch_to_l1(operands.data(k) + to.of_ids.offset(static_cast<uint64_t>(at[k] + to.origin)));
+    }
+  };
+  (prefetch(element_t<O, typename Map::output_types>{}, O), ...);
+}
+
 /// Straight from global memory and back: `U` packs of `N` elements a thread. With `N` = 1 it takes any strides.
 template <int N, int U, class Call, class Params, class Records>
 __global__ void __launch_bounds__(max_threads)
@@ -26,6 +38,9 @@ __global__ void __launch_bounds__(max_threads)
     for (int u = 0; u < U; ++u) index[u] = first + u * blockDim.x < p.packs ? first + u * blockDim.x : first;
     const auto at = p.places.template locate<Map::end>(operands, index, offsets<Map::end>{});
     await_predecessor();
+    if constexpr (Map::scatters) {
+      for (const auto& own : at) detail::prefetch_ids(bound.map, operands, own, make_indices<Map::output_count>{});
+    }
     auto inputs = detail::fetch<N>(bound.map, operands, at);
     STRIDEWISE_DETAIL_UNROLL
     for (int u = 0; u < U; ++u) {

@@ -64,6 +64,11 @@ struct quantized_layout {
     return at;
   }
 
+  /// Whether `width` elements that are `step` apart are neighbours with one scale, from an aligned position on.
+  STRIDEWISE_FN bool has_packs(uint32_t width, int64_t step) const {
+    return step == 1 && pack >= width && 1U << axes[0].block_log2 >= width;
+  }
+
   STRIDEWISE_FN uint32_t shift_in_byte(int64_t position) const {
     return static_cast<uint32_t>(position >> nibble_bit & 1) * 4;
   }

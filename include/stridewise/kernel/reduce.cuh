@@ -5,6 +5,7 @@
 
 #include "cluster.cuh"
 #include "dependent_launch.cuh"
+#include "gathered_rows.cuh"
 #include "unaligned.hpp"
 
 namespace stridewise::detail {
@@ -108,9 +109,38 @@ struct reduction {
       add_along<1, 1, fetched>(operands.step_from(base, int64_t{j} - head + (j < head ? 0 : packed)), 0, 1, state);
   }
 
+  /// The same as `add_columns`, for a mapping that gathers whole rows. Returns false if its terms lie otherwise.
+  /// The threads that share a cache line each prefetch it for another term, so that their ids are not awaited in turn.
+  template <int U, size_t N>
+  __device__ bool add_gathered_rows(const Offsets& base, uint32_t split, uint32_t lane,
+                                    cstd::array<State, N>& states) const {
+    const gathered_rows<N, Map, Records> rows(bound.map, operands, base);
+    if (p.terms.rank > 1 || !rows.fit()) return false;
+    const uint32_t lanes = p.block_layout.lanes;
+    const auto terms = static_cast<uint32_t>(p.to.term_count);
+    const auto add = [&](auto count, uint32_t first) {
+      const auto at = detail::tabulate<decltype(count)::value>([&](int u) { return rows.locate(first + u * lanes); });
+      detail::add_to_columns<position>(bound.reducer, states, rows.terms(at), operands, at);
+    };
+    const uint32_t own = threadIdx.x % rows.line_threads;
+    const uint32_t ahead = (own / U * p.to.splits * U + own % U) * lanes;
+    uint32_t next = split * U * lanes + lane;
+    STRIDEWISE_DETAIL_ROLLED
+    for (uint32_t taken = 0; next + (U - 1) * lanes < terms; next += p.to.splits * U * lanes, taken += U) {
+      if (taken % rows.line_threads == 0 && ahead < terms - next) rows.prefetch(next + ahead);
+      add(cstd::integral_constant<int, U>{}, next);
+    }
+    STRIDEWISE_DETAIL_ROLLED
+    for (; next < terms; next += lanes) add(cstd::integral_constant<int, 1>{}, next);
+    return true;
+  }
+
   /// One lane's share of several neighbouring results.
   template <int U, template <class, int> class Fetched, class Index, class States>
   __device__ void add_columns(const Offsets& base, Index split, uint32_t lane, States& states) const {
+    if constexpr (Map::gathers && Map::output_count == 0 && length_of<States> > 1) {
+      if (add_gathered_rows<U>(base, split, lane, states)) return;
+    }
     const Index lanes = p.block_layout.lanes;
     const auto terms = static_cast<Index>(p.to.term_count);
     Index next = split * U * lanes + lane;

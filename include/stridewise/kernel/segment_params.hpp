@@ -1,6 +1,7 @@
 // The parameters of the kernels that walk along segments, and of the one that sorts ids into segments.
 #pragma once
 
+#include "empty_value.hpp"
 #include "gather_layout.hpp"
 #include "params.hpp"
 
@@ -12,17 +13,22 @@ struct alignas(8) keyed_position {
   uint32_t position;
 };
 
-/// What a segment with no terms gives.
-enum class empty_rule : uint8_t { finish, fill, skip, stop };
+/// Where a block can do nothing until a search ends.
+inline constexpr int search_ways = 8;
 
 struct segment_walk {
   segment_offsets offsets;
   const keyed_position* order;  // null if the positions keep theirs
   int64_t results;              // the segments that have any; one more may hold the padded ids
   empty_rule if_empty;
-  double fill_value;
+  empty_value fill_value;
   int output;         // for a message
   bool takes_firsts;  // only the first term of each
+
+  /// A sorted id names its own segment, which spares the search.
+  STRIDEWISE_FN int64_t segment_at(int64_t position) const {
+    return order ? order[position].key : offsets.segment_at<search_ways>(position);
+  }
 };
 
 /// A segment is cut into chunks from its own start, so its bits do not depend on the others. The grid has an item for
@@ -46,10 +52,18 @@ struct segment_params : segment_walk {
   uint32_t chunk_log2;
   int64_t windows;
   int64_t items;
-  char* partials;   // [2][windows][columns] states: of the later chunks, then of the first ones
-  int64_t spacing;  // of the states that this launch merges; 0 in the one that takes the terms
+  int64_t alternating;  // pairs of a window and a segment, with which the grid starts
+  char* partials;       // [2][windows][columns] states: of the later chunks, then of the first ones
+  int64_t spacing;      // of the states that this launch merges; 0 in the one that takes the terms
   int64_t fan_in;
   bool merge_follows;
+
+  /// The windows go early, since their chunks are the longest. But most only search, so segments go between them, and
+  /// keep DRAM busy.
+  STRIDEWISE_FN int64_t item_of(int64_t turn) const {
+    if (turn < 2 * alternating) return turn / 2 + turn % 2 * windows;
+    return turn < alternating + windows ? turn - alternating : turn;
+  }
 };
 
 enum class id_step : uint8_t {
@@ -62,7 +76,7 @@ enum class id_step : uint8_t {
 };
 
 /// A warp takes a tile, and so many keys of it at a time.
-inline constexpr int sort_unroll = 8;
+inline constexpr int sort_unroll = 4;
 
 struct id_params {
   struct record : global_operand {

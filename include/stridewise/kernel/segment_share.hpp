@@ -36,13 +36,13 @@ STRIDEWISE_FN decltype(auto) with_row_length(const F& f, [[maybe_unused]] int64_
 
 /// Stores a value in each output of a mapping, or zeros in one that holds no numbers.
 template <class Map, int N, int O = 0, class Records, class Offsets>
-STRIDEWISE_FN void fill(const Records& operands, const Offsets& at, [[maybe_unused]] double value) {
+STRIDEWISE_FN void fill(const Records& operands, const Offsets& at, [[maybe_unused]] const empty_value& value) {
   if constexpr (O < Map::output_count) {
     constexpr int k = Map::first_output + O;
     using T = typename Map::template stored<k>;
     pack<T, N> values{};
     if constexpr (is_number<T>) {
-      for (int j = 0; j < N; ++j) values.set(j, stridewise::convert<T>(value));
+      for (int j = 0; j < N; ++j) values.set(j, value.as<T>());
     }
     if constexpr (N > 1) values.store(operands.address(k, at[k]));
     else *reinterpret_cast<T*>(operands.address(k, at[k])) = values[0];
@@ -52,7 +52,8 @@ STRIDEWISE_FN void fill(const Records& operands, const Offsets& at, [[maybe_unus
 
 /// The same for the groups of a reducer that this pass writes.
 template <int N, class Reducer, class Records, class Offsets>
-STRIDEWISE_FN void fill_groups(const Reducer& reducer, const Records& operands, const Offsets& at, double value) {
+STRIDEWISE_FN void fill_groups(const Reducer& reducer, const Records& operands, const Offsets& at,
+                               const empty_value& value) {
   if constexpr (is_instance<Reducer, bound_pair>) {
     detail::fill_groups<N>(reducer.first, operands, at, value);
     detail::fill_groups<N>(reducer.second, operands, at, value);
@@ -146,7 +147,8 @@ class segment_share {
       if constexpr (reduces) detail::emit(bound_.reducer, whole, segment_.count, operands_, base_);
     } else if (p_.if_empty == empty_rule::stop) {
       detail::stop_kernel(
-          "Stridewise: output %lld has no terms for its result %lld, and no value for that; give one with .if_empty\n",
+          "Stridewise: output %lld has no terms for its result %lld; give .if_empty a value to store there, or "
+          "sw::unchanged\n",
           p_.output, segment_.number);
     } else if (p_.if_empty == empty_rule::fill) {
       if constexpr (reduces) detail::fill_groups<N>(bound_.reducer, operands_, base_, p_.fill_value);
@@ -162,7 +164,7 @@ class segment_share {
     STRIDEWISE_DETAIL_ROLLED
     for (int64_t next = first; next < end && next < p_.length; next += lanes) {
       if (next < begin_of_all || next >= end_of_all)
-        detail::fill<Map, N>(operands_, locate(batch<Index, 1>{static_cast<Index>(next)})[0], 0);
+        detail::fill<Map, N>(operands_, locate(batch<Index, 1>{static_cast<Index>(next)})[0], {});
     }
   }
 

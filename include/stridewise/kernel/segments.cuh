@@ -14,14 +14,13 @@ struct segment_chunk {
   int64_t number = -1;
   int64_t later = 0;  // how many chunks follow the segment's first
 
-  /// The windows come first, since their chunks are the longest.
+  /// The windows are numbered first.
   template <class Params>
   __device__ segment_chunk(const Params& p, int64_t item) {
     if (item >= p.items) return;
     const bool is_window = item < p.windows;
     const auto start = static_cast<decltype(p.by_depth.value)>(item << p.chunk_log2);
-    const int64_t found =
-        is_window ? p.offsets.segment_at(static_cast<int64_t>(p.by_depth.divide(start))) : item - p.windows;
+    const int64_t found = is_window ? p.segment_at(static_cast<int64_t>(p.by_depth.divide(start))) : item - p.windows;
     if (found < 0 || found >= p.offsets.count) return;
     segment = detail::span_of(p, found);
     later = segment.count > 0 ? (segment.count - 1) >> p.chunk_log2 : 0;
@@ -87,11 +86,12 @@ __global__ void __launch_bounds__(max_threads, 3)
   using Share = segment_share<N, bound_t<Call>, Params, Records>;
   const auto& bound = call.bound();
   const thread_coord me(p.block_layout);
-  uint64_t item = uint64_t{blockIdx.x} * p.block_layout.width + me.result();
-  const uint64_t column = p.column_packs.pop_digit(item);
+  uint64_t turn = uint64_t{blockIdx.x} * p.block_layout.width + me.result();
+  const uint64_t column = p.column_packs.pop_digit(turn);
+  const int64_t item = p.item_of(static_cast<int64_t>(turn));
   await_predecessor(p.merge_follows);
 
-  const segment_chunk chunk(p, static_cast<int64_t>(item));
+  const segment_chunk chunk(p, item);
   const Share share(bound, p, operands, chunk.segment, column);
   const auto take_terms = [&] {
     const int64_t end = chunk.number == chunk.later ? chunk.segment.count : (chunk.number + 1) << p.chunk_log2;
@@ -114,8 +114,8 @@ __global__ void __launch_bounds__(max_threads, 3)
     if (chunk.later <= reach) share.finish(states);
     else saved.store(chunk.number, states);
   } else {
-    const auto first = static_cast<int64_t>(item << p.chunk_log2);
-    if (static_cast<int64_t>(item) < p.windows)
+    const int64_t first = item << p.chunk_log2;
+    if (item < p.windows)
       share.clear_outside(first + me.lane(), first + (int64_t{1} << p.chunk_log2), p.block_layout.lanes);
     if (chunk.number >= 0) share.finish(take_terms());
   }

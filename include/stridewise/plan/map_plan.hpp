@@ -36,6 +36,12 @@ struct map_plan {
   return width == 1 || (addresses & (access_width(each.size * (is_broadcast ? 1 : width)) - 1)) == 0;
 }
 
+/// The same from one segment's results to the next's too.
+inline bool is_packable_in_segments(const problem& p, const operand& each, int width) {
+  const int64_t bytes = each.is_array() ? access_width(each.size * (each.strides[0] == 0 ? 1 : width)) : 1;
+  return is_packable(p, each, width) && each.per_segment % bytes == 0;
+}
+
 /// Whether the packs along `axes` can be numbered in 32 bits, with room for a grid to run past their end.
 [[gnu::noinline]] inline bool has_narrow_index(const problem& p, axis_set axes, int pack) {
   constexpr int64_t limit = int64_t{1} << 31;
@@ -85,7 +91,8 @@ struct map_plan {
 inline map_plan plan_direct_map(const problem& p, const planning& given, int pack) {
   const map_tuning& tune = given.tune.map;
   const int unroll = pack > 1 ? given.facts.unroll() : call_facts::general_unroll;
-  const int64_t threads = pack > 1 ? round_up(tune.threads / unroll, 32) : tune.threads;
+  const bool has_ids = given.facts.gathers || given.facts.scatters;  // small blocks leave fewer warps waiting
+  const int64_t threads = pack > 1 ? round_up(tune.threads / (has_ids ? 2 : unroll), 32) : tune.threads;
   map_plan plan;
   plan.kernel = pack > 1 ? kernel_kind::packed : kernel_kind::general;
   plan.pack = pack;

@@ -25,11 +25,16 @@ inline thread_layout lay_out_rows(int64_t rows, int64_t packs, int64_t unroll, c
   return make_thread_layout(lanes, threads / lanes, true);
 }
 
+/// Rows that are gathered arrive unevenly, and a small block leaves fewer warps waiting for its last.
+inline int64_t column_threads(const planning& given) {
+  return round_up(given.tune.reduce.column_threads / (given.facts.gathers ? 2 : 1), 32);
+}
+
 /// Threads side by side along the results, and as many lanes behind them as it takes to fill the GPU.
 inline thread_layout lay_out_columns(int64_t packs, int64_t terms, int64_t unroll, bool has_whole_lines,
                                      const planning& given) {
   const reduce_tuning& tune = given.tune.reduce;
-  const int64_t threads = tune.column_threads;
+  const int64_t threads = column_threads(given);
   const int64_t most_lanes = std::max<int64_t>(terms / unroll, 1);
   const int64_t wanted =
       std::max(given.device.sm_count * tune.resident_threads / packs, ceil_div(terms, given.tune.max_thread_terms));
@@ -93,7 +98,7 @@ inline int64_t count_column_packs(const problem& p, int pack) {
       along_terms ? lay_out_rows(p.results, term_packs, unroll, given)
                   : lay_out_columns(result_packs, term_packs, unroll, pack == 1 || rows_are_whole_lines(p), given);
   plan.groups = ceil_div(result_packs, plan.block_layout.width);
-  const int64_t threads = along_terms ? plan.block_layout.lanes * plan.block_layout.width : tune.column_threads;
+  const int64_t threads = along_terms ? plan.block_layout.lanes * plan.block_layout.width : column_threads(given);
   plan.shape = {0, threads,
                 merge_bytes(plan.block_layout, threads, given.facts.reducer.state_bytes * (along_terms ? 1 : pack))};
   const int64_t to_fill = along_terms ? tune.row_blocks / plan.groups : splits_for_wave(given, plan.groups, threads);

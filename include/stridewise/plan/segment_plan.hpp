@@ -34,9 +34,7 @@ struct segment_plan : map_plan {
 
 inline bool has_segment_packs(const problem& p, const segment_walk& walk, int pack) {
   const auto packable = [&](const operand& each) {
-    if (each.is_uniform && !walk.order) return true;  // it is read by the element, once
-    const int64_t width = each.is_array() ? access_width(each.size * (each.strides[0] == 0 ? 1 : pack)) : 1;
-    return is_packable(p, each, pack) && each.per_segment % width == 0;
+    return (each.is_uniform && !walk.order) || is_packable_in_segments(p, each, pack);  // the former is read once
   };
   return !contains(p.reduced, 0) && p.extents[0] % pack == 0 && all_of(p.operands, packable) &&
          has_narrow_index(p, p.kept(), pack) && has_narrow_index(p, p.reduced, pack);
@@ -100,6 +98,7 @@ kernel_params<segment_params<Index>> make_segment_params(const problem& p, const
   params.chunk_log2 = floor_log2(plan.chunk);
   params.windows = plan.windows;
   params.items = plan.windows + walk.offsets.count;
+  params.alternating = std::min(plan.windows, walk.offsets.count);
   params.partials = static_cast<char*>(partials);
   return made;
 }

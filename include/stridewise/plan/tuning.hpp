@@ -207,7 +207,7 @@ struct quantize_tuning {
 
 /// These follow from the other kernels' numbers, and have not been measured.
 struct segment_tuning {
-  int64_t threads = max_threads;
+  int64_t threads = 128;
   int64_t lane_terms = 16;        // of an average segment
   int64_t most_lanes = 8;         // where they are not adjacent
   int64_t least_chunk = 32;       // terms for each lane,

@@ -12,11 +12,13 @@ class advising_sink : public explain_sink {
 
   [[gnu::cold]] void review(const problem& p, const planning& given, const map_plan& plan) override {
     const call_facts& facts = given.facts;
+    if (plan.kernel == kernel_kind::segments || plan.kernel == kernel_kind::packed_segments)
+      return review_segments(p, plan, facts.segment_pack());
     const bool is_across = facts.reducer.state_bytes > 0 && !contains(p.reduced, 0);
     const int pack = is_across ? facts.column_pack() : facts.pack();
     const bool is_packed = plan.pack > 1 && plan.kernel != kernel_kind::ragged_columns;
     if (facts.is_compact) return say_compact();
-    review_gathers(p, pack);
+    review_indirect(p, pack);
     if (p.is_invariant()) return review_invariant(p, plan, pack);
     if (is_packed || pack == 1 || p.results * p.terms < pack) return;
 
@@ -37,7 +39,7 @@ class advising_sink : public explain_sink {
 
   [[gnu::cold]] void review_rows(const problem& rows, const row_plan& plan) override {
     const problem p = plan.segments > 1 ? rows.along(1) : rows;
-    review_gathers(p, plan.pack);
+    review_indirect(p, plan.pack);
     for (const operand& each : p.operands) {
       const operand_staging& staging = plan.staging[p.number_of(each)];
       if (staging.mode == staging_mode::by_element && staging.advance != 0) {
@@ -74,6 +76,10 @@ class advising_sink : public explain_sink {
     } else if (!staging || (has_columns && (staging->ragged.operand >= 0 || rows.terms % facts.row_pack() != 0))) {
       because("their packs of ", facts.row_pack(), " elements do not line up; give the outputs' rows a unit stride, ",
               "an aligned start, and a multiple of that along their fastest axis");
+    } else if (has_columns && rows.volume(rows.kept() & ~axes_of_reduced_outputs(rows)) <
+                                  std::min(rows.results, given.tune.rows.min_sharing_rows)) {
+      because("few of them, or none, go to the same place in every reduced output; broadcast those along the same ",
+              "axes, or reduce one in another call");
     } else if (facts.columns.state_bytes > 0) {
       because(rows.terms, " elements, with the reduced outputs' states, are too many for the chip or for scratch; ",
               "shorten the rows, or reduce those outputs over more of them");
@@ -114,9 +120,27 @@ class advising_sink : public explain_sink {
     }
   }
 
-  /// No plan shows this, since a thread finds it out for each pack.
-  void review_gathers(const problem& p, int pack) {
+  void review_segments(const problem& p, const map_plan& plan, int pack) {
+    review_indirect(p, plan.pack);
+    if (plan.pack > 1 || pack == 1) return;
+    if (is_batch_invariant) return say("batch invariance takes single elements along segments and sorted ids");
+    if (contains(p.reduced, 0) || p.extents[0] % pack != 0) {
+      return say(
+          "the terms of segments or of sorted ids go by the element, unless the fastest axis is another, with a ",
+          "multiple of ", pack, " elements");
+    }
     for (const operand& each : p.operands) {
+      if (each.is_array() && !each.is_uniform && !is_packable_in_segments(p, each, pack)) say_unpackable(each, pack);
+    }
+  }
+
+  /// No plan shows this, since a thread finds it out for each pack.
+  void review_indirect(const problem& p, int pack) {
+    for (const operand& each : p.operands) {
+      if (each.quantized && each.is_input() && pack > 1 && !each.quantized->located.has_packs(pack, each.strides[0])) {
+        say(each, " is decoded by the element; give q aligned rows, with its blocks and its unit stride along the ",
+            "fastest axis");
+      }
       if (!each.indexed || each.is_array() || each.quantized || pack == 1 || each.strides[0] == 0) continue;
       const layout& table = each.indexed->table;
       const int64_t width = access_width(table.element_size() * pack);

@@ -303,7 +303,7 @@ template <class Where>
 segment_axis axes_at(const Where&, const segments_by<at::Tensor>& along) {
   TORCH_CHECK((along.offsets.is_cpu() == cstd::is_same_v<Where, host_t>), "Stridewise: the offsets are on ",
               along.offsets.device(), "; expected the device of the other tensors");
-  return {along.axis, view_of(along.offsets, false, tensor_name{{}, "the offsets"}), along.empty_value};
+  return {along.axis, view_of(along.offsets, false, tensor_name{{}, "the offsets"}), along.when_empty};
 }
 
 }  // namespace detail

@@ -1,6 +1,5 @@
 // sw::scattered in every layout, against a reference that goes through the ids in order.
 #include <stridewise/gradients.cuh>
-#include <stridewise/indices.cuh>
 
 #include "support/compact_runner.cuh"
 #include "support/formats.cuh"

@@ -1,6 +1,5 @@
 // sw::segments and sw::segment_of, for every mix of lengths, against a reference that takes each segment alone.
 #include <stridewise/gradients.cuh>
-#include <stridewise/indices.cuh>
 #include <stridewise/ops/softmax.cuh>
 
 #include "support/compact_runner.cuh"

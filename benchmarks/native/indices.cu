@@ -1,5 +1,3 @@
-#include <stridewise/indices.cuh>
-
 #include "functors.cuh"
 #include "views.cuh"
 

@@ -2,8 +2,6 @@
 #pragma once
 
 #include "bind/bind.hpp"
-#include "driver/indirect.hpp"
-#include "driver/map.hpp"
 #include "driver/typed_lists.cuh"
 #include "driver/typed_pairs.cuh"
 

@@ -2,18 +2,33 @@
 #pragma once
 
 #include "bind/bind.hpp"
-#include "driver/indirect.hpp"
 #include "driver/typed_lists.cuh"
 #include "driver/typed_pairs.cuh"
 
 namespace stridewise {
 namespace detail {
 
+template <class Call, class Axes>
+constexpr bool suits_axes() {
+  constexpr bool suits = !is_segments<Axes> || !(facts_of<Call>.quantizes || facts_of<Call>.scatters);
+  static_assert(suits, "Stridewise: along sw::segments no output is quantised or scattered; do that in another call");
+  return suits;
+}
+
+template <class Where, class Call>
+explanation run_bound_segments(const Where& where, const tuning& tune, const Call& call, const segment_axis& along,
+                               call_operands& operands) {
+  return detail::run_driver<Call>(where, tune, operands, [&](call_operands& own, launch_sink& sink) {
+    if constexpr (suits_axes<Call, segment_axis>())
+      drive_segments(own, along, typed_source<Where, Call, call_form::segments>(call), sink, tune);
+  });
+}
+
 template <class Where, class Call, class Axes>
 explanation run_bound_reduce(const Where& where, const tuning& tune, const Call& call, const Axes& given,
                              call_operands& operands) {
   if constexpr (is_segments<Axes>) {
-    return run_bound_segments(where, tune, call, given, operands);  // in indices.cuh
+    return detail::run_bound_segments(where, tune, call, given, operands);
   } else {
     constexpr call_form form = cstd::is_same_v<Axes, all_axes_t> ? call_form::one_result : call_form::arrays;
     const any_axes along(given);

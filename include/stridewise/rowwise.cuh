@@ -3,7 +3,6 @@
 
 #include "bind/bind.hpp"
 #include "bind/row_passes.hpp"
-#include "driver/rowwise.hpp"
 #include "elementwise.cuh"
 #include "reduce.cuh"
 
@@ -37,7 +36,8 @@ template <class Where, class Rows, class Axes, int... Stage>
 explanation run_bound_rowwise(const Where& where, const tuning& tune, const Rows& rows, const Axes& along,
                               call_operands& operands, indices<Stage...> = {}) {
   constexpr int stages = Rows::reducer_type::count;
-  if constexpr (sizeof...(Stage) == 0)
+  if constexpr (!suits_axes<Rows, Axes>()) return {};
+  else if constexpr (sizeof...(Stage) == 0)
     return detail::run_bound_rowwise(where, tune, rows, along, operands, make_indices<stages>{});
   else return detail::run_row_sources(where, tune, rows, along, operands, detail::bind_stage_pass<Stage>(rows)...);
 }

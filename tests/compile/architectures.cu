@@ -1,6 +1,5 @@
 // Between them these calls take every kind of kernel. CI compiles them with the oldest CUDA, for other GPUs.
 #include <stridewise/gradients.cuh>
-#include <stridewise/indices.cuh>
 #include <stridewise/ops/norms.cuh>
 
 namespace sw = stridewise;

@@ -6,11 +6,9 @@
 #include <stridewise/graph.hpp>
 #elif MISUSE >= 70 && MISUSE <= 78
 #include <stridewise/op.cuh>
-#elif MISUSE >= 56 && MISUSE <= 58
+#elif (MISUSE >= 56 && MISUSE <= 58) || MISUSE == 65
 #include <stridewise/ops/dropout.cuh>
 #include <stridewise/ops/softmax.cuh>
-#elif MISUSE == 63 || MISUSE == 64
-#include <stridewise/indices.cuh>
 #elif MISUSE >= 28
 #include <stridewise/gradients.cuh>
 #endif
@@ -279,6 +277,9 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
   sw::elementwise(sw::host, Add{}, y, sw::scattered(x, 0, sw::view<int>(nullptr, {0})), x);
 #elif MISUSE == 64  // g++ expect to reduce by ids
   sw::reduce(sw::host, sw::sum, sw::axes{0}, sw::scattered(y, 0, sw::view<int>(nullptr, {0})), x);
+#elif MISUSE == 65  // g++ expect along sw::segments no output is quantised or scattered
+  const sw::view<int> ids(nullptr, {1});
+  sw::rowwise(sw::host, sw::ops::softmax{}, sw::segments(0, ids), sw::scattered(y, 0, ids), x);
 #else
   sw::elementwise(nullptr, Second{}, sw::list{y}, Fixed(2), x);
   sw::elementwise(sw::host, plain, y, x);

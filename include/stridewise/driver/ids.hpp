@@ -22,21 +22,8 @@ inline bool needs_id_steps(const operand& each) {
   return each.offsets || (each.indexed && each.indexed->is_sorted);
 }
 
-/// Of the kernel that takes these steps, whose first argument is a byte.
-class id_source : public kernel_source {
- public:
-  const call_facts& facts() const override { return facts_; }
-  const void* call() const override { return &facts_; }
-
- protected:
-  id_source() { facts_.call.bytes = 1; }
-  ~id_source() = default;
-
- private:
-  call_facts facts_;
-};
-
-/// The steps for one array of ids or offsets.
+/// The steps for one array of ids or offsets. A template, so that a file with none does not compile them.
+template <class Lazily = void>
 class id_steps {
  public:
   id_steps(const any_view& array, int number, const kernel_source& source, launch_sink& sink)
@@ -144,8 +131,9 @@ class id_steps {
 };
 
 /// Outputs with the same ids share a sort.
-inline void sort_and_check(call_operands& operands, per_operand<sorted_ids>& sorted, const kernel_source& source,
-                           launch_sink& sink, arena& memory, const tuning& tune) {
+template <class Lazily = void>
+void sort_and_check(call_operands& operands, per_operand<sorted_ids>& sorted, const kernel_source& source,
+                    launch_sink& sink, arena& memory, const tuning& tune) {
   operands.scattered = &sorted_groups;
   for (operand& each : operands) {
     if (each.offsets) {
@@ -153,7 +141,7 @@ inline void sort_and_check(call_operands& operands, per_operand<sorted_ids>& sor
       if (each.axis < -shape.size() || each.axis >= shape.size())
         fail(each, " is sw::segment_of along axis ", each.axis, ", which is no axis of the shape ", shape);
       const int64_t length = shape[static_cast<int>(each.axis < 0 ? each.axis + shape.size() : each.axis)];
-      id_steps(*each.offsets, each.number, source, sink).check(locate_offsets(*each.offsets), length);
+      id_steps<Lazily>(*each.offsets, each.number, source, sink).check(locate_offsets(*each.offsets), length);
     }
     if (!each.indexed || !each.indexed->is_sorted) continue;
     const operand& earlier = *std::find_if(operands.begin(), operands.end(), [&](const operand& other) {
@@ -165,7 +153,7 @@ inline void sort_and_check(call_operands& operands, per_operand<sorted_ids>& sor
       if (!each.is_array()) each.data = earlier.data;
       continue;
     }
-    id_steps steps(each.indexed->ids, each.number, source, sink);
+    id_steps<Lazily> steps(each.indexed->ids, each.number, source, sink);
     steps.sort(each.indexed->located, memory, tune.segments);
     if (each.is_array()) each.sorted = &sorted.add(steps.find_bounds(memory));
     else each.data = steps.find_winners(memory);

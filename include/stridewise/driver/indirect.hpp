@@ -14,7 +14,7 @@ template <bool HasQuantized, bool HasIds>
 void prepare_indirect([[maybe_unused]] call_operands& operands, [[maybe_unused]] bool is_on_host) {
   if constexpr (HasQuantized) {
     check_quantized(operands);
-    if (any_of(operands, is_quantized_output)) operands.drive_instead = drive_quantize;
+    if (any_of(operands, is_quantized_output)) operands.drive_instead = drive_quantize<>;
   }
   if constexpr (HasQuantized || HasIds) check_indirect_memory(operands);
   if constexpr (HasIds) {
@@ -23,16 +23,6 @@ void prepare_indirect([[maybe_unused]] call_operands& operands, [[maybe_unused]]
         check_ids(each, static_cast<const char*>(each.indexed->ids.data()));
     }
   }
-}
-
-template <class Argument>
-using has_blocks = cstd::bool_constant<is_quantized<Argument>>;
-
-/// The same for a typed call with these arguments.
-template <class Where, class... Arguments>
-void prepare_if_indirect(call_operands& operands) {
-  detail::prepare_indirect<(holds<has_blocks, Arguments> || ...), (holds<indexes, Arguments> || ...)>(
-      operands, cstd::is_same_v<Where, host_t>);
 }
 
 }  // namespace stridewise::detail

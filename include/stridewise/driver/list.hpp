@@ -54,7 +54,6 @@ class member_entries {
 };
 
 /// One for each set of dtypes among the members. In a reduction they have the same state.
-using list_sources = std::vector<const kernel_source*>;
 
 /// Sorts the members into the list kernels' tables, and numbers their blocks.
 struct list_plan {

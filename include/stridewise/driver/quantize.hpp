@@ -7,8 +7,8 @@
 namespace stridewise::detail {
 
 /// Reduced outputs take a pass of their own first, while the inputs are as they were.
-inline void drive_quantize(call_operands& described, const kernel_source& source, launch_sink& sink,
-                           const tuning& tune) {
+template <class Lazily = void>
+void drive_quantize(call_operands& described, const kernel_source& source, launch_sink& sink, const tuning& tune) {
   operand_list operands;
   for (const operand& each : described) {
     if (is_ungrouped(each)) operands.add(each);

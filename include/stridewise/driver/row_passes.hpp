@@ -7,14 +7,6 @@
 
 namespace stridewise::detail {
 
-/// A row call, and the calls that bind/row_passes.hpp makes of it.
-struct row_sources {
-  const kernel_source& on_chip;
-  const kernel_source& first_elements;
-  const kernel_source& all_elements;
-  batch<const kernel_source*, max_stages> stages;
-};
-
 inline bool is_row_output(const operand& each) {
   return each.kind == role::output && each.group == 0;
 }

@@ -85,8 +85,9 @@ class segmented_call {
 };
 
 /// A reduction, or the map that is its backward pass.
-inline void drive_segments(call_operands& operands, const segment_axis& along, const kernel_source& source,
-                           launch_sink& sink, const tuning& tune) {
+template <class Lazily = void>
+void drive_segments(call_operands& operands, const segment_axis& along, const kernel_source& source, launch_sink& sink,
+                    const tuning& tune) {
   const segmented_call call(operands, along, 0, sink);
   const reducer_facts& reducer = source.facts().reducer;
   if (reducer.state_bytes == 0) call.map(operands, source, sink, tune);
@@ -94,8 +95,9 @@ inline void drive_segments(call_operands& operands, const segment_axis& along, c
 }
 
 /// The passes of `row_passes`, since no thread knows ahead whether its segment would fit on the chip.
-inline void drive_rowwise(call_operands& described, const segment_axis& along, const row_sources& sources,
-                          launch_sink& whole, const tuning& tune) {
+template <class Lazily = void>
+void drive_rowwise(call_operands& described, const segment_axis& along, const row_sources& sources, launch_sink& whole,
+                   const tuning& tune) {
   const call_facts& facts = sources.on_chip.facts();
   const segmented_call call(described, along, facts.per_row_inputs, whole);
   run_rehearsed(whole, [&](launch_sink& sink, arena& memory) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../array/list.hpp"
-#include "list.hpp"
+#include "list_members.hpp"
 #include "typed_source.cuh"
 
 namespace stridewise::detail {
@@ -107,10 +107,10 @@ class typed_members final : public list_members {
 
   /// `results` are the operands of its reducers.
   explanation run(const Where& where, const tuning& tune, call_operands& results) const {
-    auto sink = detail::sink_for(where);
-    drive(sink, tune, results,
-          typed_source<Where, call_for<Ts>, call_form::lists>(call_.template bound_for_all<Ts, Widens>())...);
-    return explanation_from(sink);
+    return detail::with_sink(where, [&](launch_sink& sink) {
+      drive(sink, tune, results,
+            typed_source<Where, call_for<Ts>, call_form::lists>(call_.template bound_for_all<Ts, Widens>())...);
+    });
   }
 
   void describe(size_t position, call_operands& operands) const override {
@@ -145,7 +145,7 @@ class typed_members final : public list_members {
 
   void run_on_host([[maybe_unused]] const problem* for_each_member,
                    [[maybe_unused]] const problem* over_all) const override {
-    if constexpr (!cstd::is_same_v<Where, host_t> || is_device_lambda<decltype(map_of<Call>::f)>) {
+    if constexpr (!has_drivers || !cstd::is_same_v<Where, host_t> || is_device_lambda<decltype(map_of<Call>::f)>) {
       return;
     } else if constexpr (reduces) {
       reduce_on_host(for_each_member, over_all);
@@ -160,8 +160,8 @@ class typed_members final : public list_members {
   template <class... Sources>
   void drive(launch_sink& sink, const tuning& tune, [[maybe_unused]] call_operands& results,
              const Sources&... sources) const {
-    if constexpr (reduces) drive_list_reduce(*this, results, {&sources...}, sink, tune);
-    else drive_list_map(*this, {&sources...}, sink, tune);
+    if constexpr (reduces) drive_list_reduce(*this, results, list_sources{&sources...}, sink, tune);
+    else drive_list_map(*this, list_sources{&sources...}, sink, tune);
   }
 
   dtype dtype_at(size_t position) const { return (*mixed_[0])[position].dtype(); }

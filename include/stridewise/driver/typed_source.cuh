@@ -1,58 +1,48 @@
-// The source and the sink of a call whose types the compiler knows.
+// The source of kernels for a call whose types the compiler knows.
 #pragma once
 
+#include "../array/scattered.hpp"
+#include "../array/segments.hpp"
 #include "../bind/checks.hpp"
-#include "../host/quantize.hpp"
-#include "../host/reduce.hpp"
-#include "../runtime/advice.hpp"
-#include "../runtime/context.hpp"
-#include "operands.hpp"
+#include "../plan/tuning.hpp"
+#include "../runtime/source.hpp"
+#include "drivers.hpp"
 
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
 #include "../kernel/kernels.cuh"
-#include "../runtime/stream_sink.hpp"
 #endif
 
 namespace stridewise::detail {
 
-inline host_sink sink_for(host_t where) {
-  return host_sink(where.batch_invariant);
+template <class Argument>
+using has_blocks = cstd::bool_constant<is_quantized<Argument>>;
+
+/// Checks the quantised and the indexed operands among these arguments, if there are any.
+template <class Where, class... Arguments>
+void prepare_if_indirect(call_operands& operands) {
+  detail::prepare_indirect<(holds<has_blocks, Arguments> || ...), (holds<indexes, Arguments> || ...)>(
+      operands, cstd::is_same_v<Where, host_t>);
 }
 
-inline advising_sink sink_for(const explain_t& where) {
-  return advising_sink(where.device, where.batch_invariant);
-}
-
+template <class Where>
+class STRIDEWISE_DETAIL_LOCAL typed_id_source final : public id_source {
+ public:
+  const void* kernel(kernel_kind /*kind*/) const override {
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
-
-STRIDEWISE_DETAIL_LOCAL inline stream_sink sink_for(const context& where) {
-  return stream_sink(where);
-}
-
-#else
-
-template <class Context>
-host_sink sink_for(const Context&) {
-  static_assert(never<Context>,
-                "Stridewise: a call on a stream must be compiled by nvcc; other compilers can use sw::host");
-  return host_sink();
-}
-
+    if constexpr (cstd::is_same_v<Where, context>) return detail::kernel_address(id_kernel<Where>());
 #endif
-
-inline explanation explanation_from(launch_sink& sink) {
-  return sink.explained() ? std::move(*sink.explained()) : explanation{};
-}
+    return nullptr;
+  }
+};
 
 /// Gives `drive` the operands and a sink, after any ids have been sorted.
 template <class Call, class Where, class Drive>
 explanation run_driver(const Where& where, [[maybe_unused]] const tuning& tune, call_operands& operands,
                        const Drive& drive) {
-  auto sink = detail::sink_for(where);
-  if constexpr (facts_of<Call>.prepares_ids)
-    drive_typed_with_ids(type_tag<Where>{}, operands, sink, tune, drive);  // in indices.cuh
-  else drive(operands, sink);
-  return explanation_from(sink);
+  return detail::with_sink(where, [&](launch_sink& sink) {
+    if constexpr (facts_of<Call>.prepares_ids) drive_with_ids(operands, typed_id_source<Where>(), sink, tune, drive);
+    else drive(operands, sink);
+  });
 }
 
 template <class Axes>
@@ -63,7 +53,8 @@ template <class Where, class Call, call_form Form = call_form::arrays>
 class STRIDEWISE_DETAIL_LOCAL typed_source final : public kernel_source {
   static constexpr bool is_for_host = cstd::is_same_v<Where, host_t>;
   static constexpr bool is_device_only = is_device_lambda<decltype(map_of<Call>::f)>;
-  static constexpr bool has_loops = is_for_host && !is_device_only && !Call::has_rows && Form != call_form::lists;
+  static constexpr bool has_loops =
+      has_drivers && is_for_host && !is_device_only && !Call::has_rows && Form != call_form::lists;
 
  public:
   explicit typed_source(const Call& call) : call_(call) {

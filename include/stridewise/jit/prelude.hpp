@@ -6,7 +6,6 @@
 #include "../bind/row_passes.hpp"
 #include "../kernel/kernels.cuh"
 #include "../kernel/random.hpp"
-#include "../kernel/segments.cuh"
 #include "../ops/activations.cuh"
 #include "../ops/adamw.cuh"
 #include "../ops/cross_entropy.cuh"

@@ -7,6 +7,7 @@
 #include "reduce_tiled.cuh"
 #include "rowwise.cuh"
 #include "rowwise_tiled_groups.cuh"
+#include "segments.cuh"
 #include "strips.cuh"
 
 namespace stridewise::detail {
@@ -85,6 +86,15 @@ constexpr auto row_kernel() {
 }
 
 template <kernel_kind Kind, class Call>
+constexpr auto segment_kernel() {
+  constexpr call_facts facts = facts_of<Call>;
+  constexpr int N = Kind == kernel_kind::packed_segments ? facts.segment_pack() : 1;
+  using Params = segment_params<pack_index<N>>;
+  if constexpr (Kind == kernel_kind::packed_segments && N == 1) return nullptr;
+  else return walk_segments<N, facts.segment_unroll, Call, Params, records_for<Call, Params>>;
+}
+
+template <kernel_kind Kind, class Call>
 constexpr auto list_kernel() {
   constexpr call_facts facts = facts_of<Call>;
   constexpr bool reduces = facts.reducer.state_bytes > 0;
@@ -97,7 +107,6 @@ constexpr auto list_kernel() {
   else return map_list<N, facts.unroll(), Call, Member>;
 }
 
-/// `segment_kernel` is in segments.cuh, which only the calls that need it include.
 template <kernel_kind Kind, class Call, call_form Form>
 constexpr auto kernel_for() {
   [[maybe_unused]] constexpr call_facts facts = facts_of<Call>;
@@ -112,7 +121,7 @@ constexpr auto kernel_for() {
                                                 (Form == call_form::one_result && is_across_results);
   if constexpr (Form == call_form::lists) return detail::list_kernel<Kind, Call>();
   else if constexpr (is_for_segments && (Form == call_form::segments || facts.reducer.scattered != 0))
-    return segment_kernel(cstd::bool_constant<Kind == kernel_kind::packed_segments>{}, type_tag<Call>{});
+    return detail::segment_kernel<Kind, Call>();
   else if constexpr (is_needless) return nullptr;
   else if constexpr (bound_t<Call>::has_rows) return detail::row_kernel<Kind, Call>();
   else if constexpr (facts.quantizes && (is_for_blocks || facts.reducer.state_bytes == 0))

@@ -121,14 +121,4 @@ __global__ void __launch_bounds__(max_threads, 3)
   }
 }
 
-/// What `kernel_for` gives for the two kinds.
-template <bool IsPacked, class Call>
-constexpr auto segment_kernel(cstd::bool_constant<IsPacked>, type_tag<Call>) {
-  constexpr call_facts facts = facts_of<Call>;
-  constexpr int N = IsPacked ? facts.segment_pack() : 1;
-  using Params = segment_params<pack_index<N>>;
-  if constexpr (IsPacked && N == 1) return nullptr;
-  else return walk_segments<N, facts.segment_unroll, Call, Params, records_of<Params, bound_t<Call>::operand_count>>;
-}
-
 }  // namespace stridewise::detail

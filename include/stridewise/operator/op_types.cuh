@@ -3,7 +3,6 @@
 
 #include "../bind/op_checks.hpp"
 #include "../gradients.cuh"
-#include "../indices.cuh"
 #include "bind_call.hpp"
 
 namespace stridewise::detail {

@@ -10,6 +10,12 @@
 
 namespace stridewise::detail {
 
+/// Stands for scratch while a call is planned. No operand lies there, and it is never followed.
+template <class T>
+T* unused_address() {
+  return reinterpret_cast<T*>(uintptr_t{1} << 62);  // NOLINT(performance-no-int-to-ptr)
+}
+
 /// A set of axes, a bit for each.
 using axis_set = uint32_t;
 

@@ -1,31 +1,13 @@
-// A driver's two ends: where its kernels come from, and where its launches go.
+// Where a driver's launches go.
 #pragma once
 
 #include <memory>
 
-#include "../kernel/quantize_tile.hpp"
 #include "../plan/numbering.hpp"
 #include "../plan/row_plan.hpp"
+#include "source.hpp"
 
 namespace stridewise::detail {
-
-template <class Index>
-struct segment_params;
-
-/// One bound call. A typed call's has a table of kernels, and the run-time compiler's compiles them on demand.
-class kernel_source {
- public:
-  virtual const call_facts& facts() const = 0;
-  virtual const void* call() const = 0;                    // the kernels' first argument
-  virtual const void* kernel(kernel_kind kind) const = 0;  // a __global__ function or a cudaKernel_t
-  virtual void compile(kernel_kind /*kind*/) const {}      // without loading it
-  virtual void run_on_host(const problem& /*work*/) const {}
-  virtual void quantize_on_host(const kernel_params<quantize_params>& /*made*/) const {}
-  virtual void walk_on_host(const kernel_params<segment_params<uint64_t>>& /*made*/) const {}
-
- protected:
-  ~kernel_source() = default;
-};
 
 struct argument_bytes {
   const void* data;
@@ -104,12 +86,6 @@ class host_sink final : public launch_sink {
  private:
   std::unique_ptr<char[]> scratch_;
 };
-
-/// Stands for scratch while a call is planned. No operand lies there, and it is never followed.
-template <class T>
-T* unused_address() {
-  return reinterpret_cast<T*>(uintptr_t{1} << 62);  // NOLINT(performance-no-int-to-ptr)
-}
 
 class explain_sink : public launch_sink {
  public:

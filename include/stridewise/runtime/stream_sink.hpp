@@ -13,12 +13,6 @@ struct kernel_launch {
   batch<argument_bytes, 3> arguments;
 };
 
-template <class Kernel>
-const void* kernel_address([[maybe_unused]] Kernel kernel) {
-  if constexpr (cstd::is_pointer_v<Kernel>) return reinterpret_cast<const void*>(kernel);
-  else return nullptr;
-}
-
 /// Takes a call's launches in place of a stream.
 class launch_recorder {
  public:

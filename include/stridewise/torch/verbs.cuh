@@ -5,7 +5,7 @@
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/variable.h>
 
-#include "../indices.cuh"
+#include "../stridewise.cuh"
 #include "promotion.hpp"
 #include "shapes.hpp"
 

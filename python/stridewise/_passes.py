@@ -245,6 +245,8 @@ def _spread(array: Operand, view: View, shape: Shape) -> View:
 
 def prepare(plan: Plan, by: Sequence[int], inputs: Sequence[View], scalars: list[float], architecture: int) -> str:
     """Compiles the forward pass, and the backward if any gradient is wanted. Returns what they launch."""
+    by = [k for k in by if plan.arrays[k].kind != "table"]
+    plan = plan.unscattered if by else plan
     given, (plan, spread) = plan, plan.spread_for_gradients(by, [each.shape for each in inputs])
     inputs = [_spread(given.arrays[k], each, spread[k]) if k in spread else each for k, each in enumerate(inputs)]
     forward = forward_pass(plan, by, has_derivatives=bool(by))

@@ -120,6 +120,13 @@ class Plan:
         return any(each.ids is not None for each in self.results)
 
     @cached_property
+    def unscattered(self) -> "Plan":
+        """It returns what this one scatters, after the other results."""
+        chosen = [o for o, each in enumerate(self.results) if each.ids is not None]
+        results = tuple(x._replace(updates=None, ids=None) if o in chosen else x for o, x in enumerate(self.results))
+        return read_plan(replace(self, results=results, returned=(*self.returned, *chosen)).text)
+
+    @cached_property
     def offsets(self) -> int | None:
         """Their number among the arrays."""
         return next((k for k, each in enumerate(self.arrays) if each.kind == "offsets"), None)

@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Any
 
 from ._array import Array, Encoded, Encoding, Ids, Joined, Parameter, TracingError, apply, lifted, refuse
+from ._dtypes import FLOATS
 from ._formats import Format
 from ._plan import Operand, Split
 from ._program import Node, Program
@@ -151,6 +152,11 @@ def _parts(value: Any) -> tuple[Split, list[Array]]:
     )
 
 
+def _rounded(value: Array) -> Array:
+    """A result that is a cast is rounded by its store, but a table has a dtype of its own."""
+    return value * 1 if value._operation == "cast" and value._value in FLOATS else value
+
+
 def _list_program(lister: _Lister, returned: Sequence[Any], arrays: Sequence[Parameter]) -> Program:
     results: list[tuple[Split, list[Array]]] = []
     encodings: dict[Encoding, int] = {}
@@ -171,7 +177,7 @@ def _list_program(lister: _Lister, returned: Sequence[Any], arrays: Sequence[Par
             split, parts = _parts(each._assigned)
             way = {"kind": "table", **lister.through(each._through)} if each._through else {}
             updated.append(lister.take(each._given, split=split, **way))
-            results.append((split, [apply("detach", part) for part in parts]))
+            results.append((split, [_rounded(part) if way else apply("detach", part) for part in parts]))
     if not results:
         refuse(f"{lister.title} returns nothing, and updates no array with x[...] = value")
     roots = [(split, [lister.add(each) for each in parts]) for split, parts in results]

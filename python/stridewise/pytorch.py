@@ -6,24 +6,21 @@ can never meet another version of it.
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from . import _launch, _lists, _passes
+from . import _indexed, _launch, _lists, _passes
 from . import _torch_formats as _torch_formats
 from ._autograd import Forward, Step, ThroughCodes, has_derivatives
 from ._definition import plan_call, read_definition, traced
 from ._dtypes import name_of
 from ._evaluate import evaluate
-from ._functions import padded
 from ._passes import Pass
-from ._plan import Plan, Shape, array_number, read_plan, to_text
-from ._trace import trace
+from ._plan import Plan, Shape, read_plan
 from ._with_torch import PyTorch
 
 _DEFINITION = "str definition, int[] axes, bool batch_invariant"
@@ -130,42 +127,26 @@ class _Call(NamedTuple):
 
     def run(self, planned: _Planned, tensors: Sequence[Tensor]) -> list[Tensor]:
         plan = planned.plan
+        if plan.scatters and has_derivatives(tensors):
+            return _indexed.scatter_afterwards(plan, tensors, lambda own, given: self.run(_Planned(own, False), given))
         if plan.updates and planned.is_in_place and not has_derivatives(tensors):
             return self.run_in_place(plan, [tensors])[0]
         inputs = plan.with_drawn(tensors, self.draw)
         by = [k for k, each in enumerate(inputs) if each.requires_grad] if torch.is_grad_enabled() else []
         is_derived = has_derivatives(inputs)
         if is_derived and plan.offsets is not None:
-            plan, inputs = _spread(plan, inputs)
+            plan, inputs = _indexed.spread(plan, inputs)
         dense = plan.quantized if plan.quantized and any(map(_has_tangent, inputs)) else ()
         step = Step(_passes.forward_pass(plan, by, has_derivatives=is_derived), self.reals, self.integers, dense)
         results = Forward.apply(step, *_before_updates(plan, inputs)) if is_derived else step.run(inputs)
         return plan.deliver(inputs, _with_slopes_of_codes(plan, results))
 
     def evaluate(self, text: str, plan: Plan, tensors: Sequence[Tensor]) -> list[Tensor]:
+        if plan.scatters and has_derivatives(tensors):
+            return _indexed.scatter_afterwards(plan, tensors, partial(self.evaluate, text))
         program, scalars = traced(read_definition(text)), plan.scalars(self.reals, self.integers)
         results = evaluate(program, plan, PyTorch(self.device), _before_updates(plan, tensors), scalars)
         return plan.deliver(tensors, _with_slopes_of_codes(plan, results))
-
-
-_GATHERS = {
-    is_padded: to_text(asdict(trace(function, "gather")[0]))
-    for is_padded, function in [(False, lambda table, ids: table[ids]), (True, lambda table, ids: table[padded(ids)])]
-}
-
-
-def _spread(given: Plan, tensors: Sequence[Tensor]) -> tuple[Plan, list[Tensor]]:
-    """As `Plan.spread_for_gradients` says. Autograd then sums what the kernels cannot."""
-    by = [k for k, each in enumerate(tensors) if each.is_floating_point() and has_derivatives([each])]
-    plan, shapes = given.spread_for_gradients(by, [tuple(each.shape) for each in tensors])
-    spread = list(tensors)
-    for k, shape in shapes.items():
-        own = given.arrays[k]
-        if own.ids is not None:
-            ids = tensors[array_number(given.inputs, own.ids)]
-            (spread[k],) = _call(_GATHERS[own.is_padded], (), False, (), [tensors[k], ids], (), ())
-        spread[k] = spread[k].expand(shape)
-    return plan, spread
 
 
 def _has_tangent(tensor: Tensor) -> bool:
@@ -199,14 +180,10 @@ def _before_updates(plan: Plan, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _check_updates(plan: Plan, tensors: Sequence[Tensor]) -> None:
-    if plan.scatters and has_derivatives(tensors):
-        raise ValueError(
-            f"Stridewise: {plan.title}() writes through ids, which has no derivatives; call it under torch.no_grad()"
-        )
     for k, each in enumerate(plan.with_drawn(tensors, lambda: None) if plan.updates else ()):
         if k not in plan.updates:
             continue
-        if each.requires_grad and torch.is_grad_enabled():
+        if each.requires_grad and torch.is_grad_enabled() and (each.is_leaf or plan.arrays[k].kind != "table"):
             why = "requires a gradient; call it under torch.no_grad(), or return the new value"
         elif not each.is_contiguous() and any(a == 0 and b > 1 for a, b in zip(each.stride(), each.shape, strict=True)):
             why = "is expanded, so its elements share memory; clone it"

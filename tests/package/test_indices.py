@@ -102,6 +102,39 @@ def test_the_last_id_wins(device):
     assert table.flatten().tolist() == [3, 0, 4]
 
 
+def test_a_scatters_derivatives(device):
+    ids = torch.tensor([2, -1, 0, 2], device=device)
+
+    def ours(table, x):
+        written = table * 3
+        return store(written, ids, x * x), written
+
+    def reference(table, x):
+        return x * x + 1, torch.stack([x[2] * x[2], table[1] * 3, x[3] * x[3]])
+
+    inputs = leaves(device, (3, 2), (4, 2))
+    assert_close(ours(*inputs), reference(*inputs))
+    assert torch.autograd.gradcheck(ours, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(ours, inputs)
+    compiled = torch.compile(ours, fullgraph=True, backend="aot_eager")
+    assert_same_step(torch.cat(compiled(*inputs)), torch.cat(reference(*inputs)), inputs)
+
+
+def test_a_permutation_trains_and_keeps_its_rounding(device):
+    @sw.op
+    def permute(rows, places, tokens):
+        rows[sw.unique(places)] = sw.cast(tokens, torch.bfloat16)
+
+    tokens = torch.randn(3, 1, 8, device=device, requires_grad=True)
+    places, rate = torch.randperm(6, device=device).view(3, 2), torch.randn(6, 8, device=device)
+    rows, untrained = torch.zeros(6, 8, device=device), torch.zeros(6, 8, device=device)
+    permute(rows, places, tokens)
+    permute(untrained, places, tokens.detach())
+    assert_close(rows[places], tokens.bfloat16().float().expand(3, 2, 8), rtol=0, atol=0)
+    assert_close(untrained, rows, rtol=0, atol=0)
+    assert_close(torch.autograd.grad(rows, tokens, rate)[0], rate[places].sum(1, keepdim=True), rtol=0.01, atol=0.02)
+
+
 def test_a_value_broadcasts_to_the_rows(device):
     @sw.op
     def clear(table, ids):
@@ -171,7 +204,7 @@ def add_rows(table, ids, x):
         (lambda: DOCS["embed"](torch.ones(3), torch.ones(2)), "expected int32 or int64"),
         (lambda: DOCS["embed"](torch.ones(()), torch.tensor(0)), "has rank 0"),
         (lambda: store(torch.ones(3), torch.tensor([0]), torch.ones(2)), r"shape \(1,\) through its ids"),
-        (lambda: store(torch.ones(3), torch.tensor([0]), torch.ones(1, requires_grad=True)), "no derivatives"),
+        (lambda: store(torch.ones(3, requires_grad=True), torch.tensor([0]), torch.ones(1)), "requires a gradient"),
         (lambda: store(torch.ones(3), torch.tensor([3]), torch.ones(1)), "out of"),
         (lambda: DOCS["mean_pool"](torch.ones(3), torch.tensor([0, 4])), "do not rise from 0 to 3"),
         (lambda: DOCS["mean_pool"](torch.ones(3), torch.tensor([[0, 3]])), r"n \+ 1 offsets"),

@@ -1,6 +1,7 @@
 // Fused row calls on random layouts, and on lengths around every switch between kernels.
 #include <stridewise/ops/norms.cuh>
 #include <stridewise/ops/softmax.cuh>
+#include <stridewise/runtime/stream_sink.hpp>
 
 #include "support/reduction.cuh"
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "bind/derivatives.hpp"
+#include "driver/rows.hpp"
 #include "stridewise.cuh"
 
 namespace stridewise {

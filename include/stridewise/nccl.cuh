@@ -3,6 +3,7 @@
 
 #include <nccl.h>
 
+#include "driver/rows.hpp"
 #include "runtime/scratch.hpp"
 #include "shards.cuh"
 

@@ -1,6 +1,8 @@
 // Streams and captured graphs, by CUDA's own calls.
 #pragma once
 
+#include <stridewise/runtime/memory_pool.hpp>
+
 #include "run.cuh"
 
 namespace test {

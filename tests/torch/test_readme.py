@@ -10,6 +10,13 @@ from torch.utils.cpp_extension import load_inline
 
 ROOT = Path(__file__).resolve().parents[2]
 
+# Without a GPU, no other test gives nvcc a verb on tensors.
+A_VERB = """
+void swiglu_into(const at::Tensor& y, const at::Tensor& x) {
+  sw::torch::elementwise(sw::dtypes<float>, Swiglu{}, y, x, x);
+}
+"""
+
 
 def first_block(language):
     """From the C++ functor on."""
@@ -21,7 +28,7 @@ def test_the_first_screen(tmp_path, monkeypatch):
     has_gpu = torch.cuda.is_available()
     if not has_gpu:
         monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
-    (tmp_path / "swiglu.cu").write_text(first_block("cpp"), "utf-8")
+    (tmp_path / "swiglu.cu").write_text(first_block("cpp") + A_VERB, "utf-8")
     (tmp_path / "include").symlink_to(ROOT / "include")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))

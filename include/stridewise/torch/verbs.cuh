@@ -210,6 +210,47 @@ void run_on_mixed_lists(at::Device device, const Run& run, const tuple<const Out
       detail::replace_tensors<Dtypes>(input_view, "input", make_indices<sizeof...(Inputs)>{}, inputs));
 }
 
+/// `Call` is `call_dtype`, or float where that would round an input of rank 0.
+template <class Call, class Run, class... Outputs, class... Inputs>
+void run_in_dtype(type_tag<Call>, dtype call_dtype, at::Device device, const Run& run,
+                  const tuple<const Outputs&...>& outputs, const tuple<const Inputs&...>& inputs) {
+  std::vector<std::pair<at::Tensor, at::Tensor>> staged;  // an output, and the floats that are written in its place
+  std::vector<at::Tensor> converted;
+  const auto input_view = [&](const at::Tensor& tensor, const tensor_name& name, auto type) {
+    using T = or_else_t<typename decltype(type)::type, Call>;
+    if constexpr (keeps_dtype<T>) {
+      return view_of(converted.emplace_back(held_as(tensor, tensor.scalar_type(), device)), false, name);
+    } else {
+      check_castable(tensor, to_torch(dtype_of<T>), name);
+      converted.push_back(held_as(tensor.resolve_conj().resolve_neg(), to_torch(dtype_of<T>), device));
+      return view_of(converted.back(), false, name).as<const T>();
+    }
+  };
+  const auto output_view = [&](const at::Tensor& tensor, const tensor_name& name, auto type) {
+    using T = or_else_t<typename decltype(type)::type, Call>;
+    if constexpr (keeps_dtype<T>) {
+      constexpr bool is_written = cstd::is_same_v<T, as_it_is<true>>;
+      if (is_written) ::torch::autograd::impl::bump_version(tensor);
+      return view_of(tensor, is_written, name);
+    } else {
+      const dtype expected = cstd::is_void_v<typename decltype(type)::type> ? call_dtype : dtype_of<T>;
+      TORCH_CHECK_TYPE(tensor.scalar_type() == to_torch(expected), "Stridewise: ", name, " has dtype ",
+                       name_of(tensor.scalar_type()), "; expected ", stridewise::name_of(expected),
+                       ", or its own named by sw::torch::as");
+      ::torch::autograd::impl::bump_version(tensor);
+      if (expected == dtype_of<T>) return view_of(tensor, true, name).as<T>();
+      staged.emplace_back(tensor, empty_after(tensor, tensor.sym_sizes(), tensor.options().dtype(at::kFloat)));
+      if ((is_instance<Outputs, scattered_operand> || ...)) staged.back().second.copy_(tensor);  // for the other rows
+      return view_of(staged.back().second, true, name).as<T>();
+    }
+  };
+  const auto input_views = detail::replace_tensors(input_view, "input", make_indices<sizeof...(Inputs)>{}, inputs);
+  detail::run_on_device(device, run,
+                        detail::replace_tensors(output_view, "output", make_indices<sizeof...(Outputs)>{}, outputs),
+                        input_views);
+  for (const auto& [output, floats] : staged) output.copy_(floats);
+}
+
 /// Calls `run(where, outputs, inputs...)` with views in place of the tensors.
 template <class... Ts, class Run, class... Outputs, class... Inputs>
 void run_on_tensors(dtype_list<Ts...> dtypes, const Run& run, const tuple<const Outputs&...>& outputs,
@@ -256,41 +297,8 @@ void run_on_tensors(dtype_list<Ts...> dtypes, const Run& run, const tuple<const 
     return 0;
   });
 
-  std::vector<std::pair<at::Tensor, at::Tensor>> staged;  // an output, and the floats that are written in its place
-  stridewise::dispatch(dtypes, is_widened ? dtype::float32 : call_dtype, [&](auto call_type) {
-    using Call = typename decltype(call_type)::type;
-    std::vector<at::Tensor> converted;
-    const auto input_views = each_input([&](const at::Tensor& tensor, const tensor_name& name, auto type) {
-      using T = or_else_t<typename decltype(type)::type, Call>;
-      if constexpr (keeps_dtype<T>) {
-        return view_of(converted.emplace_back(held_as(tensor, tensor.scalar_type(), device)), false, name);
-      } else {
-        check_castable(tensor, to_torch(dtype_of<T>), name);
-        converted.push_back(held_as(tensor.resolve_conj().resolve_neg(), to_torch(dtype_of<T>), device));
-        return view_of(converted.back(), false, name).as<const T>();
-      }
-    });
-    const auto output_views = each_output([&](const at::Tensor& tensor, const tensor_name& name, auto type) {
-      using T = or_else_t<typename decltype(type)::type, Call>;
-      if constexpr (keeps_dtype<T>) {
-        constexpr bool is_written = cstd::is_same_v<T, as_it_is<true>>;
-        if (is_written) ::torch::autograd::impl::bump_version(tensor);
-        return view_of(tensor, is_written, name);
-      } else {
-        const dtype expected = cstd::is_void_v<typename decltype(type)::type> ? call_dtype : dtype_of<T>;
-        TORCH_CHECK_TYPE(tensor.scalar_type() == to_torch(expected), "Stridewise: ", name, " has dtype ",
-                         name_of(tensor.scalar_type()), "; expected ", stridewise::name_of(expected),
-                         ", or its own named by sw::torch::as");
-        ::torch::autograd::impl::bump_version(tensor);
-        if (expected == dtype_of<T>) return view_of(tensor, true, name).as<T>();
-        staged.emplace_back(tensor, empty_after(tensor, tensor.sym_sizes(), tensor.options().dtype(at::kFloat)));
-        if ((is_instance<Outputs, scattered_operand> || ...)) staged.back().second.copy_(tensor);  // for the other rows
-        return view_of(staged.back().second, true, name).as<T>();
-      }
-    });
-    detail::run_on_device(device, run, output_views, input_views);
-  });
-  for (const auto& [output, floats] : staged) output.copy_(floats);
+  stridewise::dispatch(dtypes, is_widened ? dtype::float32 : call_dtype,
+                       [&](auto type) { detail::run_in_dtype(type, call_dtype, device, run, outputs, inputs); });
 }
 
 template <class Where, class Axes>

@@ -6,6 +6,7 @@ import subprocess
 import sysconfig
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import ClassVar
 
@@ -53,9 +54,10 @@ def compile_native(source: Path) -> Path:
     return result
 
 
+@cache
 def load_libraries() -> tuple[ctypes.CDLL, ctypes.CDLL]:
     """Ours, and CUB's with the same symbols."""
-    names = ["cub", "elementwise", "reduce", "rowwise", "lists", "formats", "indices", "overheads"]
+    names = ["cub", "elementwise", "reduce", "rowwise", "lists", "formats", "indices", "scans", "overheads"]
     with ThreadPoolExecutor() as pool:
         cub, *ours = pool.map(compile_native, [HERE / "native" / f"{name}.cu" for name in names])
     nvcc("-shared", *ours, "-o", BUILD / "stridewise.so")

@@ -21,6 +21,7 @@ import measure
 import operators
 import overheads
 import report
+import scans
 import sweeps
 import training
 import workloads
@@ -36,6 +37,7 @@ BUILD_ROWS = {
 }
 BESIDE_PYTORCH = {work.id: partial(formats.measure, work) for work in formats.WORKLOADS}
 BESIDE_PYTORCH |= {work.id: partial(indices.measure, work) for work in indices.WORKLOADS}
+BESIDE_PYTORCH |= {work.id: partial(scans.measure, work) for work in scans.WORKLOADS}
 OTHER_IDS = [*lists.WORKLOADS, *BESIDE_PYTORCH, "host_call", "torch_call", *JIT_ROWS, *from_python.ROWS, *BUILD_ROWS]
 TRAINING = [*operators.WORKLOADS, *from_python.WORKLOADS]
 

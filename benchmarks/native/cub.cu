@@ -2,6 +2,7 @@
 #include <cuda_bf16.h>
 
 #include <cub/device/device_reduce.cuh>
+#include <cub/device/device_scan.cuh>
 #include <cub/device/device_transform.cuh>
 #include <stdexcept>
 
@@ -31,7 +32,7 @@ void add(const Call& call) {
 
 /// Allocated once, so that CUB is timed at its best.
 struct Scratch {
-  size_t bytes = 1 << 20;
+  size_t bytes = 16 << 20;
   void* storage = nullptr;
   float* extreme = nullptr;
 
@@ -73,4 +74,10 @@ WORKLOAD(argmax_f32) {
   Scratch scratch = Scratch::get();
   check(cub::DeviceReduce::ArgMax(scratch.storage, scratch.bytes, data<const float>(call, 1), scratch.extreme,
                                   data<int64_t>(call, 0), count(call), call.stream));
+}
+
+WORKLOAD(cumsum) {
+  Scratch scratch = Scratch::get();
+  check(cub::DeviceScan::InclusiveSum(scratch.storage, scratch.bytes, data<const float>(call, 1), data<float>(call, 0),
+                                      count(call), call.stream));
 }

@@ -41,6 +41,7 @@ explanation run_derivative(cstd::bool_constant<HasRows>, const Where& where, con
                                     detail::those_from<state_among<Args...>>(Chosen{}), is_backward, HasRows};
     const auto call = bind(given.line_up(operands, along, facts));
     if constexpr (HasRows) return detail::run_bound_rowwise(where, tune, call, along, operands);
+    else if constexpr (facts.scans) return detail::run_bound_reduce(where, tune, call, along, operands);
     else if constexpr (is_segments<Axes>) return detail::run_bound_segments(where, tune, call, along, operands);
     else if constexpr (is_backward) return detail::run_bound_elementwise(where, tune, call, operands);
     else return detail::run_bound_reduce(where, tune, call, any_axes(along), operands);

@@ -45,6 +45,16 @@ inline explanation rowwise(target where, const functor& f, detail::any_axes alon
                                  {detail::verb::rowwise, text_of(f), along, outputs, inputs});
 }
 
+inline void scan(const context& where, const functor& f, detail::any_axes along, const operands& outputs,
+                 const operands& inputs) {
+  jit::reduce(where, jit::running(f), along, outputs, inputs);
+}
+
+inline explanation scan(target where, const functor& f, detail::any_axes along, const operands& outputs,
+                        const operands& inputs) {
+  return jit::reduce(where, jit::running(f), along, outputs, inputs);
+}
+
 /// The size of each row's `jit::state`, for a reducer or a row functor on inputs of these types.
 inline std::size_t state_bytes(const functor& f, const operands& inputs) {
   return detail::state_bytes_of(text_of(f), inputs);

@@ -86,6 +86,7 @@ op_definition define_op(std::string name, dtype_list<Ts...>, const F& f, const A
   constexpr typename typical::result_numbers results;
   op_signature signature{std::move(name), verb_of<F>, {}, detail::describe_results<typical>(results)};
   signature.derivatives = typical::has_derivatives() ? derivative_order<Args...> : 0;
+  signature.scans = is_scan<F>;
   const signature_reader<F> read{signature, f};
   (read(args), ...);
   complete(signature);
@@ -112,7 +113,8 @@ any_op make_spelled_op(std::string name, dtype_list<Ts...> dtypes, const F& f, c
                   "replaces a list that is .updated()");
     return any_op({});
   } else if constexpr (derivative_order<Args...> > 1 && is_reducer<F>) {
-    static_assert(never<F>, "Stridewise: a reducer has no second derivatives; put it in a row functor");
+    static_assert(never<F>,
+                  "Stridewise: a reducer has no second derivatives; unless it is a scan, put it in a row functor");
     return any_op({});
   } else {
     return any_op(detail::define_op<typical>(std::move(name), dtypes, f, args...));

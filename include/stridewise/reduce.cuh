@@ -27,7 +27,12 @@ explanation run_bound_segments(const Where& where, const tuning& tune, const Cal
 template <class Where, class Call, class Axes>
 explanation run_bound_reduce(const Where& where, const tuning& tune, const Call& call, const Axes& given,
                              call_operands& operands) {
-  if constexpr (is_segments<Axes>) {
+  if constexpr (facts_of<Call>.scans) {
+    return detail::run_driver<Call>(where, tune, operands, [&](call_operands& own, launch_sink& sink) {
+      constexpr call_form form = is_segments<Axes> ? call_form::segments : call_form::arrays;
+      drive_scan(own, any_axes(given), typed_source<Where, Call, form>(call), sink, tune);
+    });
+  } else if constexpr (is_segments<Axes>) {
     return detail::run_bound_segments(where, tune, call, given, operands);
   } else {
     constexpr call_form form = cstd::is_same_v<Axes, all_axes_t> ? call_form::one_result : call_form::arrays;
@@ -46,6 +51,9 @@ explanation run_reduce(const Where& where, const Tuning& tune, const Reducer& re
   if constexpr (!is_one_of<Axes, axes, all_axes_t, segment_axis>) {
     static_assert(never<Axes>,
                   "Stridewise: sw::reduce takes where to run, a reducer, then sw::axes, sw::all_axes or sw::segments");
+    return {};
+  } else if constexpr (has_lists && is_scan<Reducer>) {
+    static_assert(never<Axes>, "Stridewise: a scan takes no lists");
     return {};
   } else if constexpr (has_lists && !cstd::is_same_v<Axes, all_axes_t>) {
     static_assert(never<Axes>, "Stridewise: lists are reduced over sw::all_axes");

@@ -7,9 +7,12 @@
 #include "reducers/moments.hpp"
 #include "reducers/norms.hpp"
 #include "reducers/product.hpp"
+#include "reducers/recurrence.hpp"
+#include "reducers/running.hpp"
 
 #ifndef __CUDACC_RTC__
 #include "elementwise.cuh"
 #include "reduce.cuh"
 #include "rowwise.cuh"
+#include "scan.cuh"
 #endif

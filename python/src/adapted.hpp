@@ -26,7 +26,8 @@ inline op_signature signature_of(const std::string& name, const call& forward, c
   if (forward.kind() != verb::elementwise) signature.parameters.push_back({"", axes_parameter{along, true}});
   for (const operand_form& each : forward.outputs()) {
     if (each.is_side()) continue;
-    signature.results.push_back({each.is_per_row || forward.kind() == verb::reduce, false, false, each.parts});
+    signature.results.push_back(
+        {each.is_per_row || (forward.kind() == verb::reduce && !forward.scans), false, false, each.parts});
     if (!each.format) continue;
     op_format& stored = signature.results.back().format.emplace(op_format{each.format->format});
     stored.element = forward.outputs()[each.format->scales - 1].type;  // which may be plain bytes

@@ -67,6 +67,8 @@ struct call_values {
 
 class call {
  public:
+  bool scans = false;  // which the functor says too, but only once it has been compiled
+
   call(verb kind, const jit::functor& f, operand_forms inputs, operand_forms outputs, bool is_batch_invariant)
       : kind_(kind),
         f_(text_of(f)),

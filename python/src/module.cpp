@@ -81,7 +81,11 @@ auto describe(const call& self) {
   results.reserve(static_cast<size_t>(facts.result_count));
   for (int o = 0; o < facts.result_count; ++o)
     results.emplace_back(name_of(facts.usual_results[o]), facts.is_smooth[o]);
-  return std::tuple{std::string(facts.is_reducer ? "reduce" : facts.has_reducer ? "rowwise" : "elementwise"), results};
+  const char* kind = facts.is_scan       ? "scan"
+                     : facts.is_reducer  ? "reduce"
+                     : facts.has_reducer ? "rowwise"
+                                         : "elementwise";
+  return std::tuple{std::string(kind), results};
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -124,8 +128,10 @@ void add_compiler(nb::module_& scope) {
 void add_calls(nb::module_& scope) {
   const auto make = [](call* self, const std::string& kind, const jit::functor& f, const nb::list& inputs,
                        const nb::list& outputs, bool is_batch_invariant) {
-    new (self) call(named<verb>(kind, {"elementwise", "reduce", "rowwise"}), f, forms_from(inputs), forms_from(outputs),
-                    is_batch_invariant);
+    const bool scans = kind == "scan";  // which is a reduction with a running reducer
+    new (self) call(scans ? verb::reduce : named<verb>(kind, {"elementwise", "reduce", "rowwise"}), f,
+                    forms_from(inputs), forms_from(outputs), is_batch_invariant);
+    self->scans = scans;
   };
   const auto state_bytes = [](const call& self) { return state_bytes_of(self.functor(), self.typical_inputs()); };
   const auto adapt = [](const call& self, const std::string& name, nb::handle along) {

@@ -169,7 +169,7 @@ class _Derivative(_Pass):
         step, own, by = ctx.step, ctx.step.of, _wanted(ctx)
         saved = ctx.saved_tensors
         primals, rates = saved[: own.first_rate], saved[own.first_rate :]
-        if own.kind == "second" or (by and own.plan.verb == "reduce"):
+        if own.kind == "second" or (by and own.plan.is_reducer):
             raise NotImplementedError(f"Stridewise: {own.plan.title} has no derivatives of so high an order")
         is_backward = own.kind == "backward"
         tangents = _present(own.by, given) if is_backward else _present(own.along, rates)
@@ -185,7 +185,7 @@ class _Derivative(_Pass):
         saved = ctx.saved_tensors
         primals, rates = saved[: own.first_rate], saved[own.first_rate :]
         tangents, of_rates = _present(range(len(own.plan.arrays)), given), given[own.first_rate :]
-        if own.kind != "backward" or (tangents and own.plan.verb == "reduce"):
+        if own.kind != "backward" or (tangents and own.plan.is_reducer):
             raise NotImplementedError(f"Stridewise: {own.plan.title} has no such forward derivative of a derivative")
         parts = [step.derive(primals, tangents, rates, own.by)] if tangents else []
         if any(each is not None for each in of_rates):

@@ -148,7 +148,7 @@ def _integer_dtype(program: Program, call: _Call, roots: Sequence[int]) -> str:
     needed = program.reached_from(roots, lambda each: types[each].result == "int")
     nodes = [program.nodes[each] for each in needed]
     inputs = [call.inputs[each] for each in program.inputs_of(needed)]
-    counts = any(each.operation in ("sum", "argmax", "argmin", "cast") for each in nodes)
+    counts = any(each.operation in ("sum", "cumsum", "argmax", "argmin", "cast") for each in nodes)
     if counts or any(each.kind in ("index", "drawn", "seeded") for each in inputs):
         return "int64"
     constants = [each.value for each in nodes if each.operation == "constant"]
@@ -163,7 +163,7 @@ def _plan_result(program: Program, call: _Call, split: Split, roots: Sequence[in
         raise TypeError(f"Stridewise: {program.title}(): the two parts of a result differ in dtype; sw.cast them both")
     ((kind, dtype),) = forms
     is_reduced = any(program.nodes[each].operation in REDUCTIONS for each in needed)
-    is_per_row = not split and is_reduced and all(map(call.is_constant, program.inputs_of(needed)))
+    is_per_row = not split and not program.scan and is_reduced and all(map(call.is_constant, program.inputs_of(needed)))
     if kind == "float":
         dtype = dtype or call.float_dtype(is_per_row)
     dtype = dtype or ("bool" if kind == "bool" else _integer_dtype(program, call, roots))
@@ -212,7 +212,7 @@ def _plan_program(program: Program, call: _Call, is_batch_invariant: bool) -> Pl
         and _has_gradient(results[o], o in order)
     )
     source, name = generate(program, call.inputs), struct_name(program.title)
-    verb = "rowwise" if program.has_rows else "elementwise"
+    verb = "scan" if program.scan else "rowwise" if program.has_rows else "elementwise"
     return Plan(
         program.title, source, name, verb, call.inputs, tuple(results), smooth, call.axes, is_batch_invariant, order
     )
@@ -224,7 +224,7 @@ def _plan_source(
     returns = given.returns or [Result()] * len(facts)
     if sum(2 if each.split else 1 for each in returns) != len(facts):
         raise TypeError(f"Stridewise: {given.title} gives {len(facts)} results, which `returns` does not match")
-    if verb == "reduce" and any(each.constant or each.updates is not None or each.format for each in returns):
+    if verb in ("reduce", "scan") and any(each.constant or each.updates is not None or each.format for each in returns):
         raise TypeError(
             f"Stridewise: {given.title} is a reducer, whose results cannot be constant, quantised or update an array"
         )

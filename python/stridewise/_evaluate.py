@@ -11,7 +11,7 @@ from ._encode import ELEMENTS
 from ._formats import FP8
 from ._library import Library
 from ._plan import Operand, Plan, Shape
-from ._program import REDUCTIONS, Node, Program
+from ._program import REDUCTIONS, SCANS, Node, Program
 
 # Past these fp8 saturates.
 GREATEST = {name: ELEMENTS[name].largest for name in FP8}
@@ -117,11 +117,40 @@ class _Evaluation:
         finite = self.xp.where(self.xp.isfinite(x), x, 0)
         return self.library.function("detach")(finite) - finite
 
-    def reduced(self, node: Node, kind: Kind, x: Any) -> Any:
+    def rows_of(self, x: Any) -> Any:
+        """With the operator's axes as one, the last."""
         axes = self.plan.axes
         moved = self.xp.moveaxis(self.xp.broadcast_to(x, self.whole), axes, tuple(range(-len(axes), 0)))
         first = len(self.whole) - len(axes)
-        rows = moved.reshape((*moved.shape[:first], math.prod(moved.shape[first:])))
+        return moved.reshape((*moved.shape[:first], math.prod(moved.shape[first:])))
+
+    def scanned(self, node: Node, kind: Kind, terms: Sequence[Any]) -> Any:
+        xp, axes, (is_exclusive, is_reversed) = self.xp, self.plan.axes, node.value
+        rows = [self.library.converted(self.rows_of(x), "float64" if kind == "float" else "int64") for x in terms]
+        rows = [xp.flip(each, (-1,)) if is_reversed else each for each in rows]
+        if rows[0].shape[-1] == 0:
+            results = rows[0]
+        elif node.operation == "linear_recurrence":
+            results = self.recurrence(*rows)
+        else:
+            results = self.library.scan(node.operation, rows[0])
+        if is_exclusive:
+            least, greatest = (-math.inf, math.inf) if kind == "float" else range_of("int64")
+            first = {"cumsum": 0, "cumprod": 1, "cummin": greatest}.get(node.operation, least)
+            results = xp.concatenate([xp.full_like(results[..., :1], first), results[..., :-1]], -1)
+        results = xp.flip(results, (-1,)) if is_reversed else results
+        moved = results.reshape((*results.shape[:-1], *(self.whole[each] for each in axes)))
+        return xp.moveaxis(moved, tuple(range(-len(axes), 0)), axes)
+
+    def recurrence(self, a: Any, b: Any, start: Any = None) -> Any:
+        cuts = range(a.shape[-1] + 1)
+        states = [0 if start is None else start[..., :1]]
+        for factor, term in zip(self.library.split(a, cuts, -1), self.library.split(b, cuts, -1), strict=True):
+            states.append(factor * states[-1] + term)
+        return self.xp.concatenate(states[1:], -1)
+
+    def reduced(self, node: Node, kind: Kind, x: Any) -> Any:
+        rows = self.rows_of(x)
         if node.operation in ("max", "min", "argmax", "argmin") and rows.shape[-1] == 0:
             raise ValueError(f"Stridewise: {self.plan.title}(): sw.{node.operation} has no result for empty rows")
         wide = self.library.converted(rows, "float64") if kind == "float" else rows  # for long rows and large squares
@@ -129,6 +158,8 @@ class _Evaluation:
 
     def node(self, node: Node, kind: Kind, operands: Sequence[Any]) -> Any:
         name = node.operation.removeprefix("fast::")
+        if name in SCANS:
+            return self.as_kind(self.scanned(node, kind, operands), kind)
         if name in REDUCTIONS:
             return self.reduced(node, kind, operands[0])
         if name == "cast":

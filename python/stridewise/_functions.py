@@ -62,6 +62,26 @@ def moments(x: Value, /, correction: int = 0) -> tuple[Array, Array]:
     return apply("moments_mean", x, value=float(correction)), apply("variance", x, value=float(correction))
 
 
+def scan(name: str) -> Callable[..., Array]:
+    def function(x: Value, /, *others: Any, exclusive: bool = False, reverse: bool = False, **options: Any) -> Array:
+        if others or options:
+            refuse(f"sw.{name} takes one value, and goes along the axes of sw.op(axes=...)")
+        return apply(name, x, value=(bool(exclusive), bool(reverse)))
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+cumsum, cumprod, logcumsumexp = scan("cumsum"), scan("cumprod"), scan("logcumsumexp")
+cummax, cummin = scan("cummax"), scan("cummin")
+
+
+def linear_recurrence(a: Value, b: Value, /, start: Value | None = None, *, reverse: bool = False) -> Array:
+    """h[i] = a[i] * h[i - 1] + b[i] along the operator's axes, from 0 or from `start` at each row's first step."""
+    terms = (a, b) if start is None else (a, b, start)
+    return apply("linear_recurrence", *terms, value=(False, bool(reverse)))
+
+
 def clamp(x: Value, /, min: Value | None = None, max: Value | None = None) -> Array:
     if min is None:
         return lifted(x) if max is None else minimum(x, max)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ._dtypes import FLOATS, IN_CPP, Kind, kind_of
 from ._plan import Operand
-from ._program import LEAVES, REDUCTIONS, Node, Program
+from ._program import LEAVES, REDUCTIONS, SCANS, Node, Program
 
 TYPES = {"bool": "bool", "int": "Int", "float": "T"}
 LONGEST_INLINE = 60
@@ -41,8 +41,8 @@ class Text(NamedTuple):
 
 class Reducer(NamedTuple):
     spelling: str
-    term: int
-    kind: Kind  # of the term
+    terms: Sequence[int]
+    kind: Kind  # of those
     results: tuple[Kind, ...]
 
 
@@ -118,12 +118,12 @@ class _Writer:
                 self._add_reduction(number, node)
 
     def _add_reduction(self, number: int, node: Node) -> None:
-        (kind,), result = self.types[number]
+        (kind, *_), result = self.types[number]
         if node.operation in ("moments_mean", "variance"):
             spelling = "sw::moments" + (f".with_correction({float(node.value)!r})" if node.value else "")
-            reducer = Reducer(spelling, node.operands[0], kind, ("float", "float"))
+            reducer = Reducer(spelling, tuple(node.operands), kind, ("float", "float"))
         else:
-            reducer = Reducer(f"sw::{node.operation}", node.operands[0], kind, (result,))
+            reducer = Reducer(f"sw::{SCANS.get(node.operation, node.operation)}", tuple(node.operands), kind, (result,))
         stage = self.stages[self.program.stages[number] - 1]
         if reducer not in stage:
             stage.append(reducer)
@@ -189,7 +189,7 @@ class _Writer:
             return parts[0] if len(parts) == 1 else f"sw::{word}({', '.join(parts)})"
 
         members = [
-            self._member("term", count, [(each.term, each.kind) for each in stage])
+            self._member("term", count, [(term, each.kind) for each in stage for term in each.terms])
             for count, stage in enumerate(self.stages)
         ]
         stored = [self.program.stored(each) for _, parts in self.program.results for each in parts]
@@ -200,7 +200,12 @@ class _Writer:
         if self.stages:
             stages = [joined("each", [each.spelling for each in stage]) for stage in self.stages]
             head += f"  static constexpr auto reducer = {joined('stages', stages)};\n"
-        return f"struct {struct_name(self.program.title)} {{\n" + "\n".join(filter(None, [head, *members])) + "};\n"
+        name, body = struct_name(self.program.title), "\n".join(filter(None, [head, *members]))
+        if not self.program.scan:
+            return f"struct {name} {{\n{body}}};\n"
+        is_exclusive, is_reversed = self.program.scan.value
+        scan = f"sw::{'exclusive' if is_exclusive else 'running'}({name}Row{{}}){'.reversed()' * bool(is_reversed)}"
+        return f"struct {name}Row {{\n{body}}};\n\ninline constexpr auto {name} = {scan};\n"
 
 
 def generate(program: Program, inputs: Sequence[Operand]) -> str:

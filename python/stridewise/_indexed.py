@@ -1,4 +1,4 @@
-"""The derivatives that the kernels of a call with ids cannot take in its own passes."""
+"""The derivatives that the kernels of a scan, or of a call with ids, cannot take in its own passes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict

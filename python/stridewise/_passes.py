@@ -100,7 +100,7 @@ class Pass:
             return [output(each, each.dtype if each.dtype in FLOATS else "float32") for each in smooth]
         results = [output(each, each.dtype) for each in plan.results]
         if self.kind == "saving":
-            rows = plan.result_shape(Operand("state", is_per_row=True), whole, shapes)
+            rows = plan.result_shape(Operand("state", is_per_row=plan.verb != "scan"), whole, shapes)
             results.append(Output("uint8", (*rows, state_bytes(plan))))
         return results
 
@@ -181,7 +181,7 @@ def native_call(step: Pass, dtypes: Sequence[str], per_row: Sequence[int], summe
     is_split = len(smooth) == 1 and bool(smooth[0].split)
     if (
         not step.is_forward
-        and plan.verb != "reduce"
+        and not plan.is_reducer
         and (is_split or len(smooth) < sum(not each.is_side for each in results))
     ):
         functor = functor.with_results(_numbers(results, plan.smooth), is_split)

@@ -119,6 +119,15 @@ class Plan:
     def scatters(self) -> bool:
         return any(each.ids is not None for each in self.results)
 
+    @property
+    def is_reducer(self) -> bool:
+        return self.verb in ("reduce", "scan")
+
+    @property
+    def sums_gradients(self) -> bool:
+        """Whether its kernels can."""
+        return self.offsets is None and self.verb != "scan"
+
     @cached_property
     def unscattered(self) -> "Plan":
         """It returns what this one scatters, after the other results."""
@@ -209,9 +218,9 @@ class Plan:
         return are_whole and not self.quantized
 
     def spread_for_gradients(self, by: Sequence[int], shapes: Sequence[Shape]) -> tuple["Plan", dict[int, Shape]]:
-        """Kernels along segments sum no gradient. So arrays that need one get the whole shape first, which this gives,
-        and the plan no longer gathers them."""
-        if self.offsets is None:
+        """Where the kernels sum no gradient, arrays that need one get the whole shape first, which this gives, and the
+        plan no longer gathers them."""
+        if self.sums_gradients:
             return self, {}
         whole, positions = self.whole_shape(shapes), [k for k, each in enumerate(self.inputs) if each.takes_array]
         inputs = list(self.inputs)

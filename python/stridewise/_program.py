@@ -19,7 +19,11 @@ EXACT = ("add", "subtract", "multiply", "negative", "abs", "sign", "maximum", "m
 EXACT_ROUNDINGS = ("floor", "ceil", "trunc", "rint", "floor_divide", "floor_mod", "fmod")
 EXACT_REDUCTIONS = ("sum", "max", "min", "argmax", "argmin")
 FLOAT_REDUCTIONS = ("mean", "prod", "logsumexp", "norm", "root_mean_square", "moments_mean", "variance")
-REDUCTIONS = (*EXACT_REDUCTIONS, *FLOAT_REDUCTIONS, "any", "all")
+
+# Each scan's reducer. Its node's value says whether it is exclusive, and whether it is reversed.
+SCANS = {"cumsum": "sum", "cumprod": "prod", "cummax": "max", "cummin": "min", "logcumsumexp": "logsumexp"}
+SCANS |= {"linear_recurrence": "linear_recurrence"}
+REDUCTIONS = (*EXACT_REDUCTIONS, *FLOAT_REDUCTIONS, "any", "all", *SCANS)
 
 
 class Node(NamedTuple):
@@ -58,6 +62,10 @@ class Program:
     @property
     def has_rows(self) -> bool:
         return max(self.stages) > 0
+
+    @property
+    def scan(self) -> Node | None:
+        return next((each for each in self.nodes if each.operation in SCANS), None)
 
     def reached_from(self, roots: Sequence[int], follows: Callable[[int], bool] | None = None) -> list[int]:
         """The nodes that these need, in order. It goes to the operands that it `follows`, or else up to reductions."""
@@ -125,6 +133,6 @@ class Program:
             return each_as("bool")
         if name in (*COMPARISONS, "argmax", "argmin"):
             return each_as(common("int", *given), "bool" if name in COMPARISONS else "int")
-        if name in (*EXACT, *EXACT_ROUNDINGS, *EXACT_REDUCTIONS):
+        if SCANS.get(name, name) in (*EXACT, *EXACT_ROUNDINGS, *EXACT_REDUCTIONS):
             return each_as(common("int", *given))
         return each_as("float", "bool" if name in PREDICATES else "float")

@@ -11,7 +11,7 @@ from ._array import Array, Encoded, Encoding, Ids, Joined, Parameter, TracingErr
 from ._dtypes import FLOATS
 from ._formats import Format
 from ._plan import Operand, Split
-from ._program import Node, Program
+from ._program import REDUCTIONS, Node, Program
 
 SCALARS = {"float": "float64", "int": "int64", "bool": "bool"}
 MAX_STAGES = 8
@@ -215,6 +215,11 @@ def trace(function: Callable[..., Any], title: str, absent: Collection[str] = ()
         refuse(
             f"{title} has sw.Segments, so it needs one such parameter and a reduction, and cannot update or quantise"
         )
+    if program.scan and sum(each.operation in REDUCTIONS for each in program.nodes) > 1:
+        refuse(f"{title} has a scan, and so can have no other scan or reduction; make two operators of it")
+    is_split = any(each.split for each in program.inputs) or any(split for split, _ in program.results)
+    if program.scan and (program.updated or program.formats or is_split):
+        refuse(f"{title} has a scan, and so cannot update, quantise, or take halves or pairs")
     if max(program.stages) > MAX_STAGES:
         refuse(f"{title} has {max(program.stages)} reductions that each need the one before; the limit is {MAX_STAGES}")
     return program, groups if is_tuple else None

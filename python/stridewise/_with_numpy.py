@@ -49,6 +49,13 @@ REDUCTIONS: dict[str, Callable[[Any], Any]] = {
     "root_mean_square": lambda rows: np.sqrt((rows * rows).mean(-1)),
     "moments_mean": lambda rows: rows.mean(-1),
 }
+SCANS: dict[str, Any] = {
+    "cumsum": np.add,
+    "cumprod": np.multiply,
+    "cummax": np.maximum,
+    "cummin": np.minimum,
+    "logcumsumexp": np.logaddexp,
+}
 
 
 class NumPy:
@@ -61,6 +68,9 @@ class NumPy:
         if name == "variance":
             return np.asarray(rows.var(-1, ddof=correction))
         return np.asarray(REDUCTIONS[name](rows) if name in REDUCTIONS else getattr(rows, name)(-1))
+
+    def scan(self, name: str, rows: Any) -> Any:
+        return SCANS[name].accumulate(rows, -1)
 
     def scalar(self, value: float, dtype: str) -> Any:
         return np.asarray(value, dtype)

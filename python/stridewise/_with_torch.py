@@ -54,6 +54,10 @@ class PyTorch:
             return rows.var(-1, correction=correction)
         return REDUCTIONS[name](rows) if name in REDUCTIONS else getattr(rows, name)(-1)
 
+    def scan(self, name: str, rows: Any) -> Any:
+        results = getattr(rows, name)(-1)
+        return results.values if name in ("cummax", "cummin") else results
+
     def scalar(self, value: float, dtype: str) -> Any:
         return torch.full(
             (), value, dtype=dtype_named("float64" if dtype == "float32" else dtype), device=self.device

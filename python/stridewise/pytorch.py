@@ -134,7 +134,7 @@ class _Call(NamedTuple):
         inputs = plan.with_drawn(tensors, self.draw)
         by = [k for k, each in enumerate(inputs) if each.requires_grad] if torch.is_grad_enabled() else []
         is_derived = has_derivatives(inputs)
-        if is_derived and plan.offsets is not None:
+        if is_derived and not plan.sums_gradients:
             plan, inputs = _indexed.spread(plan, inputs)
         dense = plan.quantized if plan.quantized and any(map(_has_tangent, inputs)) else ()
         step = Step(_passes.forward_pass(plan, by, has_derivatives=is_derived), self.reals, self.integers, dense)

@@ -1,6 +1,6 @@
 # Each folder or header under LIBRARY includes only from its own layer and from those before it.
 cmake_minimum_required(VERSION 3.25)
-set(layers scalar formats functor reducers autodiff kernel bind array plan runtime host driver elementwise reduce rowwise stridewise
+set(layers scalar formats functor reducers autodiff kernel bind array plan runtime host driver elementwise reduce rowwise scan stridewise
   ops gradients shards operator op dlpack graph jit nccl python torch)
 
 function(find_layer header result)

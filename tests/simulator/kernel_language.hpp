@@ -35,6 +35,10 @@ inline unsigned atomicMax(unsigned* word, unsigned value) {
   return std::exchange(*word, *word < value ? value : *word);
 }
 
+inline unsigned atomicAdd(unsigned* word, unsigned value) {
+  return std::exchange(*word, *word + value);
+}
+
 unsigned __clusterSizeInBlocks();
 
 /// The whole block must call these together.

@@ -22,6 +22,11 @@ struct compact_runner {
   static void rowwise(const Arguments&... arguments) {
     on_target([&](const auto& where) { sw::detail::run_rowwise(where, sw::detail::compact_tuning(), arguments...); });
   }
+
+  template <class F, class... Arguments>
+  static void scan(const F& f, const Arguments&... arguments) {
+    reduce(sw::running(f), arguments...);
+  }
 };
 
 }  // namespace test

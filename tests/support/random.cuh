@@ -152,6 +152,14 @@ class dice {
     return tune;
   }
 
+  sw::detail::scan_tuning small_scan_tuning() {
+    sw::detail::scan_tuning tune;
+    tune.threads = pick({32, 32, 64, 256});
+    tune.packed_width = pick({2, 16, 32});
+    tune.least_radix = pick({2, 4});
+    return tune;
+  }
+
  private:
   std::mt19937_64 engine_;
   bool is_tidy_;

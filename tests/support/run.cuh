@@ -59,6 +59,11 @@ struct runner {
     run([&](const auto& where) { return sw::detail::run_rowwise(where, tune, arguments...); });
   }
 
+  template <class F, class... Arguments>
+  void scan(const F& f, const Arguments&... arguments) {
+    reduce(sw::running(f), arguments...);
+  }
+
  private:
   template <class Call>
   void run(const Call& call) {

@@ -53,6 +53,11 @@ template <class Mode, class F, class Chosen>
 struct derived {
   F f;
 
+  template <class Other>
+  constexpr derived<Mode, Other, Chosen> of_other(const Other& other) const {
+    return {other};
+  }
+
   template <class... Args, int N = count_inputs<Mode, F, Chosen, tuple<Args...>>(), class = cstd::enable_if_t<(N > 0)>,
             class = cstd::enable_if_t<accepts<F, part_t<0, N, tuple<Args...>>>>>
   STRIDEWISE_FN auto operator()(const Args&... arguments) const {

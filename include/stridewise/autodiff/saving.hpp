@@ -1,7 +1,7 @@
 // sw::saving, with which a reducer or a row functor keeps the state that its derivatives need.
 #pragma once
 
-#include "derived.hpp"
+#include "derived_scan.hpp"
 #include "reducer_slopes.hpp"
 
 namespace stridewise {
@@ -60,9 +60,20 @@ constexpr auto differentiable_stages() {
   }
 }
 
-template <class F, class Inputs,
-          class = typename decltype(differentiable_stages<stages_over_inputs_t<F>, Inputs>())::type>
-struct saved_stages;
+template <class F, class Inputs>
+constexpr auto find_stages() {
+  if constexpr (is_scan<F>) return type_tag<void>{};
+  else return differentiable_stages<stages_over_inputs_t<F>, Inputs>();
+}
+
+/// Of a scan.
+template <class F, class Inputs, class = typename decltype(find_stages<F, Inputs>())::type>
+struct saved_stages {
+  using bound = decltype(detail::bind_scan<accumulation<real_t<Inputs>>, Inputs>(cstd::declval<F>()));
+
+  template <class Extras>
+  using results = finished_t<bound, Extras>;
+};
 
 template <class F, class Inputs, class... Bound>
 struct saved_stages<F, Inputs, tuple<Bound...>> {
@@ -74,7 +85,17 @@ struct saved_stages<F, Inputs, tuple<Bound...>> {
 };
 
 template <class F, class Inputs>
-using saved_state_of = typename saved_stages<F, Inputs>::state;
+constexpr auto find_saved_state() {
+  if constexpr (is_scan<F>) {
+    using Bound = typename saved_stages<F, Inputs>::bound;
+    return type_tag<result_t<save_before_step<F>, Bound, typename Bound::state, int64_t>>{};
+  } else {
+    return type_tag<typename saved_stages<F, Inputs>::state>{};
+  }
+}
+
+template <class F, class Inputs>
+using saved_state_of = typename decltype(find_saved_state<F, Inputs>())::type;
 
 template <class... Stages>
 constexpr staged<saving_reducer<Stages>...> saving_each(const tuple<Stages...>& stages) {

@@ -2,6 +2,7 @@
 // kernels' first argument. nvcc runs this on the host, and NVRTC reads it too.
 #pragma once
 
+#include "../reducers/running.hpp"
 #include "checks.hpp"
 
 namespace stridewise::detail {
@@ -132,13 +133,19 @@ void set_targets(Map& map, const Outputs& outputs, indices<O...>) {
   map.targets = {detail::target_of(get<O>(outputs))...};
 }
 
+template <class Accumulation, class Terms, class Reducer>
+auto bind_outermost(const Reducer& reducer) {
+  if constexpr (is_scan<Reducer>) return bind_scan<Accumulation, Terms>(reducer);  // or that of derived_scan.hpp
+  else return reducer_binder<Accumulation, Terms>::make(reducer);
+}
+
 /// A reducer of `Terms`, with its `Views` and the inputs of its `.then` as the operands from number `First` on.
 template <class LoadPrecision, class Terms, int First, class... Views, class Reducer, class... Extras, int... E>
 auto bind_reducer(const Reducer& reducer, [[maybe_unused]] const tuple<Extras...>& extras, indices<E...>) {
   static_assert(!(holds<indexes, Extras> || ...), "Stridewise: .then takes views and scalars, and no sw::gathered");
   using Precision = precision_of<LoadPrecision, stored_t<Views>..., stored_t<Extras>...>;
-  auto inner =
-      reducer_binder<accumulation<Precision, bits_where<!is_floating<stored_t<Views>>...>()>, Terms>::make(reducer);
+  using Accumulation = accumulation<Precision, bits_where<!is_floating<stored_t<Views>>...>()>;
+  auto inner = detail::bind_outermost<Accumulation, Terms>(reducer);
   auto operands = detail::bind_mapping<Precision, stored_outputs<Views...>, First>(pass_through{}, get<E>(extras)...);
   using Results = decltype(inner.finish(inner.identity(), 0, cstd::declval<typename decltype(operands)::arguments>()));
   static_assert(length_of<Results> == sizeof...(Views),
@@ -154,6 +161,7 @@ auto bind_reducer(const Reducer& reducer) {
 
 template <class Precision, class Results, int First, int O, class Reducer, class... Views>
 auto bind_reduced(const reduced_output<Reducer, Views...>& output) {
+  static_assert(!is_scan<Reducer>, "Stridewise: sw::reduced takes no scan; use sw::scan");
   return detail::bind_reducer<Precision, Results, First, Views...>(output.reducer.of(pick<O>{}));
 }
 

@@ -141,6 +141,16 @@ auto bind_derivative(const derived<Mode, Given, Chosen>& d, int64_t row_length, 
     constexpr make_indices<end> all;
     if constexpr (!detail::check_rates<Mode, F, By, Inputs, end - first>()) {
       return refused{};
+    } else if constexpr (is_scan<F>) {
+      if constexpr (!check_scan_derivative<F>()) {
+        return refused{};
+      } else {
+        const auto scan = detail::derivative_scan<Mode, count, By>(d.f);
+        const auto bind = [&](const auto&... extras) {
+          return detail::bind_reduce<IsCompact>(scan, outputs, arguments..., extras...);
+        };
+        return cstd::apply(bind, detail::extras_of(d.f));
+      }
     } else if constexpr (HasRows) {
       constexpr make_indices<(cstd::is_same_v<Mode, reverse_mode> ? end - first : 0)> gradients;
       return detail::bind_derived_row<IsCompact, Mode, Inputs, By, Along>(Of::functor(d.f), row_length, outputs, all,

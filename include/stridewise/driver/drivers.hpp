@@ -32,10 +32,12 @@ STRIDEWISE_DETAIL_LEAVE_OUT(drive_list_reduce)
 STRIDEWISE_DETAIL_LEAVE_OUT(drive_map)
 STRIDEWISE_DETAIL_LEAVE_OUT(drive_reduce)
 STRIDEWISE_DETAIL_LEAVE_OUT(drive_rowwise)
+STRIDEWISE_DETAIL_LEAVE_OUT(drive_scan)
 STRIDEWISE_DETAIL_LEAVE_OUT(drive_segments)
 STRIDEWISE_DETAIL_LEAVE_OUT(drive_with_ids)
 STRIDEWISE_DETAIL_LEAVE_OUT(quantize_on_host)
 STRIDEWISE_DETAIL_LEAVE_OUT(run_on_host)
+STRIDEWISE_DETAIL_LEAVE_OUT(scan_on_host)
 
 #undef STRIDEWISE_DETAIL_LEAVE_OUT
 
@@ -45,13 +47,14 @@ STRIDEWISE_DETAIL_LEAVE_OUT(run_on_host)
 
 #include "../host/quantize.hpp"
 #include "../host/reduce.hpp"
+#include "../host/scan.hpp"
 #include "../host/segments.hpp"
 #include "../runtime/advice.hpp"
 #include "ids.hpp"
 #include "indirect.hpp"
 #include "list.hpp"
 #include "rowwise.hpp"
-#include "segments.hpp"
+#include "scan.hpp"
 
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
 #include "../runtime/stream_sink.hpp"

@@ -43,6 +43,10 @@ struct derivative_operands {
 
   /// Makes them what bind/derivatives.hpp took them to be, and returns the length of a row.
   int64_t line_up(call_operands& operands, any_axes along, const call_facts& facts) const {
+    if (facts.scans) {  // whose operands all have the whole shape
+      for (operand& each : operands) each.group = each.is_output() ? 0 : whole_shape;
+      return 0;
+    }
     const row_shape rows = find_rows(operands, along, state);
     operands.continues_reduction = true;
     int inputs = 0;

@@ -7,6 +7,19 @@
 
 namespace stridewise::detail {
 
+inline void check_segment_offsets(const segment_axis& along, int64_t length, const operand_list& operands,
+                                  launch_sink& sink) {
+  const auto* const first = static_cast<const char*>(along.offsets.data());
+  for (const operand& each : operands) {
+    if (each.is_output() && find_overlap(each.data, *each.array, first, layout_of(along.offsets)) != overlap::no)
+      fail(each, " may overlap the offsets of sw::segments");
+  }
+  if (sink.is_host()) return check_offsets(along.located, length, "sw::segments");
+  operand_list all = operands;
+  all.add().offsets = &along.offsets;
+  sink.check(all);
+}
+
 /// A call whose operands have been checked, and lined up with its segments.
 class segmented_call {
  public:
@@ -27,7 +40,7 @@ class segmented_call {
         fail(each, " must be the same along a segment; pass sw::per_row of an array that broadcasts to ", kept_);
     }
     check_memory(operands, shape_.size(), true);
-    check_own_offsets(operands, sink);
+    check_segment_offsets(along, shape_[axis_], operands, sink);
   }
 
   const dims& kept() const { return kept_; }
@@ -64,18 +77,6 @@ class segmented_call {
     segment_walk walk{along_.located, nullptr, along_.located.count, rule, {}, 0, takes_firsts};
     if (rule != empty_rule::skip) set_empty_rule(walk, along_.when_empty, rule);
     return {shape_, 1U << axis_, 1U << axis_, walk};
-  }
-
-  void check_own_offsets(const operand_list& operands, launch_sink& sink) const {
-    const auto* const first = static_cast<const char*>(along_.offsets.data());
-    for (const operand& each : operands) {
-      if (each.is_output() && find_overlap(each.data, *each.array, first, layout_of(along_.offsets)) != overlap::no)
-        fail(each, " may overlap the offsets of sw::segments");
-    }
-    if (sink.is_host()) return check_offsets(along_.located, shape_[axis_], "sw::segments");
-    operand_list all = operands;
-    all.add().offsets = &along_.offsets;
-    sink.check(all);
   }
 
   const segment_axis& along_;

@@ -69,7 +69,7 @@ class STRIDEWISE_DETAIL_LOCAL typed_source final : public kernel_source {
   const void* kernel(kernel_kind kind) const override { return table_[static_cast<int>(kind)]; }
 
   void run_on_host([[maybe_unused]] const problem& work) const override {
-    if constexpr (has_loops && Form != call_form::segments && !facts_.reducer.only_scatters &&
+    if constexpr (has_loops && Form != call_form::segments && !facts_.scans && !facts_.reducer.only_scatters &&
                   (!facts_.quantizes || facts_.reducer.state_bytes > 0))
       detail::run_on_host(call_, work);
   }
@@ -79,8 +79,12 @@ class STRIDEWISE_DETAIL_LOCAL typed_source final : public kernel_source {
   }
 
   void walk_on_host([[maybe_unused]] const kernel_params<segment_params<uint64_t>>& made) const override {
-    if constexpr (has_loops && (Form == call_form::segments || facts_.reducer.scattered != 0))
+    if constexpr (has_loops && !facts_.scans && (Form == call_form::segments || facts_.reducer.scattered != 0))
       walk_segments_on_host(call_, made);
+  }
+
+  void scan_on_host([[maybe_unused]] const kernel_params<scan_params<uint64_t>>& made) const override {
+    if constexpr (has_loops && facts_.scans) detail::scan_on_host(call_, made);
   }
 
  private:

@@ -73,7 +73,7 @@ inline constexpr size_t most_launches_for<output_list<Outputs...>> =
         ? unbounded
         : std::max<size_t>(1, (0 + ... + (is_reduced<Outputs> ? 2 : 0)) + (is_quantized_operand<Outputs> || ...));
 
-enum class call_kind : uint8_t { elementwise, reduce, rowwise, function };
+enum class call_kind : uint8_t { elementwise, reduce, rowwise, scan, function };
 
 /// It calls what a stream's caller does, so a graph compiles no kernel of its own.
 template <call_kind Kind>
@@ -86,6 +86,7 @@ struct call_work {
     if constexpr (Kind == call_kind::elementwise) stridewise::elementwise(where, first, rest...);
     else if constexpr (Kind == call_kind::reduce) stridewise::reduce(where, first, rest...);
     else if constexpr (Kind == call_kind::rowwise) stridewise::rowwise(where, first, rest...);
+    else if constexpr (Kind == call_kind::scan) stridewise::scan(where, first, rest...);
     else first(where, rest...);
     return std::move(recorder.steps);
   }
@@ -95,7 +96,7 @@ struct call_work {
   static constexpr size_t most_launches() {
     if constexpr ((is_list<Arguments> || ...)) return unbounded;
     else if constexpr (Kind == call_kind::elementwise) return most_launches_for<element_t<1, tuple<Arguments...>>>;
-    else return Kind == call_kind::reduce ? 2 : unbounded;
+    else return Kind == call_kind::reduce || Kind == call_kind::scan ? 2 : unbounded;
   }
 
   template <class... Arguments>
@@ -114,6 +115,7 @@ struct call_work {
 using elementwise_work = call_work<call_kind::elementwise>;
 using reduce_work = call_work<call_kind::reduce>;
 using rowwise_work = call_work<call_kind::rowwise>;
+using scan_work = call_work<call_kind::scan>;
 using function_work = call_work<call_kind::function>;
 
 struct kernel_work : single_step_work {

@@ -15,6 +15,8 @@ template <class Reducer, class Axes, class Outputs, class... Inputs>
 using reduce_node = detail::typed_node<detail::reduce_work, Reducer, Axes, Outputs, Inputs...>;
 template <class F, class Axes, class Outputs, class... Inputs>
 using rowwise_node = detail::typed_node<detail::rowwise_work, F, Axes, Outputs, Inputs...>;
+template <class F, class Axes, class Outputs, class... Inputs>
+using scan_node = detail::typed_node<detail::scan_work, F, Axes, Outputs, Inputs...>;
 template <class Function, class... Arguments>
 using call_node = detail::typed_node<detail::function_work, Function, Arguments...>;
 template <class... Params>
@@ -74,6 +76,12 @@ class graph : public detail::node_owner<graph> {
   rowwise_node<F, Axes, Outputs, Inputs...> add_rowwise(const dependencies& after, const F& f, const Axes& along,
                                                         const Outputs& outputs, const Inputs&... inputs) {
     return add_work<detail::rowwise_work>(after, f, along, outputs, inputs...);
+  }
+
+  template <class F, class Axes, class Outputs, class... Inputs>
+  scan_node<F, Axes, Outputs, Inputs...> add_scan(const dependencies& after, const F& f, const Axes& along,
+                                                  const Outputs& outputs, const Inputs&... inputs) {
+    return add_work<detail::scan_work>(after, f, along, outputs, inputs...);
   }
 
   /// The verbs that `function(where, arguments...)` calls, in order. It runs now and at each `set`, and may use

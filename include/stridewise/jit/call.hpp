@@ -8,7 +8,7 @@
 #include "../driver/indirect.hpp"
 #include "../driver/list.hpp"
 #include "../driver/rowwise.hpp"
-#include "../driver/segments.hpp"
+#include "../driver/scan.hpp"
 #include "call_text.hpp"
 #include "source.hpp"
 
@@ -63,7 +63,9 @@ class untyped_call final : list_members {
  private:
   void drive(generated_call& call, call_operands& operands, launch_sink& sink, const tuning& tune) const {
     const auto source = [&](call_part part = call_part::whole) { return compiling_source(call, *facts_, part); };
-    if (kind_ == verb::rowwise) {
+    if (facts_->parts[0].scans) {
+      drive_scan(operands, along_, source(), sink, tune);
+    } else if (kind_ == verb::rowwise) {
       std::optional<compiling_source> passes[max_stages];
       batch<const kernel_source*, max_stages> stages{};
       for (int stage = 0; stage < facts_->parts[0].reducer.stages; ++stage)
@@ -187,6 +189,7 @@ class untyped_call final : list_members {
     list_sources pointers;
     for (const size_t first : firsts) {
       calls.push_back(generate(text_ = call_text(first), architecture));
+      if (facts_->parts[0].scans) fail("a scan takes no lists");
       pointers.push_back(&sources.emplace_back(calls.back(), *facts_));
     }
     if (reduces) reduce_lists(pointers, sink, tune);

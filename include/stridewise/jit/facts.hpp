@@ -3,6 +3,7 @@
 
 #include "../kernel/list_params.hpp"
 #include "../kernel/quantize_tile.hpp"
+#include "../kernel/scan_params.hpp"
 #include "../kernel/segment_params.hpp"
 
 namespace stridewise::detail {
@@ -26,6 +27,7 @@ struct program_facts {
 struct functor_facts {
   bool is_reducer;
   bool has_reducer;
+  bool is_scan;
   int result_count;
   dtype usual_results[max_jit_operands];
   bool is_smooth[max_jit_operands];
@@ -50,6 +52,6 @@ constexpr size_t weighted_sizes() {
 inline constexpr size_t params_fingerprint =
     weighted_sizes<direct_map_params<uint32_t>, tiled_map_params, direct_reduce_params<uint32_t>, tiled_reduce_params,
                    tiled_groups_params, strip_params, merge_params, row_params, quantize_params, list_merge_params,
-                   strided_member, segment_params<uint32_t>, id_params>();
+                   strided_member, segment_params<uint32_t>, id_params, scan_params<uint32_t>>();
 
 }  // namespace stridewise::detail

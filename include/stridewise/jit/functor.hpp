@@ -72,6 +72,14 @@ struct functor_text {
     return made;
   }
 
+  /// With `sw::running` or `sw::exclusive` around it. They go within a derivative, whose state depends on them.
+  functor_text scanned(const char* how) const {
+    functor_text made = *this;
+    const std::string& within = step == derivation::none ? expression : before_step;
+    made.expression = text("stridewise::", how, '(', within, ')');
+    return step == derivation::none ? made : made.derived(step, by);
+  }
+
   functor_text derived(derivation how, const std::vector<int>& chosen = {}) const {
     const std::string numbers = listed(chosen);
     const std::string function = how == derivation::saving     ? "saving"
@@ -162,6 +170,15 @@ inline operand reduced(const functor& reducer, const operands& views) {
 template <class... Views>
 operand reduced(const std::string& reducer, const operand& view, const Views&... others) {
   return operand(detail::reduced_into({nullptr, detail::value_named(reducer)}, {view, operand(others)...}));
+}
+
+/// As `sw::running` and `sw::exclusive`.
+inline functor running(const functor& f) {
+  return functor(text_of(f).scanned("running"));
+}
+
+inline functor exclusive(const functor& f) {
+  return functor(text_of(f).scanned("exclusive"));
 }
 
 /// As `sw::backward<By...>`, `sw::tangent<By...>` and `sw::saving`.

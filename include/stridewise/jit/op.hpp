@@ -19,8 +19,10 @@ class untyped_op : op_arguments {
     const auto real = std::find_if(dtypes_.begin(), dtypes_.end(), is_real_float_dtype);
     const functor_facts facts = facts_for(real == dtypes_.end() ? dtypes_.back() : *real);
     signature.kind = facts.is_reducer ? verb::reduce : facts.has_reducer ? verb::rowwise : verb::elementwise;
-    signature_check{signature}.require(order < 2 || !facts.is_reducer,
-                                       "is a reducer, which has no second derivatives; put it in a row functor");
+    signature.scans = facts.is_scan;
+    signature_check{signature}.require(
+        order < 2 || !facts.is_reducer,
+        "is a reducer, which has no second derivatives; unless it is a scan, put it in a row functor");
     describe_results(facts);
     const bool has_gradients = signature.count_tensors(&tensor_parameter::is_differentiable) > 0;
     signature.derivatives =
@@ -86,7 +88,7 @@ class untyped_op : op_arguments {
       op_result& made = signature.results[firsts_.size()];
       firsts_.push_back(next);
       const bool is_smooth = next < facts.result_count && facts.is_smooth[next];
-      made = {facts.is_reducer || (each.options & option::per_row) != 0,
+      made = {(facts.is_reducer && !facts.is_scan) || (each.options & option::per_row) != 0,
               is_smooth && (each.options & option::constant) == 0, is_smooth && (!each.held || made.format),
               split_in(each.options), made.format};
       next += count_of(split_in(each.options));
@@ -239,7 +241,7 @@ class untyped_op : op_arguments {
                                                                     ids->are_padded};
         to.push_back(jit::reduced("stridewise::sum", rows));
       } else {
-        const bool is_summed = each.traits.is_broadcast && !is_compact(call.pass) && !call.segments;
+        const bool is_summed = each.traits.is_broadcast && !is_compact(call.pass) && signature.sums_gradients();
         for (const jit::operand& part : parts_of(view, each.traits.parts, kind))
           to.push_back(is_summed ? jit::reduced("stridewise::sum", part) : part);
       }

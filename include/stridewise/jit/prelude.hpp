@@ -113,6 +113,7 @@ template <class F, class T, class... Results>
 constexpr functor_facts facts_of_results(type_tag<tuple<Results...>>) {
   return {is_reducer<F>,
           compiles<reducer_t, F>,
+          is_scan<F>,
           sizeof...(Results),
           {dtype_of<typename decltype(usual_result<Results, T>())::type>...},
           {is_smooth<Results>...}};

@@ -1,6 +1,7 @@
 // All that a driver knows of a call's types, and the widths that its kernels are compiled with.
 #pragma once
 
+#include "../reducers/running.hpp"
 #include "bound_call.hpp"
 
 namespace stridewise::detail {
@@ -52,6 +53,9 @@ enum class kernel_kind : uint8_t {
   segments,          // a map or a reduction along segments, or along ids that have been sorted: by the element,
   packed_segments,   // and in packs across them
   ids,               // a step in sorting or checking those
+  scan,              // by the element,
+  packed_scan,       // in packs along the rows,
+  column_scan,       // and in packs across them
   merge,             // of the states that several blocks left
   list,
   strided_list,
@@ -94,8 +98,10 @@ struct call_facts {
   bool has_random_bits = false;
   bool quantizes = false;
   bool gathers = false;
-  bool scatters = false;          // an output of the mapping
-  bool prepares_ids = false;      // it sorts some, or checks offsets, before its own kernels
+  bool scatters = false;      // an output of the mapping
+  bool prepares_ids = false;  // it sorts some, or checks offsets, before its own kernels
+  bool scans = false;
+  bool scans_backward = false;
   bool stores_numbers = false;    // and not only states
   bool never_multiplies = false;  // it is a plain sum or extreme of its input
 
@@ -105,6 +111,7 @@ struct call_facts {
   int64_t narrowest_input = 0;
   int64_t all_inputs = 0;
   int64_t all_uniform_inputs = 0;  // which are left out of those
+  int64_t seen_inputs = 0;         // the registers' bytes that a scan holds of them
 
   constexpr void add_array(int64_t size, bool is_output) {
     int64_t& widest = is_output ? widest_output : widest_input;
@@ -136,6 +143,14 @@ struct call_facts {
   /// A thread keeps the same for each column of a segment.
   constexpr int segment_pack() const {
     return static_cast<int>(smaller(pack(), floor_pow2(128 / larger(all_uniform_inputs + reducer.state_bytes, 1))));
+  }
+
+  /// A thread of a scan has a few states for each column, and holds its steps' inputs in 32 registers.
+  constexpr int scan_column_pack() const {
+    return static_cast<int>(smaller(pack(), floor_pow2(32 / reducer.state_bytes)));
+  }
+  constexpr int scan_unroll(int pack) const {
+    return static_cast<int>(smaller(floor_pow2(128 / larger(pack * seen_inputs, reducer.state_bytes + 8)), 8));
   }
 
   /// A stage's pass leaves these to the strips, which it needs anyway.
@@ -274,6 +289,21 @@ constexpr void add_operand(call_facts& facts, int input) {
   }
 }
 
+/// A scan's results and the inputs of its `.then` move in packs too.
+template <class Map, class Operands, int... I, int... K>
+constexpr void add_scan(call_facts& facts, unsigned options, indices<I...>, indices<K...>) {
+  facts.scans = true;
+  facts.scans_backward = (options & scan_option::reversed) != 0;
+  const auto seen = [](auto input) {
+    using Input = typename decltype(input)::type;
+    return is_instance<Input, scalar_input> || is_instance<Input, partner_input> ? 0 : sizeof(typename Input::seen);
+  };
+  facts.seen_inputs = (0 + ... + seen(type_tag<typename Map::template operand_type<I>>{}));
+  (detail::add_operand<typename Operands::template operand_type<Operands::first_output + K>>(
+       facts, K - Operands::output_count),
+   ...);
+}
+
 template <class Call, int... K>
 constexpr call_facts find_facts(indices<K...>) {
   using Bound = bound_t<Call>;
@@ -297,6 +327,11 @@ constexpr call_facts find_facts(indices<K...>) {
   facts.is_compact = Bound::is_compact;
   facts.never_multiplies = never_multiplies<Map, Reducer>;
   (detail::add_operand<typename Map::template operand_type<K>>(facts, K - Map::first_input), ...);
+  if constexpr (compiles<scan_options_t, Reducer>) {
+    using Operands = decltype(Reducer::operands);
+    detail::add_scan<Map, Operands>(facts, Reducer::scan_options, indices<K...>{},
+                                    make_indices<Operands::end - Operands::first_output>{});
+  }
   return facts;
 }
 

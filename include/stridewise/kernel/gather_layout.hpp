@@ -102,9 +102,14 @@ struct segment_offsets {
   /// into `Ways` parts, so more of them take more loads but wait for fewer.
   template <int Ways = 2>
   STRIDEWISE_FN int64_t segment_at(int64_t position) const {
-    int64_t below = -1;
+    return segment_at<Ways>(position, -1, count);
+  }
+
+  /// The same, where it is known to be from `below` to `highest`.
+  template <int Ways = 2>
+  STRIDEWISE_FN int64_t segment_at(int64_t position, int64_t below, int64_t highest) const {
     STRIDEWISE_DETAIL_ROLLED
-    for (int64_t part = count + 2; part > 1;) {
+    for (int64_t part = highest - below + 1; part > 1;) {
       part = static_cast<int64_t>(static_cast<uint64_t>(part + Ways - 1) / Ways);
       int passed = 0;
       STRIDEWISE_DETAIL_UNROLL

@@ -7,6 +7,7 @@
 #include "reduce_tiled.cuh"
 #include "rowwise.cuh"
 #include "rowwise_tiled_groups.cuh"
+#include "scan.cuh"
 #include "segments.cuh"
 #include "strips.cuh"
 
@@ -94,6 +95,18 @@ constexpr auto segment_kernel() {
   else return walk_segments<N, facts.segment_unroll, Call, Params, records_for<Call, Params>>;
 }
 
+template <kernel_kind Kind, class Call, call_form Form>
+constexpr auto scan_kernel() {
+  constexpr call_facts facts = facts_of<Call>;
+  constexpr int columns = Kind == kernel_kind::column_scan ? facts.scan_column_pack() : 1;
+  constexpr int N = Kind == kernel_kind::packed_scan && Form != call_form::segments ? facts.pack() : columns;
+  using Params = scan_params<pack_index<N>>;
+  if constexpr (Kind != kernel_kind::scan && N == 1) return nullptr;
+  else
+    return scan_tiles<N, columns, facts.scan_unroll(N), Form == call_form::segments, Call, Params,
+                      records_for<Call, Params>>;
+}
+
 template <kernel_kind Kind, class Call>
 constexpr auto list_kernel() {
   constexpr call_facts facts = facts_of<Call>;
@@ -120,6 +133,7 @@ constexpr auto kernel_for() {
                                                 (facts.reducer.only_scatters && !is_for_blocks) ||
                                                 (Form == call_form::one_result && is_across_results);
   if constexpr (Form == call_form::lists) return detail::list_kernel<Kind, Call>();
+  else if constexpr (facts.scans) return detail::scan_kernel<Kind, Call, Form>();
   else if constexpr (is_for_segments && (Form == call_form::segments || facts.reducer.scattered != 0))
     return detail::segment_kernel<Kind, Call>();
   else if constexpr (is_needless) return nullptr;

@@ -100,8 +100,12 @@ struct op_signature {
   std::optional<size_t> keepdim{};  // where that parameter stands
   bool is_batch_invariant = false;
   std::optional<op_ids> offsets{};  // that cut its one axis into segments
+  bool scans = false;               // it is a reducer whose results, and whose state, have the whole shape
 
   bool saves_state() const { return kind != verb::elementwise && derivatives > 0; }
+
+  /// Whether its kernels can. Otherwise an adapter sums what they write.
+  bool sums_gradients() const { return !offsets && !scans; }
 
   size_t count_tensors(bool tensor_parameter::* flag) const {
     const auto has = [flag](const op_parameter& each) { return each.tensor() && each.tensor()->*flag; };

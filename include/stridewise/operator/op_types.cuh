@@ -87,7 +87,7 @@ struct op_types {
   using result = element_t<detail::count_parts(type_tag<part_t<0, O, result_args>>{}), results>;
 
   template <int O>
-  static constexpr bool is_per_row = kind == verb::reduce || arg<O>::has(option::per_row);
+  static constexpr bool is_per_row = (kind == verb::reduce && !is_scan<F>) || arg<O>::has(option::per_row);
 
   template <int O>
   static constexpr bool is_differentiable = is_smooth<result<O>> && !arg<O>::has(option::constant);

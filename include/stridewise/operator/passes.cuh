@@ -57,6 +57,7 @@ class op_passes : op_types<Form, F, Args...> {
   using By = typename types::template by<>;
   static constexpr bool is_batch_invariant = is_one_of<batch_invariant_arg, Args...>;
   static constexpr bool has_segments = is_one_of<segments_arg, Args...>;
+  static constexpr bool sums_gradients = !has_segments && !is_scan<F>;
 
   template <int A>
   static constexpr size_t ids_of = count_before<A, has_option<Args, option::gathered>...>();
@@ -167,11 +168,11 @@ class op_passes : op_types<Form, F, Args...> {
     if constexpr (has_gradient<Arg, WithSummed>) {
       using Element = typename Form::template held<typename Arg::rule>;
       const auto parts = detail::parts_of<Arg::parts, Element>(call_[tensor_role::parameter_gradient][number]);
-      if constexpr (Arg::has(option::gathered) && !has_segments) {
+      if constexpr (Arg::has(option::gathered) && sums_gradients) {
         const auto& [by, are_padded] = call_.ids[ids];
         const scattered_operand<view<Element>, any_view, last_rows> rows{get<0>(parts), 0, by, are_padded};
         return cstd::make_tuple(stridewise::reduced(sum, rows));
-      } else if constexpr (!is_summed<Arg> || Form::is_compact || has_segments) return parts;
+      } else if constexpr (!is_summed<Arg> || Form::is_compact || !sums_gradients) return parts;
       else
         return cstd::apply([](const auto&... each) { return cstd::make_tuple(stridewise::reduced(sum, each)...); },
                            parts);

@@ -259,7 +259,7 @@ struct signature_check {
     const auto is_per_row = [](const auto& each) { return each.is_per_row; };
     require(signature.kind == verb::rowwise || !has_tensor(is_per_row), "has a per-row tensor, but no row functor");
     require(!is_elementwise || !any_of(signature.results, is_per_row), "has a per-row result, but no row functor");
-    require(!is_elementwise || !signature.keepdim, "has a keepdim, but reduces no axes");
+    require((!is_elementwise && !signature.scans) || !signature.keepdim, "has a keepdim, but reduces no axes");
     const auto is_split_row = [](const auto& each) { return each.is_per_row && each.parts != split::whole; };
     require(!has_tensor(is_split_row) && !any_of(signature.results, is_split_row),
             "splits something that is per row; make two of it");
@@ -286,10 +286,13 @@ struct signature_check {
     require(signature.returned() == signature.results.size() && !signature.keepdim &&
                 !any_of(signature.results, has_format) && !has_split(),
             "has segments, so it has no keepdim, and nothing that is split or updated, and no quantised result");
+  }
+
+  void unsummed_gradients() const {
     require(signature.derivatives == 0 || !has_tensor([](const tensor_parameter& each) {
               return each.is_differentiable && (each.is_per_row || each.ids);
             }),
-            "has segments, so a tensor that is per row or gathered must be .constant()");
+            "scans or has segments, so a tensor that is per row or gathered must be .constant()");
   }
 
   void lists() const {
@@ -312,12 +315,13 @@ inline void complete(op_signature& signature) {
   const bool is_elementwise = signature.kind == verb::elementwise;
   check.require(axes_count <= (is_elementwise ? 0 : 1), "has more sets of axes than it can use");
   if (!is_elementwise && axes_count == 0) {
-    const auto usual = signature.kind == verb::reduce ? std::nullopt : std::optional(dims{-1});
+    const auto usual = signature.kind == verb::reduce && !signature.scans ? std::nullopt : std::optional(dims{-1});
     parameters.push_back({"", axes_parameter{usual, true}});
   }
   check.shapes();
   if (signature.has_lists()) check.lists();
   if (signature.offsets) check.segments();
+  if (!signature.sums_gradients()) check.unsummed_gradients();
   if (check.has_split()) signature.indexed_axes.push_back(-1);  // which no shard may cut either
 }
 

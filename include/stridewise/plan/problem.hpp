@@ -138,6 +138,17 @@ inline problem simplify(operand_list& operands, const dims& shape, axis_set redu
   return p;
 }
 
+/// Puts the operands' axes in that order, and returns their shape.
+inline dims permute_axes(operand_list& operands, const dims& shape, const dims& order) {
+  const auto permuted = [&](const int64_t* values) {
+    dims moved;
+    for (const int64_t axis : order) moved.push_back(values[axis]);
+    return moved;
+  };
+  for (operand& each : operands) std::copy_n(permuted(each.strides).begin(), shape.size(), each.strides);
+  return permuted(shape.begin());
+}
+
 /// Makes some axes the slowest. They keep their order, and so do the others.
 inline void move_last(problem& p, operand_list& operands, axis_set axes) {
   for (int axis = p.rank - 1, end = p.rank; axis >= 0; --axis) {

@@ -14,15 +14,9 @@ inline problem simplify_segments(operand_list& operands, const dims& shape, axis
       if (contains(ragged, axis) == is_ragged) order.push_back(axis);
     }
   }
-  const auto permuted = [&](const int64_t* values) {
-    dims moved;
-    for (const int64_t axis : order) moved.push_back(values[axis]);
-    return moved;
-  };
   axis_set terms = 0;
   for (int i = 0; i < order.size(); ++i) terms |= contains(reduced, static_cast<int>(order[i])) ? 1U << i : 0;
-  for (operand& each : operands) std::copy_n(permuted(each.strides).begin(), shape.size(), each.strides);
-  return simplify(operands, permuted(shape.begin()), terms, term_order::columns);
+  return simplify(operands, permute_axes(operands, shape, order), terms, term_order::columns);
 }
 
 struct segment_plan : map_plan {

@@ -205,7 +205,6 @@ struct quantize_tuning {
   int64_t general_elements = 2048;  // in a tile that goes by the element
 };
 
-/// These follow from the other kernels' numbers, and have not been measured.
 struct segment_tuning {
   int64_t threads = 128;
   int64_t lane_terms = 16;        // of an average segment
@@ -216,6 +215,14 @@ struct segment_tuning {
 
   int64_t digit_bits = 8;  // of the sort
   int64_t most_tiles = 4096;
+};
+
+/// These follow from the other kernels' numbers, and have not been measured.
+struct scan_tuning {
+  int64_t threads = max_threads;
+  int64_t packed_width = 16;  // of a tile, in packs of columns
+  int64_t row_bytes = 1024;   // of the states of that width
+  int64_t least_radix = 4;    // a warp with more lanes for a column waits for a state in each
 };
 
 struct list_tuning {
@@ -238,6 +245,7 @@ struct tuning {
   quantize_tuning quantize;
   list_tuning list;
   segment_tuning segments;
+  scan_tuning scan;
 
   int64_t max_grid = 0x7fffffff;
   int max_sms = 1 << 20;  // of those that the GPU has

@@ -25,6 +25,7 @@ struct call_shapes {
       if (each.axes())
         find_rows(given.values[i], {signature.name, each.is_visible() ? std::string_view(each.name) : "the axis"});
     }
+    if (signature.scans) rows = whole;
     for (const pass_tensor& each : inputs.parameters) {
       const array_argument* const array = inputs.at(each);
       if (!array || (!each.traits.is_per_row && each.traits.parts == split::whole)) continue;

@@ -7,13 +7,15 @@ namespace stridewise::detail {
 
 /// What a call's operands say of the type to accumulate in. `Others` has a bit for each of the reducer's outputs that
 /// is not floating.
-template <class Precision, uint64_t Others = ~uint64_t{0}, bool Differentiable = false>
+template <class Precision, uint64_t Others = ~uint64_t{0}, bool Differentiable = false, bool InOrder = false>
 struct accumulation {
   static constexpr bool is_differentiable = Differentiable;
+  static constexpr bool is_in_order = InOrder;
   static constexpr uint64_t others = Others;
 
   template <uint64_t Some>
-  using with_others = accumulation<Precision, Some, Differentiable>;
+  using with_others = accumulation<Precision, Some, Differentiable, InOrder>;
+  using in_order = accumulation<Precision, Others, Differentiable, true>;
 
   template <class Term>
   using integer = cstd::conditional_t<
@@ -31,7 +33,8 @@ using saved_accumulation = accumulation<precision_of<Arguments...>, ~uint64_t{0}
 /// The inputs of every `.then` in a reducer, in the order that they were written.
 template <class Reducer>
 auto extras_of(const Reducer& reducer) {
-  if constexpr (is_instance<Reducer, mapped> || is_instance<Reducer, counted> || is_instance<Reducer, saving_reducer>) {
+  if constexpr (is_instance<Reducer, mapped> || is_instance<Reducer, counted> || is_instance<Reducer, saving_reducer> ||
+                is_scan<Reducer>) {
     return detail::extras_of(reducer.inner);
   } else if constexpr (is_instance<Reducer, finished>) {
     return cstd::tuple_cat(detail::extras_of(reducer.inner), reducer.inputs);
@@ -87,8 +90,16 @@ struct reducer_binder<Accumulation, tuple<Args...>, FirstExtra> {
 
   template <class Reducer>
   STRIDEWISE_FN static constexpr auto make(const Reducer& reducer) {
-    if constexpr (compiles<bind_to_t, Reducer, arguments>) return reducer.bind_to(type_tag<arguments>{});
-    else return make_leaf(reducer);
+    if constexpr (is_scan<Reducer>) {
+      static_assert(never<Reducer>, "Stridewise: sw::running and sw::exclusive go around the whole reducer of a scan");
+      return make(refused_reducer{});
+    } else if constexpr (compiles<bind_to_t, Reducer, arguments>) {
+      return reducer.bind_to(type_tag<arguments>{});
+    } else {
+      static_assert(Reducer::is_commutative || Accumulation::is_in_order,
+                    "Stridewise: this reducer is not commutative, so it is only for sw::scan");
+      return make_leaf(reducer);
+    }
   }
 
   template <class Reducer>

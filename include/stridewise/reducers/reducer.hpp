@@ -65,11 +65,23 @@ struct saving_reducer : composable<saving_reducer<Reducer>> {
   Reducer inner;
 };
 
+template <class F>
+struct saving_row;
+
+/// Whether it is an `sw::running`, or an `sw::saving` or a derivative of one.
+template <class F>
+inline constexpr bool is_scan = false;
+template <class F>
+inline constexpr bool is_scan<saving_reducer<F>> = is_scan<F>;
+
 /// `sw::backward` or `sw::tangent` of something, which autodiff/derived.hpp defines.
 template <class Mode, class F, class Chosen>
 struct derived;
 struct reverse_mode {};
 struct forward_mode {};
+
+template <class Mode, class F, class Chosen>
+inline constexpr bool is_scan<derived<Mode, F, Chosen>> = is_scan<F>;
 
 template <class F>
 inline constexpr bool is_backward = false;
@@ -109,7 +121,7 @@ struct term_position {
 ///
 ///     template <class T> State identity();               // T is the accumulator type
 ///     State add(State, T term [, int64_t position]);
-///     State merge(State, State);                         // associative and commutative
+///     State merge(State, State);                         // associative, and commutative unless it says so
 ///     Result finish(State [, int64_t count]);            // a value, or a cuda::std::tuple
 ///
 /// and, if it can do better than one `add` after another:
@@ -138,6 +150,9 @@ struct reducer : detail::composable<Self> {
 
   /// Whether a result over no elements exists. If not, asking for one throws.
   static constexpr bool allows_empty = true;
+
+  /// Whether `merge` may take its states in either order. If not, the reducer is only for scans.
+  static constexpr bool is_commutative = true;
 
   /// Whether `sw::saving` keeps the state. If not, derivatives get the identity in its place, so none may depend on it.
   static constexpr bool is_saved = true;

@@ -14,6 +14,7 @@ class advising_sink : public explain_sink {
     const call_facts& facts = given.facts;
     if (plan.kernel == kernel_kind::segments || plan.kernel == kernel_kind::packed_segments)
       return review_segments(p, plan, facts.segment_pack());
+    if (facts.scans) return review_scan(p, plan, contains(p.reduced, 0) ? facts.pack() : facts.scan_column_pack());
     const bool is_across = facts.reducer.state_bytes > 0 && !contains(p.reduced, 0);
     const int pack = is_across ? facts.column_pack() : facts.pack();
     const bool is_packed = plan.pack > 1 && plan.kernel != kernel_kind::ragged_columns;
@@ -132,6 +133,19 @@ class advising_sink : public explain_sink {
     for (const operand& each : p.operands) {
       if (each.is_array() && !each.is_uniform && !is_packable_in_segments(p, each, pack)) say_unpackable(each, pack);
     }
+  }
+
+  void review_scan(const problem& p, const map_plan& plan, int pack) {
+    review_indirect(p, plan.pack);
+    if (plan.pack > 1 || pack == 1) return;
+    if (is_batch_invariant) return say("batch invariance takes single elements in a scan");
+    const size_t before = explained()->advice.size();
+    for (const operand& each : p.operands) {
+      if (each.is_array() && !is_packable(p, each, pack)) say_unpackable(each, pack);
+    }
+    if (explained()->advice.size() == before)
+      say("the scan goes by the element, unless the fastest axis has a multiple of ", pack,
+          " elements and no segments");
   }
 
   /// No plan shows this, since a thread finds it out for each pack.

@@ -106,13 +106,31 @@ class explain_sink : public launch_sink {
   }
 
   void send(const kernel_source&, const launch& work) override {
-    constexpr const char* names[kernel_kinds] = {
-        "general",         "packed",        "packed columns", "ragged columns",
-        "invariant",       "strips",        "tiled",          "tiled short",
-        "tiled rows",      "tiled groups",  "rows",           "rows and columns",
-        "general blocks",  "packed blocks", "tiled blocks",   "segments",
-        "packed segments", "ids",           "merge",          "list",
-        "strided list",    "merge"};
+    constexpr const char* names[kernel_kinds] = {"general",
+                                                 "packed",
+                                                 "packed columns",
+                                                 "ragged columns",
+                                                 "invariant",
+                                                 "strips",
+                                                 "tiled",
+                                                 "tiled short",
+                                                 "tiled rows",
+                                                 "tiled groups",
+                                                 "rows",
+                                                 "rows and columns",
+                                                 "general blocks",
+                                                 "packed blocks",
+                                                 "tiled blocks",
+                                                 "segments",
+                                                 "packed segments",
+                                                 "ids",
+                                                 "scan",
+                                                 "packed scan",
+                                                 "column scan",
+                                                 "merge",
+                                                 "list",
+                                                 "strided list",
+                                                 "merge"};
     const auto& [grid, threads, shared_bytes, cluster] = work.shape;
     explained_launch& added = explained_.launches.emplace_back(explained_launch{names[static_cast<int>(work.kernel)],
                                                                                 {},

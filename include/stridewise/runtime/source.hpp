@@ -5,6 +5,7 @@
 
 #include "../kernel/call_facts.hpp"
 #include "../kernel/quantize_tile.hpp"
+#include "../kernel/scan_params.hpp"
 #include "../kernel/segment_params.hpp"
 
 namespace stridewise::detail {
@@ -23,6 +24,7 @@ class kernel_source {
   virtual void run_on_host(const problem& /*work*/) const {}
   virtual void quantize_on_host(const kernel_params<quantize_params>& /*made*/) const {}
   virtual void walk_on_host(const kernel_params<segment_params<uint64_t>>& /*made*/) const {}
+  virtual void scan_on_host(const kernel_params<scan_params<uint64_t>>& /*made*/) const {}
 
  protected:
   ~kernel_source() = default;

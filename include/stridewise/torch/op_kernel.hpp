@@ -222,7 +222,7 @@ class pass_runner {
   dims written_shape(const pass_tensor& entry, const pass_tensor& like) const {
     if (entry.traits.ids) return tensor(entry).sizes();
     dims shape = C10_AS_INTARRAYREF_SLOW(shapes_.whole);
-    if (like.traits.is_broadcast && !is_compact(call_.pass) && !op_.signature().offsets) {
+    if (like.traits.is_broadcast && !is_compact(call_.pass) && op_.signature().sums_gradients()) {
       shape = like.traits.is_per_row ? with_row_axes(tensor(like).sizes()) : dims(tensor(like).sizes());
       if (shape.size() == 0) shape = dims(shapes_.whole.empty() ? dims() : dims{1});
       if (like.traits.parts != split::whole) shape[shape.size() - 1] = (shape[shape.size() - 1] + 1) / 2;

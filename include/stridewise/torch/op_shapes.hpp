@@ -31,7 +31,7 @@ inline at::Tensor empty_in_format(const op_format& format, bool is_scales, const
 struct call_shapes {
   sym_dims whole;    // of the parameters, broadcast
   sym_dims doubled;  // the same for a tensor that is split in two, whose last axis is twice as long
-  sym_dims rows;     // the same without the rows' axes, or with the number of segments along theirs
+  sym_dims rows;     // the same without the rows' axes, or with the number of segments along theirs; a scan's is whole
   dims along;        // those axes, counted from the last
   c10::SmallVector<at::Tensor, 4> models;  // whose order the results take
 
@@ -72,11 +72,12 @@ struct call_shapes {
                         "Stridewise: ", op.signature().name, "() has offsets of shape ", offsets.sym_sizes(),
                         "; expected n + 1 of them, for tensors with an axis");
       rows = whole;
-      rows[rank + along[0]] = offsets.sym_size(0) - 1;
+      if (!op.signature().scans) rows[rank + along[0]] = offsets.sym_size(0) - 1;
       return;
     }
     for (int64_t axis = 0; axis < rank; ++axis) {
-      if (std::find(along.begin(), along.end(), axis - rank) == along.end()) rows.push_back(whole[axis]);
+      if (op.signature().scans || std::find(along.begin(), along.end(), axis - rank) == along.end())
+        rows.push_back(whole[axis]);
     }
   }
 

@@ -75,8 +75,9 @@ inline void run_vmap(const shared_op& op, op_pass pass, const c10::OperatorHandl
   const op_choice choice = op->choose(given);
   const int64_t rank = op->rank_of(given);
   const bool has_axes = op->signature().kind != verb::elementwise;
-  const int64_t rows_rank =
-      has_axes ? rank - static_cast<int64_t>(given[op->axes_position()].toListRef().size()) : rank;
+  const int64_t rows_rank = has_axes && !op->signature().scans
+                                ? rank - static_cast<int64_t>(given[op->axes_position()].toListRef().size())
+                                : rank;
 
   c10::Stack batched = given;
   for (const pass_tensor& entry : op->inputs(pass)) {

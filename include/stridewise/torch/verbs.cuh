@@ -364,6 +364,11 @@ void reduce(dtype_list<Ts...> dtypes, const Reducer& reducer, const Axes& along,
 }
 
 template <class... Ts, class F, class Axes, class Outputs, class... Inputs>
+void scan(dtype_list<Ts...> dtypes, const F& f, const Axes& along, const Outputs& outputs, const Inputs&... inputs) {
+  torch::reduce(dtypes, stridewise::running(f), along, outputs, inputs...);
+}
+
+template <class... Ts, class F, class Axes, class Outputs, class... Inputs>
 void rowwise(dtype_list<Ts...> dtypes, const F& f, const Axes& along, const Outputs& outputs, const Inputs&... inputs) {
   const auto run = [&](const auto& where, const auto&... operands) {
     stridewise::rowwise(where, f, detail::axes_at(where, along), operands...);

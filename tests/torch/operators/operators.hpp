@@ -47,4 +47,5 @@ void add_losses(operator_list& all);
 void add_divergences(operator_list& all);
 void add_formats(operator_list& all);
 void add_indices(operator_list& all);
+void add_scans(operator_list& all);
 void add_others(operator_list& all);

@@ -1,0 +1,98 @@
+"""Scans in an `sw.op`. The examples are those of the docs, each beside plain PyTorch."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from test_indices import assert_same_step, leaves
+from torch.testing import assert_close
+
+import stridewise as sw
+
+PAGE = (Path(__file__).resolve().parents[2] / "docs/scans.md").read_text("utf-8")
+DOCS = {}
+exec(re.search("```python\n(.*?)```", PAGE, re.DOTALL)[1].replace('"cuda"', '"cpu"'), DOCS)
+
+
+@pytest.mark.parametrize("name", ["cumsum", "cumprod", "cummax", "cummin", "logcumsumexp"])
+def test_each_scan(name, device):
+    (x,) = leaves(device, (6, 4))
+    ours = sw.op(lambda x: getattr(sw, name)(x), axes=0)
+    expected = getattr(torch, name)(x, 0)
+    assert_same_step(ours(x), expected[0] if name in ("cummax", "cummin") else expected, [x])
+    assert_close(torch.from_numpy(ours(x.detach().cpu().numpy())), ours(x).cpu())
+
+
+def test_exclusive_reversed_and_integers(device):
+    (x,) = leaves(device, (2, 5))
+    later = sw.op(lambda x: sw.cumsum(x > 0, exclusive=True, reverse=True) * x)
+    assert_same_step(later(x), ((x > 0).sum(1, keepdim=True) - (x > 0).cumsum(1)) * x, [x])
+    starts = sw.op(lambda counts: sw.cumsum(counts, exclusive=True))(torch.tensor([3, 0, 2], device=device).int())
+    assert_close(starts, torch.tensor([0, 3, 3], device=device))
+
+
+def test_advantages(device):
+    rewards, values, next_values = torch.randn(3, 7, 2, device=device)
+    dones = torch.rand(7, 2, device=device) < 0.3
+    expected = [0]
+    for t in reversed(range(7)):
+        goes_on = 0.99 * ~dones[t]
+        expected.insert(0, rewards[t] + goes_on * next_values[t] - values[t] + goes_on * 0.95 * expected[0])
+    assert_close(DOCS["advantages"](rewards, values, next_values, dones), torch.stack(expected[:-1]))
+
+
+def test_a_gated_rnn_in_both_modes(device):
+    inputs = gates, candidates, start = leaves(device, (2, 5, 3), (2, 5, 3), (2, 1, 3))
+    states = [start[:, 0]]
+    for z, candidate in zip(gates.sigmoid().unbind(1), candidates.unbind(1), strict=True):
+        states.append((1 - z) * states[-1] + z * candidate)
+    assert_same_step(DOCS["min_gru"](*inputs), torch.stack(states[1:], 1), inputs)
+    assert torch.autograd.gradcheck(DOCS["min_gru"], inputs, check_forward_ad=True, fast_mode=True)
+
+
+def test_the_gated_rnn_learns_to_remember(device):
+    layer = torch.nn.Linear(2, 2, device=device)
+    x = torch.randn(64, 12, 2, device=device)
+    x[..., 1] = torch.arange(12) == 0  # marks the value to keep
+    optimizer = torch.optim.Adam(layer.parameters(), 0.3)
+    for _ in range(80):
+        optimizer.zero_grad()
+        loss = (DOCS["min_gru"](*layer(x).chunk(2, -1), x.new_zeros(()))[:, -1, 0] - x[:, 0, 0]).square().mean()
+        loss.backward()
+        optimizer.step()
+    assert loss < 0.05
+
+
+def test_segments_vmap_and_compile(device):
+    @sw.op(axes=0)
+    def totals(x, offsets: sw.Segments):
+        return sw.cumsum(x)
+
+    (x,) = leaves(device, (5, 2))
+    expected = torch.cat([0 * x[:1], x[1:3].cumsum(0), x[3:].cumsum(0)])
+    assert_same_step(totals(x, torch.tensor([1, 3, 3, 5], device=device)), expected, [x])
+    products = sw.op(lambda x: sw.cumprod(x))
+    assert_same_step(torch.vmap(products, 1, 1)(x), x.cumprod(0), [x])
+    assert_same_step(torch.compile(products, fullgraph=True, backend="aot_eager")(x), x.cumprod(1), [x])
+    assert products(np.ones((2, 0))).shape == (2, 0)
+
+
+def test_the_kernels_compile_with_nvrtc():
+    x = torch.empty(8, 4096, 256, dtype=torch.bfloat16, device="meta", requires_grad=True)
+    kernels = [each.partition(":")[0] for each in DOCS["min_gru"].explain(x, x, x[:, :1]).splitlines()]
+    assert set(kernels) == {"forward", "backward", "column scan", "scratch"}
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: sw.cumsum(x) / sw.sum(x), "no other scan or reduction"),
+        (lambda x: sw.cumsum(x, 0), "along the axes of sw.op"),
+        (lambda x: sw.cumsum(sw.halves(x)[0]), "halves or pairs"),
+    ],
+)
+def test_mistakes(function, message):
+    with pytest.raises(sw.TracingError, match=message):
+        sw.op(function)

@@ -263,6 +263,13 @@ TEST_CASE("scattered outputs and segments, whose dtypes are known only at run ti
   CHECK_REFUSED(jit::elementwise(stream, compiled(source, "Same"), {table.view()}, {rows}), "which is an output");
 }
 
+TEST_CASE("scans") {
+  const array<float> x(layout{2, 3}, {1, 2, 3, 4, 5, 6});
+  const array<float> y(layout{2, 3});
+  jit::scan(stream, jit::exclusive(compiled(source, "sw::sum")), sw::axes{1}, {y.view()}, {x.in()});
+  check_equal(y.doubles(), {0, 1, 3, 0, 4, 9});
+}
+
 TEST_CASE("scattered pairs and codes, and rows along segments" * doctest::test_suite("slow")) {
   const std::string own = source + std::string(R"(
     struct Where { auto operator()(int64_t number, int64_t at) const { return cuda::std::tuple{number, at}; } };)");

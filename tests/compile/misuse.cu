@@ -280,6 +280,13 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
 #elif MISUSE == 65  // g++ expect along sw::segments no output is quantised or scattered
   const sw::view<int> ids(nullptr, {1});
   sw::rowwise(sw::host, sw::ops::softmax{}, sw::segments(0, ids), sw::scattered(y, 0, ids), x);
+#elif MISUSE == 87  // g++ expect is not commutative
+  sw::reduce(sw::host, sw::linear_recurrence, sw::all_axes, y, x, x);
+#elif MISUSE == 88  // g++ expect only scans of sum, prod, logsumexp, min, max and linear_recurrence have derivatives
+  sw::scan(sw::host, sw::backward(sw::norm), sw::axes{0}, y, x,
+           sw::view<const sw::state_of<decltype(sw::running(sw::norm)), float>>(nullptr, {}), x);
+#elif MISUSE == 89  // g++ expect go around the whole reducer of a scan
+  sw::scan(sw::host, sw::fuse(sw::exclusive(sw::sum), sw::max), sw::axes{0}, sw::outputs(y, y), x);
 #else
   sw::elementwise(nullptr, Second{}, sw::list{y}, Fixed(2), x);
   sw::elementwise(sw::host, plain, y, x);

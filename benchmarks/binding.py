@@ -57,7 +57,18 @@ def compile_native(source: Path) -> Path:
 @cache
 def load_libraries() -> tuple[ctypes.CDLL, ctypes.CDLL]:
     """Ours, and CUB's with the same symbols."""
-    names = ["cub", "elementwise", "reduce", "rowwise", "lists", "formats", "indices", "scans", "overheads"]
+    names = [
+        "cub",
+        "elementwise",
+        "reduce",
+        "rowwise",
+        "lists",
+        "formats",
+        "indices",
+        "scans",
+        "selection",
+        "overheads",
+    ]
     with ThreadPoolExecutor() as pool:
         cub, *ours = pool.map(compile_native, [HERE / "native" / f"{name}.cu" for name in names])
     nvcc("-shared", *ours, "-o", BUILD / "stridewise.so")

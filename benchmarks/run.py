@@ -1,10 +1,11 @@
 """Times Stridewise beside PyTorch, torch.compile, JAX, CUB and Liger on this machine's GPU."""
 
 import argparse
+import ctypes
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,7 @@ import operators
 import overheads
 import report
 import scans
+import selection
 import sweeps
 import training
 import workloads
@@ -35,9 +37,12 @@ BUILD_ROWS = {
     "build_reduce": ("reduce", "cub"),
     "build_torch_op": ("torch_op", "torch_extension"),
 }
-BESIDE_PYTORCH = {work.id: partial(formats.measure, work) for work in formats.WORKLOADS}
+BESIDE_PYTORCH: dict[str, Callable[[ctypes.CDLL, set[str]], measure.Measurement]] = {
+    work.id: partial(formats.measure, work) for work in formats.WORKLOADS
+}
 BESIDE_PYTORCH |= {work.id: partial(indices.measure, work) for work in indices.WORKLOADS}
 BESIDE_PYTORCH |= {work.id: partial(scans.measure, work) for work in scans.WORKLOADS}
+BESIDE_PYTORCH |= selection.WORKLOADS
 OTHER_IDS = [*lists.WORKLOADS, *BESIDE_PYTORCH, "host_call", "torch_call", *JIT_ROWS, *from_python.ROWS, *BUILD_ROWS]
 TRAINING = [*operators.WORKLOADS, *from_python.WORKLOADS]
 

@@ -34,10 +34,10 @@ endfunction()
 
 # One program runs the same cases on the host and on the GPU. The host compiler builds some of them too, below.
 set(built_twice gradient rowwise stages pairs reducer_slopes reduce reduced_output random invariance list elementwise quantized formats gathered
-  scattered segments scan)
+  scattered segments scan selection)
 set(many_kernels reducer precision math_range range)
 foreach(name IN ITEMS gradient ops rowwise stages pairs reducer_slopes dtype reduce reducer list elementwise reduced_output random math error precision
-    math_range range invariance quantized formats gathered scattered segments scan)
+    math_range range invariance quantized formats gathered scattered segments scan selection)
   if(name IN_LIST built_twice AND NOT STRIDEWISE_SLOW_TESTS)
     add_skipped(${name} gpu "STRIDEWISE_SLOW_TESTS is off")
     continue()
@@ -144,7 +144,7 @@ set_property(TEST planner.host view.host APPEND PROPERTY LABELS quick)
 if(TARGET stridewise_nccl)
   set(with_nccl shard)
 endif()
-foreach(name IN ITEMS cluster formats gathered gradient graph invariance pairs quantized random reducer_slopes runtime scan scattered segments
+foreach(name IN ITEMS cluster formats gathered gradient graph invariance pairs quantized random reducer_slopes runtime scan scattered segments selection
     stages ${with_nccl})
   # UBSan would double the time to compile kernels that it checks above.
   add_simulated(${name} -fno-sanitize=undefined)
@@ -152,7 +152,7 @@ endforeach()
 file(CONFIGURE OUTPUT per_thread.cpp CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/support/per_thread.cu\"\n")
 target_sources(runtime_simulated PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/per_thread.cpp)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/per_thread.cpp PROPERTIES COMPILE_DEFINITIONS CUDA_API_PER_THREAD_DEFAULT_STREAM)
-foreach(name IN ITEMS formats gathered gradient invariance pairs quantized random reducer_slopes scan scattered segments stages)
+foreach(name IN ITEMS formats gathered gradient invariance pairs quantized random reducer_slopes scan scattered segments selection stages)
   add_run(${name}.host simulated ${name}_simulated)
 endforeach()
 

@@ -270,6 +270,16 @@ TEST_CASE("scans") {
   check_equal(y.doubles(), {0, 1, 3, 0, 4, 9});
 }
 
+TEST_CASE("a top-k, whose k is set for each call") {
+  const array<float> x(std::vector<float>{1, 5, 3, 4});
+  const array<float> best(layout{3});
+  const array<int32_t> positions(layout{3});
+  const jit::functor top = compiled("constexpr auto top = sw::top_k(1);", "top");
+  jit::reduce(stream, top.with("k", 3), sw::axes{0}, {best.view(), positions.view()}, {x.in()});
+  check_equal(positions.doubles(), {1, 3, 2});
+  CHECK_REFUSED(jit::reduce(stream, top.with("k", 5), sw::axes{0}, {best.view(), positions.view()}, {x.in()}), "out of range");
+}
+
 TEST_CASE("scattered pairs and codes, and rows along segments" * doctest::test_suite("slow")) {
   const std::string own = source + std::string(R"(
     struct Where { auto operator()(int64_t number, int64_t at) const { return cuda::std::tuple{number, at}; } };)");

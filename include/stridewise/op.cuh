@@ -87,6 +87,12 @@ op_definition define_op(std::string name, dtype_list<Ts...>, const F& f, const A
   op_signature signature{std::move(name), verb_of<F>, {}, detail::describe_results<typical>(results)};
   signature.derivatives = typical::has_derivatives() ? derivative_order<Args...> : 0;
   signature.scans = is_scan<F>;
+  if constexpr (keeps_top_k<F>) {
+    signature.top_k = [f, all = std::tuple<Args...>(args...)](const std::vector<op_scalar>& scalars) {
+      const op_call call{op_pass::forward, nullptr, scalars, {}};
+      return detail::top_k_count(typename typical::call(all, call).with_members(f));
+    };
+  }
   const signature_reader<F> read{signature, f};
   (read(args), ...);
   complete(signature);

@@ -52,6 +52,8 @@ explanation run_reduce(const Where& where, const Tuning& tune, const Reducer& re
     static_assert(never<Axes>,
                   "Stridewise: sw::reduce takes where to run, a reducer, then sw::axes, sw::all_axes or sw::segments");
     return {};
+  } else if constexpr (keeps_top_k<Reducer>) {
+    return run_rowwise(where, tune, reducer, along, given, inputs...);  // in rowwise.cuh
   } else if constexpr (has_lists && is_scan<Reducer>) {
     static_assert(never<Axes>, "Stridewise: a scan takes no lists");
     return {};

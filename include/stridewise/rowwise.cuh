@@ -32,11 +32,22 @@ explanation run_row_sources(const Where& where, const tuning& tune, const Rows& 
               {&static_cast<const kernel_source&>(pass_source<Where, Axes, Passes>(stages))...}});
 }
 
+template <class Where, class Rows>
+explanation run_selection(const Where& where, const tuning& tune, const Rows& rows, any_axes along,
+                          call_operands& operands) {
+  int64_t k = 0;
+  if constexpr (selection_of<Rows>.narrows) k = rows.top.k;
+  return detail::run_driver<Rows>(where, tune, operands, [&](call_operands& own, launch_sink& sink) {
+    drive_selection(own, along, k, typed_source<Where, Rows>(rows), sink, tune);
+  });
+}
+
 template <class Where, class Rows, class Axes, int... Stage>
 explanation run_bound_rowwise(const Where& where, const tuning& tune, const Rows& rows, const Axes& along,
                               call_operands& operands, indices<Stage...> = {}) {
   constexpr int stages = Rows::reducer_type::count;
   if constexpr (!suits_axes<Rows, Axes>()) return {};
+  else if constexpr (selection_of<Rows>.exists()) return detail::run_selection(where, tune, rows, along, operands);
   else if constexpr (sizeof...(Stage) == 0)
     return detail::run_bound_rowwise(where, tune, rows, along, operands, make_indices<stages>{});
   else return detail::run_row_sources(where, tune, rows, along, operands, detail::bind_stage_pass<Stage>(rows)...);

@@ -7,6 +7,7 @@ namespace stridewise::detail::py {
 
 inline op_signature signature_of(const std::string& name, const call& forward, const dims& along) {
   op_signature signature{name, forward.kind(), {}, {}};
+  if (forward.keeps_top_k) signature.top_k = [f = forward.functor()](const auto&) { return f.top_k_count(); };
   const operand_forms& inputs = forward.inputs();
   for (const operand_form& each : inputs) {
     tensor_parameter tensor{!each.format && !each.is_side(), false, false, false};

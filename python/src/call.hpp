@@ -67,7 +67,9 @@ struct call_values {
 
 class call {
  public:
-  bool scans = false;  // which the functor says too, but only once it has been compiled
+  // The functor says these too, but only once it has been compiled.
+  bool scans = false;
+  bool keeps_top_k = false;
 
   call(verb kind, const jit::functor& f, operand_forms inputs, operand_forms outputs, bool is_batch_invariant)
       : kind_(kind),

@@ -70,7 +70,7 @@ operand_forms forms_from(const nb::list& operands) {
   return forms;
 }
 
-/// The verb, and for each result its usual dtype and whether it has derivatives.
+/// The verb; for each result its usual dtype and whether it has derivatives; and the k of any top-k, or else -1.
 auto describe(const call& self) {
   const jit::operands inputs = without_pairs(self.typical_inputs(), false);
   const functor_text& f = self.functor();
@@ -85,7 +85,7 @@ auto describe(const call& self) {
                      : facts.is_reducer  ? "reduce"
                      : facts.has_reducer ? "rowwise"
                                          : "elementwise";
-  return std::tuple{std::string(kind), results};
+  return std::tuple{std::string(kind), results, facts.keeps_top_k ? f.top_k_count() : -1};
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -139,6 +139,7 @@ void add_calls(nb::module_& scope) {
   };
   nb::class_<call>(scope, "Call")
       .def("__init__", make)
+      .def_rw("keeps_top_k", &call::keeps_top_k)
       .def("describe", describe, without_gil())
       .def("state_bytes", state_bytes, without_gil())
       .def("adapted", adapt);

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ from ._plan import (
     read_plan,
     through_ids,
 )
-from ._program import REDUCTIONS, Node, Program
+from ._program import REDUCTIONS, TOP_K, Node, Program
 
 
 class Result(NamedTuple):
@@ -148,7 +148,7 @@ def _integer_dtype(program: Program, call: _Call, roots: Sequence[int]) -> str:
     needed = program.reached_from(roots, lambda each: types[each].result == "int")
     nodes = [program.nodes[each] for each in needed]
     inputs = [call.inputs[each] for each in program.inputs_of(needed)]
-    counts = any(each.operation in ("sum", "cumsum", "argmax", "argmin", "cast") for each in nodes)
+    counts = any(each.operation in ("sum", "cumsum", "argmax", "argmin", "cast", "top_k_position") for each in nodes)
     if counts or any(each.kind in ("index", "drawn", "seeded") for each in inputs):
         return "int64"
     constants = [each.value for each in nodes if each.operation == "constant"]
@@ -163,7 +163,8 @@ def _plan_result(program: Program, call: _Call, split: Split, roots: Sequence[in
         raise TypeError(f"Stridewise: {program.title}(): the two parts of a result differ in dtype; sw.cast them both")
     ((kind, dtype),) = forms
     is_reduced = any(program.nodes[each].operation in REDUCTIONS for each in needed)
-    is_per_row = not split and not program.scan and is_reduced and all(map(call.is_constant, program.inputs_of(needed)))
+    varies = program.scan or any(program.nodes[each].operation in TOP_K for each in needed)
+    is_per_row = not split and not varies and is_reduced and all(map(call.is_constant, program.inputs_of(needed)))
     if kind == "float":
         dtype = dtype or call.float_dtype(is_per_row)
     dtype = dtype or ("bool" if kind == "bool" else _integer_dtype(program, call, roots))
@@ -214,7 +215,17 @@ def _plan_program(program: Program, call: _Call, is_batch_invariant: bool) -> Pl
     source, name = generate(program, call.inputs), struct_name(program.title)
     verb = "scan" if program.scan else "rowwise" if program.has_rows else "elementwise"
     return Plan(
-        program.title, source, name, verb, call.inputs, tuple(results), smooth, call.axes, is_batch_invariant, order
+        program.title,
+        source,
+        name,
+        verb,
+        call.inputs,
+        tuple(results),
+        smooth,
+        call.axes,
+        is_batch_invariant,
+        order,
+        program.top_k,
     )
 
 
@@ -299,8 +310,14 @@ def _plan(
     if isinstance(definition, Program):
         plan = _plan_program(definition, call(definition.has_rows), is_batch_invariant)
     else:
-        verb, facts = _passes.describe(definition.source, definition.name, inputs)
-        plan = _plan_source(definition, call(verb != "elementwise"), verb, facts, is_batch_invariant)
+        verb, facts, top_k = _passes.describe(definition.source, definition.name, inputs)
+        plan = replace(
+            _plan_source(definition, call(verb != "elementwise"), verb, facts, is_batch_invariant), top_k=top_k
+        )
+    if plan.top_k is not None and len(plan.axes) != 1:
+        raise ValueError(f"Stridewise: {title}() has a top-k, which goes along one axis; its axes are {plan.axes}")
+    if plan.top_k is not None and any(plan.results[o].is_per_row for o in plan.smooth):
+        raise TypeError(f"Stridewise: {title}(): after a top-k, a result for each row has no gradient; sw.detach it")
     if plan.offsets is not None and len(plan.axes) != 1:
         raise ValueError(f"Stridewise: {title}() has segments, which lie along one axis; its axes are {plan.axes}")
     of_tensors = {each.tensor_scale for each in (*plan.inputs, *plan.results) if each.tensor_scale is not None}

@@ -11,7 +11,7 @@ from ._encode import ELEMENTS
 from ._formats import FP8
 from ._library import Library
 from ._plan import Operand, Plan, Shape
-from ._program import REDUCTIONS, SCANS, Node, Program
+from ._program import REDUCTIONS, SCANS, TOP_K, Node, Program
 
 # Past these fp8 saturates.
 GREATEST = {name: ELEMENTS[name].largest for name in FP8}
@@ -149,6 +149,29 @@ class _Evaluation:
             states.append(factor * states[-1] + term)
         return self.xp.concatenate(states[1:], -1)
 
+    def best_first(self, rows: Any) -> Any:
+        """The positions, by their keys. A stable sort puts NaN last, and the last of equal keys."""
+        return rows.shape[-1] - 1 - self.xp.flip(self.library.order(self.xp.flip(rows, (-1,))), (-1,))
+
+    def narrowed(self, node: Node, x: Any, positions: Any = None) -> Any:
+        rows, (axis,) = self.rows_of(x), self.plan.axes
+        chosen = (
+            self.best_first(rows)[..., : node.value] if positions is None else self.xp.moveaxis(positions, axis, -1)
+        )
+        return self.xp.moveaxis(
+            chosen if node.operation == "top_k_position" else self.library.take_along(rows, chosen), -1, axis
+        )
+
+    def cutoff(self, key: Any, weight: Any, budget: Any) -> Any:
+        xp, take, keys = self.xp, self.library.take_along, self.rows_of(key)
+        if keys.shape[-1] == 0:
+            raise ValueError(f"Stridewise: {self.plan.title}(): sw.cutoff has no result for empty rows")
+        order, weights = self.best_first(keys), self.library.converted(self.rows_of(weight), "float64")
+        sums = take(xp.where(weights > 0, weights, 0), order).cumsum(-1)
+        found = take(keys, take(order, (~(sums >= self.rows_of(budget)[..., :1]))[..., :-1].sum(-1)[..., None]))
+        first = self.library.converted((keys == found) | (xp.isnan(keys) & xp.isnan(found)), "int64").argmax(-1)
+        return take(keys, first[..., None]).reshape(self.plan.kept_shape(self.whole))
+
     def reduced(self, node: Node, kind: Kind, x: Any) -> Any:
         rows = self.rows_of(x)
         if node.operation in ("max", "min", "argmax", "argmin") and rows.shape[-1] == 0:
@@ -160,6 +183,8 @@ class _Evaluation:
         name = node.operation.removeprefix("fast::")
         if name in SCANS:
             return self.as_kind(self.scanned(node, kind, operands), kind)
+        if name == "cutoff":
+            return self.cutoff(*operands)
         if name in REDUCTIONS:
             return self.reduced(node, kind, operands[0])
         if name == "cast":
@@ -202,6 +227,9 @@ class _Evaluation:
 
     def run(self, program: Program, inputs: Sequence[Any]) -> list[Any]:
         values: list[Any] = []
+        later = _Evaluation(
+            self.plan, self.library, self.plan.result_shape(Operand("array"), self.whole)
+        )  # after any top-k
         for node, (kinds, result) in zip(program.nodes, program.types(self.plan.inputs), strict=True):
             if node.operation == "input":
                 values.append(inputs[node.value[0]][node.value[1]])
@@ -209,8 +237,9 @@ class _Evaluation:
                 values.append(self.library.scalar(node.value, self.dtypes[result]))
             else:
                 operands = [self.as_kind(values[k], kind) for k, kind in zip(node.operands, kinds, strict=True)]
-                values.append(self.node(node, kinds[-1], operands))
-        return self.results([[values[program.stored(k)] for k in roots] for _, roots in program.results], inputs)
+                narrows = node.operation in (*TOP_K, "kept")
+                values.append(self.narrowed(node, *operands) if narrows else later.node(node, kinds[-1], operands))
+        return later.results([[values[program.stored(k)] for k in roots] for _, roots in program.results], inputs)
 
     def run_segments(self, program: Program, inputs: Sequence[Any], offsets: Sequence[int]) -> list[Any]:
         """Each is a call of its own. What is empty, or lies outside them all, gives zeros."""

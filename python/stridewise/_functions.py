@@ -8,6 +8,8 @@ from ._array import Array, Encoded, Encoding, Ids, Joined, Value, apply, lifted,
 from ._dtypes import name_of
 from ._formats import Format
 
+MAX_TOP_K = 2048
+
 
 def unary(name: str) -> Callable[[Value], Array]:
     def function(x: Value, /) -> Array:
@@ -80,6 +82,19 @@ def linear_recurrence(a: Value, b: Value, /, start: Value | None = None, *, reve
     """h[i] = a[i] * h[i - 1] + b[i] along the operator's axes, from 0 or from `start` at each row's first step."""
     terms = (a, b) if start is None else (a, b, start)
     return apply("linear_recurrence", *terms, value=(False, bool(reverse)))
+
+
+def top_k(keys: Value, k: int, /, *others: Value) -> tuple[Array, ...]:
+    """The k greatest keys of each row, their positions, and each of the other values at those positions."""
+    if not isinstance(k, int) or not 0 <= k <= MAX_TOP_K:
+        refuse(f"sw.top_k takes a k from 0 to {MAX_TOP_K} that is fixed when it is traced, and so no parameter")
+    positions = apply("top_k_position", keys, value=int(k))
+    return apply("top_k", keys, value=int(k)), positions, *(apply("kept", each, positions) for each in others)
+
+
+def cutoff(key: Value, weight: Value, budget: Value, /) -> Array:
+    """The greatest key at which the weights of that key and all greater ones reach the budget, or else the least."""
+    return apply("cutoff", key, weight, budget)
 
 
 def clamp(x: Value, /, min: Value | None = None, max: Value | None = None) -> Array:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ._dtypes import FLOATS, IN_CPP, Kind, kind_of
 from ._plan import Operand
-from ._program import LEAVES, REDUCTIONS, SCANS, Node, Program
+from ._program import LEAVES, REDUCTIONS, SCANS, TOP_K, Node, Program
 
 TYPES = {"bool": "bool", "int": "Int", "float": "T"}
 LONGEST_INLINE = 60
@@ -41,8 +41,7 @@ class Text(NamedTuple):
 
 class Reducer(NamedTuple):
     spelling: str
-    terms: Sequence[int]
-    kind: Kind  # of those
+    terms: Sequence[tuple[int, Kind]]
     results: tuple[Kind, ...]
 
 
@@ -98,6 +97,8 @@ def _operation(node: Node, kind: Kind, operands: Sequence[Text]) -> Text:
         return Text(
             f"{a.text if a.binding < LOOSE else a.within(SUM)} ? {operands[1].within(SUM)} : {b.within(SUM)}", LOOSE
         )
+    if name == "kept":
+        return a
     if name == "cast":
         return _cast(a, kind, node.value)
     if not re.fullmatch("(fast::)?[a-z0-9_]+", name):
@@ -118,16 +119,19 @@ class _Writer:
                 self._add_reduction(number, node)
 
     def _add_reduction(self, number: int, node: Node) -> None:
-        (kind, *_), result = self.types[number]
+        kinds, result = self.types[number]
+        terms = tuple(zip(node.operands, kinds, strict=True))
         if node.operation in ("moments_mean", "variance"):
             spelling = "sw::moments" + (f".with_correction({float(node.value)!r})" if node.value else "")
-            reducer = Reducer(spelling, tuple(node.operands), kind, ("float", "float"))
+            reducer = Reducer(spelling, terms, ("float", "float"))
+        elif node.operation in TOP_K:
+            reducer = Reducer(f"sw::top_k({int(node.value)})", terms, (kinds[0], "int"))
         else:
-            reducer = Reducer(f"sw::{SCANS.get(node.operation, node.operation)}", tuple(node.operands), kind, (result,))
+            reducer = Reducer(f"sw::{SCANS.get(node.operation, node.operation)}", terms, (result,))
         stage = self.stages[self.program.stages[number] - 1]
         if reducer not in stage:
             stage.append(reducer)
-        self.places[number] = reducer, int(node.operation == "variance")
+        self.places[number] = reducer, int(node.operation in ("variance", "top_k_position"))
 
     def _result_names(self, stage_count: int) -> dict[tuple[Reducer, int], str]:
         places = [(each, k) for stage in self.stages[:stage_count] for each in stage for k in range(len(each.results))]
@@ -189,7 +193,7 @@ class _Writer:
             return parts[0] if len(parts) == 1 else f"sw::{word}({', '.join(parts)})"
 
         members = [
-            self._member("term", count, [(term, each.kind) for each in stage for term in each.terms])
+            self._member("term", count, [term for each in stage for term in each.terms])
             for count, stage in enumerate(self.stages)
         ]
         stored = [self.program.stored(each) for _, parts in self.program.results for each in parts]

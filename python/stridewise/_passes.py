@@ -39,10 +39,10 @@ def _only_types(source: str, name: str, inputs: Sequence[Operand]) -> Any:
     return native().Call("elementwise", native().Functor(source, name, compiler()), list(inputs), [], False)
 
 
-def describe(source: str, name: str, inputs: Sequence[Operand]) -> tuple[str, list[tuple[str, bool]]]:
-    """The functor's verb, and for each result its usual dtype and whether it has derivatives."""
-    verb, results = _only_types(source, name, inputs).describe()
-    return verb, results
+def describe(source: str, name: str, inputs: Sequence[Operand]) -> tuple[str, list[tuple[str, bool]], int | None]:
+    """The functor's verb; for each result its usual dtype and whether it has derivatives; and the k of any top-k."""
+    verb, results, k = _only_types(source, name, inputs).describe()
+    return verb, results, None if k < 0 else k
 
 
 @lru_cache(maxsize=4096)
@@ -100,7 +100,9 @@ class Pass:
             return [output(each, each.dtype if each.dtype in FLOATS else "float32") for each in smooth]
         results = [output(each, each.dtype) for each in plan.results]
         if self.kind == "saving":
-            rows = plan.result_shape(Operand("state", is_per_row=plan.verb != "scan"), whole, shapes)
+            rows = plan.result_shape(
+                Operand("state", is_per_row=plan.verb != "scan" and plan.top_k is None), whole, shapes
+            )
             results.append(Output("uint8", (*rows, state_bytes(plan))))
         return results
 
@@ -191,7 +193,9 @@ def native_call(step: Pass, dtypes: Sequence[str], per_row: Sequence[int], summe
         functor, later = functor.backward(numbers(step.by)), later + smooth
         outputs = [plan.arrays[k]._replace(is_summed=each) for k, each in zip(step.by, summed, strict=True)]
     typed = [each._replace(dtype=dtype) for each, dtype in zip(later + outputs, dtypes[len(positions) :], strict=True)]
-    return native().Call(plan.verb, functor, inputs + typed[: len(later)], typed[len(later) :], plan.is_batch_invariant)
+    call = native().Call(plan.verb, functor, inputs + typed[: len(later)], typed[len(later) :], plan.is_batch_invariant)
+    call.keeps_top_k = plan.top_k is not None
+    return call
 
 
 def order_of_axes(rank: int, fastest: int) -> list[int]:

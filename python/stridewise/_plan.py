@@ -87,6 +87,7 @@ class Plan:
     axes: tuple[int, ...]  # counted from the last
     is_batch_invariant: bool
     returned: tuple[int, ...]  # the results that the caller gets, in order
+    top_k: int | None = None  # the elements that it keeps of each row
 
     @cached_property
     def arrays(self) -> tuple[Operand, ...]:
@@ -126,7 +127,7 @@ class Plan:
     @property
     def sums_gradients(self) -> bool:
         """Whether its kernels can."""
-        return self.offsets is None and self.verb != "scan"
+        return self.offsets is None and self.verb != "scan" and self.top_k is None
 
     @cached_property
     def unscattered(self) -> "Plan":
@@ -175,6 +176,12 @@ class Plan:
             )
         if result.is_per_row:
             return tuple(extent for axis, extent in enumerate(whole, -len(whole)) if axis not in self.axes)
+        if self.top_k is not None:
+            if whole[self.axes[0]] < self.top_k:
+                raise ValueError(
+                    f"Stridewise: {self.title}() takes the top {self.top_k} of rows of {whole[self.axes[0]]} elements"
+                )
+            return (*whole[: self.axes[0]], self.top_k, *whole[self.axes[0] :][1:])
         return (*whole[:-1], 2 * whole[-1]) if result.split else whole
 
     def kept_shape(self, whole: Shape) -> Shape:
@@ -226,7 +233,7 @@ class Plan:
         inputs = list(self.inputs)
         for k in by:
             inputs[positions[k]] = self.arrays[k]._replace(ids=None)
-        spread = {k: self.result_shape(self.arrays[k], whole) for k in by}
+        spread = {k: self.result_shape(self.arrays[k], whole) if self.arrays[k].split else whole for k in by}
         return read_plan(replace(self, inputs=tuple(inputs)).text), spread
 
     def deliver(self, arrays: Sequence[Any], results: Sequence[Any]) -> list[Any]:

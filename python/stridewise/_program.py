@@ -23,7 +23,10 @@ FLOAT_REDUCTIONS = ("mean", "prod", "logsumexp", "norm", "root_mean_square", "mo
 # Each scan's reducer. Its node's value says whether it is exclusive, and whether it is reversed.
 SCANS = {"cumsum": "sum", "cumprod": "prod", "cummax": "max", "cummin": "min", "logcumsumexp": "logsumexp"}
 SCANS |= {"linear_recurrence": "linear_recurrence"}
-REDUCTIONS = (*EXACT_REDUCTIONS, *FLOAT_REDUCTIONS, "any", "all", *SCANS)
+
+# A top-k's two results, whose nodes' value is k. A "kept" node is its first operand at the positions in its second.
+TOP_K = ("top_k", "top_k_position")
+REDUCTIONS = (*EXACT_REDUCTIONS, *FLOAT_REDUCTIONS, "any", "all", *SCANS, *TOP_K, "cutoff")
 
 
 class Node(NamedTuple):
@@ -55,8 +58,13 @@ class Program:
     def stages(self) -> list[int]:
         """For each node, how many stages must have run for it to be known."""
         counts: list[int] = []
-        for node in self.nodes:
-            counts.append(max((counts[each] for each in node.operands), default=0) + (node.operation in REDUCTIONS))
+        cutoffs: dict[int, int | None] = {}  # one of which has a stage to itself
+        for number, node in enumerate(self.nodes):
+            count = max((counts[each] for each in node.operands), default=0) + (node.operation in REDUCTIONS)
+            own = number if node.operation == "cutoff" else None
+            while node.operation in REDUCTIONS and cutoffs.setdefault(count, own) != own:
+                count += 1
+            counts.append(count)
         return counts
 
     @property
@@ -66,6 +74,10 @@ class Program:
     @property
     def scan(self) -> Node | None:
         return next((each for each in self.nodes if each.operation in SCANS), None)
+
+    @property
+    def top_k(self) -> int | None:
+        return next((each.value for each in self.nodes if each.operation in TOP_K), None)
 
     def reached_from(self, roots: Sequence[int], follows: Callable[[int], bool] | None = None) -> list[int]:
         """The nodes that these need, in order. It goes to the operands that it `follows`, or else up to reductions."""
@@ -127,6 +139,12 @@ class Program:
             if "float" in given:
                 raise TypeError(f"Stridewise: {self.title}(): &, |, ^, ~, << and >> take bools or integers, not floats")
             return each_as("int" if name in SHIFTS else common(*given))
+        if name == "kept":
+            return Typed(tuple(given), given[0])
+        if name == "cutoff":
+            return Typed((common("int", given[0]), "float", "float"), common("int", given[0]))
+        if name in TOP_K:
+            return each_as(common("int", *given), None if name == "top_k" else "int")
         if name == "detach":
             return each_as(given[0])
         if name in ("any", "all"):

@@ -11,7 +11,7 @@ from ._array import Array, Encoded, Encoding, Ids, Joined, Parameter, TracingErr
 from ._dtypes import FLOATS
 from ._formats import Format
 from ._plan import Operand, Split
-from ._program import REDUCTIONS, Node, Program
+from ._program import REDUCTIONS, TOP_K, Node, Program
 
 SCALARS = {"float": "float64", "int": "int64", "bool": "bool"}
 MAX_STAGES = 8
@@ -189,6 +189,28 @@ def _list_program(lister: _Lister, returned: Sequence[Any], arrays: Sequence[Par
     return Program(lister.title, lister.inputs, lister.nodes, roots, updated, order, formats, assigned, lister.sources)
 
 
+def _check_selection(program: Program) -> None:
+    title, nodes = program.title, program.nodes
+    if program.formats or any(each.kind in ("offsets", "table") for each in program.inputs):
+        refuse(f"{title} has a top-k or a cutoff, and so cannot quantise, write through ids, or take sw.Segments")
+    if program.top_k is None:
+        return
+    narrowing = [k for k, each in enumerate(nodes) if each.operation in (*TOP_K, "kept")]
+    choices = {(*each.operands, each.value) for each in nodes if each.operation in TOP_K}
+    if len(choices) > 1 or any(program.stages[nodes[k].operands[0]] > 0 for k in narrowing):
+        refuse(f"{title} may have one sw.top_k, which comes before any reduction")
+    roots = [each for _, parts in program.results for each in parts if each not in narrowing]
+    later = program.reached_from(roots, lambda each: each not in narrowing) if roots else []
+    for k in program.inputs_of(later):
+        if program.inputs[k].kind != "scalar":
+            refuse(
+                f"{title} uses all of {program.inputs[k].name} after sw.top_k; pass the value to sw.top_k, "
+                "which gives it back at the k positions"
+            )
+    if any(program.stages[k] == 1 and nodes[k].operation in REDUCTIONS for k in later):
+        refuse(f"{title} has a reduction of nothing that sw.top_k gives")
+
+
 def trace(function: Callable[..., Any], title: str, absent: Collection[str] = ()) -> tuple[Program, list[int] | None]:
     """The program when some parameters are None; and for a returned tuple, the length of each item that is one."""
     signature = inspect.signature(function)
@@ -218,8 +240,10 @@ def trace(function: Callable[..., Any], title: str, absent: Collection[str] = ()
     if program.scan and sum(each.operation in REDUCTIONS for each in program.nodes) > 1:
         refuse(f"{title} has a scan, and so can have no other scan or reduction; make two operators of it")
     is_split = any(each.split for each in program.inputs) or any(split for split, _ in program.results)
-    if program.scan and (program.updated or program.formats or is_split):
-        refuse(f"{title} has a scan, and so cannot update, quantise, or take halves or pairs")
+    if (program.scan or program.top_k is not None) and (program.updated or program.formats or is_split):
+        refuse(f"{title} has a scan or a top-k, and so cannot update, quantise, or take halves or pairs")
+    if any(each.operation in (*TOP_K, "cutoff") for each in program.nodes):
+        _check_selection(program)
     if max(program.stages) > MAX_STAGES:
         refuse(f"{title} has {max(program.stages)} reductions that each need the one before; the limit is {MAX_STAGES}")
     return program, groups if is_tuple else None

@@ -72,6 +72,12 @@ class NumPy:
     def scan(self, name: str, rows: Any) -> Any:
         return SCANS[name].accumulate(rows, -1)
 
+    def order(self, rows: Any) -> Any:
+        return np.argsort(rows, -1, kind="stable")
+
+    def take_along(self, rows: Any, positions: Any) -> Any:
+        return np.take_along_axis(rows, positions, -1)
+
     def scalar(self, value: float, dtype: str) -> Any:
         return np.asarray(value, dtype)
 

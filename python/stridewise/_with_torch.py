@@ -58,6 +58,12 @@ class PyTorch:
         results = getattr(rows, name)(-1)
         return results.values if name in ("cummax", "cummin") else results
 
+    def order(self, rows: Any) -> Any:
+        return rows.argsort(dim=-1, stable=True)
+
+    def take_along(self, rows: Any, positions: Any) -> Any:
+        return rows.gather(-1, positions)
+
     def scalar(self, value: float, dtype: str) -> Any:
         return torch.full(
             (), value, dtype=dtype_named("float64" if dtype == "float32" else dtype), device=self.device

@@ -34,6 +34,7 @@ _cross_entropy = _ready("cross_entropy", [_ROW])
 _regularized_cross_entropy = _ready("regularized_cross_entropy", [_ROW])
 _log_prob_entropy = _ready("log_prob_entropy", [_ROW, _ROW])
 _kl_divergence, _js_divergence = _ready("kl_divergence", [_ROW]), _ready("js_divergence", [_ROW])
+_sample, _sample_top_k = _ready("sample", [_ROW]), _ready("sample_top_k", [_ROW])
 _rotary = _ready("rotary", [Result(split="halves")])
 _rms_norm_rotary = _ready("rms_norm_rotary", [Result(split="halves")])
 _stochastic_round = _ready("stochastic_round_bf16", [Result(dtype="bfloat16")])
@@ -206,6 +207,24 @@ def kl_divergence(student: Tensor, teacher: Tensor) -> Tensor:
 def js_divergence(student: Tensor, teacher: Tensor, beta: float = 0.5) -> Tensor:
     """The same, Jensen and Shannon's. The teacher's share of the mixture is `beta`."""
     return _js_divergence(student, teacher, beta=beta)
+
+
+def sample(
+    logits: Tensor,
+    temperature: Tensor | float = 1,
+    top_k: Tensor | int = 0,
+    top_p: Tensor | float = 1,
+    min_p: Tensor | float = 0,
+) -> Tensor:
+    """A token from each row of logits [..., tokens]. Each setting is a number, or an array of shape [...]."""
+    settings = [
+        float(x) if isinstance(x, int | float) else x.reshape((*x.shape, 1)) for x in (temperature, top_p, min_p)
+    ]
+    if isinstance(top_k, int) and top_k <= 0:
+        return _sample(logits, *settings, _BITS)
+    return _sample_top_k(
+        logits, top_k if isinstance(top_k, int) else top_k.reshape((*top_k.shape, 1)), *settings, _BITS
+    )
 
 
 def rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

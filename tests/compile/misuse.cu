@@ -287,6 +287,12 @@ void misuse(sw::view<float> y, sw::view<const float> x, [[maybe_unused]] sw::vie
            sw::view<const sw::state_of<decltype(sw::running(sw::norm)), float>>(nullptr, {}), x);
 #elif MISUSE == 89  // g++ expect go around the whole reducer of a scan
   sw::scan(sw::host, sw::fuse(sw::exclusive(sw::sum), sw::max), sw::axes{0}, sw::outputs(y, y), x);
+#elif MISUSE == 90  // g++ expect sw::cutoff is a stage of its own
+  sw::reduce(sw::host, sw::cutoff, sw::axes{0}, y, x, x, x);
+#elif MISUSE == 91  // g++ expect the term of sw::top_k is one real number
+  sw::reduce(sw::host, sw::top_k(1), sw::axes{0}, sw::outputs(y, y), x, x);
+#elif MISUSE == 92  // g++ expect each output is a view or an sw::per_row
+  sw::reduce(sw::host, sw::top_k(1), sw::axes{0}, sw::outputs(y, sw::reduced(sw::sum, y)), x);
 #else
   sw::elementwise(nullptr, Second{}, sw::list{y}, Fixed(2), x);
   sw::elementwise(sw::host, plain, y, x);

@@ -195,7 +195,7 @@ unsigned __shfl_xor_sync(unsigned /*mask*/, unsigned value, int lane_mask) {
 }
 
 unsigned __shfl_sync(unsigned /*mask*/, unsigned value, int lane, int width) {
-  return exchange(value, threadIdx.x / width * width + lane);
+  return exchange(value, threadIdx.x / width * width + (lane & (width - 1)));
 }
 // NOLINTEND(bugprone-reserved-identifier)
 

@@ -22,6 +22,17 @@ extern uint3 gridDim;
 
 void __syncthreads();
 
+inline int __syncthreads_or(int predicate) {
+  static bool holds;
+  holds |= predicate != 0;
+  __syncthreads();
+  const bool result = holds;
+  __syncthreads();
+  holds = false;
+  __syncthreads();
+  return result;
+}
+
 inline int __clz(int bits) {
   return __builtin_clz(static_cast<unsigned>(bits));
 }

@@ -51,7 +51,7 @@ if(NOT STRIDEWISE_SLOW_TESTS)
   set_target_properties(operators PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()
 add_run(operators torch ${pytest} "${CMAKE_CURRENT_SOURCE_DIR}/test_operators.py" "${CMAKE_CURRENT_SOURCE_DIR}/test_quantized.py"
-  "${CMAKE_CURRENT_SOURCE_DIR}/test_ids.py" "${CMAKE_CURRENT_SOURCE_DIR}/test_scans.py")
+  "${CMAKE_CURRENT_SOURCE_DIR}/test_ids.py" "${CMAKE_CURRENT_SOURCE_DIR}/test_scans.py" "${CMAKE_CURRENT_SOURCE_DIR}/test_selection.py")
 set_tests_properties(operators.torch PROPERTIES COST 100
   ENVIRONMENT "STRIDEWISE_OPERATORS_LIBRARY=$<TARGET_FILE:operators>;TORCHINDUCTOR_VEC_ISA_OK=0")
 

@@ -1,8 +1,7 @@
 // sw::backward and sw::tangent, and what they do as elementwise functors.
 #pragma once
 
-#include "../reducers/reducer.hpp"
-#include "chain_rule.hpp"
+#include "narrowed.hpp"
 
 namespace stridewise {
 namespace detail {
@@ -93,6 +92,16 @@ struct some_results {
     return detail::select(detail::call_on_duals(f, tuple<Args...>(arguments...)), Of{});
   }
 };
+
+template <class F, class Of, class AreOne, class Count>
+constexpr auto narrow(const some_results<F, Of, AreOne>& some, Count count) {
+  return some_results<decltype(narrow(some.f, count)), Of, AreOne>{narrow(some.f, count)};
+}
+
+template <class F, class Of, class AreOne>
+constexpr F unwrapped(const some_results<F, Of, AreOne>& some) {
+  return some.f;
+}
 
 template <int... Of>
 struct select_results {

@@ -86,7 +86,10 @@ struct saved_stages<F, Inputs, tuple<Bound...>> {
 
 template <class F, class Inputs>
 constexpr auto find_saved_state() {
-  if constexpr (is_scan<F>) {
+  if constexpr (keeps_top_k<F>) {
+    using OfRow = typename saved_stages<narrowed_t<F, Inputs>, with_position_t<Inputs>>::state;
+    return type_tag<saved_state<placed<decltype(OfRow::state)>>>{};
+  } else if constexpr (is_scan<F>) {
     using Bound = typename saved_stages<F, Inputs>::bound;
     return type_tag<result_t<save_before_step<F>, Bound, typename Bound::state, int64_t>>{};
   } else {
@@ -124,6 +127,17 @@ struct saving_row {
     return cstd::tuple_cat(detail::as_tuple(detail::call_with(f, term(arguments...))), cstd::make_tuple(joined));
   }
 };
+
+template <class F, class Count>
+constexpr auto narrow(const saving_row<F>& saving, Count count) {
+  auto inner = narrow(saving.f, count);
+  return placing<saving_row<decltype(inner)>>{{inner, detail::saving_each(detail::stages_over_inputs(inner))}};
+}
+
+template <class F>
+constexpr F unwrapped(const saving_row<F>& saving) {
+  return saving.f;
+}
 
 }  // namespace detail
 

@@ -2,6 +2,7 @@
 // kernels' first argument. nvcc runs this on the host, and NVRTC reads it too.
 #pragma once
 
+#include "../autodiff/narrowed.hpp"
 #include "../reducers/running.hpp"
 #include "checks.hpp"
 
@@ -221,9 +222,14 @@ auto bind_elementwise(const F& f, const tuple<const Outputs&...>& outputs, const
   }
 }
 
+template <bool IsCompact, class F, class... Outputs, class... Inputs>
+auto bind_rowwise(const F& f, const tuple<const Outputs&...>& outputs, const Inputs&... inputs);
+
 template <bool IsCompact, bool PerRowInputs = false, class Reducer, class... Views, class... Inputs>
 auto bind_reduce(const Reducer& reducer, const tuple<const Views&...>& outputs, const Inputs&... inputs) {
-  if constexpr (is_instance<Reducer, staged>) {
+  if constexpr (keeps_top_k<Reducer>) {
+    return detail::bind_rowwise<IsCompact>(reducer, outputs, inputs...);
+  } else if constexpr (is_instance<Reducer, staged>) {
     static_assert(never<Reducer>, "Stridewise: sw::stages is the `reducer` of a row functor, for sw::rowwise");
     return refused{};
   } else if constexpr (!is_reducer<Reducer> || sizeof...(Views) == 0 || sizeof...(Inputs) == 0) {
@@ -282,17 +288,53 @@ auto bind_row_outputs(const Map& map, const Stages& stages, const tuple<const Ou
   }
 }
 
+template <class... Outputs>
+constexpr bool check_selected_outputs() {
+  constexpr bool are_views = (is_view<without_per_row_t<Outputs>> && ...);
+  static_assert(are_views, "Stridewise: with sw::top_k or sw::cutoff, each output is a view or an sw::per_row");
+  return are_views;
+}
+
+/// A top-k's state has k elements in each row, although operators pass every row functor's as an `sw::per_row`.
+template <class Output>
+const auto& as_kept(const Output& output) {
+  if constexpr (is_per_row<Output> && is_placed_state<stored_t<without_per_row_t<Output>>>) return output.view;
+  else return output;  // NOLINT(bugprone-return-const-ref-from-parameter)
+}
+
+template <bool IsCompact, class F, class... Outputs, int... O, class... Inputs>
+auto bind_top_k(const F& f, const tuple<const Outputs&...>& outputs, indices<O...>, const Inputs&... inputs) {
+  constexpr input_count<sizeof...(Inputs)> count;
+  [[maybe_unused]] const auto rows = detail::bind_rowwise<IsCompact>(
+      narrow(f, count), cstd::tie(detail::as_kept(get<O>(outputs))...), inputs..., position_input{});
+  using Rows = cstd::decay_t<decltype(rows)>;
+  if constexpr (is_refused<Rows>) {
+    return refused{};
+  } else {
+    const auto top = narrow(unwrapped(f), count).top;
+    constexpr uint64_t stored = (uint64_t{1} << Rows::map_type::output_count) - 1;
+    return narrowing<Rows, cstd::decay_t<decltype(top)>, -1, stored, is_instance<F, saving_row>>{rows, top};
+  }
+}
+
 template <bool IsCompact, class F, class... Outputs, class... Inputs>
 auto bind_rowwise(const F& f, const tuple<const Outputs&...>& outputs, const Inputs&... inputs) {
   if constexpr (!check_row_functor<F, Inputs...>() || !check_outputs<without_per_row_t<Outputs>...>()) {
     return refused{};
+  } else if constexpr (keeps_top_k<F>) {
+    if constexpr (!check_selected_outputs<Outputs...>()) return refused{};
+    else return detail::bind_top_k<IsCompact>(f, outputs, make_indices<sizeof...(Outputs)>{}, inputs...);
   } else {
     using Precision = decltype(detail::call_precision<Inputs...>(outputs));
     auto map = detail::bind_mapping<Precision, stored_outputs<Outputs...>>(f, inputs...);
     if constexpr (decltype(map)::scatters) detail::set_targets(map, outputs, stored_numbers<Outputs...>{});
     [[maybe_unused]] const auto stages = detail::bind_stages<Precision, typename decltype(map)::arguments>(f);
     if constexpr (is_refused<decltype(stages)>) return refused{};
-    else return detail::bind_row_outputs<IsCompact, Precision>(map, stages, outputs);
+    else if constexpr (!has_cutoff<cstd::decay_t<decltype(stages)>>)
+      return detail::bind_row_outputs<IsCompact, Precision>(map, stages, outputs);
+    else if constexpr (check_selected_outputs<Outputs...>())
+      return detail::bind_row_outputs<IsCompact, Precision>(map, stages, outputs);
+    else return refused{};
   }
 }
 

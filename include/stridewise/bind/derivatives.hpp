@@ -39,9 +39,9 @@ auto map_arguments() {
 /// The tuple of the results of any of those.
 template <class F, class Inputs>
 constexpr auto op_results() {
-  using arguments = typename decltype(detail::map_arguments<F, Inputs>())::type;
-  if constexpr (is_reducer<F>) return type_tag<arguments>{};
-  else return type_tag<tuple_result_t<F, arguments>>{};
+  if constexpr (keeps_top_k<F>) return op_results<narrowed_t<F, Inputs>, with_position_t<Inputs>>();
+  else if constexpr (is_reducer<F>) return detail::map_arguments<F, Inputs>();
+  else return type_tag<tuple_result_t<F, typename decltype(detail::map_arguments<F, Inputs>())::type>>{};
 }
 
 /// Says what is wrong with a derivative that is given `Rates` gradients or tangents, if anything is.
@@ -105,6 +105,38 @@ auto bind_derived_row(const F& f, int64_t row_length, const Outputs& outputs, in
   return detail::with_position<has_position>(bind, detail::per_row_if<A == N>(arguments)...);
 }
 
+/// A top-k's derivatives are those of the narrowed functor. The state has k elements in each row, and so have the
+/// gradients that `G` numbers, or else the results' tangents.
+template <bool IsCompact, class Mode, class Inputs, class By, class F, class... Outputs, int... G, class... Args>
+auto bind_derived_top_k(const F& f, const tuple<const Outputs&...>& outputs, indices<G...>, const Args&... arguments) {
+  constexpr int N = length_of<Inputs>;
+  constexpr bool is_backward = cstd::is_same_v<Mode, reverse_mode>;
+  if constexpr ((is_per_row<element_t<G, tuple<Args...>>> || ...)) {
+    static_assert(never<F>, "Stridewise: after sw::top_k, a result for each row has no gradient; make it constant");
+    return refused{};
+  } else if constexpr (!check_selected_outputs<Outputs...>()) {
+    return refused{};
+  } else {
+    auto inner = narrow(f, input_count<N>{});
+    using Inner = decltype(inner);
+    constexpr bool has_position = saved_stages<Inner, with_position_t<Inputs>>::needs_positions;
+    using Derivative = cstd::conditional_t<is_backward, row_backward<Inner, N + 1, By, has_position, (G < 0)...>,
+                                           row_tangent<Inner, N + 1, By, has_position>>;
+    const top_k_of<pass_through> top{detail::top_k_count(f), {}};
+    const unplacing<Derivative> row{{{inner, detail::stages_over_inputs(inner), top.k}}};
+    const auto bind = [&](const auto&... all) { return detail::bind_rowwise<IsCompact>(row, outputs, all...); };
+    [[maybe_unused]] auto rows = detail::with_position<has_position>(bind, arguments...);
+    if constexpr (is_refused<decltype(rows)>) {
+      return refused{};
+    } else {
+      constexpr int stored = map_of<decltype(rows)>::output_count;
+      constexpr uint64_t inputs = ((uint64_t{1} << G) | ... | (uint64_t{1} << N));
+      return narrowing<decltype(rows), top_k_of<pass_through>, N,
+                       inputs << stored | (is_backward ? 0 : (uint64_t{1} << stored) - 1), false>{rows, top};
+    }
+  }
+}
+
 /// What is differentiated: in `backward(tangent(f))` that is `f`, `along` the inputs of the tangent.
 template <class Mode, class F>
 struct derivative_of : type_tag<F> {
@@ -127,7 +159,8 @@ auto bind_derivative(const derived<Mode, Given, Chosen>& d, int64_t row_length, 
   using F = typename Of::type;
   constexpr int count = state_among<Args...>;
   constexpr int end = sizeof...(Args);
-  if constexpr (count == 0 || count + 1 >= end || !(HasRows ? compiles<reducer_t, F> : is_reducer<Given>)) {
+  if constexpr (count == 0 || count + 1 >= end ||
+                !(HasRows || keeps_top_k<F> ? compiles<reducer_t, F> : is_reducer<Given>)) {
     static_assert(
         never<F>,
         "Stridewise: sw::reduce differentiates a reducer, and sw::rowwise a row functor; they take its inputs, "
@@ -139,6 +172,8 @@ auto bind_derivative(const derived<Mode, Given, Chosen>& d, int64_t row_length, 
     using Along = typename Of::template along<Inputs>;
     constexpr int first = count + 1 + Along::size();
     constexpr make_indices<end> all;
+    [[maybe_unused]] constexpr make_indices<(cstd::is_same_v<Mode, reverse_mode> && end > first ? end - first : 0)>
+        gradients;
     if constexpr (!detail::check_rates<Mode, F, By, Inputs, end - first>()) {
       return refused{};
     } else if constexpr (is_scan<F>) {
@@ -151,8 +186,13 @@ auto bind_derivative(const derived<Mode, Given, Chosen>& d, int64_t row_length, 
         };
         return cstd::apply(bind, detail::extras_of(d.f));
       }
+    } else if constexpr (keeps_top_k<F> && Along::size() > 0) {
+      static_assert(never<F>, "Stridewise: sw::top_k has no second derivatives");
+      return refused{};
+    } else if constexpr (keeps_top_k<F>) {
+      return detail::bind_derived_top_k<IsCompact, Mode, Inputs, By>(d.f, outputs, shifted<first>(gradients),
+                                                                     arguments...);
     } else if constexpr (HasRows) {
-      constexpr make_indices<(cstd::is_same_v<Mode, reverse_mode> ? end - first : 0)> gradients;
       return detail::bind_derived_row<IsCompact, Mode, Inputs, By, Along>(Of::functor(d.f), row_length, outputs, all,
                                                                           shifted<first>(gradients), arguments...);
     } else {

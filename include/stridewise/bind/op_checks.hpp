@@ -40,6 +40,8 @@ constexpr bool check_op_functor(type_tag<tuple<Inputs...>>) {
   if constexpr (detail::has_view(type_tag<decltype(detail::extras_of(cstd::declval<F>()))>{})) {
     static_assert(never<F>, "Stridewise: an operator's .then takes no views; use a row functor");
     return false;
+  } else if constexpr (keeps_top_k<F>) {
+    return detail::check_op_functor<narrowed_t<F, tuple<Inputs...>>>(type_tag<tuple<Inputs..., int64_t>>{});
   } else if constexpr (compiles<reducer_t, F> && !is_reducer<F>) {
     if constexpr (stage_count<F> == 1 && names_term<F>() && !compiles<term_t, F, Inputs...> && !cstd::is_final_v<F>) {
       if constexpr (compiles<mutable_term_t, F, Inputs...>)

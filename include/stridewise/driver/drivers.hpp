@@ -34,10 +34,12 @@ STRIDEWISE_DETAIL_LEAVE_OUT(drive_reduce)
 STRIDEWISE_DETAIL_LEAVE_OUT(drive_rowwise)
 STRIDEWISE_DETAIL_LEAVE_OUT(drive_scan)
 STRIDEWISE_DETAIL_LEAVE_OUT(drive_segments)
+STRIDEWISE_DETAIL_LEAVE_OUT(drive_selection)
 STRIDEWISE_DETAIL_LEAVE_OUT(drive_with_ids)
 STRIDEWISE_DETAIL_LEAVE_OUT(quantize_on_host)
 STRIDEWISE_DETAIL_LEAVE_OUT(run_on_host)
 STRIDEWISE_DETAIL_LEAVE_OUT(scan_on_host)
+STRIDEWISE_DETAIL_LEAVE_OUT(select_on_host)
 
 #undef STRIDEWISE_DETAIL_LEAVE_OUT
 
@@ -49,12 +51,14 @@ STRIDEWISE_DETAIL_LEAVE_OUT(scan_on_host)
 #include "../host/reduce.hpp"
 #include "../host/scan.hpp"
 #include "../host/segments.hpp"
+#include "../host/selection.hpp"
 #include "../runtime/advice.hpp"
 #include "ids.hpp"
 #include "indirect.hpp"
 #include "list.hpp"
 #include "rowwise.hpp"
 #include "scan.hpp"
+#include "selection.hpp"
 
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
 #include "../runtime/stream_sink.hpp"

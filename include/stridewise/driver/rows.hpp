@@ -47,6 +47,7 @@ struct derivative_operands {
       for (operand& each : operands) each.group = each.is_output() ? 0 : whole_shape;
       return 0;
     }
+    if (facts.selection.narrows) return 0;  // its driver does all that, and its rows have k elements
     const row_shape rows = find_rows(operands, along, state);
     operands.continues_reduction = true;
     int inputs = 0;

@@ -87,6 +87,10 @@ class STRIDEWISE_DETAIL_LOCAL typed_source final : public kernel_source {
     if constexpr (has_loops && facts_.scans) detail::scan_on_host(call_, made);
   }
 
+  void select_on_host([[maybe_unused]] const kernel_params<selection_params<uint64_t>>& made) const override {
+    if constexpr (has_drivers && is_for_host && facts_.selection.exists()) detail::select_on_host(call_, made);
+  }
+
  private:
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS
   template <int... Kind>

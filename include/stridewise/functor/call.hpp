@@ -81,6 +81,17 @@ struct pick {
   }
 };
 
+template <class First, class Second>
+struct followed {
+  First first;
+  Second second;
+
+  template <class... Args>
+  STRIDEWISE_FN auto operator()(const Args&... arguments) const {
+    return detail::call_with(second, detail::as_tuple(detail::call_with(first, tuple<Args...>(arguments...))));
+  }
+};
+
 /// Defines `names_MEMBER<F>()`: whether `F` has any member of that name, callable or not. Beside a
 /// second one, the name is ambiguous. Of a final class there is no telling, and the answer is yes.
 #define STRIDEWISE_DETAIL_NAMES_MEMBER(member)                     \

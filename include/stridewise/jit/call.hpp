@@ -7,8 +7,8 @@
 
 #include "../driver/indirect.hpp"
 #include "../driver/list.hpp"
-#include "../driver/rowwise.hpp"
 #include "../driver/scan.hpp"
+#include "../driver/selection.hpp"
 #include "call_text.hpp"
 #include "source.hpp"
 
@@ -39,6 +39,7 @@ class untyped_call final : list_members {
       refuse_split_pairs();
     if (has_lists_) return run_lists(sink, architecture, tune);
     generated_call call = generate(text_, architecture);
+    if (facts_->parts[0].selection.narrows) kind_ = verb::rowwise;
 
     call_operands operands;
     describe_results(operands);
@@ -65,6 +66,8 @@ class untyped_call final : list_members {
     const auto source = [&](call_part part = call_part::whole) { return compiling_source(call, *facts_, part); };
     if (facts_->parts[0].scans) {
       drive_scan(operands, along_, source(), sink, tune);
+    } else if (const selection_facts& selection = facts_->parts[0].selection; selection.exists()) {
+      drive_selection(operands, along_, selection.narrows ? f_.top_k_count() : 0, source(), sink, tune);
     } else if (kind_ == verb::rowwise) {
       std::optional<compiling_source> passes[max_stages];
       batch<const kernel_source*, max_stages> stages{};

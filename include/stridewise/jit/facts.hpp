@@ -5,6 +5,7 @@
 #include "../kernel/quantize_tile.hpp"
 #include "../kernel/scan_params.hpp"
 #include "../kernel/segment_params.hpp"
+#include "../kernel/selection_params.hpp"
 
 namespace stridewise::detail {
 
@@ -28,6 +29,7 @@ struct functor_facts {
   bool is_reducer;
   bool has_reducer;
   bool is_scan;
+  bool keeps_top_k;
   int result_count;
   dtype usual_results[max_jit_operands];
   bool is_smooth[max_jit_operands];
@@ -52,6 +54,7 @@ constexpr size_t weighted_sizes() {
 inline constexpr size_t params_fingerprint =
     weighted_sizes<direct_map_params<uint32_t>, tiled_map_params, direct_reduce_params<uint32_t>, tiled_reduce_params,
                    tiled_groups_params, strip_params, merge_params, row_params, quantize_params, list_merge_params,
-                   strided_member, segment_params<uint32_t>, id_params, scan_params<uint32_t>>();
+                   strided_member, segment_params<uint32_t>, id_params, scan_params<uint32_t>,
+                   selection_params<uint32_t>>();
 
 }  // namespace stridewise::detail

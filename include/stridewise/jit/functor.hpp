@@ -46,6 +46,18 @@ struct functor_text {
     return source->evaluate<member_facts>("", "facts_of_member(" + named + '.' + checked_name(name, "member") + ')');
   }
 
+  /// Of a functor that `keeps_top_k`. Floating members count as 0, or each new value would cost a compile.
+  int64_t top_k_count() const {
+    std::string spelled = step == derivation::none ? expression : before_step;
+    for (const auto& [name, value] : members) {
+      const auto whole = [](auto number) {
+        return std::is_integral_v<decltype(number)> ? static_cast<int64_t>(number) : 0;
+      };
+      spelled.replace(spelled.find('$'), 1, std::to_string(std::visit(whole, value)));
+    }
+    return source->evaluate<batch<int64_t, 1>>("", "batch<int64_t, 1>{top_k_count(" + spelled + ")}")[0];
+  }
+
   void set_member(const std::string& name, const member_facts& facts, const op_scalar& value) {
     const double real = std::visit([](auto number) { return static_cast<double>(number); }, value);
     const bool is_within = real >= facts.least && real <= facts.greatest;

@@ -20,6 +20,8 @@ class untyped_op : op_arguments {
     const functor_facts facts = facts_for(real == dtypes_.end() ? dtypes_.back() : *real);
     signature.kind = facts.is_reducer ? verb::reduce : facts.has_reducer ? verb::rowwise : verb::elementwise;
     signature.scans = facts.is_scan;
+    if (facts.keeps_top_k)
+      signature.top_k = [this](const std::vector<op_scalar>& scalars) { return with_members(scalars).top_k_count(); };
     signature_check{signature}.require(
         order < 2 || !facts.is_reducer,
         "is a reducer, which has no second derivatives; unless it is a scan, put it in a row functor");
@@ -126,10 +128,21 @@ class untyped_op : op_arguments {
       to.emplace_back(each).is_per_row = traits.is_per_row && signature.kind == verb::rowwise;
   }
 
+  functor_text with_members(const std::vector<op_scalar>& scalars) const {
+    functor_text made = f;
+    size_t next = 0;
+    for (const auto& each : inputs) {
+      const auto* const number = std::get_if<scalar>(&each);
+      if (number && number->member) made.set_member(number->name, *number->member, scalars[next]);
+      next += number != nullptr;
+    }
+    return made;
+  }
+
   /// Without a call, only their types mean anything.
   functor_call read_parameters(dtype type, const op_call* call) const {
     static constexpr int64_t any_key = 0;
-    functor_call made{f};
+    functor_call made{call ? with_members(call->scalars) : f};
     size_t tensors = 0;
     size_t lists = 0;
     size_t scalars = 0;
@@ -160,7 +173,6 @@ class untyped_op : op_arguments {
         next += count_of(traits.parts) - 1;
       } else if (number) {
         const op_scalar value = call ? call->scalars[scalars++] : op_scalar{};
-        if (number->member && call) made.f.set_member(number->name, *number->member, value);
         if (!number->is_input) continue;
         made.inputs.emplace_back(scalar_operand(number->type, value, number->name));
       } else {

@@ -15,6 +15,7 @@
 #include "../ops/quantize.cuh"
 #include "../ops/rotary.cuh"
 #include "../ops/rounding.cuh"
+#include "../ops/sampling.cuh"
 #include "facts.hpp"
 
 namespace stridewise::detail {
@@ -97,7 +98,8 @@ constexpr program_facts facts_of_program() {
   using Whole = deferred_call<Binder, call_part::whole>;
   if constexpr (!is_refused<bound_t<Whole>>) {
     constexpr int row_parts = static_cast<int>(stage_part(facts_of<Whole>.reducer.stages));
-    detail::add_parts<Binder>(facts, make_indices<(bound_t<Whole>::has_rows ? row_parts : 1)>{});
+    detail::add_parts<Binder>(
+        facts, make_indices<(bound_t<Whole>::has_rows && !facts_of<Whole>.selection.exists() ? row_parts : 1)>{});
   }
   return facts;
 }
@@ -114,6 +116,7 @@ constexpr functor_facts facts_of_results(type_tag<tuple<Results...>>) {
   return {is_reducer<F>,
           compiles<reducer_t, F>,
           is_scan<F>,
+          keeps_top_k<F>,
           sizeof...(Results),
           {dtype_of<typename decltype(usual_result<Results, T>())::type>...},
           {is_smooth<Results>...}};

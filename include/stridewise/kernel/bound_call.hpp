@@ -3,7 +3,7 @@
 
 #include "../functor/operand_types.hpp"
 #include "../functor/row.hpp"
-#include "../reducers/bound.hpp"
+#include "../reducers/selection.hpp"
 #include "gather_layout.hpp"
 #include "params.hpp"
 #include "quantized_layout.hpp"
@@ -69,6 +69,45 @@ struct quantizing : Call {
 
   STRIDEWISE_FN const quantizing& bound() const { return *this; }
 };
+
+struct selection_facts {
+  bool has_cutoff = false;
+  bool narrows = false;   // its rows, to their top k
+  uint64_t narrow = 0;    // a bit for each operand that has only those
+  int64_t key_bytes = 0;  // if it finds them itself;
+  int state_input = -1;   // else this input has their positions
+  bool saves = false;     // such a state, as its last output
+  bool clears = false;    // its outputs first, since it is a backward pass
+
+  constexpr bool exists() const { return has_cutoff || narrows; }
+};
+
+/// A row call of a functor that autodiff/narrowed.hpp has made. `State` numbers the input that a derivative has its
+/// positions from.
+template <class Rows, class Top, int State, uint64_t Narrow, bool Saves>
+struct narrowing : Rows {
+  Top top;
+
+  STRIDEWISE_FN const narrowing& bound() const { return *this; }
+};
+
+template <class Call>
+inline constexpr selection_facts selection_of{has_cutoff<typename Call::reducer_type>};
+
+template <class Rows, class Top, int State, uint64_t Narrow, bool Saves>
+constexpr selection_facts find_selection() {
+  using Map = typename Rows::map_type;
+  selection_facts facts{has_cutoff<typename Rows::reducer_type>, true, Narrow};
+  if constexpr (State >= 0) facts.state_input = State;
+  else facts.key_bytes = sizeof(tuple_result_t<decltype(Top::f), typename Map::arguments>) <= 4 ? 4 : 8;
+  facts.saves = Saves;
+  facts.clears = State >= 0 && (Narrow & 1) == 0;
+  return facts;
+}
+
+template <class Rows, class Top, int State, uint64_t Narrow, bool Saves>
+inline constexpr selection_facts selection_of<narrowing<Rows, Top, State, Narrow, Saves>> =
+    find_selection<Rows, Top, State, Narrow, Saves>();
 
 template <class Call>
 using bound_t = cstd::decay_t<decltype(cstd::declval<const Call&>().bound())>;

@@ -25,6 +25,10 @@ constexpr int64_t floor_pow2(int64_t n) {
   return int64_t{1} << floor_log2(n);
 }
 
+constexpr int64_t ceil_pow2(int64_t n) {
+  return floor_pow2(2 * n - 1);
+}
+
 // NVRTC has no <algorithm>.
 constexpr int64_t smaller(int64_t a, int64_t b) {
   return a < b ? a : b;
@@ -56,6 +60,8 @@ enum class kernel_kind : uint8_t {
   scan,              // by the element,
   packed_scan,       // in packs along the rows,
   column_scan,       // and in packs across them
+  selection,         // a row call with a top-k or a cutoff: by the element,
+  packed_selection,  // and in packs
   merge,             // of the states that several blocks left
   list,
   strided_list,
@@ -87,6 +93,7 @@ struct call_facts {
   type_facts saved_row;      // what a stage that is a pass of its own gives
   reducer_facts reducer;
   reducer_facts columns;
+  selection_facts selection;
   int groups = 0;                              // of a row call's reduced outputs
   int64_t group_bytes[max_tiled_groups] = {};  // of the first groups' own states
   int64_t row_results_bytes = 0;               // of all the stages
@@ -151,6 +158,17 @@ struct call_facts {
   }
   constexpr int scan_unroll(int pack) const {
     return static_cast<int>(smaller(floor_pow2(128 / larger(pack * seen_inputs, reducer.state_bytes + 8)), 8));
+  }
+
+  /// A top-k stores single elements. A thread of a selection has 16 keys at a time, in 16 registers of inputs.
+  constexpr int selection_pack() const {
+    if (!selection.narrows) return pack();
+    return is_compact || selection.state_input >= 0
+               ? 1
+               : static_cast<int>(floor_pow2(chunk_bytes / larger(widest_input, 1)));
+  }
+  constexpr int selection_unroll(int pack) const {
+    return static_cast<int>(floor_pow2(smaller(smaller(16 / pack, 8), 64 / (pack * larger(all_inputs, 1)))));
   }
 
   /// A stage's pass leaves these to the strips, which it needs anyway.
@@ -323,6 +341,7 @@ constexpr call_facts find_facts(indices<K...>) {
   facts.columns = detail::facts_of_reducer<typename Bound::columns_type>();
   facts.prepares_ids = facts.merged().scattered != 0;
   facts.mapped = Map::end;
+  facts.selection = selection_of<Bound>;
   facts.per_row_inputs = per_row_inputs_of<decltype(Map::f)>;
   facts.is_compact = Bound::is_compact;
   facts.never_multiplies = never_multiplies<Map, Reducer>;

@@ -9,6 +9,7 @@
 #include "rowwise_tiled_groups.cuh"
 #include "scan.cuh"
 #include "segments.cuh"
+#include "selection.cuh"
 #include "strips.cuh"
 
 namespace stridewise::detail {
@@ -108,6 +109,15 @@ constexpr auto scan_kernel() {
 }
 
 template <kernel_kind Kind, class Call>
+constexpr auto selection_kernel() {
+  constexpr call_facts facts = facts_of<Call>;
+  constexpr int N = Kind == kernel_kind::packed_selection ? facts.selection_pack() : 1;
+  using Params = selection_params<pack_index<N>>;
+  if constexpr (Kind != kernel_kind::selection && N == 1) return nullptr;
+  else return select_rows<N, facts.selection_unroll(N), Call, Params, records_for<Call, Params>>;
+}
+
+template <kernel_kind Kind, class Call>
 constexpr auto list_kernel() {
   constexpr call_facts facts = facts_of<Call>;
   constexpr bool reduces = facts.reducer.state_bytes > 0;
@@ -134,6 +144,7 @@ constexpr auto kernel_for() {
                                                 (Form == call_form::one_result && is_across_results);
   if constexpr (Form == call_form::lists) return detail::list_kernel<Kind, Call>();
   else if constexpr (facts.scans) return detail::scan_kernel<Kind, Call, Form>();
+  else if constexpr (facts.selection.exists()) return detail::selection_kernel<Kind, Call>();
   else if constexpr (is_for_segments && (Form == call_form::segments || facts.reducer.scattered != 0))
     return detail::segment_kernel<Kind, Call>();
   else if constexpr (is_needless) return nullptr;

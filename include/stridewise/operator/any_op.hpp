@@ -53,6 +53,7 @@ struct tensor_parameter {
   std::optional<op_format> format{};  // it holds the codes of that
   bool is_side = false;               // it belongs to a format, or is ids or offsets, and is no input of the functor
   std::optional<op_ids> ids{};        // that its rows are gathered by
+  bool is_kept = false;               // it has only the top k of each row
 };
 
 struct scalar_parameter {
@@ -102,10 +103,13 @@ struct op_signature {
   std::optional<op_ids> offsets{};  // that cut its one axis into segments
   bool scans = false;               // it is a reducer whose results, and whose state, have the whole shape
 
+  /// Gives k from a call's scalars, if its functor starts with a top-k.
+  std::function<int64_t(const std::vector<op_scalar>&)> top_k{};
+
   bool saves_state() const { return kind != verb::elementwise && derivatives > 0; }
 
   /// Whether its kernels can. Otherwise an adapter sums what they write.
-  bool sums_gradients() const { return !offsets && !scans; }
+  bool sums_gradients() const { return !offsets && !scans && !top_k; }
 
   size_t count_tensors(bool tensor_parameter::* flag) const {
     const auto has = [flag](const op_parameter& each) { return each.tensor() && each.tensor()->*flag; };

@@ -37,7 +37,8 @@ struct pass_table {
     const std::vector<pass_tensor> parameters = inputs;
 
     // No parameter's name starts with an underscore.
-    const pass_tensor state{tensor_role::state, "_state", 0, position, {false, true, false, false}};
+    pass_tensor state{tensor_role::state, "_state", 0, position, {false, !signature.top_k, false, false}};
+    state.traits.is_kept = !state.traits.is_per_row;
     if (signature.saves_state() && pass != op_pass::forward) inputs.emplace_back(state).position = position++;
     for (const pass_tensor& each : parameters) {
       if (!each.traits.is_differentiable) continue;
@@ -56,6 +57,7 @@ struct pass_table {
       const op_result& result = signature.results[o];
       tensor_parameter traits{false, result.is_per_row, false, result.is_differentiable};
       traits.parts = result.parts;
+      traits.is_kept = signature.top_k && !result.is_per_row;
       if (pass == op_pass::forward) outputs.push_back({tensor_role::result, {}, o, 0, traits});
       if (!traits.is_differentiable) continue;
       if (pass == op_pass::tangent) outputs.push_back({tensor_role::result_tangent, {}, o, 0, traits});

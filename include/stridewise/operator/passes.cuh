@@ -57,7 +57,7 @@ class op_passes : op_types<Form, F, Args...> {
   using By = typename types::template by<>;
   static constexpr bool is_batch_invariant = is_one_of<batch_invariant_arg, Args...>;
   static constexpr bool has_segments = is_one_of<segments_arg, Args...>;
-  static constexpr bool sums_gradients = !has_segments && !is_scan<F>;
+  static constexpr bool sums_gradients = !has_segments && !is_scan<F> && !keeps_top_k<F>;
 
   template <int A>
   static constexpr size_t ids_of = count_before<A, has_option<Args, option::gathered>...>();

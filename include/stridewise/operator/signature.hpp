@@ -281,18 +281,21 @@ struct signature_check {
             "has an in-place form only with a tensor first, and one result of that shape");
   }
 
-  void segments() const {
+  void plain_results() const {
     const auto has_format = [](const op_result& each) { return each.format.has_value(); };
-    require(signature.returned() == signature.results.size() && !signature.keepdim &&
-                !any_of(signature.results, has_format) && !has_split(),
-            "has segments, so it has no keepdim, and nothing that is split or updated, and no quantised result");
+    require(
+        signature.returned() == signature.results.size() && !signature.keepdim &&
+            !any_of(signature.results, has_format) && !has_split(),
+        "has segments or a top-k, so it has no keepdim, and nothing that is split or updated, and no quantised result");
+    require(!signature.top_k || (!signature.offsets && !signature.has_in_place_form),
+            "has a top-k, so it has no segments and no in-place form");
   }
 
   void unsummed_gradients() const {
     require(signature.derivatives == 0 || !has_tensor([](const tensor_parameter& each) {
               return each.is_differentiable && (each.is_per_row || each.ids);
             }),
-            "scans or has segments, so a tensor that is per row or gathered must be .constant()");
+            "has a scan, a top-k or segments, so a tensor that is per row or gathered must be .constant()");
   }
 
   void lists() const {
@@ -320,7 +323,7 @@ inline void complete(op_signature& signature) {
   }
   check.shapes();
   if (signature.has_lists()) check.lists();
-  if (signature.offsets) check.segments();
+  if (signature.offsets || signature.top_k) check.plain_results();
   if (!signature.sums_gradients()) check.unsummed_gradients();
   if (check.has_split()) signature.indexed_axes.push_back(-1);  // which no shard may cut either
 }

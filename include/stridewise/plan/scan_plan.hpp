@@ -84,7 +84,6 @@ inline scan_plan plan_scan(const scan_problem& p, const planning& given, bool is
   const int64_t unroll = facts.scan_unroll(plan.pack);
   const int64_t state_bytes = column_pack * facts.reducer.state_bytes;
 
-  const auto ceil_pow2 = [](int64_t n) { return floor_pow2(2 * n - 1); };
   const int64_t widest = std::min(has_packs ? tune.packed_width : 32, floor_pow2(tune.row_bytes / state_bytes));
   const int64_t for_short_rows = floor_pow2(32 * unroll / steps);  // which would leave a warp's lanes idle
   plan.width = std::min(widest, p.is_along ? for_short_rows : widest);

@@ -225,6 +225,15 @@ struct scan_tuning {
   int64_t least_radix = 4;    // a warp with more lanes for a column waits for a state in each
 };
 
+struct selection_tuning {
+  int64_t top_k_threads = max_threads;
+  int64_t cutoff_threads = 1024;
+  int64_t tiles = 2;                  // that a row should have, before it gets more threads
+  int64_t block_terms = 2048;         // a block takes several rows that are shorter
+  int64_t split_terms = 16384;        // at least, and
+  int64_t split_terms_per_kept = 64;  // so many for each of the k
+};
+
 struct list_tuning {
   int64_t threads = 256;
   int64_t reduce_rounds = 2;
@@ -246,6 +255,7 @@ struct tuning {
   list_tuning list;
   segment_tuning segments;
   scan_tuning scan;
+  selection_tuning selection;
 
   int64_t max_grid = 0x7fffffff;
   int max_sms = 1 << 20;  // of those that the GPU has

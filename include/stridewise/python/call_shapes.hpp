@@ -11,9 +11,11 @@ struct call_shapes {
   dims whole;  // of the inputs, broadcast; an array that is split in two counts with half of its last axis
   dims rows;   // the same without the rows' axes
   dims kept;   // or with them as 1
+  dims best;   // or as k, after a top-k
   dims along;  // those axes, counted from the last
 
-  call_shapes(const op_signature& signature, const call_inputs& inputs, const bound_arguments& given) {
+  call_shapes(const op_signature& signature, const call_inputs& inputs, const bound_arguments& given,
+              const std::vector<op_scalar>& scalars) {
     if (signature.has_ids())
       refuse_value(signature.name, "() has ids or segments, which only a PyTorch operator takes");
     for (const pass_tensor& each : inputs.parameters) {
@@ -26,6 +28,7 @@ struct call_shapes {
         find_rows(given.values[i], {signature.name, each.is_visible() ? std::string_view(each.name) : "the axis"});
     }
     if (signature.scans) rows = whole;
+    if (signature.top_k) keep(signature.top_k(scalars), signature.name);
     for (const pass_tensor& each : inputs.parameters) {
       const array_argument* const array = inputs.at(each);
       if (!array || (!each.traits.is_per_row && each.traits.parts == split::whole)) continue;
@@ -37,7 +40,7 @@ struct call_shapes {
   }
 
   dims of(const tensor_parameter& traits) const {
-    dims shape = traits.is_per_row ? rows : whole;
+    dims shape = traits.is_per_row ? rows : traits.is_kept ? best : whole;
     if (traits.parts == split::whole) return shape;
     if (shape.size() == 0) refuse_value("the operator splits the last axis in two, but its arrays have no axis");
     shape[shape.size() - 1] *= 2;
@@ -80,6 +83,13 @@ struct call_shapes {
     if (!broadcasts_to(own, both))
       refuse_value(array.name(), " has shape ", array.view().shape(), ", which does not broadcast with ", whole);
     whole = both;
+  }
+
+  void keep(int64_t k, const std::string& name) {
+    if (along.size() != 1 || k < 0 || k > extent_from_end(whole, static_cast<int>(-along[0])))
+      refuse_value(name, "() takes the top ", k, " along one axis, but has the axes ", along, " of shape ", whole);
+    best = whole;
+    best[whole.size() + static_cast<int>(along[0])] = k;
   }
 
   void find_rows(nb::handle given, const argument_name& name) {

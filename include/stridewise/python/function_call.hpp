@@ -85,7 +85,7 @@ class function_call {
 
   nb::object run_arrays(stream_order& order) {
     const op_choice choice = inputs_.choose();
-    const call_shapes shapes(signature_, inputs_, given_);
+    const call_shapes shapes(signature_, inputs_, given_, call_.scalars);
     call_.variant = choice.variant;
     call_.along = axes(shapes.along);
     for (size_t o = 0; o < outs_.size(); ++o) {

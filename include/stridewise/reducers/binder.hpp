@@ -1,7 +1,7 @@
 // Settles a reducer's types, which binds it.
 #pragma once
 
-#include "bound.hpp"
+#include "selection.hpp"
 
 namespace stridewise::detail {
 
@@ -92,6 +92,12 @@ struct reducer_binder<Accumulation, tuple<Args...>, FirstExtra> {
   STRIDEWISE_FN static constexpr auto make(const Reducer& reducer) {
     if constexpr (is_scan<Reducer>) {
       static_assert(never<Reducer>, "Stridewise: sw::running and sw::exclusive go around the whole reducer of a scan");
+      return make(refused_reducer{});
+    } else if constexpr (is_instance<Reducer, top_k_of>) {
+      static_assert(never<Reducer>, "Stridewise: sw::top_k is for sw::reduce, or is the first stage of a row functor");
+      return make(refused_reducer{});
+    } else if constexpr (cstd::is_same_v<Reducer, cutoff_reducer> && sizeof...(Args) != 3) {
+      static_assert(never<Reducer>, "Stridewise: the term of sw::cutoff is a key, a weight and a budget");
       return make(refused_reducer{});
     } else if constexpr (compiles<bind_to_t, Reducer, arguments>) {
       return reducer.bind_to(type_tag<arguments>{});

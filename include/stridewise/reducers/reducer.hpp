@@ -91,6 +91,9 @@ inline constexpr bool is_backward<derived<reverse_mode, F, Chosen>> = true;
 template <class T>
 inline constexpr bool is_reducer = cstd::is_base_of_v<composable<T>, T>;
 
+template <class T>
+inline constexpr bool is_stage = is_reducer<T>;
+
 /// Passes on the values of a term of `sw::each`.
 template <int... I>
 struct one_for_each {
@@ -188,7 +191,7 @@ constexpr detail::pooling<Reducer> pooled(const Reducer& reducer) {
 template <class... Reducers>
 constexpr detail::staged<Reducers...> stages(const Reducers&... reducers) {
   static_assert(
-      sizeof...(Reducers) > 0 && 2 * sizeof...(Reducers) <= detail::max_stages && (detail::is_reducer<Reducers> && ...),
+      sizeof...(Reducers) > 0 && 2 * sizeof...(Reducers) <= detail::max_stages && (detail::is_stage<Reducers> && ...),
       "Stridewise: sw::stages takes from one to eight reducers, and no other stages");
   return {detail::tuple<Reducers...>(reducers...)};
 }

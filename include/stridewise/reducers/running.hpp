@@ -14,17 +14,6 @@ struct scan_option {
 /// What a scan of a plain reducer does with its results.
 struct as_they_are {};
 
-template <class First, class Second>
-struct followed {
-  First first;
-  Second second;
-
-  template <class... Args>
-  STRIDEWISE_FN auto operator()(const Args&... arguments) const {
-    return detail::call_with(second, detail::as_tuple(detail::call_with(first, tuple<Args...>(arguments...))));
-  }
-};
-
 /// `After` takes the running results, and then the inputs. A scan stays outermost when it is composed.
 template <class Reducer, class After, unsigned Options>
 struct running_reducer : composable<running_reducer<Reducer, After, Options>> {

@@ -14,7 +14,8 @@ class advising_sink : public explain_sink {
     const call_facts& facts = given.facts;
     if (plan.kernel == kernel_kind::segments || plan.kernel == kernel_kind::packed_segments)
       return review_segments(p, plan, facts.segment_pack());
-    if (facts.scans) return review_scan(p, plan, contains(p.reduced, 0) ? facts.pack() : facts.scan_column_pack());
+    if (facts.scans) return review_sequence(p, plan, contains(p.reduced, 0) ? facts.pack() : facts.scan_column_pack());
+    if (facts.selection.exists()) return review_sequence(p, plan, facts.selection_pack());
     const bool is_across = facts.reducer.state_bytes > 0 && !contains(p.reduced, 0);
     const int pack = is_across ? facts.column_pack() : facts.pack();
     const bool is_packed = plan.pack > 1 && plan.kernel != kernel_kind::ragged_columns;
@@ -135,16 +136,17 @@ class advising_sink : public explain_sink {
     }
   }
 
-  void review_scan(const problem& p, const map_plan& plan, int pack) {
+  /// A scan or a selection.
+  void review_sequence(const problem& p, const map_plan& plan, int pack) {
     review_indirect(p, plan.pack);
     if (plan.pack > 1 || pack == 1) return;
-    if (is_batch_invariant) return say("batch invariance takes single elements in a scan");
+    if (is_batch_invariant) return say("batch invariance takes single elements in a scan or a selection");
     const size_t before = explained()->advice.size();
     for (const operand& each : p.operands) {
-      if (each.is_array() && !is_packable(p, each, pack)) say_unpackable(each, pack);
+      if (each.has_whole_shape() && !is_packable(p, each, pack)) say_unpackable(each, pack);
     }
     if (explained()->advice.size() == before)
-      say("the scan goes by the element, unless the fastest axis has a multiple of ", pack,
+      say("the call goes by the element, unless the fastest axis has a multiple of ", pack,
           " elements and no segments");
   }
 

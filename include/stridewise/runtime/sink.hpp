@@ -127,6 +127,8 @@ class explain_sink : public launch_sink {
                                                  "scan",
                                                  "packed scan",
                                                  "column scan",
+                                                 "selection",
+                                                 "packed selection",
                                                  "merge",
                                                  "list",
                                                  "strided list",

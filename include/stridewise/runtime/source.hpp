@@ -7,6 +7,7 @@
 #include "../kernel/quantize_tile.hpp"
 #include "../kernel/scan_params.hpp"
 #include "../kernel/segment_params.hpp"
+#include "../kernel/selection_params.hpp"
 
 namespace stridewise::detail {
 
@@ -25,6 +26,7 @@ class kernel_source {
   virtual void quantize_on_host(const kernel_params<quantize_params>& /*made*/) const {}
   virtual void walk_on_host(const kernel_params<segment_params<uint64_t>>& /*made*/) const {}
   virtual void scan_on_host(const kernel_params<scan_params<uint64_t>>& /*made*/) const {}
+  virtual void select_on_host(const kernel_params<selection_params<uint64_t>>& /*made*/) const {}
 
  protected:
   ~kernel_source() = default;

@@ -10,16 +10,6 @@
 
 namespace stridewise::detail {
 
-inline std::vector<op_scalar> scalars_in(const op_signature& signature, c10::ArrayRef<c10::IValue> arguments) {
-  std::vector<op_scalar> scalars;
-  for (size_t i = 0; i < signature.parameters.size(); ++i) {
-    if (const scalar_parameter* scalar = signature.parameters[i].scalar())
-      scalars.push_back(
-          std::visit([&](auto like) -> op_scalar { return arguments[i].to<decltype(like)>(); }, scalar->value));
-  }
-  return scalars;
-}
-
 class pass_runner {
  public:
   pass_runner(const registered_op& op, op_pass pass, c10::ArrayRef<c10::IValue> arguments)
@@ -52,7 +42,7 @@ class pass_runner {
     for (const pass_tensor& entry : op_.outputs(call_.pass)) {
       const size_t o = outputs_.size();
       if (entry.is == tensor_role::state) {
-        add_state();
+        add_state(entry);
       } else if (entry.is == tensor_role::parameter_gradient) {
         add_gradient(entry);
       } else if (entry.traits.format) {
@@ -143,7 +133,8 @@ class pass_runner {
   }
 
   at::Tensor empty_result(const pass_tensor& entry, at::ScalarType type) const {
-    const c10::ArrayRef<at::Tensor> models = entry.traits.is_per_row ? c10::ArrayRef<at::Tensor>() : shapes_.models;
+    const c10::ArrayRef<at::Tensor> models =
+        entry.traits.is_per_row || entry.traits.is_kept ? c10::ArrayRef<at::Tensor>() : shapes_.models;
     return empty_after(models, shapes_.of(entry.traits), options(type));
   }
 
@@ -170,8 +161,8 @@ class pass_runner {
     add_output(entry.is, zeros, zeros.scalar_type());
   }
 
-  void add_state() {
-    sym_dims shape = shapes_.rows;
+  void add_state(const pass_tensor& entry) {
+    sym_dims shape = shapes_.of(entry.traits);
     shape.push_back(state_bytes());
     outputs_.push_back(empty_after({}, shape, options(at::kByte)));
     if (!device_.is_meta() && state_bytes() > 0)

@@ -43,8 +43,8 @@ inline void describe_layout(const shared_op& op, op_pass, const c10::OperatorHan
     }
   }
   std::vector<int64_t> counted = op->signature().indexed_axes;
-  for (int64_t back = 1; back <= max_rank && (op->signature().is_random || op->signature().scans || op->has_sides);
-       ++back)
+  for (int64_t back = 1;
+       back <= max_rank && (op->signature().is_random || !op->signature().sums_gradients() || op->has_sides); ++back)
     counted.push_back(-back);
   ::torch::jit::push(stack, names, per_row, outputs, counted);
 }

@@ -1,6 +1,7 @@
 // The shapes of an operator's call, as its functor sees them and as its tensors have them.
 #pragma once
 
+#include "../reducers/selection.hpp"
 #include "registered_op.hpp"
 #include "shapes.hpp"
 
@@ -28,10 +29,21 @@ inline at::Tensor empty_in_format(const op_format& format, bool is_scales, const
   return empty_with(shape, strides, options);
 }
 
+inline std::vector<op_scalar> scalars_in(const op_signature& signature, c10::ArrayRef<c10::IValue> arguments) {
+  std::vector<op_scalar> scalars;
+  for (size_t i = 0; i < signature.parameters.size(); ++i) {
+    if (const scalar_parameter* scalar = signature.parameters[i].scalar())
+      scalars.push_back(
+          std::visit([&](auto like) -> op_scalar { return arguments[i].to<decltype(like)>(); }, scalar->value));
+  }
+  return scalars;
+}
+
 struct call_shapes {
   sym_dims whole;    // of the parameters, broadcast
   sym_dims doubled;  // the same for a tensor that is split in two, whose last axis is twice as long
   sym_dims rows;     // the same without the rows' axes, or with the number of segments along theirs; a scan's is whole
+  sym_dims kept;     // the whole shape with k along the rows, after a top-k
   dims along;        // those axes, counted from the last
   c10::SmallVector<at::Tensor, 4> models;  // whose order the results take
 
@@ -66,6 +78,7 @@ struct call_shapes {
     if (op.signature().kind == verb::elementwise) return;
     along = dims(arguments[op.axes_position()].toDimVector());  // which the public operator has checked
     const auto rank = static_cast<int64_t>(whole.size());
+    if (op.signature().top_k) keep(op.signature().top_k(scalars_in(op.signature(), arguments)), op.signature().name);
     if (const auto& place = op.signature().offsets) {
       const at::Tensor& offsets = arguments[place->position].toTensor();
       TORCH_CHECK_VALUE(along.size() == 1 && offsets.dim() == 1 && !is_surely(offsets.sym_size(0), 0),
@@ -82,10 +95,21 @@ struct call_shapes {
   }
 
   const sym_dims& of(const tensor_parameter& traits) const {
+    if (traits.is_kept) return kept;
     return traits.is_per_row ? rows : traits.parts == split::whole ? whole : doubled;
   }
 
  private:
+  void keep(int64_t k, const std::string& name) {
+    TORCH_CHECK_VALUE(along.size() == 1, "Stridewise: ", name, "() has a top-k, which goes along one axis");
+    kept = whole;
+    c10::SymInt& extent = kept.end()[along[0]];
+    TORCH_CHECK_VALUE(k >= 0 && k <= max_top_k && extent.sym_ge(k).expect_true(__FILE__, __LINE__),
+                      "Stridewise: ", name, "() has k = ", k, "; the rows have ", extent,
+                      " elements, and the limit is ", max_top_k);
+    extent = k;
+  }
+
   void take_rows(const at::Tensor& table, const at::Tensor& ids, const tensor_name& name) {
     TORCH_CHECK_VALUE(table.dim() > 0, "Stridewise: ", name, " has rank 0, and so no rows for ids to name");
     sym_dims own(ids.sym_sizes());

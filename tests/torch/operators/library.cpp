@@ -8,7 +8,7 @@ const operator_list& operators() {
   static const operator_list list = [] {
     operator_list all;
     for (const auto add : {add_group_norms, add_batch_norms, add_rotary_in_halves, add_rotary_in_pairs, add_losses,
-                           add_divergences, add_formats, add_indices, add_scans, add_others})
+                           add_divergences, add_formats, add_indices, add_scans, add_selection, add_others})
       add(all);
     return all;
   }();

@@ -48,4 +48,5 @@ void add_divergences(operator_list& all);
 void add_formats(operator_list& all);
 void add_indices(operator_list& all);
 void add_scans(operator_list& all);
+void add_selection(operator_list& all);
 void add_others(operator_list& all);

@@ -23,7 +23,7 @@ from ._plan import (
     read_plan,
     through_ids,
 )
-from ._program import REDUCTIONS, TOP_K, Node, Program
+from ._program import REDUCTIONS, SCANS, TOP_K, Node, Program
 
 
 class Result(NamedTuple):
@@ -149,7 +149,8 @@ def _integer_dtype(program: Program, call: _Call, roots: Sequence[int]) -> str:
     nodes = [program.nodes[each] for each in needed]
     inputs = [call.inputs[each] for each in program.inputs_of(needed)]
     counts = any(each.operation in ("sum", "cumsum", "argmax", "argmin", "cast", "top_k_position") for each in nodes)
-    if counts or any(each.kind in ("index", "drawn", "seeded") for each in inputs):
+    has_identity = any(each.operation in SCANS and each.value[0] for each in nodes)  # which is int64's
+    if counts or has_identity or any(each.kind in ("index", "drawn", "seeded") for each in inputs):
         return "int64"
     constants = [each.value for each in nodes if each.operation == "constant"]
     return promoted_integer([each.dtype for each in inputs if each.kind == "array"], constants)

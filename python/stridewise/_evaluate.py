@@ -168,7 +168,9 @@ class _Evaluation:
             raise ValueError(f"Stridewise: {self.plan.title}(): sw.cutoff has no result for empty rows")
         order, weights = self.best_first(keys), self.library.converted(self.rows_of(weight), "float64")
         sums = take(xp.where(weights > 0, weights, 0), order).cumsum(-1)
-        found = take(keys, take(order, (~(sums >= self.rows_of(budget)[..., :1]))[..., :-1].sum(-1)[..., None]))
+        wanted = self.rows_of(budget)[..., :1]
+        falls_short = ~((sums >= wanted) & (wanted < math.inf))
+        found = take(keys, take(order, falls_short[..., :-1].sum(-1)[..., None]))
         first = self.library.converted((keys == found) | (xp.isnan(keys) & xp.isnan(found)), "int64").argmax(-1)
         return take(keys, first[..., None]).reshape(self.plan.kept_shape(self.whole))
 
@@ -265,7 +267,9 @@ class _Evaluation:
             is_along = x.ndim >= -axis and x.shape[axis] != 1
             return self.library.split(x, cuts, axis)[1:] if is_along else [x] * len(offsets)
 
-        segments = [[cut(x) for x in parts] for parts in inputs]
+        segments = [
+            [cut(x) for x in parts if not each.is_side] for each, parts in zip(plan.inputs, inputs, strict=True)
+        ]
 
         def results_of(number: int, length: int) -> list[Any]:
             if length == 0:

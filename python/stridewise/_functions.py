@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 from ._array import Array, Encoded, Encoding, Ids, Joined, Value, apply, lifted, refuse
@@ -86,8 +87,10 @@ def linear_recurrence(a: Value, b: Value, /, start: Value | None = None, *, reve
 
 def top_k(keys: Value, k: int, /, *others: Value) -> tuple[Array, ...]:
     """The k greatest keys of each row, their positions, and each of the other values at those positions."""
-    if not isinstance(k, int) or not 0 <= k <= MAX_TOP_K:
-        refuse(f"sw.top_k takes a k from 0 to {MAX_TOP_K} that is fixed when it is traced, and so no parameter")
+    if not isinstance(k, Integral):
+        refuse("sw.top_k takes an integer k that is fixed when it is traced, and so no parameter")
+    if not 0 <= int(k) <= MAX_TOP_K:
+        refuse(f"sw.top_k takes a k from 0 to {MAX_TOP_K}, and not {k}")
     positions = apply("top_k_position", keys, value=int(k))
     return apply("top_k", keys, value=int(k)), positions, *(apply("kept", each, positions) for each in others)
 

@@ -31,6 +31,8 @@ def test_exclusive_reversed_and_integers(device):
     assert_same_step(later(x), ((x > 0).sum(1, keepdim=True) - (x > 0).cumsum(1)) * x, [x])
     starts = sw.op(lambda counts: sw.cumsum(counts, exclusive=True))(torch.tensor([3, 0, 2], device=device).int())
     assert_close(starts, torch.tensor([0, 3, 3], device=device))
+    least = sw.op(lambda x: sw.cummin(x, exclusive=True))(torch.tensor([5, 7, 3], device=device).int())
+    assert least.tolist() == [2**63 - 1, 5, 5]
 
 
 def test_advantages(device):
@@ -73,6 +75,7 @@ def test_segments_vmap_and_compile(device):
     (x,) = leaves(device, (5, 2))
     expected = torch.cat([0 * x[:1], x[1:3].cumsum(0), x[3:].cumsum(0)])
     assert_same_step(totals(x, torch.tensor([1, 3, 3, 5], device=device)), expected, [x])
+    assert totals(torch.ones(5, device=device), torch.tensor([0, 2, 5], device=device)).tolist() == [1, 2, 1, 2, 3]
     products = sw.op(lambda x: sw.cumprod(x))
     assert_same_step(torch.vmap(products, 1, 1)(x), x.cumprod(0), [x])
     assert_same_step(torch.compile(products, fullgraph=True, backend="aot_eager")(x), x.cumprod(1), [x])

@@ -18,7 +18,7 @@ exec(re.search("```python\n(.*?)```", PAGE, re.DOTALL)[1].replace('"cuda"', '"cp
 
 
 def test_ties_nan_and_another_axis(device):
-    best = sw.op(lambda x: sw.top_k(x, 3), axes=0)
+    best = sw.op(lambda x: sw.top_k(x, np.int64(3)), axes=0)
     x = torch.tensor([[1, 0.0], [2, -0.0], [float("nan"), 0], [2, -1]])
     assert best(x.to(device))[1].T.tolist() == best(x.numpy())[1].T.tolist() == [[2, 1, 3], [0, 1, 2]]
     assert best(torch.tensor([4, -9, 7], device=device))[0].tolist() == [7, 4, -9]
@@ -49,6 +49,7 @@ def test_a_median_and_a_mask(device):
     spread = sw.op(lambda x: sw.cutoff(x, 1, 4) - sw.mean(x))
     assert_same_step(spread(x), x.median(1).values - x.mean(1), [x])
     assert spread(np.array([1.0, 2, 9])) == -3
+    assert sw.op(lambda x: sw.cutoff(x, float("inf"), float("inf")))(torch.arange(3.0, device=device)) == 0
     logits = torch.tensor([1.0, 6, 3, 0], device=device).log()
     assert DOCS["mask_top_p"](logits, 0.7).isfinite().tolist() == [False, True, True, False]
 

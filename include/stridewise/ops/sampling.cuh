@@ -49,7 +49,7 @@ struct sample {
 
   template <class T>
   STRIDEWISE_FN static T sharpness(T temperature) {
-    return is_greedy(temperature) ? 1 : 1 / temperature;
+    return is_greedy(temperature) ? 1 : 1 / minimum(temperature, T(1e30));  // 0 would make NaN of -inf
   }
 };
 

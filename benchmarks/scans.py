@@ -51,7 +51,8 @@ def measure(work: Scan, ours: ctypes.CDLL, peers: set[str]) -> Measurement:
     symbol = work.id.partition("_")[0]
     call = binding.bind(ours, symbol, tensors, [work.axis])
     call()
-    expected = (step_by_step if has_factors else work.formula)(*[x.double() for x in inputs], dim=work.axis)
+    reference: Callable[..., Tensor] = step_by_step if has_factors else work.formula
+    expected = reference(*[x.double() for x in inputs], dim=work.axis)
     torch.testing.assert_close(tensors[0].double(), expected, rtol=0, atol=2e-6 * float(expected.abs().max()))
 
     formula = partial(work.formula, dim=work.axis)

@@ -288,9 +288,9 @@ auto bind_row_outputs(const Map& map, const Stages& stages, const tuple<const Ou
   }
 }
 
-template <class... Outputs>
+template <bool Selects, class... Outputs>
 constexpr bool check_selected_outputs() {
-  constexpr bool are_views = (is_view<without_per_row_t<Outputs>> && ...);
+  constexpr bool are_views = !Selects || (is_view<without_per_row_t<Outputs>> && ...);
   static_assert(are_views, "Stridewise: with sw::top_k or sw::cutoff, each output is a view or an sw::per_row");
   return are_views;
 }
@@ -322,7 +322,7 @@ auto bind_rowwise(const F& f, const tuple<const Outputs&...>& outputs, const Inp
   if constexpr (!check_row_functor<F, Inputs...>() || !check_outputs<without_per_row_t<Outputs>...>()) {
     return refused{};
   } else if constexpr (keeps_top_k<F>) {
-    if constexpr (!check_selected_outputs<Outputs...>()) return refused{};
+    if constexpr (!check_selected_outputs<true, Outputs...>()) return refused{};
     else return detail::bind_top_k<IsCompact>(f, outputs, make_indices<sizeof...(Outputs)>{}, inputs...);
   } else {
     using Precision = decltype(detail::call_precision<Inputs...>(outputs));
@@ -330,9 +330,7 @@ auto bind_rowwise(const F& f, const tuple<const Outputs&...>& outputs, const Inp
     if constexpr (decltype(map)::scatters) detail::set_targets(map, outputs, stored_numbers<Outputs...>{});
     [[maybe_unused]] const auto stages = detail::bind_stages<Precision, typename decltype(map)::arguments>(f);
     if constexpr (is_refused<decltype(stages)>) return refused{};
-    else if constexpr (!has_cutoff<cstd::decay_t<decltype(stages)>>)
-      return detail::bind_row_outputs<IsCompact, Precision>(map, stages, outputs);
-    else if constexpr (check_selected_outputs<Outputs...>())
+    else if constexpr (check_selected_outputs<has_cutoff<cstd::decay_t<decltype(stages)>>, Outputs...>())
       return detail::bind_row_outputs<IsCompact, Precision>(map, stages, outputs);
     else return refused{};
   }

@@ -114,7 +114,7 @@ auto bind_derived_top_k(const F& f, const tuple<const Outputs&...>& outputs, ind
   if constexpr ((is_per_row<element_t<G, tuple<Args...>>> || ...)) {
     static_assert(never<F>, "Stridewise: after sw::top_k, a result for each row has no gradient; make it constant");
     return refused{};
-  } else if constexpr (!check_selected_outputs<Outputs...>()) {
+  } else if constexpr (!check_selected_outputs<true, Outputs...>()) {
     return refused{};
   } else {
     auto inner = narrow(f, input_count<N>{});

@@ -43,7 +43,7 @@ struct fetched<gathered_pack<Stored, Seen>, N> : fetch_steps {
 
 template <int N, class Input, class Record>
 __device__ const Input& pack_in_rows(const Input& input, const Record&, int64_t) {
-  return input;
+  return input;  // NOLINT(bugprone-return-const-ref-from-parameter): it is the kernel's argument
 }
 
 template <int N, class Stored, class Seen, class Record>

@@ -2,7 +2,7 @@
 // which halves the instructions for each term.
 #pragma once
 
-#include "gather.hpp"
+#include "emit.hpp"
 #include "staging.cuh"
 
 namespace stridewise::detail {

@@ -23,3 +23,8 @@ void gather(cudaStream_t stream, const sw::view<float>& x, const sw::view<int32_
 void quantize(cudaStream_t stream, const sw::view<__nv_fp4x2_e2m1>& q, const sw::view<__nv_fp8_e8m0>& scales) {
   sw::elementwise(stream, Same{}, sw::quantized(sw::mxfp4, q, scales), sw::quantized(sw::mxfp4, q, scales));
 }
+
+void scan_and_select(cudaStream_t stream, const sw::view<float>& x, const sw::view<int32_t>& positions) {
+  sw::scan(stream, sw::sum, sw::axes{0}, x, x);
+  sw::reduce(stream, sw::top_k(8), sw::axes{0}, sw::outputs(x, positions), x);
+}

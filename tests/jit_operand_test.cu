@@ -277,7 +277,8 @@ TEST_CASE("a top-k, whose k is set for each call") {
   const jit::functor top = compiled("constexpr auto top = sw::top_k(1);", "top");
   jit::reduce(stream, top.with("k", 3), sw::axes{0}, {best.view(), positions.view()}, {x.in()});
   check_equal(positions.doubles(), {1, 3, 2});
-  CHECK_REFUSED(jit::reduce(stream, top.with("k", 5), sw::axes{0}, {best.view(), positions.view()}, {x.in()}), "out of range");
+  CHECK_REFUSED(jit::reduce(stream, top.with("k", 5), sw::axes{0}, {best.view(), positions.view()}, {x.in()}),
+                "out of range");
 }
 
 TEST_CASE("scattered pairs and codes, and rows along segments" * doctest::test_suite("slow")) {

@@ -212,5 +212,7 @@ TEST_CASE("a walk stops at an empty segment" * doctest::skip()) {
 
 TEST_CASE("a check stops at offsets past the end" * doctest::skip()) {
   const array<int32_t> offsets(std::vector<int32_t>{0, 3});
-  runner().elementwise(Both{}, array<int32_t>(layout{2}).view(), sw::segment_of(sw::any_view(offsets.in()), 0));
+  const array<int32_t> y(layout{2});
+  elementwise(Both{}, y.view(), sw::segment_of(sw::any_view(offsets.in()), 0));
+  CHECK(cudaDeviceSynchronize() == cudaErrorAssert);
 }

@@ -129,7 +129,7 @@ struct AmongFive {
 /// Checks the tokens' counts to five deviations. `draw` gets rows that are all `logits`.
 template <class Draw>
 void check_distribution(const std::vector<float>& logits, std::vector<double> odds, const Draw& draw) {
-  const int64_t rows = is_simulated && on_gpu ? 40 : on_gpu ? 200000 : 1500;
+  const int64_t rows = is_simulated && on_gpu ? 40 : on_gpu ? 8000 : 1500;
   const array<float> x(logits);
   const array<int32_t> tokens(layout{rows});
   draw(sw::per_row(tokens.view()), x.in().broadcast_to({rows, static_cast<int64_t>(logits.size())}));

@@ -86,3 +86,7 @@ def test_a_norm_is_quantised_in_its_own_pass():
     explained = norm.explain(q, scales, torch.empty(4096, device="meta"), torch.empty((), device="meta"))
     assert explained.startswith("rows: shape [64, 4096]")
     assert explained.count("\n") == 1
+
+
+def test_a_reducer_from_text_is_explained():
+    assert sw.op(source="", name="sw::norm").explain(np.zeros((64, 4096), "float32")).startswith("packed")

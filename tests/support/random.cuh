@@ -156,6 +156,7 @@ class dice {
     sw::detail::scan_tuning tune;
     tune.threads = pick({32, 32, 64, 256});
     tune.packed_width = pick({2, 16, 32});
+    tune.row_bytes = pick({128, 1024});
     tune.least_radix = pick({2, 4});
     return tune;
   }

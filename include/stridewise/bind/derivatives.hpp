@@ -40,7 +40,7 @@ auto map_arguments() {
 template <class F, class Inputs>
 constexpr auto op_results() {
   if constexpr (keeps_top_k<F>) return op_results<narrowed_t<F, Inputs>, with_position_t<Inputs>>();
-  else if constexpr (is_reducer<F>) return detail::map_arguments<F, Inputs>();
+  else if constexpr (is_reducer<F>) return decltype(detail::map_arguments<F, Inputs>()){};
   else return type_tag<tuple_result_t<F, typename decltype(detail::map_arguments<F, Inputs>())::type>>{};
 }
 

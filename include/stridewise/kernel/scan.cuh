@@ -75,6 +75,16 @@ __device__ void reverse_if(bool is_reversed, cstd::array<T, N>& values) {
   for (size_t j = 0; j != N / 2; ++j) cstd::swap(values[j], values[N - 1 - j]);
 }
 
+template <class Map, class Records, class Offsets, int... I>
+__device__ void prefetch_arrays([[maybe_unused]] const Records& operands, [[maybe_unused]] const Offsets& at,
+                                indices<I...>) {
+  constexpr int first = Map::first_input;
+  ((is_instance<typename Map::template operand_type<first + I>, array_input>
+        ? prefetch_to_l2(operands.address(first + I, at[first + I]))
+        : void()),
+   ...);
+}
+
 /// A block's shared memory.
 template <class States>
 struct scan_exchange {
@@ -135,7 +145,7 @@ __device__ States state_before_warp(const Lanes& lanes, const Chain& chain, cons
 /// A thread has `U` steps of `N` elements. With `Columns` = 1 those lie along a row, and the warp's lanes take turns at
 /// the steps, which coalesces them. With `Columns` = `N` they lie across the rows, and a thread's steps are one run.
 template <int N, int Columns, int U, bool HasSegments, class Call, class Params, class Records>
-__global__ void __launch_bounds__(max_threads, 3)
+__global__ void __launch_bounds__(max_threads, Columns > 1 ? 2 : 3)
     scan_tiles(const __grid_constant__ Call call, const __grid_constant__ Params p,
                const __grid_constant__ Records operands) {
   using Map = map_of<Call>;
@@ -172,6 +182,11 @@ __global__ void __launch_bounds__(max_threads, 3)
   const auto within = [&](Index step) { return step < p.step_count ? step : p.step_count - 1; };
   const auto places = detail::tabulate<U>([&](int u) { return p.in_memory(within(step_of(u))); });
   auto inputs = detail::fetch<N>(bound.map, operands, p.steps.template locate<Map::end>(operands, places, base));
+  if (p.steps_ahead > 0 && tile_first + p.steps_ahead < p.step_count) {  // so that DRAM works while this tile waits
+    const auto later = detail::tabulate<U>([&](int u) { return p.in_memory(within(step_of(u) + p.steps_ahead)); });
+    for (const auto& at : p.steps.template locate<Map::end>(operands, later, base))
+      detail::prefetch_arrays<Map>(operands, at, make_indices<Map::input_count>{});
+  }
 
   const Rows rows(p, tile_first, within(tile_first + ((Index{1} << p.tile_log2) - 1)));
   const auto positions = detail::tabulate<U>([&](int u) { return rows.position(within(step_of(u))); });

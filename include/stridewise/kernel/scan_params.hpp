@@ -29,6 +29,7 @@ struct scan_params {
   uint32_t tile_log2;        // its steps
   divisor<uint32_t> groups;  // of columns, each of which has
   uint32_t tiles;
+  Index steps_ahead;  // from a tile to the one that it prefetches, or 0
 
   // What tiles hand on to later ones. See scan_chain.cuh.
   uint32_t radix_log2;

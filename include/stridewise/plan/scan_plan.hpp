@@ -60,6 +60,7 @@ struct scan_plan : map_plan {
   int64_t tile_steps = 1;
   int64_t tiles = 1;
   int64_t radix = 1;
+  int64_t tiles_ahead = 0;
   int64_t levels = 0;
   int64_t link_words = 0;
 };
@@ -96,6 +97,9 @@ inline scan_plan plan_scan(const scan_problem& p, const planning& given, bool is
   const int64_t row_steps = p.length / plan.step_terms;
   if (plan.tiles > 1 && (p.offsets || plan.tile_steps % row_steps != 0)) {
     const int64_t farthest = std::min(plan.tiles - 1, ceil_div(row_steps, plan.tile_steps));
+    const int64_t groups = ceil_div(columns, plan.width);
+    const int64_t ahead = tune.tiles_ahead * given.device.sm_count;
+    plan.tiles_ahead = std::min((ahead + groups / 2) / groups, plan.tiles - 1);
     plan.link_words = 1;
     for (int64_t span = 1; span <= farthest; span *= plan.radix, ++plan.levels)
       plan.link_words += (plan.tiles / span + 1) * columns * ceil_div(state_bytes, 4);
@@ -122,6 +126,7 @@ kernel_params<scan_params<Index>> make_scan_params(const scan_problem& p, const 
   params.tile_log2 = floor_log2(plan.tile_steps);
   params.groups = divisor<uint32_t>::of(static_cast<uint32_t>(std::max<int64_t>(plan.shape.grid / plan.tiles, 1)));
   params.tiles = static_cast<uint32_t>(plan.tiles);
+  params.steps_ahead = static_cast<Index>(plan.tiles_ahead * plan.tile_steps);
   params.radix_log2 = floor_log2(plan.radix);
   params.levels = static_cast<uint32_t>(plan.levels);
   params.links = static_cast<uint64_t*>(links);

@@ -39,8 +39,9 @@ selection_plan plan_selection(const problem& p, const planning& given, int64_t k
   plan.k = k;
   const int64_t packs = p.terms / plan.pack;
   const int64_t unroll = facts.selection_unroll(plan.pack);
-  const int64_t threads = std::clamp<int64_t>(ceil_pow2(std::max(ceil_div(packs, unroll * tune.tiles), k / 4)), 32,
-                                              selection.narrows ? tune.top_k_threads : tune.cutoff_threads);
+  const int64_t for_length = std::min(ceil_pow2(ceil_div(packs, unroll * tune.tiles)),
+                                      selection.narrows ? tune.top_k_threads : tune.cutoff_threads);
+  const int64_t threads = std::max<int64_t>({for_length, ceil_pow2(k) / 4, 32});
 
   const int64_t blocks = given.device.sm_count * std::min<int64_t>(max_selection_threads / threads, 32);
   if (selection.key_bytes > 0) {

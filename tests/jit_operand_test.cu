@@ -263,14 +263,14 @@ TEST_CASE("scattered outputs and segments, whose dtypes are known only at run ti
   CHECK_REFUSED(jit::elementwise(stream, compiled(source, "Same"), {table.view()}, {rows}), "which is an output");
 }
 
-TEST_CASE("scans") {
+TEST_CASE("scans" * doctest::test_suite("slow")) {
   const array<float> x(layout{2, 3}, {1, 2, 3, 4, 5, 6});
   const array<float> y(layout{2, 3});
   jit::scan(stream, jit::exclusive(compiled(source, "sw::sum")), sw::axes{1}, {y.view()}, {x.in()});
   check_equal(y.doubles(), {0, 1, 3, 0, 4, 9});
 }
 
-TEST_CASE("a top-k, whose k is set for each call") {
+TEST_CASE("a top-k, whose k is set for each call" * doctest::test_suite("slow")) {
   const array<float> x(std::vector<float>{1, 5, 3, 4});
   const array<float> best(layout{3});
   const array<int32_t> positions(layout{3});

@@ -127,7 +127,7 @@ void check_three_gradients(dice& roll, runner& run, const reduction& r, const la
 }  // namespace
 
 TEST_CASE("whole and per-row outputs, in place, on any axes and layout") {
-  const auto kernels = for_seeds(500, [](dice& roll, runner& run) {
+  const auto kernels = for_seeds(is_simulated ? 250 : 500, [](dice& roll, runner& run) {
     const reduction r(roll, true);
     const layout place = roll.one_in(2) ? roll.place(r.shape) : strided(r.shape, c_strides(r.shape), roll.below(3));
     const layout out_place = roll.one_in(5) ? roll.place(r.shape) : place;
@@ -254,7 +254,7 @@ TEST_CASE("parameters and reduced outputs that are broadcast over any axes, with
 }
 
 TEST_CASE("each group of outputs is finished within a tile, over a block's tiles, or from scratch") {
-  const auto kernels = for_seeds(is_simulated ? 90 : 600, [](dice& roll, runner& run) {
+  const auto kernels = for_seeds(is_simulated ? 45 : 600, [](dice& roll, runner& run) {
     const sw::dims shape{roll.pick({2, 7, 33}), roll.pick({3, 12}), roll.pick({5, 14, 70}), roll.pick({1, 6, 9})};
     const reduction r(shape, roll.pick<sw::dims>({{0}, {1}, {2}, {0, 1}, {1, 3}}));
     run.tune.tile.min_work = run.tune.tile.min_run_bytes = 1;

@@ -329,10 +329,9 @@ auto bind_rowwise(const F& f, const tuple<const Outputs&...>& outputs, const Inp
     auto map = detail::bind_mapping<Precision, stored_outputs<Outputs...>>(f, inputs...);
     if constexpr (decltype(map)::scatters) detail::set_targets(map, outputs, stored_numbers<Outputs...>{});
     [[maybe_unused]] const auto stages = detail::bind_stages<Precision, typename decltype(map)::arguments>(f);
-    if constexpr (is_refused<decltype(stages)>) return refused{};
-    else if constexpr (check_selected_outputs<has_cutoff<cstd::decay_t<decltype(stages)>>, Outputs...>())
-      return detail::bind_row_outputs<IsCompact, Precision>(map, stages, outputs);
-    else return refused{};
+    using Stages = cstd::decay_t<decltype(stages)>;
+    if constexpr (is_refused<Stages> || !check_selected_outputs<has_cutoff<Stages>, Outputs...>()) return refused{};
+    else return detail::bind_row_outputs<IsCompact, Precision>(map, stages, outputs);
   }
 }
 

@@ -24,9 +24,11 @@ std::map<int64_t, std::vector<int64_t>> rows_of(const sw::dims& kept, const sw::
 std::vector<int64_t> best_first(const std::vector<int64_t>& row, const std::vector<double>& keys) {
   std::vector<int64_t> positions(row.size());
   std::iota(positions.begin(), positions.end(), 0);
-  std::stable_sort(positions.begin(), positions.end(), [&](int64_t a, int64_t b) {
-    return keys[row[a]] > keys[row[b]] || (std::isnan(keys[row[a]]) && !std::isnan(keys[row[b]]));
-  });
+  const auto rank = [&](int64_t position) {
+    const double key = keys[row[position]];
+    return std::tuple{!std::isnan(key), std::isnan(key) ? 0 : -key, position};
+  };
+  std::sort(positions.begin(), positions.end(), [&](int64_t a, int64_t b) { return rank(a) < rank(b); });
   return positions;
 }
 

@@ -95,6 +95,8 @@ class Array:
     def __getitem__(self, key: Any) -> "Array":
         if _is_all(key):
             return lifted(self)
+        if isinstance(key, Ids) and key.is_summed:
+            refuse("sw.summed is for an assignment, table[sw.summed(ids)] = value, which replaces all of the table")
         if isinstance(key, Array | Ids):
             return Array("gathered", (lifted(self),), Ids.of(key))
         refuse(
@@ -157,6 +159,7 @@ class Ids:
     array: Array
     is_padded: bool = False
     is_unique: bool = False
+    is_summed: bool = False
 
     @staticmethod
     def of(given: "Array | Ids") -> "Ids":
@@ -217,6 +220,8 @@ class Parameter(Array):
         if self._through or (has_ids and (self._assigned is not None or isinstance(value, Encoded))):
             refuse("an array that is written through ids takes one assignment, of a value that is not quantised")
         self._through = Ids.of(key) if has_ids else None
+        if self._through and self._through.is_summed and isinstance(value, Joined) and value.split == "pairs":
+            refuse("pairs cannot be summed through ids; give their even and odd elements a table each")
         if isinstance(value, Encoded) and value.part:
             self._assigned = value
         elif isinstance(value, Joined):

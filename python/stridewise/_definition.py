@@ -17,6 +17,7 @@ from ._plan import (
     Split,
     array_number,
     as_seen,
+    broadcast,
     from_text,
     from_the_last,
     is_constant_along,
@@ -96,7 +97,7 @@ class _Call:
     def update_of(self, k: int, is_per_row: bool) -> Operand:
         own = self.inputs[k]
         result = Operand("array", "", own.dtype, own.split, is_per_row=is_per_row, updates=array_number(self.inputs, k))
-        return result._replace(ids=own.ids, is_padded=own.is_padded, is_unique=own.is_unique)
+        return result._replace(ids=own.ids, is_padded=own.is_padded, is_unique=own.is_unique, is_summed=own.is_summed)
 
 
 def _from_the_last(title: str, text: str, rank: int) -> str:
@@ -150,7 +151,7 @@ def _integer_dtype(program: Program, call: _Call, roots: Sequence[int]) -> str:
     inputs = [call.inputs[each] for each in program.inputs_of(needed)]
     counts = any(each.operation in ("sum", "cumsum", "argmax", "argmin", "cast", "top_k_position") for each in nodes)
     has_identity = any(each.operation in SCANS and each.value[0] for each in nodes)  # which is int64's
-    if counts or has_identity or any(each.kind in ("index", "drawn", "seeded") for each in inputs):
+    if counts or has_identity or any(each.kind in ("index", "drawn", "seeded", "seeds") for each in inputs):
         return "int64"
     constants = [each.value for each in nodes if each.operation == "constant"]
     return promoted_integer([each.dtype for each in inputs if each.kind == "array"], constants)
@@ -296,6 +297,8 @@ def _plan(
             _check_tensor_scale(title, inputs, each.tensor_scale)
         elif each.kind in ("ids", "offsets") and each.dtype not in ("int32", "int64"):
             raise TypeError(f"Stridewise: {title}(): {each.name} has dtype {each.dtype}; expected int32 or int64")
+        elif each.kind == "seeds":
+            _check_held(title, each, "int64")
         elif each.dtype in OF_BLOCKS and not each.is_side:
             raise TypeError(f"Stridewise: {title}(): {each.name} is {each.dtype}, which only sw.dequantized reads")
     for k, each in enumerate(inputs):
@@ -332,6 +335,22 @@ def _plan(
     return read_plan(plan.text)  # so that equal plans are one object
 
 
+def _check_whole(plan: Plan, shapes: Sequence[Shape]) -> None:
+    """To the kernels, neither seeds nor a table of sums has a say in the call's shape."""
+    seen = through_ids(plan.title, plan.inputs, shapes)
+    for own, shape in zip(plan.arrays, seen, strict=False):
+        if own.kind != "seeds" and not own.is_summed:
+            continue
+        has_say = ("array", "table") if own.kind == "seeds" and plan.verb == "elementwise" else ("array",)
+        others = [x._replace(kind="array" if x.kind in has_say else "ids") for x in plan.arrays]
+        whole = broadcast(plan.title, others, seen)
+        if whole != plan.whole_shape(shapes):
+            raise ValueError(
+                f"Stridewise: {plan.title}(): {own.name} has shape {shape}{' through its ids' * own.is_summed}, "
+                f"but the values have only {whole}; expand one of them"
+            )
+
+
 def plan_call(
     text: str,
     axes: Sequence[int],
@@ -351,4 +370,6 @@ def plan_call(
         (dtype, tuple(1 if extent == 1 else 2 for extent in as_seen(definition.title, operand, shape)))
         for operand, (dtype, _), shape in zip(operands, arrays, shapes, strict=True)
     )
-    return _plan(text, tuple(axes), is_batch_invariant, patterns, draws)
+    plan = _plan(text, tuple(axes), is_batch_invariant, patterns, draws)
+    _check_whole(plan, [shape for _, shape in arrays])
+    return plan

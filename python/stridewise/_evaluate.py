@@ -41,6 +41,17 @@ def _given(inputs: Sequence[Any], number: int | None) -> Any:
     return None if number is None else inputs[number][0]
 
 
+def _philox(seeds: Any, blocks: Any) -> list[Any]:
+    """Philox4x32-10's four words for each block of a seed's first sequence. The int64 products wrap, and lose no bit."""
+    low = 2**32 - 1
+    words, key = [blocks & low, blocks >> 32, 0 * blocks, 0 * blocks], [seeds, seeds >> 32]
+    for _ in range(10):
+        first, second = words[0] * 0xD2511F53, words[2] * 0xCD9E8D57
+        words = [(second >> 32) ^ words[1] ^ key[0], second, (first >> 32) ^ words[3] ^ key[1], first]
+        words, key = [each & low for each in words], [(key[0] & low) + 0x9E3779B9, (key[1] & low) + 0xBB67AE85]
+    return words
+
+
 class _Evaluation:
     def __init__(self, plan: Plan, library: Library, whole: Shape) -> None:
         self.plan, self.library, self.whole, self.xp = plan, library, whole, library.module
@@ -61,12 +72,21 @@ class _Evaluation:
             ]
         if operand.format or operand.is_side or operand.ids is not None:
             return [take_array()]
+        if operand.kind == "seeds":
+            return [self.bits_of(take_array())]
         if operand.kind != "array":
             return [self.library.random_bits(self.whole)]
         x = self.as_kind(take_array(), kind_of(operand.dtype))
         if operand.split == "halves":
             return [x[..., : x.shape[-1] // 2], x[..., x.shape[-1] // 2 :]]
         return [x[..., 0::2], x[..., 1::2]] if operand.split else [x]
+
+    def bits_of(self, seeds: Any) -> Any:
+        """The kernels' own. Positions are counted along the axes that the seeds broadcast along."""
+        extents = (1,) * (len(self.whole) - seeds.ndim) + tuple(seeds.shape)
+        counted = tuple(whole if own == 1 else 1 for whole, own in zip(self.whole, extents, strict=True))
+        positions = self.library.arange(math.prod(counted)).reshape(counted)
+        return sum(word * (positions % 4 == k) for k, word in enumerate(_philox(seeds, positions // 4)))
 
     def rows_where(self, condition: Any, a: Any, b: Any) -> Any:
         return self.xp.where(condition.reshape((*condition.shape, *(1,) * (a.ndim - condition.ndim))), a, b)
@@ -88,6 +108,16 @@ class _Evaluation:
         last = self.library.last_positions(named, rows + 1)[1:]
         given = self.library.take(x.reshape((flat.shape[0], *table.shape[1:])), self.xp.clip(last, 0, None))
         return self.rows_where(last >= 0, given, table)
+
+    def summed(self, result: Operand, table: Any, ids: Any, x: Any) -> Any:
+        """The same for a table of sums, which are rounded once."""
+        rows, flat = table.shape[0], ids.reshape(-1)
+        named = self.gathered(result, self.library.arange(rows) + 1, flat)
+        sums = self.library.sums_by(named, x.reshape((flat.shape[0], *table.shape[1:])), rows + 1)[1:]
+        return self.rounded(sums, result.dtype, tuple(table.shape))
+
+    def rounded(self, x: Any, dtype: str, shape: Shape) -> Any:
+        return self.library.result(self.saturated(x, dtype) if dtype in GREATEST else x, dtype, shape)
 
     def saturated(self, x: Any, dtype: str) -> Any:
         is_kept = self.xp.isnan(x) | (self.xp.isinf(x) & (dtype == "float8_e5m2")) | (abs(x) <= GREATEST[dtype])
@@ -206,9 +236,8 @@ class _Evaluation:
             x = both.reshape(shape)
         elif result.is_per_row:
             x = xp.broadcast_to(x, self.plan.kept_shape(self.whole)).reshape(shape)
-        return self.library.result(
-            self.saturated(x, result.dtype) if result.dtype in GREATEST else x, result.dtype, shape
-        )
+        terms = "float64" if result.dtype in FLOATS else "int64"
+        return self.rounded(x, terms if result.is_summed else result.dtype, shape)
 
     def results(self, values: Sequence[Sequence[Any]], inputs: Sequence[Any]) -> list[Any]:
         """Given the parts of each of the functor's. Codes and scales follow those."""
@@ -223,7 +252,8 @@ class _Evaluation:
             results.append(self.result(each, [0 - self.negative_zeros(parts[0])] if each.format else parts))
             if each.ids is not None:
                 table = inputs[self.plan.inputs.index(self.plan.arrays[each.updates or 0])][0]
-                results[-1] = self.scattered(each, table, inputs[each.ids][0], results[-1])
+                write = self.summed if each.is_summed else self.scattered
+                results[-1] = write(each, table, inputs[each.ids][0], results[-1])
         stored = self.plan.results[len(results) :]
         return results + [self.library.viewed(x, each.dtype) for x, each in zip(sides, stored, strict=True)]
 

@@ -138,9 +138,18 @@ def unique(ids: Array | Ids, /) -> Ids:
     return replace(Ids.of(ids), is_unique=True)
 
 
-def random_bits() -> Array:
-    """An integer from 0 to 2^32 - 1 for each element. Each use gives others, as does each call of the operator."""
-    return Array("random_bits")
+def summed(ids: Array | Ids, /) -> Ids:
+    """In `table[sw.summed(ids)] = value`, each row of the table gets the sum of the values that name it, or else 0."""
+    return replace(Ids.of(ids), is_summed=True)
+
+
+def random_bits(seeds: Array | None = None, /) -> Array:
+    """An integer from 0 to 2^32 - 1 for each element. Each use gives others, as does each call of the operator.
+
+    With `seeds`, an int64 parameter that broadcasts, the bits depend only on an element's seed and on its position
+    among the elements that share that one. They are then the same on any device.
+    """
+    return Array("random_bits") if seeds is None else apply("random_bits", seeds)
 
 
 def _tensor_scale(format: Any, given: Value | None) -> Array | None:

@@ -16,11 +16,11 @@ from ._trace import trace
 _Function: Any = torch.autograd.Function
 
 
-def _texts(function: Callable[..., Any]) -> dict[tuple[bool, bool], str]:
+def _texts(function: Callable[..., Any], is_summed: bool = False) -> dict[tuple[bool, bool], str]:
     """For ids that are padded or not, and unique or not. They are traced now, since `torch.compile` could not."""
 
     def text(is_padded: bool, is_unique: bool) -> str:
-        own = partial(function, lambda ids: Ids(Ids.of(ids).array, is_padded, is_unique))
+        own = partial(function, lambda ids: Ids(Ids.of(ids).array, is_padded, is_unique, is_summed))
         return to_text(asdict(trace(own, function.__name__.strip("_"))[0]))
 
     return {(a, b): text(a, b) for a in (False, True) for b in (False, True)}
@@ -34,7 +34,7 @@ def _scatter(marked: Callable[[Array], Ids], table: Parameter, ids: Array, value
     table[marked(ids)] = values
 
 
-_GATHERS, _SCATTERS = _texts(_gather), _texts(_scatter)
+_GATHERS, _SCATTERS, _SUMS = _texts(_gather), _texts(_scatter), _texts(_scatter, is_summed=True)
 
 
 def gather(way: Operand, table: Tensor, ids: Tensor) -> Tensor:
@@ -43,12 +43,13 @@ def gather(way: Operand, table: Tensor, ids: Tensor) -> Tensor:
 
 def _store(way: Operand, table: Tensor, ids: Tensor, values: Tensor) -> None:
     tensors = [table.detach(), ids, values.detach()]
-    torch.ops.stridewise.update_(_SCATTERS[way.is_padded, way.is_unique], (), False, (), tensors, (), ())
+    text = (_SUMS if way.is_summed else _SCATTERS)[way.is_padded, way.is_unique]
+    torch.ops.stridewise.update_(text, (), False, (), tensors, (), ())
 
 
 def _winners(way: Operand, ids: Tensor, rows: int) -> Tensor:
-    """The ids, with -1 for each that comes again later."""
-    if way.is_unique:
+    """The ids, with -1 for each whose value a later one replaces."""
+    if way.is_unique or way.is_summed:
         return ids
     positions, last = torch.arange(ids.numel(), device=ids.device).view(ids.shape), ids.new_zeros(rows).long()
     _store(way, last, ids, positions)
@@ -74,7 +75,9 @@ class _Scatter(_Function):  # type: ignore[misc]
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         way, (ids,) = ctx.way, ctx.saved_tensors
         of_table = of_values = None
-        if ctx.needs_input_grad[0]:
+        if ctx.needs_input_grad[0] and way.is_summed:
+            of_table = torch.zeros_like(gradient)
+        elif ctx.needs_input_grad[0]:
             zero = gradient.new_zeros(())
             of_table = _Scatter.apply(gradient.clone(memory_format=torch.contiguous_format), ids, zero, way)
         if ctx.needs_input_grad[2]:

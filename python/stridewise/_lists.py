@@ -51,6 +51,7 @@ def can_share_launches(plan: Plan) -> bool:
         plan.verb == "elementwise"
         and not plan.has_formats
         and not plan.has_ids
+        and all(each.kind != "seeds" for each in plan.inputs)
         and not any(each.split for each in (*plan.inputs, *plan.results))
     )
 

@@ -35,8 +35,13 @@ class Output(NamedTuple):
     is_one_element: bool = False  # its strides are 0
 
 
+def _forms(inputs: Sequence[Operand]) -> list[Operand]:
+    """It is all one to the native module whose the seeds of random bits are."""
+    return [each._replace(kind="drawn") if each.kind == "seeds" else each for each in inputs]
+
+
 def _only_types(source: str, name: str, inputs: Sequence[Operand]) -> Any:
-    return native().Call("elementwise", native().Functor(source, name, compiler()), list(inputs), [], False)
+    return native().Call("elementwise", native().Functor(source, name, compiler()), _forms(inputs), [], False)
 
 
 def describe(source: str, name: str, inputs: Sequence[Operand]) -> tuple[str, list[tuple[str, bool]], int | None]:
@@ -169,6 +174,7 @@ def native_call(step: Pass, dtypes: Sequence[str], per_row: Sequence[int], summe
     plan = step.plan
     positions = [k for k, each in enumerate(plan.inputs) if each.takes_array]
     inputs = [each._replace(is_per_row=k in [positions[a] for a in per_row]) for k, each in enumerate(plan.inputs)]
+    inputs = _forms(inputs)
     results = [each._replace(is_per_row=each.is_per_row and plan.verb == "rowwise") for each in plan.results]
     smooth = [results[o]._replace(format="") for o in plan.smooth]
     state = [Operand("state", dtype="uint8")] * (plan.verb != "elementwise")

@@ -22,8 +22,9 @@ class Operand(NamedTuple):
     """As `operand_form` in src/call.hpp."""
 
     kind: Literal[
-        "array", "state", "scalar", "member", "index", "drawn", "seeded", "codes", "scales", "ids", "table", "offsets"
-    ]
+        "array", "state", "scalar", "member", "index", "drawn", "seeded", "codes", "scales", "ids", "table", "offsets",
+        "seeds",  # as "drawn", but they are the caller's
+    ]  # fmt: skip
     name: str = ""
     dtype: str = "float64"
     split: Split = ""
@@ -58,7 +59,7 @@ class Operand(NamedTuple):
     @property
     def is_given(self) -> bool:
         """Whether it is one of the caller's arrays."""
-        return self.kind == "array" or self.is_side
+        return self.kind in ("array", "seeds") or self.is_side
 
     @property
     def seen(self) -> str:
@@ -133,7 +134,12 @@ class Plan:
     def unscattered(self) -> "Plan":
         """It returns what this one scatters, after the other results."""
         chosen = [o for o, each in enumerate(self.results) if each.ids is not None]
-        results = tuple(x._replace(updates=None, ids=None) if o in chosen else x for o, x in enumerate(self.results))
+
+        def values(x: Operand) -> Operand:
+            is_narrow = x.is_summed and "float" in x.dtype and x.dtype != "float64"  # only the sum is rounded to that
+            return x._replace(updates=None, ids=None, is_summed=False, dtype="float32" if is_narrow else x.dtype)
+
+        results = tuple(values(x) if o in chosen else x for o, x in enumerate(self.results))
         return read_plan(replace(self, results=results, returned=(*self.returned, *chosen)).text)
 
     @cached_property

@@ -70,7 +70,7 @@ class _Lister:
         waiting = [root]
         while waiting:
             array = waiting[-1]
-            is_input = array._operation in ("part", "dequantized", "gathered") or array._formula
+            is_input = array._operation in ("part", "dequantized", "gathered", "random_bits") or array._formula
             needed = [each for each in array._operands if id(each) not in self._numbers and not is_input]
             if needed:
                 waiting += reversed(needed)
@@ -96,6 +96,8 @@ class _Lister:
             return Node("input", [], [self.take(q, format=self.text_of(array._value), **sides), 0])
         if array._operation == "index":
             return self._hidden(Operand("index", "index", "int64", axis=array._value))
+        if array._operation == "random_bits" and array._operands:
+            return Node("input", [], [self.take(array._operands[0], kind="seeds"), 0])
         if array._operation == "random_bits":
             return self._hidden(Operand("drawn", f"bits{len(self.inputs)}", "int64"))
         return Node(array._operation, [self._numbers[id(each)] for each in array._operands], array._value)
@@ -106,7 +108,8 @@ class _Lister:
         is_plain = not any(way.values()) and "ids" not in way
         if position is None or (not is_plain and self._parameters[position].kind != "array"):
             has_ids = "ids" in way or way.get("kind") == "ids"
-            verb = "indexes, or indexes by," if has_ids else "splits" if way.get("split") else "decodes"
+            verb = "takes seeds from" if way.get("kind") == "seeds" else "splits" if way.get("split") else "decodes"
+            verb = "indexes, or indexes by," if has_ids else verb
             what = "uses another function's parameter" if is_plain else f"{verb} what is no array parameter"
             refuse(f"{self.title} {what}")
         if self._parameters[position].kind == "offsets":
@@ -114,16 +117,17 @@ class _Lister:
         self.inputs[position] = taken = self._parameters[position]._replace(**way)
         if self._uses.setdefault(position, taken) != taken:
             if "table" in (taken.kind, self._uses[position].kind):
-                refuse(f"{self.title} reads and writes {taken.name} by ids; to add by ids, sort them into sw.Segments")
+                refuse(f"{self.title} reads and writes {taken.name} by ids; to add by ids, assign through sw.summed")
             refuse(
                 f"{self.title} takes {taken.name} in two ways; use it whole, in halves, in pairs, in one format, "
-                "as ids or through one array of ids. An array that is only read can be passed twice"
+                "as seeds, as ids or through one array of ids. An array that is only read can be passed twice"
             )
         return position
 
     def through(self, ids: Ids) -> dict[str, Any]:
         """The way in which a table is taken."""
-        return {"ids": self.take(ids.array, kind="ids"), "is_padded": ids.is_padded, "is_unique": ids.is_unique}
+        way = {"ids": self.take(ids.array, kind="ids"), "is_padded": ids.is_padded}
+        return way | {"is_unique": ids.is_unique and not ids.is_summed, "is_summed": ids.is_summed}
 
     def take_side(self, array: Array, part: str) -> int:
         """The same for one that codes or scales are assigned to. It may have been decoded."""

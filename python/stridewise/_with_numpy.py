@@ -97,6 +97,11 @@ class NumPy:
         np.maximum.at(last, ids, self.arange(len(ids)))
         return last
 
+    def sums_by(self, ids: Any, terms: Any, rows: int) -> Any:
+        sums = np.zeros((rows, *terms.shape[1:]), terms.dtype)
+        np.add.at(sums, ids, terms)
+        return sums
+
     def arange(self, count: int) -> Any:
         return np.arange(count, dtype="int64")
 

@@ -91,6 +91,9 @@ class PyTorch:
         """Of each row among the ids, or -1."""
         return torch.full((rows,), -1, device=self.device).scatter_reduce(0, ids.long(), self.arange(len(ids)), "amax")
 
+    def sums_by(self, ids: Any, terms: Any, rows: int) -> Any:
+        return terms.new_zeros((rows, *terms.shape[1:])).index_add(0, ids, terms)
+
     def arange(self, count: int) -> Any:
         return torch.arange(count, device=self.device)
 

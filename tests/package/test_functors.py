@@ -102,6 +102,13 @@ void run(double** at, const int64_t* numbers, double scale) {{
 }}
 """
 
+DRAW = """
+extern "C" void draw(int64_t* bits, const int64_t* seeds) {
+  const auto keyed = sw::random_bits(sw::view(seeds, {3, 1}), 0);
+  sw::elementwise(sw::host, [](uint32_t each) { return each; }, sw::view(bits, {2, 3, 7}), keyed);
+}
+"""
+
 
 @pytest.fixture(scope="module")
 def operators():
@@ -124,6 +131,7 @@ def library(operators, tmp_path_factory):
         source += (
             f'extern "C" void run{seed}(double** a, int64_t* n, double s) {{ run<{plan.name}, {flags}>(a, n, s); }} }}'
         )
+    source += DRAW
     folder = tmp_path_factory.mktemp("functors")
     (folder / "all.cpp").write_text(source, "utf-8")
     cuda = Path(shutil.which("nvcc")).resolve().parents[1] / "include"
@@ -161,3 +169,24 @@ def test_on_the_host(library, operators, seed):
 def test_on_the_gpu(gpu, operators, seed):
     actual, expected = (with_gradients(operators[seed], inputs_for(seed, device))[1] for device in (gpu, "cpu"))
     assert_close(actual, expected, check_device=False)
+
+
+@sw.op
+def with_noise(x, seeds):
+    return x * sw.random_bits(seeds)
+
+
+SEEDS = torch.tensor([[7], [-1], [2**62 + 2**31]])
+
+
+def test_seeded_bits_are_the_headers(library):
+    bits = torch.zeros(2, 3, 7, dtype=torch.int64)
+    library.draw(ctypes.c_void_p(bits.data_ptr()), ctypes.c_void_p(SEEDS.data_ptr()))
+    assert_close(with_noise(torch.ones_like(bits), SEEDS), bits)
+
+
+def test_seeded_bits_in_a_gradient_and_in_lists(device):
+    x, seeds = torch.ones(2, 3, 8, dtype=torch.float64, device=device, requires_grad=True), SEEDS.to(device)
+    expected = with_noise(x.detach().cpu(), SEEDS).to(device)
+    y = with_noise(x, seeds)
+    assert_close([y, *torch.autograd.grad(y.sum(), x), *with_noise([x.detach()] * 2, seeds)], [expected] * 4)

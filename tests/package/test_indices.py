@@ -135,6 +135,43 @@ def test_a_permutation_trains_and_keeps_its_rounding(device):
     assert_close(torch.autograd.grad(rows, tokens, rate)[0], rate[places].sum(1, keepdim=True), rtol=0.01, atol=0.02)
 
 
+def test_sums_and_their_derivatives(device):
+    ids = torch.tensor([[2, -1], [0, 2]], device=device)
+
+    def ours(table, x, weights):
+        sums = table * 3
+        DOCS["weighted_sums"](sums, ids, x, weights)
+        return sums
+
+    def reference(table, x, weights):
+        terms = x * weights
+        return torch.stack([terms[1, 0], 0 * table[1], terms[0, 0] + terms[1, 1]])
+
+    inputs = leaves(device, (3, 2), (2, 2, 2), (2, 1))
+    assert_close(ours(*(each.detach() for each in inputs)), reference(*inputs))
+    assert_same_step(ours(*inputs), reference(*inputs), inputs)
+    assert torch.autograd.gradcheck(ours, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(ours, inputs)
+    assert_same_step(torch.compile(ours, fullgraph=True, backend="aot_eager")(*inputs), reference(*inputs), inputs)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_only_a_sum_is_rounded(requires_grad, device):
+    sums = torch.ones(2, dtype=torch.bfloat16, device=device)
+    terms = torch.tensor([257.0, -256], device=device, requires_grad=requires_grad)
+    DOCS["weighted_sums"](sums, torch.tensor([1, 1], device=device), terms, terms.new_ones(()))
+    assert sums.tolist() == [0, 1]
+
+
+def test_counting_ids(device):
+    counts, ids = torch.full([4], 9, device=device), torch.tensor([3, 0, 3, -1], device=device)
+    one = ids.new_ones(())
+    DOCS["weighted_sums"](counts, ids, one.expand(4), one)
+    assert counts.tolist() == [1, 0, 0, 2]
+    DOCS["weighted_sums"](counts, ids[:0], one.expand(0), one)
+    assert counts.tolist() == [0, 0, 0, 0]
+
+
 def test_a_value_broadcasts_to_the_rows(device):
     @sw.op
     def clear(table, ids):
@@ -157,6 +194,8 @@ def test_numpy():
     store(table, np.array([2, 2, -1]), np.arange(6.0).reshape(3, 2))
     assert DOCS["embed"](table, np.array([2, -1, 0])).tolist() == [[2, 3], [0, 0], [0, 0]]
     assert DOCS["mean_pool"](table, np.array([0, 0, 3]))[:, 1].tolist() == [0, 1]
+    DOCS["weighted_sums"](table, np.array([1, -1, 1]), np.arange(6.0).reshape(3, 2), np.array(2.0))
+    assert table.tolist() == [[0, 0], [8, 12], [0, 0]]
     with pytest.raises(IndexError, match=r"sw\.padded"):
         sw.op(lambda table, ids: table[ids])(table, np.array([-1]))
 
@@ -186,11 +225,16 @@ def test_the_kernels_compile_with_nvrtc():
     x, ids = like(4096, 256, requires_grad=True), like(4096, dtype=torch.int32)
     assert kernels(DOCS["embed"].explain(x, ids)) == ["forward", "packed", "backward", "ids", "packed segments"]
     assert kernels(store.explain(like(9, 256), ids, x.detach())) == ["ids", "packed"]
+    assert kernels(DOCS["weighted_sums"].explain(like(9, 256), ids, x.detach(), like())) == ["ids", "packed segments"]
     assert "packed segments" in kernels(DOCS["mean_pool"].explain(x.detach(), ids[:9]))
 
 
 def add_rows(table, ids, x):
     table[ids] += x
+
+
+def sum_pairs(table, ids, x):
+    table[sw.summed(ids)] = sw.from_pairs(x, x)
 
 
 @pytest.mark.parametrize(
@@ -199,6 +243,10 @@ def add_rows(table, ids, x):
         (lambda: sw.op(lambda table, ids: table[ids + 1]), "indexes by, what is no array parameter"),
         (lambda: sw.op(lambda table, a, b: table[a] + table[b]), "can be passed twice"),
         (lambda: sw.op(add_rows), "to add by ids"),
+        (lambda: sw.op(lambda table, ids: table[sw.summed(ids)]), "is for an assignment"),
+        (lambda: sw.op(sum_pairs), "pairs cannot be summed"),
+        (lambda: DOCS["weighted_sums"](torch.ones(3), torch.tensor([0, 1]), *torch.ones(2)), "expand one of them"),
+        (lambda: DOCS["weighted_sums"](torch.ones(3), torch.tensor([3]), *torch.ones(2, 1)), "out of range"),
         (lambda: sw.op(lambda x: sw.quantized(x, sw.mxfp8)[0] * 2), "can only be returned or assigned"),
         (lambda: DOCS["embed"](torch.ones(3), torch.tensor([3])), "out of range for a table of 3 rows"),
         (lambda: DOCS["embed"](torch.ones(3), torch.ones(2)), "expected int32 or int64"),

@@ -165,6 +165,28 @@ def test_random_bits_follow_the_generator():
     assert 2**31 < draws[0][0].max() < 2**32
 
 
+@pytest.mark.parametrize("library", [torch, np])
+def test_seeded_bits_depend_on_the_seed_and_the_position_under_it(library):
+    noise = sw.op(lambda like, seeds: sw.random_bits(seeds))
+    seeds = library.asarray([[0], [-5], [2**40]])
+    bits = noise(library.zeros((2, 3, 5)), seeds)
+    assert bits[0, 0, :4].tolist() == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]  # Philox's known answer for 0
+    for row in range(3):
+        assert bits[:, row].tolist() == noise(library.zeros((2, 5)), library.asarray(seeds[row, 0])).tolist()
+    assert len(set(bits.flatten().tolist())) == 30
+
+
+@pytest.mark.parametrize(
+    ("seeds", "message"),
+    [(torch.zeros(3, 1).int(), "expected int64"), (torch.zeros(2, 1, 1).long(), r"the values have only \(3, 5\)")],
+)
+def test_seeds_are_int64_and_broadcast(seeds, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        sw.op(lambda x, seeds: x + sw.random_bits(seeds))(torch.zeros(3, 5), seeds)
+    with pytest.raises(sw.TracingError, match="takes seeds from what is no array parameter"):
+        sw.op(lambda x, seeds: x + sw.random_bits(seeds + 1))
+
+
 def test_independent_reductions_share_a_stage_and_equal_ones_are_one():
     source = sw.op(lambda x, y: sw.sum(x - sw.max(x)) + sw.mean(y) + sw.max(x)).source
     assert "reducer = sw::stages(sw::each(sw::max, sw::mean), sw::sum);" in source

@@ -4,6 +4,7 @@
 #include <stridewise/gradients.cuh>
 #include <stridewise/graph.hpp>
 
+#include "../examples/functors.cuh"
 #include "support/compact_runner.cuh"
 #include "support/ragged.cuh"
 #ifdef __CUDACC__
@@ -13,13 +14,6 @@
 using namespace test;
 
 namespace {
-
-struct Plus {
-  template <class T>
-  STRIDEWISE_FN T operator()(T a, T b) const {
-    return a + b;
-  }
-};
 
 struct Wave {
   template <class T>
@@ -37,6 +31,18 @@ struct Gated {
   template <class T>
   STRIDEWISE_FN T operator()(T h, T /*gate*/, T x, T /*start*/) const {
     return h * h * x;
+  }
+};
+
+struct Unstarted {
+  static constexpr auto reducer = sw::linear_recurrence;
+  template <class T>
+  STRIDEWISE_FN auto term(T a, T b, T /*scale*/) const {
+    return cuda::std::tuple{a, b};
+  }
+  template <class T>
+  STRIDEWISE_FN T operator()(T h, T /*a*/, T /*b*/, T scale) const {
+    return h * scale;
   }
 };
 
@@ -96,7 +102,7 @@ TEST_CASE("long rows, forward and flipped, with several results and an input of 
     const array<float> sums(shape);
     const array<int32_t> where(shape);
     const auto turned = [&](auto view) { return is_flipped ? view.flip(1) : view; };
-    run.scan(sw::exclusive(sw::fuse(sw::sum.then(Plus{}, turned(x.in())), sw::argmax.with_count().then(Plus{}))),
+    run.scan(sw::exclusive(sw::fuse(sw::sum.then(Add{}, turned(x.in())), sw::argmax.with_count().then(Add{}))),
              sw::axes{1}, sw::outputs(turned(sums.view()), turned(where.view())), turned(x.in()));
 
     // With the term itself added, an exclusive sum is an inclusive one.
@@ -135,6 +141,21 @@ TEST_CASE("segments, each from its own starting state, in both directions") {
   CHECK(kernels == std::set<std::string>{"scan", "column scan"});
 }
 
+TEST_CASE("a first factor is not used, and a later one that is not finite shows wherever it lies") {
+  constexpr int64_t side = 40;
+  std::vector<double> a(side * side, 1);
+  std::vector<double> expected;
+  for (int64_t row = 0; row < side; ++row) {
+    a[row * side] = a[row * side + row] = row % 2 == 0 ? infinity : double{NAN};
+    for (int64_t i = 0; i < side; ++i) expected.push_back(row == 0 || i < row ? 0 : double{NAN});
+  }
+  const array<bfloat16> of_a(layout{side, side}, converted<bfloat16>(a));
+  const array<float> zeros(layout{side, side}, std::vector<float>(a.size()));
+  const array<float> h(layout{side, side});
+  runner().scan(sw::linear_recurrence, sw::axes{1}, h.view(), of_a.in(), zeros.in());
+  check_equal(h.doubles(), expected);
+}
+
 TEST_CASE("complex factors, and factors whose product overflows") {
   using complex = cuda::std::complex<float>;
   const array<complex> turns(layout{4});
@@ -150,6 +171,33 @@ TEST_CASE("complex factors, and factors whose product overflows") {
 
 namespace {
 
+/// A scan of three inputs along their last axis, its tangent by the first, and its gradients by the first and the last.
+struct derivatives {
+  std::vector<double> results;
+  std::vector<double> tangents;
+  std::vector<double> gradients[2];
+
+  template <class F>
+  derivatives(const F& f, const sw::dims& shape, const std::vector<double> (&given)[3],
+              const std::vector<double>& rate) {
+    const array<double> x(shape, given[0]);
+    const array<double> y(shape, given[1]);
+    const array<double> z(shape, given[2]);
+    const array<double> rates(shape, rate);
+    const array<double> out[] = {array<double>(shape), array<double>(shape), array<double>(shape),
+                                 array<double>(shape)};
+    const array<sw::state_of<decltype(sw::running(f)), double, double, double>> state(shape);
+    const sw::axes last{-1};
+    compact_runner::scan(sw::saving(f), last, sw::outputs(out[0].view(), state.view()), x.in(), y.in(), z.in());
+    compact_runner::scan(sw::tangent<0>(f), last, out[1].view(), x.in(), y.in(), z.in(), state.in(), rates.in());
+    compact_runner::scan(sw::backward<0, 2>(f), last, sw::outputs(out[2].view(), out[3].view()), x.in(), y.in(), z.in(),
+                         state.in(), rates.in());
+    results = out[0].doubles();
+    tangents = out[1].doubles();
+    for (const int k : {0, 1}) gradients[k] = out[2 + k].doubles();
+  }
+};
+
 /// Both modes against differences of `reference(inputs)`, which gives the results.
 template <class F, class Reference>
 void check_derivatives(const F& f, const Reference& reference) {
@@ -158,14 +206,8 @@ void check_derivatives(const F& f, const Reference& reference) {
   std::vector<double> given[] = {roll.normal(shape), roll.normal(shape), roll.normal(shape)};
   given[0][5] = 0;
   const std::vector<double> rate = roll.normal(shape);
-  const array<double> x(shape, given[0]);
-  const array<double> y(shape, given[1]);
-  const array<double> z(shape, given[2]);
-  const array<double> rates(shape, rate);
-  const array<double> results(shape);
-  const array<sw::state_of<decltype(sw::running(f)), double, double, double>> state(shape);
-  compact_runner::scan(sw::saving(f), sw::axes{1}, sw::outputs(results.view(), state.view()), x.in(), y.in(), z.in());
-  check_close(results.doubles(), reference(given), 1e-12, 1e-12);
+  const derivatives found(f, shape, given, rate);
+  check_close(found.results, reference(given), 1e-12, 1e-12);
 
   const auto moved = [&](int input, const std::vector<double>& direction) {
     const auto at = [&](double step) {
@@ -178,12 +220,7 @@ void check_derivatives(const F& f, const Reference& reference) {
     for (size_t i = 0; i < slopes.size(); ++i) slopes[i] = (slopes[i] - behind[i]) / 2e-6;
     return slopes;
   };
-  compact_runner::scan(sw::tangent<0>(f), sw::axes{1}, results.view(), x.in(), y.in(), z.in(), state.in(), rates.in());
-  check_close(results.doubles(), moved(0, rate), 1e-6, 1e-6);
-
-  const array<double> gradients[] = {array<double>(shape), array<double>(shape)};
-  compact_runner::scan(sw::backward<0, 2>(f), sw::axes{1}, sw::outputs(gradients[0].view(), gradients[1].view()),
-                       x.in(), y.in(), z.in(), state.in(), rates.in());
+  check_close(found.tangents, moved(0, rate), 1e-6, 1e-6);
   for (const int k : {0, 1}) {
     std::vector<double> expected;
     for (size_t i = 0; i < rate.size(); ++i) {
@@ -191,7 +228,7 @@ void check_derivatives(const F& f, const Reference& reference) {
       one[i] = 1;
       expected.push_back(std::inner_product(rate.begin(), rate.end(), moved(2 * k, one).begin(), 0.0));
     }
-    check_close(gradients[k].doubles(), expected, 1e-6, 1e-6);
+    check_close(found.gradients[k], expected, 1e-6, 1e-6);
   }
 }
 
@@ -238,6 +275,34 @@ TEST_CASE("derivatives through an exclusive scan's .then, and a row functor with
     for (size_t i = 0; i < h.size(); ++i) h[i] *= h[i] * in[1][i];
     return h;
   });
+}
+
+TEST_CASE("derivatives of logsumexp where the first terms are -inf") {
+  const std::vector<double> terms{-infinity, -infinity, 0, -infinity, std::log(3.0)};
+  const derivatives found(sw::logsumexp.of(Term{}), {5}, {terms, {1, 1, 1, 1, 1}, {0, 0, 0, 0, 0}}, {1, 2, 4, 8, 16});
+  check_close(found.tangents, {1, 2, 4, 4, 0.25 * 4 + 0.75 * 16}, 1e-14);
+  check_close(found.gradients[0], {1, 2, 4 + 8 + 0.25 * 16, 0, 0.75 * 16}, 1e-14);
+}
+
+TEST_CASE("derivatives of a product that starts or ends with infinity") {
+  const auto product = [](const std::vector<double>& terms) {
+    return derivatives(sw::prod.of(Term{}), {2}, {terms, {1, 1}, {0, 0}}, {1, 1});
+  };
+  check_equal(product({infinity, 2}).tangents, {1, infinity});
+  check_equal(product({2, infinity}).gradients[0], {infinity, 2});
+}
+
+TEST_CASE("derivatives of a recurrence whose first factor is NaN") {
+  const derivatives found(Unstarted{}, {2}, {{double{NAN}, 3}, {2, 1}, {1, 1}}, {1, 1});
+  check_equal(found.results, {2, 7});
+  check_equal(found.tangents, {0, 2});
+  check_equal(found.gradients[0], {0, 2});
+  check_equal(found.gradients[1], {2, 7});
+}
+
+TEST_CASE("a state of -0 does not start a row again") {
+  const derivatives found(Gated{}, {2}, {{0, 0}, {-0.0, 3}, {-0.0, 5}}, {1, 1});
+  check_close(found.gradients[1], {4.5, 0}, 1e-14);
 }
 
 #ifdef STRIDEWISE_DETAIL_HAS_KERNELS

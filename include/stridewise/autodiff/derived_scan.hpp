@@ -17,10 +17,10 @@ struct add_exponentials {
                   : stridewise::maximum(a, b) + stridewise::log1p(stridewise::exp(-stridewise::abs(a - b)));
   }
 
-  /// Infinity less itself would be NaN.
+  /// Of equal infinities the result is the later one, as in `max`. So the identity takes no share from a first term.
   template <class T>
   STRIDEWISE_FN tuple<T, T> derivative(T a, T b) const {
-    const T lead = a == b ? 0 : a - b;
+    const T lead = a == b && stridewise::isinf(a) ? -cstd::numeric_limits<T>::infinity() : a - b;
     return {stridewise::sigmoid(lead), stridewise::sigmoid(-lead)};
   }
 };
@@ -49,13 +49,34 @@ STRIDEWISE_FN T advance(extremum_reducer<Greatest>, bool /*is_first*/, T before,
 }
 
 template <class T>
-STRIDEWISE_FN T advance(recurrence_reducer, bool /*is_first*/, T before, T a, T b) {
-  return a * before + b;
+STRIDEWISE_FN T advance(recurrence_reducer, bool is_first, T before, T a, T b) {
+  return (is_first ? T(1) : a) * before + b;
 }
 
 template <class T>
 STRIDEWISE_FN T advance(recurrence_reducer, bool is_first, T before, T a, T b, T start) {
   return a * (is_first ? start : before) + b;
+}
+
+/// The result of a scan's one leaf before a term, from which its derivatives work out that step again.
+/// With `MarksStart` it is -0 at a row's first term and nowhere else, which takes no more memory.
+template <class T, bool MarksStart>
+struct before_step {
+  T value;
+
+  STRIDEWISE_FN bool starts() const {
+    if constexpr (MarksStart) return value == 0 && cstd::signbit(value);
+    else return false;
+  }
+};
+
+template <class Leaf, class T>
+STRIDEWISE_FN auto before_step_of(const bound_leaf<Leaf, T>& leaf, const typename bound_leaf<Leaf, T>::state& before,
+                                  int64_t position) {
+  const auto value = get<0>(leaf.finish(before, position, tuple<>{}));
+  using Value = cstd::decay_t<decltype(value)>;
+  if constexpr (!bound_leaf<Leaf, T>::needs_positions) return before_step<Value, false>{value};
+  else return before_step<Value, true>{position == 0 ? -Value(0) : value + Value(0)};
 }
 
 template <class Reducer>

@@ -41,15 +41,16 @@ struct recurrence_reducer : reducer<recurrence_reducer> {
     return affine<Value>{Value(1), Value(0)};
   }
 
+  /// With no starting state, the first factor has nothing to multiply. Times 0, an infinite one would give NaN.
   template <class T>
-  STRIDEWISE_FN affine<T> add(affine<T> so_far, const tuple<T, T>& term) const {
-    return {get<0>(term) * so_far.factor, get<0>(term) * so_far.offset + get<1>(term)};
+  STRIDEWISE_FN affine<T> add(affine<T> so_far, const tuple<T, T>& term, int64_t position) const {
+    return followed_by(so_far, position == 0 ? T(1) : get<0>(term), get<1>(term));
   }
 
   template <class T>
   STRIDEWISE_FN affine<T> add(affine<T> so_far, const tuple<T, T, T>& term, int64_t position) const {
     if (position == 0) so_far.offset = get<2>(term);
-    return add(so_far, detail::part<0, 2>(term));
+    return followed_by(so_far, get<0>(term), get<1>(term));
   }
 
   /// A product of factors may overflow where the recurrence, which has 0 to multiply by them, does not.
@@ -63,11 +64,17 @@ struct recurrence_reducer : reducer<recurrence_reducer> {
   STRIDEWISE_FN T finish(affine<T> state) const {
     return state.offset;
   }
+
+ private:
+  template <class T>
+  STRIDEWISE_FN static affine<T> followed_by(affine<T> so_far, T a, T b) {
+    return {a * so_far.factor, a * so_far.offset + b};
+  }
 };
 
 }  // namespace detail
 
-/// For a scan of a and b: h[i] = a[i] * h[i - 1] + b[i]. It starts from 0, or from a third input's first element.
+/// For a scan of a and b: h[i] = a[i] * h[i - 1] + b[i]. It starts at b[0], or from a third input's first element.
 inline constexpr detail::recurrence_reducer linear_recurrence{};
 
 }  // namespace stridewise

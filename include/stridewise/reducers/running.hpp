@@ -52,31 +52,6 @@ struct running_reducer : composable<running_reducer<Reducer, After, Options>> {
 template <class Reducer, class After, unsigned Options>
 inline constexpr bool is_scan<running_reducer<Reducer, After, Options>> = true;
 
-/// The result of a scan's one leaf before a term, from which its derivatives work out that step again.
-template <class T, bool HasStart>
-struct before_step {
-  T value;
-
-  STRIDEWISE_FN bool starts() const { return false; }
-};
-
-template <class T>
-struct before_step<T, true> {
-  T value;
-  T is_first;
-
-  STRIDEWISE_FN bool starts() const { return is_first != 0; }
-};
-
-template <class Leaf, class T>
-STRIDEWISE_FN auto before_step_of(const bound_leaf<Leaf, T>& leaf, const typename bound_leaf<Leaf, T>::state& before,
-                                  int64_t position) {
-  const auto value = get<0>(leaf.finish(before, position, tuple<>{}));
-  using Value = cstd::decay_t<decltype(value)>;
-  if constexpr (!bound_leaf<Leaf, T>::needs_positions) return before_step<Value, false>{value};
-  else return before_step<Value, true>{value, static_cast<Value>(position == 0)};
-}
-
 /// `Save` gives one more result from the state before each term, unless it is void.
 template <class Inner, class Arguments, class After, unsigned Options, class Save>
 struct bound_scan : Inner {

@@ -1,6 +1,8 @@
 """Operators at memory speed from a Python function or a C++ functor; and where the headers are."""
 
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from . import fast, ops
 from ._array import Array, Segments, TracingError
@@ -87,14 +89,21 @@ from ._functions import (
     unique,
     where,
 )  # fmt: skip
-from ._operator import Operator, Part, op
+from ._operator import Operator, Part, Prepared, op, prepare
 from ._toolchain import INCLUDE, statistics
+
+if TYPE_CHECKING:
+    from . import losses as losses
+    from . import optim as optim
+    from ._patch import Patch as Patch
+    from ._patch import patch as patch
 
 __all__ = [
     "Array",
     "Format",
     "Operator",
     "Part",
+    "Prepared",
     "Quantized",
     "Result",
     "Segments",
@@ -167,6 +176,7 @@ __all__ = [
     "padded",
     "pairs",
     "pow",
+    "prepare",
     "prod",
     "quantized",
     "random_bits",
@@ -189,6 +199,15 @@ __all__ = [
     "unique",
     "where",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """These need PyTorch, and `patch` needs `transformers`, so they are imported when first used."""
+    if name in ("losses", "optim"):
+        return import_module(f".{name}", __name__)
+    if name in ("Patch", "patch"):
+        return getattr(import_module("._patch", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def get_include() -> str:

@@ -1,0 +1,205 @@
+"""`sw.patch`, against the same model unpatched."""
+
+import copy
+import inspect
+import pickle
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import stridewise as sw
+
+transformers = pytest.importorskip("transformers")
+
+FAMILIES = ["llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text"]
+PRETRAINED = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def small_model(family="llama", device="cpu", kind=transformers.AutoModelForCausalLM, **settings):
+    """Its norms' weights are random too, and its logits large enough to meet their cap."""
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "vocab_size": 50, "head_dim": 8}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "sliding_window": 4, "pad_token_id": 0}
+    cap = {"final_logit_softcapping": 2.0} if family in ("gemma2", "gemma3_text") else {}
+    torch.manual_seed(0)
+    model = kind.from_config(transformers.AutoConfig.for_model(family, **sizes | heads | cap | settings))
+    for each in model.parameters():
+        each.data.add_(torch.randn_like(each), alpha=0.2)
+    return model.to(device)
+
+
+def pair(*args, **settings):
+    model = small_model(*args, **settings)
+    reference = copy.deepcopy(model)
+    sw.patch(model)
+    return model, reference
+
+
+def batch(device="cpu"):
+    """The first sample is padded."""
+    tokens = torch.randint(1, 50, (2, 9), generator=torch.Generator().manual_seed(1)).to(device)
+    mask = torch.ones_like(tokens)
+    mask[0, 6:] = 0
+    return {"input_ids": tokens, "attention_mask": mask, "labels": tokens.masked_fill(mask == 0, -100)}
+
+
+def step(model, *args, **given):
+    model.zero_grad()
+    loss = model(*args, **given)[0]
+    loss.backward()
+    return [loss.detach(), *(each.grad for each in model.parameters())]
+
+
+def assert_near(ours, theirs, tolerance=1e-4):
+    for own, expected in zip(ours, theirs, strict=True):
+        assert own.dtype == expected.dtype
+        assert (own.float() - expected.float()).norm() <= tolerance * expected.float().norm()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_loss_the_gradients_and_the_text(device, family):
+    models, given = pair(family, device), batch(device)
+    assert_near(*(step(each, **given) for each in models))
+    assert models[0](**given).logits is None
+    with torch.no_grad():
+        assert_near(*(each.eval()(**given)[:2] for each in models))
+    assert_close(*(each.generate(given["input_ids"][1:], max_new_tokens=3, do_sample=False) for each in models))
+
+
+def test_real_weights():
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(PRETRAINED)
+        model = transformers.AutoModelForCausalLM.from_pretrained(PRETRAINED, dtype=torch.float32)
+    except OSError as failure:
+        pytest.skip(f"{PRETRAINED} cannot be downloaded: {failure}")
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    prompt = tokenizer.apply_chat_template(question, add_generation_prompt=True, return_tensors="pt")
+
+    def run():
+        text = model.generate(**prompt, max_new_tokens=8, do_sample=False)
+        return tokenizer.decode(text[0]), step(model, text, labels=text)
+
+    expected_text, expected = run()
+    assert len(sw.patch(model).swapped) == 5 * 30 + 2
+    text, found = run()
+    assert text == expected_text and "Paris" in text
+    assert_near(found, expected, 1e-3)
+
+
+def test_each_swap_runs(device, passes):
+    model, _ = pair("llama", device)
+    model(**batch(device))
+    names = [each.plan.title for each in passes]
+    assert names == ["rms_norm", "rotary", "rotary", "add_then_norm", "swiglu"] * 2 + ["rms_norm", "cross_entropy"]
+
+
+@pytest.mark.parametrize("family", ["qwen3", "gemma2"])
+@pytest.mark.parametrize("stored", [torch.bfloat16, torch.float32])
+def test_in_bfloat16_and_under_autocast_it_is_as_near_to_float32(device, family, stored):
+    models, given = [each.to(stored) for each in pair(family, device)], batch(device)
+    exact = torch.cat([each.flatten() for each in step(copy.deepcopy(models[1]).float(), **given)])
+    with torch.autocast(device, torch.bfloat16, enabled=stored == torch.float32):
+        ours, theirs = (torch.cat([x.flatten() for x in step(each, **given)]) for each in models)
+    assert (ours - exact).norm() < 1.5 * (theirs - exact).norm()
+
+
+@pytest.mark.parametrize("activation", ["swish", "gelu", "gelu_new"])
+def test_other_activations(activation):
+    assert_near(*(step(each, **batch()) for each in pair(hidden_act=activation, mlp_bias=True)), 1e-5)
+
+
+def test_the_arguments_of_the_loss():
+    models, given = pair(), batch()
+    tokens = given["input_ids"]
+    for more in [
+        {"num_items_in_batch": torch.tensor(40)},
+        {"labels": tokens, "ignore_index": int(tokens[1, 3])},
+        {"shift_labels": tokens.flip(1)},
+        {"logits_to_keep": 3, "labels": tokens[:, -3:]},
+        {"return_dict": False},
+    ]:
+        assert_near(*(step(each, **given | more) for each in models))
+    assert_near(*(step(each, tokens, None, None, None, None, tokens) for each in models))
+    assert_near(*(each(**given, output_hidden_states=True).hidden_states for each in models))
+
+
+def test_checkpointing(device):
+    models = pair("llama", device)
+    models[0].gradient_checkpointing_enable()
+    assert_near(*(step(each, **batch(device), use_cache=False) for each in models))
+
+
+def test_compiles_whole_beside_an_unpatched_model(device, passes):
+    models, given = pair("llama", device, num_hidden_layers=1), batch(device)
+    compiled = [torch.compile(each, fullgraph=True, backend="aot_eager") for each in models]
+    theirs = step(compiled[1], **given)
+    assert not passes
+    assert_near(step(compiled[0], **given), theirs)
+    assert {each.plan.title for each in passes} >= {"rotary", "add_then_norm", "swiglu", "cross_entropy"}
+
+
+def test_hooks_and_later_changes_are_honoured():
+    models = pair()
+    for model in models:
+        first, second = model.model.layers
+        first.post_attention_layernorm.register_forward_hook(lambda module, given, result: 2 * result)
+        first.mlp.act_fn.register_forward_pre_hook(lambda module, given: given[0] + 1)
+        second.input_layernorm, second.mlp.act_fn = torch.nn.Identity(), torch.nn.Tanh()
+        model.lm_head = torch.nn.Sequential(model.lm_head, torch.nn.Tanh())
+    assert_near(*(step(each, **batch()) for each in models))
+
+
+def test_it_changes_one_instance_and_is_undone(tmp_path):
+    model, other = small_model(), small_model()
+    parameters, classes = list(model.parameters()), [type(each) for each in model.modules()]
+    patch = sw.patch(torch.nn.Sequential(model))
+    assert patch.swapped["0.model.layers.1.mlp"] == "gated activation"
+    assert "LlamaForCausalLM" in str(patch) and "rotary embedding (2)" in str(patch)
+    assert [type(each) for each in other.modules()] == classes and other(**batch()).logits is not None
+    assert all(a is b for a, b in zip(parameters, model.parameters(), strict=True))
+    assert_close(model.state_dict(), other.state_dict(), rtol=0, atol=0)
+    assert inspect.signature(model.forward) == inspect.signature(other.forward)
+
+    model.save_pretrained(tmp_path)
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    assert loaded.config.architectures == ["LlamaForCausalLM"] and type(loaded) is type(other)
+    copies = copy.deepcopy(model), pickle.loads(pickle.dumps(model))
+    patch.undo()
+    assert [type(each) for each in model.modules()] == classes and not patch.swapped
+    for each in copies:
+        assert each(**batch()).logits is None
+        sw.patch(each).undo()
+        assert_close(step(each, **batch()), step(other, **batch()), rtol=0, atol=0)
+
+
+def test_with_the_logits_kept_and_with_other_heads():
+    model, reference = pair()
+    assert "" not in sw.patch(model, loss=False).swapped
+    assert_near(*(each(**batch())[:2] for each in (model, reference)))
+    for kind in transformers.AutoModel, transformers.AutoModelForSequenceClassification:
+        assert_near(*(each(batch()["input_ids"])[:1] for each in pair(kind=kind)))
+
+
+def test_refusals_change_nothing():
+    with pytest.raises(TypeError, match="Linear"):
+        sw.patch(torch.nn.Linear(2, 2))
+    with pytest.raises(ValueError, match="'olmo2'"):
+        sw.patch(small_model("olmo2"))
+
+    other_norm, wrapped = small_model(), small_model()
+    other_norm.model.norm = torch.nn.RMSNorm(32)
+    wrapped.model.layers[1].forward = lambda x, **_: x
+    for model, cause in [
+        (small_model(hidden_act="relu"), "layers.0.mlp has the activation ReLU"),
+        (other_norm, "model.norm is a torch.nn.modules.normalization.RMSNorm"),
+        (wrapped, "layers.1 has had its forward replaced"),
+    ]:
+        classes = [type(each) for each in model.modules()]
+        with pytest.raises(ValueError, match=cause):
+            sw.patch(model)
+        assert [type(each) for each in model.modules()] == classes
+
+    patch = sw.patch(model := small_model())
+    model.forward = torch.no_grad()(model.forward)
+    with pytest.raises(ValueError, match="wrapped since"):
+        patch.undo()

@@ -2,7 +2,7 @@
 // stops.
 #pragma once
 
-#include "../kernel/call_facts.hpp"
+#include "../kernel/find_facts.hpp"
 #include "../reducers/binder.hpp"
 #include "arguments.hpp"
 

@@ -2,8 +2,8 @@
 // around the functor has unit strides and no aliasing, and the compiler can vectorise it.
 #pragma once
 
-#include "../kernel/call_facts.hpp"
 #include "../kernel/decode.hpp"
+#include "../kernel/find_facts.hpp"
 #include "../kernel/gather.hpp"
 #include "../kernel/random.hpp"
 #include "../plan/numbering.hpp"

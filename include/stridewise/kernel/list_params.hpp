@@ -1,7 +1,7 @@
 // What the list kernels are given.
 #pragma once
 
-#include "call_facts.hpp"
+#include "find_facts.hpp"
 
 namespace stridewise::detail {
 

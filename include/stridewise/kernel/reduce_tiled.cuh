@@ -1,7 +1,7 @@
 // The reduction kernels that go through tiles in shared memory.
 #pragma once
 
-#include "call_facts.hpp"
+#include "find_facts.hpp"
 #include "reduce.cuh"
 #include "row_mapping.hpp"
 

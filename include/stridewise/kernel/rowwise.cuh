@@ -4,9 +4,9 @@
 
 #include <cuda/std/optional>
 
-#include "call_facts.hpp"
 #include "cluster.cuh"
 #include "dependent_launch.cuh"
+#include "find_facts.hpp"
 #include "quantize_packs.cuh"
 #include "row_share.cuh"
 

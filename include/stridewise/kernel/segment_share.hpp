@@ -1,7 +1,7 @@
 // A thread's part of a segment: one pack of its columns. The host's loops use it too.
 #pragma once
 
-#include "call_facts.hpp"
+#include "find_facts.hpp"
 #include "row_mapping.hpp"
 #include "scatter.hpp"
 #include "segment_of.hpp"

@@ -21,7 +21,8 @@ _MOST_BF16_SUMS = 8  # each of which rounds the weight's gradient once more
 def _row_loss(is_capped: bool, keeps_gradient: bool) -> sw.Operator:
     @sw.op
     def cross_entropy(logits: sw.Array, target: sw.Array, classes: int, ignored: int, cap: float) -> sw.Array:
-        x, slope = logits, 1
+        x = logits
+        slope: sw.Array | int = 1
         if is_capped:
             ratio = sw.tanh(logits * (1 / cap))
             x, slope = cap * ratio, 1 - ratio * ratio

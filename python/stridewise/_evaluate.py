@@ -42,7 +42,7 @@ def _given(inputs: Sequence[Any], number: int | None) -> Any:
 
 
 def _philox(seeds: Any, blocks: Any) -> list[Any]:
-    """Philox4x32-10's four words for each block of a seed's first sequence. The int64 products wrap, and lose no bit."""
+    """Philox4x32-10's four words for each block of a seed's first sequence. Products wrap, and lose no bit."""
     low = 2**32 - 1
     words, key = [blocks & low, blocks >> 32, 0 * blocks, 0 * blocks], [seeds, seeds >> 32]
     for _ in range(10):

@@ -1,7 +1,6 @@
 """`sw.op`. What a call runs through here is plain enough for `torch.compile` to trace."""
 
 import functools
-import inspect
 import itertools
 import numbers
 import sys
@@ -19,7 +18,7 @@ from ._lists import NO_LIST
 from ._plan import Split, to_text
 from ._program import Program
 from ._shortcut import Key, Shortcut, is_tensor, key_of
-from ._trace import is_optional, trace
+from ._trace import is_optional, signature_of, trace
 
 Axes = int | Sequence[int] | None
 MAX_OPTIONAL = 6
@@ -64,7 +63,7 @@ def _axes_of(axes: Axes) -> tuple[int, ...]:
     return listed
 
 
-def _view_of(array: Any) -> _passes.View:
+def view_of(array: Any) -> _passes.View:
     dtype, shape = name_of(array.dtype), tuple(array.shape)
     size = bits_of(dtype) // 8
     if is_tensor(array):
@@ -75,6 +74,26 @@ def _view_of(array: Any) -> _passes.View:
         if strides
         else _passes.dense(_passes.Output(dtype, shape), [])
     )
+
+
+class Prepared(NamedTuple):
+    """One step of a function, as `sw.prepare` found it."""
+
+    name: str  # an operator's; or that of one of PyTorch's own, such as aten::copy_
+    kernels: str  # as `Operator.prepare` describes them; empty for PyTorch's own
+    shapes: tuple[tuple[int, ...], ...]  # of what it writes
+
+
+def prepare(architecture: int, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Prepared]:
+    """Compiles what the operators in a function of PyTorch's tensors would launch on a GPU, and lists its steps.
+
+    It needs no GPU. The function gets meta tensors that lie as its arguments do, so it cannot read their values.
+    """
+    if not isinstance(architecture, int):
+        raise TypeError("Stridewise: sw.prepare's first argument is an architecture, such as 90 for sm_90")
+    from ._rehearsal import rehearse
+
+    return rehearse(architecture, function, args, kwargs)
 
 
 class Operator:
@@ -89,6 +108,9 @@ class Operator:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_shortcuts": {}}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
 
     def _read(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         raise NotImplementedError
@@ -158,7 +180,7 @@ class Operator:
         lengths = given.list_lengths
         plans, views, wanted = [], [], []
         for own in _lists.at_positions(given.arrays, lengths):
-            arrays = [_view_of(each) for each in own]
+            arrays = [view_of(each) for each in own]
             plan = plan_call(given.text, self._axes, self._is_batch_invariant, [x[:2] for x in arrays], draws=True)
             plans.append(plan)
             views.append(plan.with_drawn(arrays, lambda: _passes.View("int64", (), ())))
@@ -196,10 +218,11 @@ class _Traced(NamedTuple):
 
 
 class FunctionOperator(Operator):
-    def __init__(self, function: Callable[..., Any], axes: Axes, batch_invariant: bool) -> None:
+    def __init__(self, function: Callable[..., Any], axes: Axes, batch_invariant: bool, variadic: int = 0) -> None:
         functools.update_wrapper(self, function, updated=())
         super().__init__(getattr(function, "__name__", "op"), axes, batch_invariant)
-        parameters = inspect.signature(function).parameters.values()
+        self._variadic = variadic
+        parameters = signature_of(function, self._title, variadic).parameters.values()
         optional = [each.name for each in parameters if is_optional(each)]
         if len(optional) > MAX_OPTIONAL:
             refuse(f"{self._title} has {len(optional)} parameters that may be None; the limit is {MAX_OPTIONAL}")
@@ -237,7 +260,7 @@ class FunctionOperator(Operator):
         return sum(1 << self._names.index(each) for each in absent)
 
     def _trace(self, absent: Sequence[str]) -> Program:
-        program, groups = trace(self._function, self._title, absent)
+        program, groups = trace(self._function, self._title, absent, self._variadic)
         has_updates = bool(program.updated or program.assigned)
         self._traces[self._key(absent)] = _Traced(to_text(asdict(program)), len(program.order), groups, has_updates)
         return program
@@ -382,13 +405,17 @@ class SourceOperator(Operator):
 
 
 @overload
-def op(function: Callable[..., Any], /, *, axes: Axes = -1, batch_invariant: bool = False) -> FunctionOperator: ...
+def op(
+    function: Callable[..., Any], /, *, axes: Axes = -1, batch_invariant: bool = False, variadic: int = 0
+) -> FunctionOperator: ...
 @overload
 def op(
     *, source: str, name: str, returns: Sequence[Result] | None = None, axes: Axes = -1, batch_invariant: bool = False
 ) -> SourceOperator: ...
 @overload
-def op(*, axes: Axes = -1, batch_invariant: bool = False) -> Callable[[Callable[..., Any]], FunctionOperator]: ...
+def op(
+    *, axes: Axes = -1, batch_invariant: bool = False, variadic: int = 0
+) -> Callable[[Callable[..., Any]], FunctionOperator]: ...
 
 
 def op(
@@ -400,12 +427,16 @@ def op(
     returns: Sequence[Result] | None = None,
     axes: Axes = -1,
     batch_invariant: bool = False,
+    variadic: int = 0,
 ) -> Any:
-    """Makes an operator of a Python function, or of the C++ functor `name` in `source`. Reductions are over `axes`."""
-    if source is not None and name is not None and function is None:
+    """Makes an operator of a Python function, or of the C++ functor `name` in `source`. Reductions are over `axes`.
+
+    `variadic` is how many arguments a function's `*args` takes.
+    """
+    if source is not None and name is not None and function is None and not variadic:
         return SourceOperator(source, name, returns, axes, batch_invariant)
     if source is not None or name is not None or returns is not None:
         raise TypeError("Stridewise: sw.op takes either a function, or a source and a name")
     if function is None:
-        return functools.partial(op, axes=axes, batch_invariant=batch_invariant)
-    return FunctionOperator(function, axes, batch_invariant)
+        return functools.partial(op, axes=axes, batch_invariant=batch_invariant, variadic=variadic)
+    return FunctionOperator(function, axes, batch_invariant, variadic)

@@ -220,7 +220,7 @@ def dense(output: Output, inputs: Sequence[View]) -> View:
     return View(output.dtype, output.shape, tuple(strides))
 
 
-def _prepare(step: Pass, inputs: Sequence[View], outputs: Sequence[View], scalars: list[float], target: int) -> str:
+def prepare_pass(step: Pass, inputs: Sequence[View], outputs: Sequence[View], scalars: list[float], target: int) -> str:
     """No address is followed, so each array gets one far from the others."""
     addresses = [(k + 1 << 44) + each.phase for k, each in enumerate([*inputs, *outputs])]
     return str(step.bind(inputs, outputs).prepare(addresses, scalars, target))
@@ -242,7 +242,7 @@ def prepare_backward(forward: Pass, inputs: Sequence[View], scalars: list[float]
     state = results[len(forward.plan.results) :]
     gradients = [results[o]._replace(dtype=rate_dtype(forward.plan, results[o].dtype)) for o in forward.plan.smooth]
     step, given = Pass(forward.plan, "backward", by=forward.by), [*inputs, *state, *gradients]
-    return _prepare(step, given, _outputs_of(step, given), scalars, architecture)
+    return prepare_pass(step, given, _outputs_of(step, given), scalars, architecture)
 
 
 def _spread(array: Operand, view: View, shape: Shape) -> View:
@@ -260,7 +260,7 @@ def prepare(plan: Plan, by: Sequence[int], inputs: Sequence[View], scalars: list
     given, (plan, spread) = plan, plan.spread_for_gradients(by, [each.shape for each in inputs])
     inputs = [_spread(given.arrays[k], each, spread[k]) if k in spread else each for k, each in enumerate(inputs)]
     forward = forward_pass(plan, by, has_derivatives=bool(by))
-    text = _prepare(forward, inputs, _outputs_of(forward, inputs), scalars, architecture)
+    text = prepare_pass(forward, inputs, _outputs_of(forward, inputs), scalars, architecture)
     if not by or not plan.smooth:
         return text
     return f"forward:\n{text}backward:\n{prepare_backward(forward, inputs, scalars, architecture)}"
@@ -268,7 +268,7 @@ def prepare(plan: Plan, by: Sequence[int], inputs: Sequence[View], scalars: list
 
 def prepare_lists(plan: Plan, positions: Sequence[Sequence[View]], scalars: list[float], architecture: int) -> str:
     outputs = in_line(plan.results, [_outputs_of(Pass(plan), each) for each in positions])
-    return _prepare(Pass(plan), in_line(plan.arrays, positions), outputs, scalars, architecture)
+    return prepare_pass(Pass(plan), in_line(plan.arrays, positions), outputs, scalars, architecture)
 
 
 def rate_dtype(plan: Plan, dtype: str) -> str:

@@ -27,9 +27,26 @@ def is_optional(parameter: inspect.Parameter) -> bool:
     return parameter.default is None or bool(_words_of(parameter) & {"None", "NoneType", "Optional"})
 
 
+def signature_of(function: Callable[..., Any], title: str, variadic: int) -> inspect.Signature:
+    """With that many parameters in place of `*args`."""
+    signature = inspect.signature(function)
+    if not variadic:
+        return signature
+    given = list(signature.parameters.values())
+    place = next((k for k, each in enumerate(given) if each.kind == each.VAR_POSITIONAL), None)
+    if place is None or variadic < 0:
+        refuse(f"{title} has variadic={variadic}, which must count the arguments of a parameter such as *arrays")
+    rest = given[place]
+    given[place : place + 1] = [
+        rest.replace(name=f"{rest.name}{k}", kind=rest.POSITIONAL_OR_KEYWORD) for k in range(variadic)
+    ]
+    return signature.replace(parameters=given)
+
+
 def read_parameter(title: str, parameter: inspect.Parameter) -> Operand:
     if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-        refuse(f"{title} takes {parameter}; an operator has a name for each parameter")
+        advice = ", or their count in sw.op(variadic=...)" * (parameter.kind == parameter.VAR_POSITIONAL)
+        refuse(f"{title} takes {parameter}; an operator has a name for each parameter{advice}")
     if parameter.name == "self":
         refuse(f"{title} is a method; make it a @staticmethod, and pass it the attributes that it needs")
     dtype = SCALARS.get(" ".join(_words_of(parameter) - {"typing", "Optional", "Union", "None", "NoneType"}))
@@ -97,7 +114,7 @@ class _Lister:
         if array._operation == "index":
             return self._hidden(Operand("index", "index", "int64", axis=array._value))
         if array._operation == "random_bits" and array._operands:
-            return Node("input", [], [self.take(array._operands[0], kind="seeds"), 0])
+            return Node("input", [], [self.take(array._operands[0], kind="seeds", dtype="int64"), 0])
         if array._operation == "random_bits":
             return self._hidden(Operand("drawn", f"bits{len(self.inputs)}", "int64"))
         return Node(array._operation, [self._numbers[id(each)] for each in array._operands], array._value)
@@ -215,9 +232,11 @@ def _check_selection(program: Program) -> None:
         refuse(f"{title} has a reduction of nothing that sw.top_k gives")
 
 
-def trace(function: Callable[..., Any], title: str, absent: Collection[str] = ()) -> tuple[Program, list[int] | None]:
+def trace(
+    function: Callable[..., Any], title: str, absent: Collection[str] = (), variadic: int = 0
+) -> tuple[Program, list[int] | None]:
     """The program when some parameters are None; and for a returned tuple, the length of each item that is one."""
-    signature = inspect.signature(function)
+    signature = signature_of(function, title, variadic)
     parameters = [read_parameter(title, each) for name, each in signature.parameters.items() if name not in absent]
     if all(each.kind != "array" for each in parameters):
         refuse(f"{title} needs a parameter that is an array")

@@ -1,4 +1,4 @@
-"""The ready functors of `sw::ops`, as functions of GPU arrays. On PyTorch's they have derivatives.
+"""The ready functors of `sw::ops`, as functions of arrays. On PyTorch's they have derivatives.
 
 Arrays broadcast, and a weight may be float32 beside 16-bit data. docs/reference.md says what each does at the edges.
 """
@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from ._definition import Result
 from ._functions import index, random_bits
-from ._operator import Axes, Part, SourceOperator
+from ._operator import Axes, Part
+from ._ready import Ready
 
 Tensor = TypeVar("Tensor", bound=Any)
 
@@ -17,8 +18,8 @@ _BITS = random_bits()
 _ROWS, _COLUMNS = index(-2), index(-1)
 
 
-def _ready(name: str, returns: Sequence[Result] | None = None) -> Any:
-    return SourceOperator("", f"sw::ops::{name}", returns, -1, False)
+def _ready(name: str, returns: Sequence[Result] | None = None, source: str = "") -> Any:
+    return Ready(name, returns, source)
 
 
 _relu, _leaky_relu, _sigmoid, _tanh = _ready("relu"), _ready("leaky_relu"), _ready("sigmoid"), _ready("tanh")
@@ -38,12 +39,8 @@ _sample, _sample_top_k = _ready("sample", [_ROW]), _ready("sample_top_k", [_ROW]
 _rotary = _ready("rotary", [Result(split="halves")])
 _rms_norm_rotary = _ready("rms_norm_rotary", [Result(split="halves")])
 _stochastic_round = _ready("stochastic_round_bf16", [Result(dtype="bfloat16")])
-_quantize: Any = SourceOperator(
-    "using quantize_fp8 = sw::ops::quantize_fp8<__nv_fp8_e4m3>;",
-    "quantize_fp8",
-    [Result(dtype="float8_e4m3"), _ROW],
-    -1,
-    False,
+_quantize = _ready(
+    "quantize_fp8", [Result(dtype="float8_e4m3"), _ROW], "using quantize_fp8 = sw::ops::quantize_fp8<__nv_fp8_e4m3>;"
 )
 
 

@@ -6,6 +6,7 @@ can never meet another version of it.
 """
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -26,6 +27,8 @@ from ._with_torch import PyTorch
 _DEFINITION = "str definition, int[] axes, bool batch_invariant"
 _SCALARS = "float[] reals, SymInt[] integers"
 
+_IS_REHEARSING = ContextVar("stridewise", default=False)  # within `sw.prepare`, where meta tensors stand for a GPU's
+
 
 def _run(
     plan: str,
@@ -42,14 +45,19 @@ def _run(
     return outputs
 
 
-def _run_into(plan: str, others: list[Tensor], outputs: list[Tensor], reals: list[float], integers: list[int]) -> None:
-    """A forward pass. The arrays that it updates are only among the outputs, and a list's members are in line."""
-    own, given = read_plan(plan), iter(others)
-    count = len(outputs) // len(own.results)
+def _inputs_of(plan: Plan, others: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:
+    """The arrays that a forward pass updates are only among its outputs. A list's members are in line."""
+    given, count = iter(others), len(outputs) // len(plan.results)
     inputs: list[Tensor] = []
-    for k, each in enumerate(own.arrays):
-        source = iter(outputs[own.updates[k] * count :]) if k in own.updates else given
+    for k, each in enumerate(plan.arrays):
+        source = iter(outputs[plan.updates[k] * count :]) if k in plan.updates else given
         inputs += islice(source, count if each.is_list else 1)
+    return inputs
+
+
+def _run_into(plan: str, others: list[Tensor], outputs: list[Tensor], reals: list[float], integers: list[int]) -> None:
+    own = read_plan(plan)
+    inputs = _inputs_of(own, others, outputs)
     _launch.launcher(Pass(own), inputs, outputs)([*inputs, *outputs], own.scalars(reals, integers))
 
 
@@ -82,7 +90,7 @@ _copy_operator.register_vmap(lambda _, axes, x: (_copy_operator(x), axes[0]))
 
 
 def _has_kernels(device: Any) -> bool:
-    return bool(device.type == "cuda")
+    return bool(device.type == "cuda" or (device.type == "meta" and _IS_REHEARSING.get()))
 
 
 class _Planned(NamedTuple):

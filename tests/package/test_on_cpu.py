@@ -261,7 +261,7 @@ def test_a_mistake_is_raised_at_its_own_line(function, words):
         (lambda: sw.op(lambda x: ~x)(CAPTURED), "take bools or integers"),
         (lambda: sw.op(lambda x: x)(np.ones(1, "uint64")), "cannot hold uint64"),
         (lambda: sw.op(lambda x: sw.max(x))(CAPTURED[:0]), "no result for empty rows"),
-        (lambda: sw.ops.relu(CAPTURED), "runs only on a GPU"),
+        (lambda: sw.op(source="", name="sw::ops::relu")(CAPTURED), "runs only on a GPU"),
     ],
 )
 def test_refusals(call, words):

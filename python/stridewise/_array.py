@@ -9,6 +9,7 @@ from ._formats import Format
 from ._plan import ON_HOST, Split
 
 LONGEST_FORMULA = 64
+ONLY_ASSIGNED = "sw.total can only be assigned, as in sums[...] = sw.total(x); for a sum that is used, take sw.sum"
 
 
 class TracingError(TypeError):
@@ -180,6 +181,18 @@ class Joined:
 
 
 @dataclass(frozen=True, eq=False)
+class Total:
+    """A value that is summed into the parameter that it is assigned to."""
+
+    value: Array
+
+    def __add__(self, other: Any) -> NoReturn:
+        refuse(ONLY_ASSIGNED)
+
+    __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+
+
+@dataclass(frozen=True, eq=False)
 class Encoding:
     """A result in a block format."""
 
@@ -208,10 +221,10 @@ class Parameter(Array):
     def __init__(self) -> None:
         super().__init__("parameter")
         self._given = Array("parameter")
-        self._assigned: Array | Joined | Encoded | None = None
+        self._assigned: Array | Joined | Encoded | Total | None = None
         self._through: Ids | None = None
 
-    def __setitem__(self, key: Any, value: Value | Joined | Encoded) -> None:
+    def __setitem__(self, key: Any, value: Value | Joined | Encoded | Total) -> None:
         has_ids = isinstance(key, Array | Ids)
         if not has_ids and not _is_all(key):
             refuse(
@@ -222,7 +235,9 @@ class Parameter(Array):
         self._through = Ids.of(key) if has_ids else None
         if self._through and self._through.is_summed and isinstance(value, Joined) and value.split == "pairs":
             refuse("pairs cannot be summed through ids; give their even and odd elements a table each")
-        if isinstance(value, Encoded) and value.part:
+        if isinstance(value, Total) and has_ids:
+            refuse("sw.total sums into a whole array; to sum by ids, write table[sw.summed(ids)] = value")
+        if isinstance(value, Total) or (isinstance(value, Encoded) and value.part):
             self._assigned = value
         elif isinstance(value, Joined):
             self._assigned = Joined(value.split, lifted(value.first), lifted(value.second))
@@ -242,7 +257,11 @@ def lifted(value: Any) -> Array:
             refuse("an array that is written through ids cannot be read by the same operator")
         if isinstance(value._assigned, Joined | Encoded):
             refuse("an array that was assigned in halves, pairs or a format cannot be read again; use its values")
+        if isinstance(value._assigned, Total):
+            refuse(ONLY_ASSIGNED)
         return value._given if value._assigned is None else value._assigned
+    if isinstance(value, Total):
+        refuse(ONLY_ASSIGNED)
     if isinstance(value, Array):
         return value
     if isinstance(value, numbers.Integral):

@@ -39,6 +39,8 @@ def _adapted(plan: Plan) -> Any:
 def _on_gpu(plan: Plan, arrays: Sequence[Any], scalars: Sequence[float]) -> list[Any]:
     if plan.has_ids:
         raise TypeError(f"Stridewise: {plan.title}() has ids or segments, so on a GPU it takes only PyTorch's tensors")
+    if any(each.is_total for each in plan.results):
+        raise TypeError(f"Stridewise: {plan.title}() has sw.total, so on a GPU it takes only PyTorch's tensors")
     take: dict[str, Callable[[], Any]] = dict.fromkeys(["array", "seeds", "codes", "scales"], iter(arrays).__next__)
     take["seeded"] = lambda: random.getrandbits(62)
     take_scalar = iter(scalars).__next__

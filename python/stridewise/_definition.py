@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from . import _passes
 from ._dtypes import FLOATS, KINDS, OF_BLOCKS, as_bytes, in_library, kind_of, promoted_float, promoted_integer
 from ._formats import FP8, read_format
-from ._generate import generate, struct_name
+from ._generate import generate, generate_reducer, struct_name
 from ._plan import (
     Operand,
     Plan,
@@ -216,7 +216,7 @@ def _plan_program(program: Program, call: _Call, is_batch_invariant: bool) -> Pl
     )
     source, name = generate(program, call.inputs), struct_name(program.title)
     verb = "scan" if program.scan else "rowwise" if program.has_rows else "elementwise"
-    return Plan(
+    plan = Plan(
         program.title,
         source,
         name,
@@ -229,6 +229,34 @@ def _plan_program(program: Program, call: _Call, is_batch_invariant: bool) -> Pl
         order,
         program.top_k,
     )
+    lean = _as_reducer(program, plan) or _without_unread(program, call, plan)
+    return replace(plan, lean=lean.text) if lean else plan
+
+
+def _as_reducer(program: Program, plan: Plan) -> Plan | None:
+    """Along other axes than the last, a row call would put its reductions in scratch, and then copy them out."""
+    last = program.reached_from([root for _, roots in program.results for root in roots])
+    is_plain = max(program.stages) == 1 and all(each.operation != "cutoff" for each in program.nodes)
+    if not is_plain or plan.axes in [(), (-1,)] or plan.is_batch_invariant or plan.updates or program.inputs_of(last):
+        return None
+    if not all(each.is_per_row for each in plan.results):
+        return None
+    return replace(plan, source=generate_reducer(program, plan.inputs), verb="reduce")
+
+
+def _without_unread(program: Program, call: _Call, plan: Plan) -> Plan | None:
+    """An array that is only written is no input, unless the call takes its shape or its precision from it."""
+    read = program.inputs_of(range(len(program.nodes)))
+    unread = [k for k in program.updated if k in call.shapes and k not in read and call.inputs[k].dtype != "float64"]
+    others = [shape for k, shape in call.shapes.items() if k not in unread and call.inputs[k].kind == "array"]
+
+    def whole_of(shapes: Sequence[Shape]) -> Shape:
+        return broadcast(plan.title, [Operand("array")] * len(shapes), shapes)
+
+    if not unread or not others or whole_of(others) != whole_of(list(call.shapes.values())):
+        return None
+    inputs = tuple(each._replace(kind="table") if k in unread else each for k, each in enumerate(plan.inputs))
+    return replace(plan, source=generate(program, inputs), inputs=inputs)
 
 
 def _plan_source(

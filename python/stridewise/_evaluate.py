@@ -10,7 +10,7 @@ from ._dtypes import FLOATS, Kind, kind_of, range_of
 from ._encode import ELEMENTS
 from ._formats import FP8
 from ._library import Library
-from ._plan import Operand, Plan, Shape
+from ._plan import Operand, Plan, Shape, is_constant_along
 from ._program import REDUCTIONS, SCANS, TOP_K, Node, Program
 
 # Past these fp8 saturates.
@@ -115,6 +115,11 @@ class _Evaluation:
         named = self.gathered(result, self.library.arange(rows) + 1, flat)
         sums = self.library.sums_by(named, x.reshape((flat.shape[0], *table.shape[1:])), rows + 1)[1:]
         return self.rounded(sums, result.dtype, tuple(table.shape))
+
+    def total(self, result: Operand, table: Any, _: None, x: Any) -> Any:
+        shape = tuple(table.shape)
+        axes = tuple(axis for axis in range(-x.ndim, 0) if is_constant_along(shape, [axis]))
+        return self.rounded((x.sum(axes) if axes else x).reshape(shape), result.dtype, shape)
 
     def rounded(self, x: Any, dtype: str, shape: Shape) -> Any:
         return self.library.result(self.saturated(x, dtype) if dtype in GREATEST else x, dtype, shape)
@@ -250,10 +255,10 @@ class _Evaluation:
                     each.blocks, x, _given(inputs, each.tensor_scale), _given(inputs, each.key)
                 )
             results.append(self.result(each, [0 - self.negative_zeros(parts[0])] if each.format else parts))
-            if each.ids is not None:
+            if each.ids is not None or each.is_total:
                 table = inputs[self.plan.inputs.index(self.plan.arrays[each.updates or 0])][0]
-                write = self.summed if each.is_summed else self.scattered
-                results[-1] = write(each, table, inputs[each.ids][0], results[-1])
+                write = self.total if each.is_total else self.summed if each.is_summed else self.scattered
+                results[-1] = write(each, table, _given(inputs, each.ids), results[-1])
         stored = self.plan.results[len(results) :]
         return results + [self.library.viewed(x, each.dtype) for x, each in zip(sides, stored, strict=True)]
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-from ._array import Array, Encoded, Encoding, Ids, Joined, Value, apply, lifted, refuse
+from ._array import Array, Encoded, Encoding, Ids, Joined, Total, Value, apply, lifted, refuse
 from ._dtypes import name_of
 from ._formats import Format
 
@@ -141,6 +141,11 @@ def unique(ids: Array | Ids, /) -> Ids:
 def summed(ids: Array | Ids, /) -> Ids:
     """In `table[sw.summed(ids)] = value`, each row of the table gets the sum of the values that name it, or else 0."""
     return replace(Ids.of(ids), is_summed=True)
+
+
+def total(x: Value, /) -> Total:
+    """In `sums[...] = sw.total(x)`, the array gets the sums of x over the axes along which it broadcasts."""
+    return Total(lifted(x))
 
 
 def random_bits(seeds: Array | None = None, /) -> Array:

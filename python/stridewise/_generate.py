@@ -107,9 +107,14 @@ def _operation(node: Node, kind: Kind, operands: Sequence[Text]) -> Text:
     return Text(f"Int({call})" if kind == "int" else call)
 
 
+def _joined(word: str, parts: Sequence[str]) -> str:
+    return parts[0] if len(parts) == 1 else f"sw::{word}({', '.join(parts)})"
+
+
 class _Writer:
-    def __init__(self, program: Program, inputs: Sequence[Operand]) -> None:
+    def __init__(self, program: Program, inputs: Sequence[Operand], precision: str = "") -> None:
         self.program, self.inputs = program, inputs
+        self.precision = precision  # in place of a template's parameter
         self.types = program.types(inputs)
         self.names = [_input_names(*each) for each in enumerate(inputs)]
         self.stages: list[list[Reducer]] = [[] for _ in range(max(program.stages))]
@@ -145,7 +150,9 @@ class _Writer:
             return Text(_constant(node.value, kind))
         return _cast(text, own, "bool") if kind == "bool" else Text(f"{TYPES[kind]}({text.text})")
 
-    def _member(self, name: str, stage_count: int, roots: Sequence[tuple[int, Kind]]) -> str:
+    def _member(
+        self, name: str, stage_count: int, roots: Sequence[tuple[int, Kind]], *, has_inputs: bool = True
+    ) -> str:
         """A function of the first stages' results and the inputs. A value that it uses twice gets a name."""
         nodes = self.program.nodes
         results = self._result_names(stage_count)
@@ -178,7 +185,7 @@ class _Writer:
         parameters = [(reducer.results[k], each) for (reducer, k), each in results.items()]
         parameters += [
             (kind_of(own.seen), each) for own, names in zip(self.inputs, self.names, strict=True) for each in names
-        ]
+        ] * has_inputs
         used = {each.text for each in texts.values()}
         declared = ", ".join(TYPES[kind] + f" {each}" * (each in used) for kind, each in parameters)
         template = "  template <class T>\n" * self._is_template()
@@ -186,24 +193,32 @@ class _Writer:
         return f"{template}  STRIDEWISE_FN {returned} {name}({declared}) const {{\n{body}  }}\n"
 
     def _is_template(self) -> bool:
-        return any(each.seen in FLOATS for each in self.inputs if not each.is_side)
+        return not self.precision and any(each.seen in FLOATS for each in self.inputs if not each.is_side)
+
+    def _stored(self) -> list[tuple[int, Kind]]:
+        stored = [self.program.stored(each) for _, parts in self.program.results for each in parts]
+        return [(each, self.types[each].result) for each in stored]
+
+    def reducer(self) -> str:
+        (stage,), name = self.stages, struct_name(self.program.title)
+        head = f"  using Int = cuda::std::int64_t;\n  using T = {self.precision};\n"
+        term = self._member("operator()", 0, [term for each in stage for term in each.terms])
+        results = self._member("operator()", 1, self._stored(), has_inputs=False)
+        reducer = f"{_joined('each', [each.spelling for each in stage])}.of({name}Term{{}}).then({name}Results{{}})"
+        structs = f"struct {name}Term {{\n{head}{term}}};\n\nstruct {name}Results {{\n{head}{results}}};\n"
+        return f"{structs}\ninline constexpr auto {name} = {reducer};\n"
 
     def functor(self) -> str:
-        def joined(word: str, parts: Sequence[str]) -> str:
-            return parts[0] if len(parts) == 1 else f"sw::{word}({', '.join(parts)})"
-
         members = [
             self._member("term", count, [term for each in stage for term in each.terms])
             for count, stage in enumerate(self.stages)
         ]
-        stored = [self.program.stored(each) for _, parts in self.program.results for each in parts]
-        results = [(each, self.types[each].result) for each in stored]
-        members.append(self._member("operator()", len(self.stages), results))
+        members.append(self._member("operator()", len(self.stages), self._stored()))
         head = "  using Int = cuda::std::int64_t;\n" * any(re.search(r"\bInt\b", each) for each in members)
         head += "  using T = float;\n" * (not self._is_template())
         if self.stages:
-            stages = [joined("each", [each.spelling for each in stage]) for stage in self.stages]
-            head += f"  static constexpr auto reducer = {joined('stages', stages)};\n"
+            stages = [_joined("each", [each.spelling for each in stage]) for stage in self.stages]
+            head += f"  static constexpr auto reducer = {_joined('stages', stages)};\n"
         name, body = struct_name(self.program.title), "\n".join(filter(None, [head, *members]))
         if not self.program.scan:
             return f"struct {name} {{\n{body}}};\n"
@@ -215,3 +230,9 @@ class _Writer:
 def generate(program: Program, inputs: Sequence[Operand]) -> str:
     """Only the kinds of the inputs' dtypes count."""
     return "\n".join([*program.sources, _Writer(program, inputs).functor()])
+
+
+def generate_reducer(program: Program, inputs: Sequence[Operand]) -> str:
+    """For a program with one stage, whose results are made of its reductions alone."""
+    precision = "double" if any(each.takes_array and each.dtype == "float64" for each in inputs) else "float"
+    return "\n".join([*program.sources, _Writer(program, inputs, precision).reducer()])

@@ -52,7 +52,7 @@ def can_share_launches(plan: Plan) -> bool:
         and not plan.has_formats
         and not plan.has_ids
         and all(each.kind != "seeds" for each in plan.inputs)
-        and not any(each.split for each in (*plan.inputs, *plan.results))
+        and not any(each.split or each.is_total for each in (*plan.inputs, *plan.results))
     )
 
 
@@ -61,7 +61,7 @@ def _for_lists(plan: Plan, are_lists: tuple[bool, ...]) -> Plan:
     given = iter(are_lists)
     inputs = tuple(each._replace(is_list=each.kind == "array" and next(given)) for each in plan.inputs)
     return read_plan(
-        replace(plan, inputs=inputs, results=tuple(own._replace(is_list=True) for own in plan.results)).text
+        replace(plan, inputs=inputs, results=tuple(own._replace(is_list=True) for own in plan.results), lean="").text
     )
 
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from ._dtypes import FLOATS, bits_of
 from ._lists import in_line
-from ._plan import Operand, Plan, Shape, as_seen, broadcast, is_constant_along, through_ids
+from ._plan import Operand, Plan, Shape, as_seen, broadcast, is_constant_along, read_plan, through_ids
 from ._toolchain import compiler, native
 
 
@@ -114,6 +114,8 @@ class Pass:
     def bind(self, inputs: Sequence[View], outputs: Sequence[View]) -> Any:
         """A native launcher for arrays that lie as these do. A list's members are in line among them."""
         plan = self.plan
+        if plan.lean and self.kind == "forward":
+            return Pass(read_plan(plan.lean)).bind(inputs, outputs)
         if plan.results[0].is_list:
             call = native_call(self, tuple(each.dtype for each in (*plan.arrays, *plan.results)), (), ())
             layouts = [each[1:3] for each in (*inputs, *outputs)]

@@ -57,6 +57,11 @@ class Operand(NamedTuple):
         return self.kind in ("codes", "scales", "ids", "table", "offsets")
 
     @property
+    def is_total(self) -> bool:
+        """Of a table or its result: whether it is summed along the axes that it broadcasts along, and by no ids."""
+        return self.is_summed and self.ids is None
+
+    @property
     def is_given(self) -> bool:
         """Whether it is one of the caller's arrays."""
         return self.kind in ("array", "seeds") or self.is_side
@@ -89,6 +94,7 @@ class Plan:
     is_batch_invariant: bool
     returned: tuple[int, ...]  # the results that the caller gets, in order
     top_k: int | None = None  # the elements that it keeps of each row
+    lean: str = ""  # the text of a plan for the same arrays, whose forward pass moves fewer bytes
 
     @cached_property
     def arrays(self) -> tuple[Operand, ...]:
@@ -140,7 +146,7 @@ class Plan:
             return x._replace(updates=None, ids=None, is_summed=False, dtype="float32" if is_narrow else x.dtype)
 
         results = tuple(values(x) if o in chosen else x for o, x in enumerate(self.results))
-        return read_plan(replace(self, results=results, returned=(*self.returned, *chosen)).text)
+        return read_plan(replace(self, results=results, returned=(*self.returned, *chosen), lean="").text)
 
     @cached_property
     def offsets(self) -> int | None:
@@ -170,7 +176,7 @@ class Plan:
 
     def result_shape(self, result: Operand, whole: Shape, shapes: Sequence[Shape] = ()) -> Shape:
         """Without the arrays' `shapes`, it is that of one segment's result, and of what is scattered."""
-        if shapes and result.ids is not None and result.updates is not None:
+        if shapes and (result.ids is not None or result.is_total) and result.updates is not None:
             return shapes[result.updates]
         if shapes and result.is_per_row and self.offsets is not None:
             return (*whole[: self.axes[0]], shapes[self.offsets][0] - 1, *whole[self.axes[0] :][1:])
@@ -214,7 +220,8 @@ class Plan:
             )
         for o in self.quantized:
             self.results[o].blocks.codes_shape(self.title, whole)
-        for k, o in self.updates.items():
+        updates = {k: o for k, o in self.updates.items() if not self.results[o].is_total}
+        for k, o in updates.items():
             result = self.results[o]
             made = self.kept_shape(whole) if result.is_per_row else self.result_shape(result, whole)
             if (1,) * (len(made) - len(seen[k])) + seen[k] != made:
@@ -222,8 +229,8 @@ class Plan:
                     f"Stridewise: {self.title}() updates {self.arrays[k].name}, which has shape {seen[k]}"
                     f"{' through its ids' * (result.ids is not None)}; expected {made}"
                 )
-        are_whole = all(len(seen[k]) == len(whole) and not self.results[o].is_per_row for k, o in self.updates.items())
-        if self.scatters and (self.quantized or not are_whole):
+        are_whole = all(len(seen[k]) == len(whole) and not self.results[o].is_per_row for k, o in updates.items())
+        if self.scatters and (self.quantized or not are_whole or updates != self.updates):
             raise ValueError(
                 f"Stridewise: {self.title}() writes through ids, so its other updates must have the whole shape, "
                 "and it cannot quantise"
@@ -240,7 +247,7 @@ class Plan:
         for k in by:
             inputs[positions[k]] = self.arrays[k]._replace(ids=None)
         spread = {k: self.result_shape(self.arrays[k], whole) if self.arrays[k].split else whole for k in by}
-        return read_plan(replace(self, inputs=tuple(inputs)).text), spread
+        return read_plan(replace(self, inputs=tuple(inputs), lean="").text), spread
 
     def deliver(self, arrays: Sequence[Any], results: Sequence[Any]) -> list[Any]:
         """Copies the updates to their arrays, and returns the other results."""

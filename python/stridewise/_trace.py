@@ -7,7 +7,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from ._array import Array, Encoded, Encoding, Ids, Joined, Parameter, TracingError, apply, lifted, refuse
+from ._array import Array, Encoded, Encoding, Ids, Joined, Parameter, Total, TracingError, apply, lifted, refuse
 from ._dtypes import FLOATS
 from ._formats import Format
 from ._plan import Operand, Split
@@ -133,6 +133,8 @@ class _Lister:
             refuse(f"{self.title} uses {self._parameters[position].name} as a value, but it cuts the segments")
         self.inputs[position] = taken = self._parameters[position]._replace(**way)
         if self._uses.setdefault(position, taken) != taken:
+            if any(each.is_total for each in (taken, self._uses[position])):
+                refuse(f"{self.title} reads {taken.name}, which sw.total replaces; add to it after the call")
             if "table" in (taken.kind, self._uses[position].kind):
                 refuse(f"{self.title} reads and writes {taken.name} by ids; to add by ids, assign through sw.summed")
             refuse(
@@ -194,7 +196,10 @@ def _list_program(lister: _Lister, returned: Sequence[Any], arrays: Sequence[Par
     sides = [(*place_of(each._assigned), each._given) for each in arrays if isinstance(each._assigned, Encoded)]
     updated = []
     for each in arrays:
-        if isinstance(each._assigned, Array | Joined):
+        if isinstance(each._assigned, Total):
+            updated.append(lister.take(each._given, kind="table", is_summed=True))
+            results.append(("", [apply("detach", each._assigned.value)]))
+        elif isinstance(each._assigned, Array | Joined):
             split, parts = _parts(each._assigned)
             way = {"kind": "table", **lister.through(each._through)} if each._through else {}
             updated.append(lister.take(each._given, split=split, **way))
@@ -213,7 +218,9 @@ def _list_program(lister: _Lister, returned: Sequence[Any], arrays: Sequence[Par
 def _check_selection(program: Program) -> None:
     title, nodes = program.title, program.nodes
     if program.formats or any(each.kind in ("offsets", "table") for each in program.inputs):
-        refuse(f"{title} has a top-k or a cutoff, and so cannot quantise, write through ids, or take sw.Segments")
+        refuse(
+            f"{title} has a top-k or a cutoff, and so cannot quantise, write through ids, or take sw.Segments or sw.total"
+        )
     if program.top_k is None:
         return
     narrowing = [k for k, each in enumerate(nodes) if each.operation in (*TOP_K, "kept")]
@@ -260,6 +267,8 @@ def trace(
         refuse(
             f"{title} has sw.Segments, so it needs one such parameter and a reduction, and cannot update or quantise"
         )
+    if any(each.is_total for each in program.inputs) and all(each.kind != "array" for each in program.inputs):
+        refuse(f"{title} has sw.total, but no array to give its terms a shape")
     if program.scan and sum(each.operation in REDUCTIONS for each in program.nodes) > 1:
         refuse(f"{title} has a scan, and so can have no other scan or reduction; make two operators of it")
     is_split = any(each.split for each in program.inputs) or any(split for split, _ in program.results)

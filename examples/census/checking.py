@@ -33,7 +33,7 @@ def results_of(operation: Operation, inputs: Sequence[Any]) -> list[Tensor]:
     return tensors_in([returned, [inputs[k] for k in (*operation.updates, *operation.fills)]])
 
 
-def _count_wrong(result: Tensor, exact: Tensor) -> int:
+def _count_wrong(result: Tensor, exact: Tensor, tolerance: float) -> int:
     """A result must be the nearest value of its dtype, but for the slack."""
     if not exact.is_floating_point():
         return int((result != exact).sum())
@@ -42,7 +42,7 @@ def _count_wrong(result: Tensor, exact: Tensor) -> int:
         limits = torch.finfo(result.dtype)
         step = exact.abs().clamp(min=limits.smallest_normal).log2().floor().exp2() * limits.eps
     sizes = exact.abs().nan_to_num(posinf=0)
-    is_near = (result.double() - exact).abs() <= step / 2 + SLACK * (sizes + sizes.mean())
+    is_near = (result.double() - exact).abs() <= step / 2 + SLACK * (sizes + sizes.mean()) + tolerance
     return int((~torch.where(exact.isfinite(), is_near, result.double() == exact)).sum())
 
 
@@ -56,5 +56,5 @@ def check(operation: Operation, device: str) -> None:
     if (shapes := [each.shape for each in results]) != [each.shape for each in expected]:
         raise AssertionError(f"{operation.name}: the shapes are {shapes}, not {[each.shape for each in expected]}")
     for number, (result, exact) in enumerate(zip(results, expected, strict=True)):
-        if wrong := _count_wrong(result, exact):
+        if wrong := _count_wrong(result, exact, operation.tolerance):
             raise AssertionError(f"{operation.name}: {wrong} of {exact.numel()} elements of result {number} are wrong")

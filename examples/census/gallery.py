@@ -78,6 +78,7 @@ class Operation:
     updates: Sequence[int] = ()  # the inputs that are read and written; they count as the last results,
     fills: Sequence[int] = ()  # as do those that are only written
     observe: Function | None = None  # turns the results into what the reference gives
+    tolerance: float = 0  # beyond rounding
 
     @property
     def lines(self) -> int:

@@ -10,6 +10,13 @@ struct Twice {
   STRIDEWISE_FN auto operator()(float x) const { return cuda::std::tuple{x, x}; }
 };
 
+struct WhereGreatest {
+  static constexpr auto reducer = sw::argmax;
+  STRIDEWISE_FN auto operator()(int64_t position, float /*x*/) const {
+    return cuda::std::tuple{static_cast<int8_t>(position % 2), position};
+  }
+};
+
 /// Memory that no refused call may change.
 struct untouched {
   array<float> memory{layout{4, 6}};
@@ -80,4 +87,36 @@ TEST_CASE_FIXTURE(untouched, "reduced outputs") {
   // The pass for the row would change what the pass for the column reads.
   const auto both = sw::outputs(sw::reduced(sw::sum, row), sw::reduced(sw::sum, column));
   CHECK_REFUSED(sw::elementwise(sw::explain, Twice{}, both, row.broadcast_to({4, 6})), "overlaps input 0");
+}
+
+TEST_CASE("an output that is too narrow for positions") {
+  const array<float> terms(layout{257});
+  const array<uint8_t> bytes(layout{2, 257});
+  const sw::view<const float> x = terms.in();
+  const sw::view<uint8_t> row = bytes.view().slice(0, 0, 1).reshape({257});
+  const sw::view<uint8_t> other = bytes.view().slice(0, 1, 2).reshape({257});
+  const sw::view<uint8_t> one = other.slice(0, 0, 1);
+  const sw::axes along{0};
+  const array<int32_t> offsets(std::vector<int32_t>{0, 257});
+  const auto segments = sw::segments(0, offsets.in());
+  constexpr const char* narrow = "takes positions among 257 terms, but its type is too narrow for more than 256";
+
+  CHECK_REFUSED(sw::reduce(sw::explain, sw::argmin, along, one, x), "output 0", narrow);
+  CHECK_REFUSED(sw::reduce(sw::explain, sw::argmin, along, one, x.slice(0, 0, 256)), "no error");
+  CHECK_REFUSED(sw::reduce(sw::explain, sw::argmin, segments, one, x), narrow);
+  CHECK_REFUSED(sw::reduce(sw::explain, sw::argmin, sw::all_axes, one, sw::list{x}), narrow);
+  CHECK_REFUSED(sw::scan(sw::explain, sw::argmin, along, row, x), narrow);
+  CHECK_REFUSED(sw::elementwise(sw::explain, Identity{}, sw::reduced(sw::argmin, one), x), narrow);
+  CHECK_REFUSED(sw::reduce(sw::explain, sw::pooled(sw::argmin), along, one, x, x), "more than 128");
+  CHECK_REFUSED(sw::reduce(sw::explain, sw::top_k(1), along, sw::outputs(row.slice(0, 0, 1), one), x), "output 1",
+                narrow);
+
+  // Other integers wrap, as they do in any store.
+  const sw::view<bfloat16> rounded(sw::detail::unused_address<bfloat16>(), {});
+  CHECK_REFUSED(
+      sw::reduce(sw::explain, sw::fuse(sw::sum, sw::argmax.then(Identity{})), along, sw::outputs(one, rounded), row),
+      "output 1", narrow);
+  const auto both = sw::outputs(row, sw::per_row(one));
+  CHECK_REFUSED(sw::rowwise(sw::explain, WhereGreatest{}, along, both, x), "output 1", narrow);
+  CHECK_REFUSED(sw::rowwise(sw::explain, WhereGreatest{}, segments, both, x), "output 1", narrow);
 }

@@ -103,6 +103,12 @@ TEST_CASE("states of shards merge into the results of the whole") {
     };
     CHECK_REFUSED(merge(states.in().slice(0, 0, 0)), "[0, 5]", "one shard or more");
     CHECK_REFUSED(merge(states.in().slice(1, 0, 1)), "output 0 (shape [5])", "[4, 1]");
+    const sw::view<int16_t> narrow(sw::detail::unused_address<int16_t>(), {sharded::rows});
+    const auto views = sw::detail::each_output(outputs);
+    CHECK_REFUSED(sw::detail::merge_partials_into(
+                      sw::explain, data.reducer(),
+                      sw::outputs(cuda::std::get<0>(views), cuda::std::get<1>(views), narrow), states.in()),
+                  "output 2 takes positions");
     merge(states.in().slice(0, 0, 1));  // only the empty shard
     int64_t place = 0;
     memory::copy(&place, cuda::std::get<2>(sw::detail::each_output(outputs)).data(), sizeof place);

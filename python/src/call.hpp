@@ -77,6 +77,8 @@ class call {
         inputs_(std::move(inputs)),
         outputs_(std::move(outputs)),
         is_batch_invariant_(is_batch_invariant) {
+    // A traced function has all its integers in 64 bits. Its positions are stored so too, unless it casts them.
+    f_.casts_results = true;
     for (const operand_form& each : inputs_) {
       if (each.kind == operand_kind::member) members_.push_back(f_.facts_of_member(each.name));
     }

@@ -165,6 +165,15 @@ class list_results {
     }
   }
 
+  void check_position_types(const list_members& members, const operand_list& operands, const call_facts& facts) const {
+    if (facts.positions.per_term == 0) return;
+    int64_t terms = 0;
+    members.for_each(facts.reducer, [&](size_t, const problem& p) {
+      terms = is_over_all(0) ? terms + p.terms : std::max(terms, p.terms);
+    });
+    for (const operand* output : firsts_) check_positions(operands, facts.positions, output->group, terms);
+  }
+
   /// Those of one kind, if there are any. `copy` is of the operands, and holds the problem's.
   std::optional<problem> of_kind(bool over_all, operand_list& copy) const {
     if (!any_of(firsts_, [&](const operand* each) { return is_over_all(each->group) == over_all; }))
@@ -209,6 +218,7 @@ void drive_list_reduce(const list_members& members, call_operands& operands, con
   overlaps.add(operands, overlaps.no_position);
   members.check(overlaps);
   results.check_terms(members, facts.reducer);
+  results.check_position_types(members, operands, facts);
   operand_list copies[] = {operands, operands};
   const std::optional<problem> for_each = results.of_kind(false, copies[0]);
   const std::optional<problem> over_all = results.of_kind(true, copies[1]);

@@ -126,6 +126,8 @@ inline void drive_reduce(call_operands& operands, const any_axes* along, const k
     if (needs_terms && each.array->size() > 0 && count_elements(shape) == 0)
       fail(each, " is reduced over no elements of the shape ", shape, ", and its reducer has no result for that");
   }
+  for (int group = 0; facts.positions.per_term > 0 && group < static_cast<int>(groups.size()); ++group)
+    check_positions(operands, facts.positions, group, volume_of(shape.begin(), shape.size(), groups[group]));
   operands.use_counters(facts.mapped, facts.reducer.needs_positions, true);
   const bool is_invariant = sink.is_batch_invariant && (facts.widest_output == 0 || operands.continues_reduction);
   reduce_passes{shape, groups, source, sink, tune, is_invariant, operands.goes_backward, operands.scattered}.run(

@@ -6,18 +6,21 @@
 namespace stridewise::detail {
 
 /// Checks the operands, which have their counters, and lines them up.
-inline row_shape check_rows(call_operands& operands, any_axes along, uint64_t per_row_inputs) {
+inline row_shape check_rows(call_operands& operands, any_axes along, const call_facts& facts) {
   const auto is_output = [](const operand& each) { return each.is_output(); };
   row_shape rows{broadcast(operands, false)};
   rows.axes = resolve_axes(along, rows.shape, *std::find_if(operands.begin(), operands.end(), is_output));
   line_up_results(operands, rows.shape, rows.axes);
-  for (int group = 1; group <= operands.groups; ++group) operands.line_up_group(rows.shape, group);
+  for (int group = whole_shape; group <= operands.groups; ++group) {
+    const axis_set reduced = group > 0 ? operands.line_up_group(rows.shape, group) : rows.axes;
+    check_positions(operands, facts.positions, group, volume_of(rows.shape.begin(), rows.shape.size(), reduced));
+  }
   check_memory(operands, rows.shape.size(), true);
   for (const operand& each : operands) {
     // A row with no elements has no first one, at which a per-row output could be worked out.
     if (is_row_output(each) && rows.length() == 0 && each.array->size() > 0)
       fail(each, " is written for each row, but the rows of the shape ", rows.shape, " are empty");
-    if (!each.is_input() || !is_ungrouped(each) || (per_row_inputs >> each.number & 1) == 0) continue;
+    if (!each.is_input() || !is_ungrouped(each) || (facts.per_row_inputs >> each.number & 1) == 0) continue;
     for (int axis = 0; axis < rows.shape.size(); ++axis) {
       if (contains(rows.axes, axis) && each.strides[axis] != 0)
         fail(each, " must be the same along a row; give it the shape ", rows.kept(), ", or pass sw::per_row of it");
@@ -183,7 +186,7 @@ inline void drive_rowwise(call_operands& described, any_axes along, const row_so
   call_operands operands = described;
   operands.add_counters();
   const call_facts& facts = sources.on_chip.facts();
-  const row_shape rows = check_rows(operands, along, facts.per_row_inputs);
+  const row_shape rows = check_rows(operands, along, facts);
   const row_passes passes{described, along, rows, sources, tune};
   if (sink.is_host()) return passes.run(sink);
 

@@ -29,9 +29,11 @@ void drive_scan(call_operands& operands, any_axes along, const kernel_source& so
   const dims shape = broadcast(operands);
   const axis_set axes = resolve_axes(along, shape, operands[facts.mapped + counter_count]);
   check_memory(operands, shape.size());
+  const int64_t length = volume_of(shape.begin(), shape.size(), axes);
+  check_positions(operands, facts.positions, whole_shape, length);
   if (along.segments) {
     if (sink.is_batch_invariant) fail("a scan along sw::segments cannot be batch-invariant; scan each one alone");
-    check_segment_offsets(*along.segments, volume_of(shape.begin(), shape.size(), axes), operands, sink);
+    check_segment_offsets(*along.segments, length, operands, sink);
   }
   if (count_elements(shape) == 0) return;
 

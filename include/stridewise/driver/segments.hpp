@@ -23,7 +23,7 @@ inline void check_segment_offsets(const segment_axis& along, int64_t length, con
 /// A call whose operands have been checked, and lined up with its segments.
 class segmented_call {
  public:
-  segmented_call(call_operands& operands, const segment_axis& along, uint64_t per_row_inputs, launch_sink& sink)
+  segmented_call(call_operands& operands, const segment_axis& along, const call_facts& facts, launch_sink& sink)
       : along_(along) {
     if (operands.groups > 0 ||
         any_of(operands, [](const operand& each) { return each.is_output() && each.is_indirect(); }))
@@ -36,11 +36,13 @@ class segmented_call {
     for (operand& each : operands) {
       if (each.group == 0 && each.is_array()) line_up_per_segment(each);
       if (each.is_uniform) each.group = whole_shape;
-      if (each.is_input() && is_ungrouped(each) && (per_row_inputs >> each.number & 1) != 0 && each.strides[axis_] != 0)
+      if (each.is_input() && is_ungrouped(each) && (facts.per_row_inputs >> each.number & 1) != 0 &&
+          each.strides[axis_] != 0)
         fail(each, " must be the same along a segment; pass sw::per_row of an array that broadcasts to ", kept_);
     }
     check_memory(operands, shape_.size(), true);
     check_segment_offsets(along, shape_[axis_], operands, sink);
+    if (facts.positions.per_term > 0) check_any_segment(operands, facts.positions);
   }
 
   const dims& kept() const { return kept_; }
@@ -73,6 +75,12 @@ class segmented_call {
   }
 
  private:
+  /// Only the device knows the offsets, so a segment may be as long as the axis.
+  void check_any_segment(call_operands operands, const position_facts& positions) const {
+    operands.add_counters();
+    for (const int group : {whole_shape, 0}) check_positions(operands, positions, group, shape_[axis_]);
+  }
+
   segment_pass pass(empty_rule rule, bool takes_firsts) const {
     segment_walk walk{along_.located, nullptr, along_.located.count, rule, {}, 0, takes_firsts};
     if (rule != empty_rule::skip) set_empty_rule(walk, along_.when_empty, rule);
@@ -89,7 +97,7 @@ class segmented_call {
 template <class Lazily = void>
 void drive_segments(call_operands& operands, const segment_axis& along, const kernel_source& source, launch_sink& sink,
                     const tuning& tune) {
-  const segmented_call call(operands, along, 0, sink);
+  const segmented_call call(operands, along, source.facts(), sink);
   const reducer_facts& reducer = source.facts().reducer;
   if (reducer.state_bytes == 0) call.map(operands, source, sink, tune);
   else call.reduce(operands, reducer.allows_empty != 0 ? empty_rule::finish : empty_rule::stop, source, sink, tune);
@@ -100,7 +108,7 @@ template <class Lazily = void>
 void drive_rowwise(call_operands& described, const segment_axis& along, const row_sources& sources, launch_sink& whole,
                    const tuning& tune) {
   const call_facts& facts = sources.on_chip.facts();
-  const segmented_call call(described, along, facts.per_row_inputs, whole);
+  const segmented_call call(described, along, facts, whole);
   run_rehearsed(whole, [&](launch_sink& sink, arena& memory) {
     call_operands inputs;  // with the results of the stages so far
     for (const operand& each : described) {

@@ -59,10 +59,11 @@ void drive_selection(call_operands& operands, any_axes along, int64_t k, const k
   if (std::count_if(operands.begin(), operands.end(), is_ungrouped) < facts.mapped)
     describe_operand(operands.add(), position_input{found.axes}, role::input);
   operands.add_counters();
+  check_positions(operands, facts.positions, whole_shape, found.length());
   for (int i = 0; i < facts.mapped; ++i) {
     if ((selection.narrow >> i & 1) != 0) operands[i].group = narrow_group;
   }
-  const row_shape rows = check_rows(operands, along, facts.per_row_inputs);
+  const row_shape rows = check_rows(operands, along, facts);
   if (selection.narrows) line_up_narrow(operands, rows, k);
   if (const int64_t limit = selection.narrows ? INT32_MAX : max_cutoff_length; rows.length() > limit)
     fail("the rows have ", rows.length(), " elements; the limit for ", selection.narrows ? "sw::top_k" : "sw::cutoff",

@@ -297,6 +297,7 @@ class untyped_call final : list_members {
     } else {
       std::visit([&](const auto& value) { detail::describe_operand(into, value, kind); }, each.value);
     }
+    into.may_wrap = f_.casts_results;
     if (kind == role::input) into.is_uniform = each.is_per_row;
     else if (each.is_per_row || is_row_state(each)) into.group = 0;
   }

@@ -42,6 +42,8 @@ struct functor_text {
   std::string before_step{};
   std::vector<int> by{};
 
+  bool casts_results = false;  // to its outputs' types, on purpose, so that a position may wrap
+
   member_facts facts_of_member(const std::string& name) const {
     return source->evaluate<member_facts>("", "facts_of_member(" + named + '.' + checked_name(name, "member") + ')');
   }

@@ -21,6 +21,12 @@ struct reducer_facts {
   int stages = 1;  // of a row, whose state is the largest of theirs
 };
 
+/// Of the outputs that take positions, and are too narrow for some.
+struct position_facts {
+  int64_t per_term = 0;             // 0 if there is none
+  uint8_t bits[max_operands] = {};  // that each operand has for them, or else 0
+};
+
 struct call_facts {
   type_facts call;
   type_facts member_values;  // the scalars of one member of the lists
@@ -28,6 +34,7 @@ struct call_facts {
   reducer_facts reducer;
   reducer_facts columns;
   selection_facts selection;
+  position_facts positions;
   int groups = 0;                              // of a row call's reduced outputs
   int64_t group_bytes[max_tiled_groups] = {};  // of the first groups' own states
   int64_t row_results_bytes = 0;               // of all the stages

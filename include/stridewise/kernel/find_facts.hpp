@@ -1,7 +1,7 @@
 // Works out a bound call's facts from its types.
 #pragma once
 
-#include "../reducers/running.hpp"
+#include "../reducers/given_positions.hpp"
 #include "call_facts.hpp"
 
 namespace stridewise::detail {
@@ -95,6 +95,55 @@ constexpr void add_scan(call_facts& facts, unsigned options, indices<I...>, indi
    ...);
 }
 
+template <class Results, class Output>
+constexpr void add_position_output(position_facts& facts, const given_positions& given, size_t operand) {
+  int bits = 0;
+  if constexpr (!cstd::is_void_v<typename Output::stored>)
+    bits = position_bits<Results, Output::result, unpaired_t<typename Output::stored>>(given.results);
+  else if constexpr (!is_quantized<Output>)
+    bits = position_bits<Results, Output::result, unpaired_t<typename Output::element>>(given.results);
+  if (bits == 0 || operand >= max_operands) return;
+  facts.bits[operand] = static_cast<uint8_t>(bits);
+  facts.per_term = larger(facts.per_term, given.per_term);
+}
+
+template <class Results, class F, class... Outputs, class Inputs, int First>
+constexpr void add_position_outputs(position_facts& facts, const given_positions& given,
+                                    type_tag<mapping<F, tuple<Outputs...>, Inputs, First>>) {
+  [[maybe_unused]] size_t operand = First;
+  (detail::add_position_output<Results, Outputs>(facts, given, operand++), ...);
+}
+
+template <class Other>
+constexpr void add_positions(position_facts&, type_tag<Other>) {}
+
+template <class Inner, class Operands>
+constexpr void add_positions([[maybe_unused]] position_facts& facts, type_tag<bound_output<Inner, Operands>>) {
+  using Extras = typename Operands::arguments;
+  if constexpr (Inner::needs_positions)
+    detail::add_position_outputs<finished_t<Inner, Extras>>(facts, positions_of<Inner, Extras>, type_tag<Operands>{});
+}
+
+template <class First, class Rest>
+constexpr void add_positions(position_facts& facts, type_tag<bound_pair<First, Rest>>) {
+  detail::add_positions(facts, type_tag<First>{});
+  detail::add_positions(facts, type_tag<Rest>{});
+}
+
+template <class Rows>
+constexpr void add_row_positions(position_facts& facts) {
+  using Stages = typename Rows::reducer_type;
+  using Map = typename Rows::map_type;
+  if constexpr (Stages::needs_positions || selection_of<Rows>.narrows) {
+    using Results = tuple_result_t<decltype(Map::f), joined_t<typename Stages::results, typename Map::arguments>>;
+    given_positions given = positions_of<Stages>;
+    if (selection_of<Rows>.narrows) given.results = ~uint64_t{0};
+    detail::add_position_outputs<Results>(facts, given, type_tag<Map>{});
+    detail::add_position_outputs<Results>(facts, given, type_tag<typename Rows::row_outputs>{});
+  }
+  detail::add_positions(facts, type_tag<typename Rows::columns_type>{});
+}
+
 template <class Call, int... K>
 constexpr call_facts find_facts(indices<K...>) {
   using Bound = bound_t<Call>;
@@ -109,7 +158,9 @@ constexpr call_facts find_facts(indices<K...>) {
     facts.reducer.stages = Reducer::count;
     facts.row_results_bytes = sizeof(typename Reducer::results);
     detail::add_groups(facts, type_tag<typename Bound::columns_type>{});
+    detail::add_row_positions<Bound>(facts.positions);
   }
+  detail::add_positions(facts.positions, type_tag<Reducer>{});
   facts.operands = Bound::operand_count;
   facts.columns = detail::facts_of_reducer<typename Bound::columns_type>();
   facts.prepares_ids = facts.merged().scattered != 0;

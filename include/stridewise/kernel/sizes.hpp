@@ -5,6 +5,9 @@
 
 namespace stridewise::detail {
 
+/// With a reduction's counters, and what a row's passes add.
+inline constexpr size_t max_operands = 64;
+
 constexpr int64_t ceil_div(int64_t a, int64_t b) {
   return (a + b - 1) / b;
 }

@@ -1,6 +1,7 @@
-// Refuses pointers that cannot be used, and outputs that would race.
+// Refuses pointers that cannot be used, and outputs that would race or are too narrow.
 #pragma once
 
+#include "../kernel/call_facts.hpp"
 #include "overlap.hpp"
 
 namespace stridewise::detail {
@@ -54,6 +55,18 @@ inline bool is_in_place(const operand& output, const operand& input, int rank) {
       fail(output, found == overlap::yes ? " overlaps " : " may overlap ", other,
            "; an output may share memory only with an input of the same address, element size, shape and strides");
     }
+  }
+}
+
+/// Refuses an output of `group` that cannot hold every position among that many terms. The operands have their
+/// counters.
+inline void check_positions(const operand_list& operands, const position_facts& facts, int group, int64_t terms) {
+  for (size_t k = 0; facts.per_term > 0 && k < operands.size(); ++k) {
+    const operand& each = operands[k];
+    if (facts.bits[k] == 0 || each.group != group || each.may_wrap || !each.array || each.array->size() == 0) continue;
+    if (const int64_t most = (int64_t{1} << facts.bits[k]) / facts.per_term; terms > most)
+      fail(each, " takes positions among ", terms, " terms, but its type is too narrow for more than ", most,
+           "; use a wider integer type");
   }
 }
 

@@ -63,6 +63,7 @@ struct operand {
   int64_t size = 0;
   int64_t alignment = 1;
   bool is_uniform = false;                      // an input with an element for each row, so a pack takes one
+  bool may_wrap = false;                        // an output whose type may be too narrow for positions
   int64_t axis = 0;                             // of an index,
   std::optional<axis_set> counted;              // unless it counts along all of these
   const dims* counted_shape = nullptr;          // if that is not the call's

@@ -5,11 +5,9 @@
 #include <new>
 
 #include "../array/dims.hpp"
+#include "../kernel/sizes.hpp"
 
 namespace stridewise::detail {
-
-/// With a reduction's counters, and what a row's passes add.
-inline constexpr size_t max_operands = 64;
 
 /// Making or copying one touches only the items that it has, which a small call would notice.
 template <class T>

@@ -135,6 +135,7 @@ struct arg_extremum_reducer : reducer<arg_extremum_reducer<Greatest>> {
   template <class Term, class Usual>
   using accumulator = typename extremum::template accumulator<Term, Usual>;
   static constexpr bool allows_empty = false;
+  static constexpr bool gives_positions = true;
   static constexpr bool takes_one_input = true;
 
   template <class T>

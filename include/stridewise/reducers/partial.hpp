@@ -53,23 +53,4 @@ struct partial_reducer : composable<partial_reducer<Reducer>> {
   }
 };
 
-/// Takes a result's state in the first shard, that result's number, and the inputs of every `.then`.
-template <class Bound, class Partial>
-struct shard_merger {
-  Bound bound;
-  const Partial* partials;
-  int64_t shards;
-  int64_t shard_stride;
-  int64_t result_stride;
-
-  template <class... Extras>
-  STRIDEWISE_FN auto operator()(Partial all, int64_t result, const Extras&... extras) const {
-    for (int64_t shard = 1; shard < shards; ++shard) {
-      const Partial next = partials[shard * shard_stride + result * result_stride];
-      all = {bound.merge(all.state, next.state), all.count + next.count};
-    }
-    return bound.finish(all.state, all.count, tuple<Extras...>(extras...));
-  }
-};
-
 }  // namespace stridewise::detail

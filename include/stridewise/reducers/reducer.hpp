@@ -160,6 +160,9 @@ struct reducer : detail::composable<Self> {
   /// Whether `sw::saving` keeps the state. If not, derivatives get the identity in its place, so none may depend on it.
   static constexpr bool is_saved = true;
 
+  /// Whether its `int64_t` results are positions. If so, an output that is too narrow for them is refused.
+  static constexpr bool gives_positions = false;
+
   /// Whether several inputs are refused with a message that says so.
   static constexpr bool takes_one_input = false;
 };

@@ -204,6 +204,7 @@ subject.add(
     sparsemax,
     inputs=lambda make: [make.floats(make.tokens, 2048) / 64],
     reference=_sparsemax,
+    tolerance=1e-7,
     by_hand=2,
 )
 

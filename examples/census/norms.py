@@ -1,5 +1,7 @@
 """Norms."""
 
+import functools
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -189,10 +191,11 @@ subject.add(
 
 
 @sw.op(variadic=8)
-def attend_over_depth(query: Array, *blocks: Array) -> Array:
+def attend_over_depth(query: Array, *blocks: Array) -> object:
     scores = [sw.sum(query * x) * sw.rsqrt(sw.mean(x * x) + 1e-6) for x in blocks]
-    weights = [1 / sum(sw.exp(other - own) for other in scores) for own in scores]
-    return sum((weight * x for weight, x in zip(weights[1:], blocks[1:], strict=True)), weights[0] * blocks[0])
+    greatest = functools.reduce(sw.maximum, scores)
+    weights = [sw.exp(each - greatest) for each in scores]
+    return sum(weight * x for weight, x in zip(weights, blocks, strict=True)) * (1 / sum(weights))
 
 
 subject.add(
@@ -207,30 +210,29 @@ subject.add(
 
 
 @sw.op(variadic=16)
-def balance(*cells: Array) -> None:
+def balance(*cells: Array) -> object:
     lines = [[sw.exp(cells[4 * i + j]) for j in range(4)] for i in range(4)]
     for _ in range(2 * 20):  # each step also transposes the matrix
         factors = [sw.fast.divide(1, a + b + c + d) for a, b, c, d in lines]
         lines = [[line[j] * factor for line, factor in zip(lines, factors, strict=True)] for j in range(4)]
-    for k, cell in enumerate(cells):
-        cell[...] = lines[k // 4][k % 4]
+    return [sw.from_halves(sw.where(sw.index(), b, a), sw.where(sw.index(), d, c)) for a, b, c, d in lines]
 
 
-def sinkhorn(matrices: Tensor) -> None:
-    balance(*matrices.flatten(1).unbind(1))
+def sinkhorn(matrices: Tensor) -> object:
+    """A call has 30 operands at most, so two threads work out each matrix, and each stores half of it."""
+    return balance(*matrices.view(-1, 16, 1).expand(-1, -1, 2).unbind(1))
 
 
-def _balanced(matrices: Tensor) -> Tensor:
+def _balanced(matrices: Tensor) -> object:
     for _ in range(20):
         matrices = matrices.log_softmax(2).log_softmax(1)
-    return matrices.exp()
+    return matrices.exp().unbind(1)
 
 
 subject.add(
     "Sinkhorn",
-    "20 rounds on 4 x 4 matrices, in place",
+    "20 rounds on 4 x 4 matrices; it returns their four rows",
     sinkhorn,
     inputs=lambda make: [make.floats(64 * make.tokens, 4, 4)],
-    updates=[0],
     reference=_balanced,
 )

@@ -310,16 +310,15 @@ subject.add(
 
 
 @sw.op(variadic=16)
-def butterflies(*cells: Array) -> None:
-    x = [each / 4 for each in cells]
-    for bit in (1, 2, 4, 8):
-        x = [x[k ^ bit] - x[k] if k & bit else x[k] + x[k ^ bit] for k in range(16)]
-    for cell, value in zip(cells, x, strict=True):
-        cell[...] = value
+def butterflies(*cells: Array) -> Array:
+    for bit in range(4):
+        sign = sw.where(sw.index() >> bit & 1, -1.0, 1.0)
+        cells = tuple(a + sign * b for a, b in zip(cells[0::2], cells[1::2], strict=True))
+    return cells[0] / 4
 
 
-def hadamard(x: Tensor) -> None:
-    butterflies(*x.view(-1, 16).unbind(1))
+def hadamard(x: Tensor) -> Tensor:
+    return butterflies(*x.view(-1, 16, 1).expand(-1, -1, 16).unbind(1)).view(x.shape)
 
 
 def _hadamard(x: Tensor) -> Tensor:
@@ -329,10 +328,9 @@ def _hadamard(x: Tensor) -> Tensor:
 
 subject.add(
     "Hadamard transform",
-    "of each 16 elements, in place",
+    "of each 16 elements",
     hadamard,
     inputs=lambda make: [make.hidden()],
-    updates=[0],
     reference=_hadamard,
 )
 

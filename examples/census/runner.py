@@ -1,6 +1,7 @@
 """Checks each operation of the gallery, counts its lines and passes, and on a GPU times it."""
 
 import argparse
+from collections.abc import Sequence
 
 import torch
 
@@ -10,7 +11,7 @@ from .gallery import Operation
 COLUMNS = ["operation", "as written", "lines", "launches", "passes", "by hand"]
 
 
-def row(cells: list[object]) -> str:
+def row(cells: Sequence[object]) -> str:
     return f"| {' | '.join(map(str, cells))} |"
 
 
@@ -24,7 +25,7 @@ def _report(operation: Operation, plan: planning.Plan, share: float | None, *, a
 
 def _heading(title: str, columns: list[str], *, as_table: bool) -> str:
     if as_table:
-        return f"\n### {title}\n\n{row([*columns])}\n{row(['---'] * 2 + ['---:'] * len(columns[2:]))}"
+        return f"\n### {title}\n\n{row(columns)}\n{row(['---'] * 2 + ['---:'] * len(columns[2:]))}"
     return f"\n{title:<44}" + "".join(f"{each:>10}" for each in columns[2:])
 
 

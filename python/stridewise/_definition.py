@@ -363,11 +363,21 @@ def _plan(
     return read_plan(plan.text)  # so that equal plans are one object
 
 
+def _check_total(plan: Plan, own: Operand, shape: Shape, seen: Sequence[Shape]) -> None:
+    whole = broadcast(plan.title, plan.arrays, seen)
+    if len(shape) > len(whole) or any(a not in (1, b) for a, b in zip(shape[::-1], whole[::-1], strict=False)):
+        raise ValueError(
+            f"Stridewise: {plan.title}(): {own.name} has shape {shape}, which does not broadcast to its terms' {whole}"
+        )
+
+
 def _check_whole(plan: Plan, shapes: Sequence[Shape]) -> None:
     """To the kernels, neither seeds nor a table of sums has a say in the call's shape."""
     seen = through_ids(plan.title, plan.inputs, shapes)
     for own, shape in zip(plan.arrays, seen, strict=False):
-        if own.kind != "seeds" and not own.is_summed:
+        if own.is_total:
+            _check_total(plan, own, shape, seen)
+        if own.kind != "seeds" and (not own.is_summed or own.is_total):
             continue
         has_say = ("array", "table") if own.kind == "seeds" and plan.verb == "elementwise" else ("array",)
         others = [x._replace(kind="array" if x.kind in has_say else "ids") for x in plan.arrays]

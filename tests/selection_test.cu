@@ -4,14 +4,13 @@
 #include <stridewise/gradients.cuh>
 #include <stridewise/ops/sampling.cuh>
 
+#include "../examples/functors.cuh"
 #include "support/compact_runner.cuh"
 #include "support/random.cuh"
 
 using namespace test;
 
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// The elements of each row, in C order.
 std::map<int64_t, std::vector<int64_t>> rows_of(const sw::dims& kept, const sw::dims& shape) {
@@ -97,10 +96,16 @@ struct Router {
   }
 };
 
-struct Square {
+/// The squares of the best three, and for each row the median of those keys times the best one.
+struct SquaresAndSpread {
+  static constexpr auto reducer = sw::stages(sw::top_k(3), sw::cutoff);
   template <class T>
-  STRIDEWISE_FN T operator()(T x) const {
-    return x * x;
+  STRIDEWISE_FN auto term(T key, int64_t /*position*/, T /*x*/) const {
+    return cuda::std::tuple{key, 1, 2};
+  }
+  template <class T>
+  STRIDEWISE_FN auto operator()(T key, int64_t /*position*/, T median, T /*x*/) const {
+    return cuda::std::tuple{key * key, median * key};
   }
 };
 
@@ -273,6 +278,21 @@ TEST_CASE("the gradient of top_k through .of") {
   CHECK_REFUSED(
       compact_runner::reduce(sw::backward(largest), sw::axes{0}, dx.view(), dx.in(), state.in(), squares.in()),
       "no output replaces an input");
+}
+
+TEST_CASE("the gradient of a result for each row, after a top_k") {
+  const array<float> x(layout{2, 4}, {2, 1, 5, 3, 7, 6, 0, 4});
+  const array<float> squares(layout{2, 3});
+  const array<float> of_row(layout{2});
+  const array<sw::state_of<SquaresAndSpread, float>> state(layout{2, 3});
+  compact_runner::rowwise(sw::saving(SquaresAndSpread{}), sw::axes{1},
+                          sw::outputs(squares.view(), sw::per_row(of_row.view()), state.view()), x.in());
+  check_equal(of_row.doubles(), {15, 42});
+  const array<float> d_row(std::vector<float>{100, 1000});
+  const array<float> dx(layout{2, 4});
+  compact_runner::rowwise(sw::backward(SquaresAndSpread{}), sw::axes{1}, dx.view(), x.in(), state.in(), 1.0F,
+                          sw::per_row(d_row.in()));
+  check_equal(dx.doubles(), {4, 0, 310, 506, 6014, 7012, 0, 8});
 }
 
 TEST_CASE("the gradient of a cutoff goes to the first element with its key") {

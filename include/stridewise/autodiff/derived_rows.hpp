@@ -60,7 +60,8 @@ STRIDEWISE_FN auto from_sums(const Sums& sums) {
 }
 
 /// The arguments of a derivative, taken apart. In a row functor's, each earlier stage's sums come first.
-template <int N, bool HasPosition, class... Args>
+/// `Counters` of them come last: the position, and in a row that is narrowed perhaps the rank among those kept.
+template <int N, int Counters, class... Args>
 struct derivative_arguments {
   static constexpr int state = find_state<Args...>();
   static constexpr int stage = state - N;
@@ -73,14 +74,20 @@ struct derivative_arguments {
   STRIDEWISE_FN const auto& saved() const { return get<state>(all); }
 
   /// Of those that follow the state.
-  template <int First, int End = sizeof...(Args) - HasPosition - state - 1>
+  template <int First, int End = sizeof...(Args) - Counters - state - 1>
   STRIDEWISE_FN auto later() const {
     return detail::part<state + 1 + First, state + 1 + End>(all);
   }
 
   STRIDEWISE_FN int64_t position() const {
-    if constexpr (HasPosition) return get<sizeof...(Args) - 1>(all);
+    if constexpr (Counters > 0) return get<sizeof...(Args) - Counters>(all);
     else return 0;
+  }
+
+  /// Whether it is the element at which the outputs for each row were worked out.
+  STRIDEWISE_FN bool is_first() const {
+    if constexpr (Counters > 0) return get<sizeof...(Args) - 1>(all) == 0;
+    else return true;
   }
 };
 
@@ -153,7 +160,7 @@ template <class... Stages>
 struct summing_stages<0, Stages...> : type_tag<staged<Stages...>> {};
 
 /// What every derivative of a row functor holds. Each of its own stages sums some rates over the row.
-template <class F, int N, bool HasPosition, int Order = 1>
+template <class F, int N, int Counters, int Order = 1>
 struct derived_row {
   using takes_row_length = void;
   static constexpr int stages = stage_count<F>;
@@ -165,7 +172,7 @@ struct derived_row {
   constexpr typename summing_stages<Order * stages>::type reducer() const { return {}; }
 
   template <class... Args>
-  STRIDEWISE_FN static derivative_arguments<N, HasPosition, Args...> take_apart(const Args&... arguments) {
+  STRIDEWISE_FN static derivative_arguments<N, Counters, Args...> take_apart(const Args&... arguments) {
     return {tuple<Args...>(arguments...)};
   }
 
@@ -219,16 +226,16 @@ struct derived_row {
 
 /// The gradients of a map's outputs. One that is `PerRow` was made by the row's first element alone.
 template <class Real, class F, bool... PerRow, class Amounts>
-STRIDEWISE_FN auto output_gradients(const Amounts& amounts, int64_t position) {
+STRIDEWISE_FN auto output_gradients(const Amounts& amounts, bool is_first) {
   auto rates = detail::given_rates<Real, has_one_gradient<F>>(amounts);
   size_t o = 0;
-  ((rates[o++].exists &= !PerRow || position == 0), ...);
+  ((rates[o++].exists &= !PerRow || is_first), ...);
   return rates;
 }
 
 /// The stages run in reverse. Each gives the gradients of its results, which the map hands on to each element.
-template <class F, int N, class By, bool HasPosition, bool... PerRow>
-struct row_backward : derived_row<F, N, HasPosition> {
+template <class F, int N, class By, int Counters, bool... PerRow>
+struct row_backward : derived_row<F, N, Counters> {
   using has_one_term = cstd::bool_constant<(PerRow && ...)>;
 
   template <class... Args>
@@ -236,7 +243,7 @@ struct row_backward : derived_row<F, N, HasPosition> {
     const auto given = this->take_apart(arguments...);
     const auto own = [&] { return this->backward_term(this->element(given), gradients(given), sums(given)); };
     if constexpr (has_one_term::value && decltype(given)::stage == 0) {
-      if (given.position() != 0) return decltype(own()){};
+      if (!given.is_first()) return decltype(own()){};
     }
     return own();
   }
@@ -256,7 +263,7 @@ struct row_backward : derived_row<F, N, HasPosition> {
 
   template <class Given>
   STRIDEWISE_FN static auto gradients(const Given& given) {
-    return detail::output_gradients<typename Given::Real, F, PerRow...>(given.template later<0>(), given.position());
+    return detail::output_gradients<typename Given::Real, F, PerRow...>(given.template later<0>(), given.is_first());
   }
 };
 

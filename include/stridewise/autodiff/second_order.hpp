@@ -143,7 +143,7 @@ struct row_double_backward : derived_row<F, N, HasPosition, 2> {
   template <class Given>
   STRIDEWISE_FN static auto gradients(const Given& given) {
     return detail::output_gradients<dual<typename Given::Real>, F, PerRow...>(given.template later<Along::size()>(),
-                                                                              given.position());
+                                                                              given.is_first());
   }
 };
 

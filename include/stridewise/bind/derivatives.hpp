@@ -61,9 +61,9 @@ constexpr bool check_rates() {
   }
 }
 
-template <bool HasPosition, class Bind, class... Args>
-auto with_position(const Bind& bind, const Args&... arguments) {
-  if constexpr (HasPosition) return bind(arguments..., position_input{});
+template <int Count, class Bind, class... Args>
+auto with_positions(const Bind& bind, const Args&... arguments) {
+  if constexpr (Count > 0) return detail::with_positions<Count - 1>(bind, arguments..., position_input{});
   else return bind(arguments...);
 }
 
@@ -83,8 +83,8 @@ auto bind_derived_reduction(const F& f, indices<By...>, int64_t row_length, cons
     else return detail::bind_reduce<IsCompact, true>(sum_each{}.then(spread_batch{}).of(slope), outputs, all...);
   };
   [[maybe_unused]] const auto extras = detail::extras_of(f);
-  return detail::with_position<has_position>(bind, detail::per_row_if<(per_row >> A & 1) != 0>(arguments)...,
-                                             detail::per_row_if<true>(get<E>(extras))...);
+  return detail::with_positions<has_position>(bind, detail::per_row_if<(per_row >> A & 1) != 0>(arguments)...,
+                                              detail::per_row_if<true>(get<E>(extras))...);
 }
 
 /// A row functor's derivatives are row calls. With tangents `Along` some inputs, it is the second. `G` numbers the
@@ -102,35 +102,37 @@ auto bind_derived_row(const F& f, int64_t row_length, const Outputs& outputs, in
   const cstd::conditional_t<cstd::is_same_v<Mode, reverse_mode>, Backward, row_tangent<F, N, By, has_position>> row{
       {f, detail::stages_over_inputs(f), row_length}};
   const auto bind = [&](const auto&... all) { return detail::bind_rowwise<IsCompact>(row, outputs, all...); };
-  return detail::with_position<has_position>(bind, detail::per_row_if<A == N>(arguments)...);
+  return detail::with_positions<has_position>(bind, detail::per_row_if<A == N>(arguments)...);
 }
 
 /// A top-k's derivatives are those of the narrowed functor. The state has k elements in each row, and so have the
-/// gradients that `G` numbers, or else the results' tangents.
+/// gradients that `G` numbers, or else the results' tangents. A gradient for each row goes to the element of rank 0.
 template <bool IsCompact, class Mode, class Inputs, class By, class F, class... Outputs, int... G, class... Args>
 auto bind_derived_top_k(const F& f, const tuple<const Outputs&...>& outputs, indices<G...>, const Args&... arguments) {
   constexpr int N = length_of<Inputs>;
   constexpr bool is_backward = cstd::is_same_v<Mode, reverse_mode>;
-  if constexpr ((is_per_row<element_t<G, tuple<Args...>>> || ...)) {
-    static_assert(never<F>, "Stridewise: after sw::top_k, a result for each row has no gradient; make it constant");
-    return refused{};
-  } else if constexpr (!check_selected_outputs<true, Outputs...>()) {
+  using All = tuple<Args...>;
+  if constexpr (!check_selected_outputs<true, Outputs...>()) {
     return refused{};
   } else {
     auto inner = narrow(f, input_count<N>{});
     using Inner = decltype(inner);
     constexpr bool has_position = saved_stages<Inner, with_position_t<Inputs>>::needs_positions;
-    using Derivative = cstd::conditional_t<is_backward, row_backward<Inner, N + 1, By, has_position, (G < 0)...>,
-                                           row_tangent<Inner, N + 1, By, has_position>>;
+    constexpr bool has_rank = (is_per_row<element_t<G, All>> || ...);
+    using Derivative =
+        cstd::conditional_t<is_backward,
+                            row_backward<Inner, N + 1, By, has_position + has_rank, is_per_row<element_t<G, All>>...>,
+                            row_tangent<Inner, N + 1, By, has_position>>;
     const top_k_of<pass_through> top{detail::top_k_count(f), {}};
     const unplacing<Derivative> row{{{inner, detail::stages_over_inputs(inner), top.k}}};
     const auto bind = [&](const auto&... all) { return detail::bind_rowwise<IsCompact>(row, outputs, all...); };
-    [[maybe_unused]] auto rows = detail::with_position<has_position>(bind, arguments...);
+    [[maybe_unused]] auto rows = detail::with_positions<has_position + has_rank>(bind, arguments...);
     if constexpr (is_refused<decltype(rows)>) {
       return refused{};
     } else {
       constexpr int stored = map_of<decltype(rows)>::output_count;
-      constexpr uint64_t inputs = ((uint64_t{1} << G) | ... | (uint64_t{1} << N));
+      constexpr uint64_t gradients = (0 | ... | (uint64_t{!is_per_row<element_t<G, All>>} << G));
+      constexpr uint64_t inputs = uint64_t{1} << N | gradients | uint64_t{has_rank} << (sizeof...(Args) + has_position);
       return narrowing<decltype(rows), top_k_of<pass_through>, N,
                        inputs << stored | (is_backward ? 0 : (uint64_t{1} << stored) - 1), false>{rows, top};
     }

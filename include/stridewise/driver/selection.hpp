@@ -56,12 +56,12 @@ void drive_selection(call_operands& operands, any_axes along, int64_t k, const k
   }
   const row_shape found = find_rows(operands, along, selection.state_input < 0 ? max_operands : selection.state_input);
   line_up_per_row_inputs(operands, found);
-  if (std::count_if(operands.begin(), operands.end(), is_ungrouped) < facts.mapped)
+  while (std::count_if(operands.begin(), operands.end(), is_ungrouped) < facts.mapped)
     describe_operand(operands.add(), position_input{found.axes}, role::input);
   operands.add_counters();
   check_positions(operands, facts.positions, whole_shape, found.length());
   for (int i = 0; i < facts.mapped; ++i) {
-    if ((selection.narrow >> i & 1) != 0) operands[i].group = narrow_group;
+    if ((selection.narrow >> i & 1) != 0 && operands[i].is_array()) operands[i].group = narrow_group;
   }
   const row_shape rows = check_rows(operands, along, facts);
   if (selection.narrows) line_up_narrow(operands, rows, k);

@@ -404,6 +404,8 @@ def plan_call(
     definition = read_definition(text)
     operands = [each for each in definition.inputs if each.is_given]
     shapes = through_ids(definition.title, definition.inputs, [shape for _, shape in arrays])
+    # A table's rank counts too, since the axes of `sw.index` are those of the rows that are written.
+    operands = [each._replace(kind="array") if each.kind == "table" else each for each in operands]
     patterns = tuple(
         (dtype, tuple(1 if extent == 1 else 2 for extent in as_seen(definition.title, operand, shape)))
         for operand, (dtype, _), shape in zip(operands, arrays, shapes, strict=True)

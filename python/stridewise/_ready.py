@@ -3,7 +3,7 @@
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -19,9 +19,9 @@ SHARES = {"p": True, "smoothing": True, "beta": True, "beta1": False, "beta2": F
 
 
 def _is_on_cpu(value: Any) -> bool:
-    if isinstance(value, Sequence):  # a list, or a `Part`
-        return any(map(_is_on_cpu, value[-1:]))
-    return bool(value.device.type == "cpu") if is_tensor(value) else is_numpy(value)
+    if isinstance(value, (list, Part)):
+        return len(value) > 0 and _is_on_cpu(value[-1])
+    return bool(value.is_cpu) if is_tensor(value) else is_numpy(value)
 
 
 def _kind_of(value: Any) -> str:
@@ -59,6 +59,8 @@ class Ready(SourceOperator):
         super().__init__(source, name if source else f"sw::ops::{name}", returns, -1, False)
 
     def _call(self, axes: tuple[int, ...], args: Sequence[Any], members: dict[str, Any]) -> Any:
+        if not hasattr(args[0], "dtype") and not isinstance(args[0], Part) and isinstance(args[0], Iterable):
+            args = [list(args[0]), *args[1:]]
         if not _is_on_cpu(args[0]):
             return super()._call(axes, args, members)
         for name, value in members.items():

@@ -228,8 +228,8 @@ def test_a_refusal_at_one_position_writes_nothing(device):
     assert_close(parameters, before, rtol=0, atol=0)
 
 
-def test_the_ready_functors_that_update(gpu):
-    ours = [each.requires_grad_() for each in members(gpu)]
+def test_the_ready_functors_that_update(device):
+    ours = [each.requires_grad_() for each in members(device)]
     theirs, moments = [each.detach().clone() for each in ours], [[torch.zeros_like(x) for x in ours] for _ in range(2)]
     optimizer = torch.optim.AdamW(theirs, 0.1, (0.8, 0.9), weight_decay=0.2)
     for step in (1, 2):
@@ -237,11 +237,11 @@ def test_the_ready_functors_that_update(gpu):
             each.grad = torch.randn_like(each)
         optimizer.step()
         with torch.no_grad():
-            sw.ops.adamw_step(ours, [x.grad for x in theirs], *moments, 0.1, step, (0.8, 0.9), weight_decay=0.2)
+            sw.ops.adamw_step(iter(ours), [x.grad for x in theirs], *moments, 0.1, step, (0.8, 0.9), weight_decay=0.2)
     assert_close(ours, theirs)
 
-    x = torch.randn(4, 3, 5, device=gpu, requires_grad=True)
-    ours, theirs = torch.rand(2, 3, device=gpu).expand(2, -1, -1).clone()
+    x = torch.randn(4, 3, 5, device=device, requires_grad=True)
+    ours, theirs = torch.rand(2, 3, device=device).expand(2, -1, -1).clone()
     actual, expected = sw.ops.batch_norm(x, None, None, *ours), functional.batch_norm(x, *theirs, training=True)
     assert_close([actual, ours], [expected, theirs])
     assert_close(*(torch.autograd.grad(each.sin().sum(), x) for each in (actual, expected)))

@@ -62,6 +62,24 @@ def test_a_step_over_lists_is_prepared_as_one_launch():
     assert [each.partition(":")[0] for each in step.explain(*[members] * 4, 0.1, 1).splitlines()] == ["list"]
 
 
+def test_a_whole_function_is_prepared():
+    def step(x, weight):
+        sw.ops.rms_norm(x[:, 8:], weight).backward(torch.empty_like(x[:, 8:]))
+        with torch.no_grad():
+            sw.ops.adamw_step([weight], [weight.grad * 2], *([torch.empty_like(weight)] for _ in range(2)), 0.1, 1)
+
+    weight = torch.ones(256, requires_grad=True)
+    steps = sw.prepare(90, step, torch.zeros(64, 264), weight=weight)
+    assert [each.name for each in steps] == ["rms_norm", "rms_norm", "aten::mul.Tensor", "adamw_step"]
+    assert [each.kernels[:4] for each in steps] == ["rows", "rows", "", "list"]
+    assert steps[-1].shapes == ((256,),) * 3
+    assert weight.grad is None
+    with pytest.raises(TypeError, match="is an architecture"):
+        sw.prepare(step, weight)
+    with pytest.raises(ValueError, match="runs only on a GPU"):
+        sw.ops.relu(weight.to("meta"))
+
+
 def test_a_compile_error_has_the_line_of_the_source():
     with pytest.raises(ValueError, match=r'source\(2\): error: identifier "oops"'):
         sw.op(source="struct F {\n float operator()(float x) const { return oops; } };", name="F").explain(np.zeros(4))

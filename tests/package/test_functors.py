@@ -14,6 +14,7 @@ from torch.testing import assert_close
 
 import stridewise as sw
 from stridewise._definition import plan_call
+from stridewise._plan import read_plan
 
 ROWS, LENGTH = 5, 7
 MAPS, COUNT = 4, 7
@@ -110,6 +111,21 @@ extern "C" void draw(int64_t* bits, const int64_t* seeds) {
 """
 
 
+REDUCE = f"""
+extern "C" void reduce(double* spreads, int64_t* counts, const double* x, const int64_t* n) {{
+  const auto results = sw::outputs(sw::view(spreads, {{{LENGTH}}}), sw::view(counts, {{{LENGTH}}}));
+  const sw::dims whole{{{ROWS}, {LENGTH}}};
+  sw::reduce(sw::host, OfColumnsOp, sw::axes{{0}}, results, sw::view(x, whole), sw::view(n, whole), sw::index(0));
+}}
+"""
+
+
+@sw.op(axes=0)
+def of_columns(x, n):
+    mean, variance = sw.moments(x * n, 1)
+    return mean + sw.sqrt(variance) / sw.sum(n * n), sw.sum(n * sw.index(0)) + sw.argmax(x) + sw.any(n == 4)
+
+
 @pytest.fixture(scope="module")
 def operators():
     return [draw(seed) for seed in range(COUNT)]
@@ -131,7 +147,8 @@ def library(operators, tmp_path_factory):
         source += (
             f'extern "C" void run{seed}(double** a, int64_t* n, double s) {{ run<{plan.name}, {flags}>(a, n, s); }} }}'
         )
-    source += DRAW
+    columns = plan_call(of_columns._traces[0].text, [0], False, [arrays[0], arrays[2]])
+    source += DRAW + read_plan(columns.lean).source + REDUCE
     folder = tmp_path_factory.mktemp("functors")
     (folder / "all.cpp").write_text(source, "utf-8")
     cuda = Path(shutil.which("nvcc")).resolve().parents[1] / "include"
@@ -169,6 +186,37 @@ def test_on_the_host(library, operators, seed):
 def test_on_the_gpu(gpu, operators, seed):
     actual, expected = (with_gradients(operators[seed], inputs_for(seed, device))[1] for device in (gpu, "cpu"))
     assert_close(actual, expected, check_device=False)
+
+
+def test_a_plain_reduction_as_a_reducer_on_the_host(library):
+    x, _, n, _ = inputs_for(0)
+    expected = of_columns(x.detach(), n)
+    actual = [torch.zeros_like(each) for each in expected]
+    library.reduce(*(ctypes.c_void_p(each.data_ptr()) for each in (*actual, x, n)))
+    assert_close(actual, expected)
+
+
+def test_a_plain_reduction_as_a_reducer_on_the_gpu(gpu):
+    x, _, n, _ = inputs_for(0)
+    assert_close(of_columns(x.detach().to(gpu), n.to(gpu)), of_columns(x.detach(), n), check_device=False)
+
+
+def test_an_array_that_is_only_assigned_to_is_not_read(device):
+    @sw.op
+    def shares(x, out):
+        out[...] = x / sw.sum(x)
+
+    def kinds(*shapes):
+        plan = plan_call(shares._traces[0].text, [-1], False, [("float32", each) for each in shapes])
+        return [each.kind for each in (read_plan(plan.lean) if plan.lean else plan).inputs]
+
+    assert kinds((3, 8), (3, 8)) == ["array", "table"]
+    assert kinds((8,), (3, 8)) == ["array", "array"]  # it gives the call its shape
+    x, out = torch.rand(3, 8, device=device), torch.empty(2, 3, 8, device=device)
+    shares(x, out[0])
+    shares(x[0], out[1])
+    expected = x / x.sum(1, keepdim=True)
+    assert_close(list(out), [expected, expected[0].expand(3, 8)])
 
 
 @sw.op

@@ -229,6 +229,63 @@ def test_the_kernels_compile_with_nvrtc():
     assert "packed segments" in kernels(DOCS["mean_pool"].explain(x.detach(), ids[:9]))
 
 
+def test_an_index_counts_the_axes_of_the_rows_that_are_written(device):
+    @sw.op
+    def number(table, ids, row):
+        table[ids] = row + sw.index(0)
+
+    table = torch.zeros(3, 4, device=device)
+    number(table, torch.tensor([2, 0, 1], device=device), torch.zeros(4, device=device))
+    assert table.tolist() == [[1] * 4, [2] * 4, [0] * 4]
+
+
+@sw.op
+def doubled(x, sums):
+    sums[...] = sw.total(x * x)
+    return 2 * x
+
+
+@pytest.mark.parametrize("shape", [(8,), (5, 1), (3, 1, 8), (), (3, 5, 8)])
+def test_a_total_sums_over_the_axes_that_it_broadcasts_along(device, passes, shape):
+    (x,) = leaves(device, (3, 5, 8))
+    expected = x.detach().square().sum_to_size(shape)
+    sums = [torch.full(shape, torch.nan, dtype=x.dtype, device=device) for _ in range(2)]
+    assert_close(doubled(x.detach(), sums[0]), 2 * x)
+    assert len(passes) == 1
+    assert_same_step(doubled(x, sums[1]), 2 * x, [x])
+    assert_close(sums, [expected] * 2)
+    on_cpu = np.zeros(shape)
+    doubled(x.detach().cpu().numpy(), on_cpu)
+    assert_close(torch.from_numpy(on_cpu), expected.cpu())
+
+
+def test_totals_beside_rows_in_lists_and_when_compiled(device):
+    counts = torch.full((6,), 9, device=device)
+    x = torch.randn(40, 6, device=device)
+    assert_close(DOCS["probabilities"](x, loads := torch.empty(6, device=device), counts), x.softmax(1))
+    assert_close([loads, counts], [x.softmax(1).sum(0), x.argmax(1).bincount(minlength=6)])
+
+    sums = list(torch.empty(3, device=device))
+    doubled([x, x[0], x[:0]], sums)
+    assert_close(sums, [each.square().sum() for each in (x, x[0], x[:0])])
+    torch.compile(doubled, fullgraph=True, backend="aot_eager")(x, loads)
+    assert_close(loads, x.square().sum(0))
+
+
+def test_a_total_and_a_plain_reduction_take_one_pass():
+    x = torch.empty(4096, 8, 256, device="meta")
+    assert doubled.explain(x, x[0, 0]).count("shape [32768, 256]") == 1
+    assert DOCS["combine"].explain(x[:, 0], torch.zeros(512, 8, dtype=torch.int64), x[:512, :, :1]).count("\n") == 1
+
+
+def add_total(x, sums):
+    sums[...] = sw.total(x * sums)
+
+
+def total_by_ids(x, sums, ids):
+    sums[ids] = sw.total(x)
+
+
 def add_rows(table, ids, x):
     table[ids] += x
 
@@ -244,6 +301,12 @@ def sum_pairs(table, ids, x):
         (lambda: sw.op(lambda table, a, b: table[a] + table[b]), "can be passed twice"),
         (lambda: sw.op(add_rows), "to add by ids"),
         (lambda: sw.op(lambda table, ids: table[sw.summed(ids)]), "is for an assignment"),
+        (lambda: sw.op(lambda x: sw.total(x)), "can only be assigned"),
+        (lambda: sw.op(lambda x: 2 * sw.total(x)), "can only be assigned"),
+        (lambda: sw.op(add_total), "reads sums, which sw.total replaces"),
+        (lambda: sw.op(total_by_ids), "to sum by ids"),
+        (lambda: doubled(torch.ones(4), torch.ones(2, 4)), "does not broadcast to its terms"),
+        (lambda: doubled(torch.ones(4), torch.ones(4, dtype=torch.int32)), "is assigned a float"),
         (lambda: sw.op(sum_pairs), "pairs cannot be summed"),
         (lambda: DOCS["weighted_sums"](torch.ones(3), torch.tensor([0, 1]), *torch.ones(2)), "expand one of them"),
         (lambda: DOCS["weighted_sums"](torch.ones(3), torch.tensor([3]), *torch.ones(2, 1)), "out of range"),

@@ -43,6 +43,65 @@ def test_importing_it_imports_no_array_library():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def test_a_variadic_function(run):
+    @sw.op(variadic=3)
+    def polynomial(x, *coefficients, scale: float = 1.0):
+        return scale * sum(each * x**power for power, each in enumerate(coefficients))
+
+    x, a, b, c = torch.rand(4, 5)
+    assert_close(run(polynomial, x, a, b, c), a + b * x + c * x * x)
+    assert_close(polynomial(x, a, b, c, scale=2), 2 * (a + b * x + c * x * x))
+    with pytest.raises(TypeError, match="missing the argument 'coefficients2'"):
+        polynomial(x, a, b)
+    with pytest.raises(sw.TracingError, match="or their count in"):
+        sw.op(polynomial.__wrapped__)
+    with pytest.raises(sw.TracingError, match="must count the arguments"):
+        sw.op(lambda x: x, variadic=2)
+
+
+def test_seeded_bits_can_be_shifted(run):
+    high = sw.op(lambda like, seeds: sw.random_bits(seeds) >> 24)
+    assert 0 < run(high, torch.zeros(99), torch.tensor(1)).max() < 256
+
+
+def test_the_ready_functors_take_either_library(run):
+    x, weight = torch.randn(3, 8), torch.randn(8)
+    assert_close(run(sw.ops.rms_norm, x, weight), functional.rms_norm(x, [8], weight, 1e-6))
+    assert_close(run(sw.ops.swiglu, x), functional.silu(x[:, :4]) * x[:, 4:])
+    assert_close(run(sw.ops.softmax, x, None), x.flatten().softmax(0).view(3, 8))
+    assert_close(run(sw.ops.sample, x, 0.0), x.argmax(1))
+
+
+def test_the_ready_functors_at_their_edges(device):
+    def given(*values):
+        return torch.tensor(values, device=device)
+
+    def assert_gives(actual, *expected):
+        assert_close(actual, given(*expected).to(actual.dtype), equal_nan=True)
+
+    inf, nan, half = math.inf, math.nan, math.log(2)
+    assert_gives(sw.ops.gelu_tanh(given(-inf, inf, nan, 1e30)), 0, inf, nan, 1e30)
+    assert_gives(sw.ops.rms_norm(given(1e30, -1e30)), 1, -1)
+    assert_gives(sw.ops.layer_norm(given(2.0**24, 2.0**24 + 2), eps=0), -1, 1)
+    assert_gives(sw.ops.softmax(given([1e30, 1e30], [-inf, 0], [inf, 0])), [0.5, 0.5], [0, 1], [nan, nan])
+    assert_gives(sw.ops.dropout(given(1.0, 2), 1), 0, 0)
+    assert_gives(sw.ops.stochastic_round_bf16(given(0, -1.5, inf, nan, 2.0**-130)), 0, -1.5, inf, nan, 2.0**-130)
+
+    logits = given(0, 0, -inf).expand(4, 3)
+    assert_gives(sw.ops.cross_entropy(logits, given(0, 2, 3, -100)), half, inf, nan, 0)
+    assert_gives(sw.ops.cross_entropy(logits, given(0, 2, 3, -100), soft_cap=5), half, inf, nan, 0)
+    assert_gives(sw.ops.cross_entropy(logits[:, :1], given(0, 0, 1, -100)), 0, 0, nan, 0)
+    assert_gives(sw.ops.log_prob_entropy(logits[0], given(0)[0])[1][None], half)
+    assert_gives(sw.ops.kl_divergence(logits[:1], given(0, -inf, -inf)), half)
+    assert_gives(sw.ops.js_divergence(logits[:1], given(-inf, -inf, 0)), half)
+
+    x = given(1.0, 2).requires_grad_()
+    y = sw.ops.masked_softmax(x, given(False, False))
+    assert_gives(torch.cat([y, *torch.autograd.grad(y[0], x)]), 0, 0, 0, 0)
+    with pytest.raises(ValueError, match=r"1\.5"):
+        sw.ops.dropout(x, 1.5)
+
+
 def test_a_norm(run):
     x, weight = torch.randn(3, 5, 8).transpose(0, 1), torch.randn(8)
     assert_close(run(rms_norm, x, weight, 0.5), functional.rms_norm(x, [8], weight, 0.5))

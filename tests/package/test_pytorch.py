@@ -342,15 +342,15 @@ READY = {
 
 
 @pytest.mark.parametrize("name", READY)
-def test_a_ready_functor(gpu, name):
-    inputs = leaves(gpu, (3, 8, 8), (3, 8, 8), (8,))
+def test_a_ready_functor(device, name):
+    inputs = leaves(device, (3, 8, 8), (3, 8, 8), (8,))
     results = [f(*inputs) for f in READY[name]]
     assert_close(*results)
     assert_close(*(torch.autograd.grad(each.sin().sum(), inputs, materialize_grads=True) for each in results))
 
 
-def test_the_ready_functors_that_draw_or_round(gpu):
-    x = torch.full((64, 1024), 1 + 2**-9, device=gpu)
+def test_the_ready_functors_that_draw_or_round(device):
+    x = torch.full((64, 1024), 1 + 2**-9, device=device)
     assert 0.24 < (sw.ops.dropout(x, 0.25) == 0).float().mean() < 0.26
     assert_close(sw.ops.stochastic_round_bf16(x).float().mean(), x[0, 0], rtol=0, atol=1e-4)
     codes, scales = sw.ops.quantize_fp8(x)

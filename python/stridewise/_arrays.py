@@ -13,6 +13,7 @@ from ._dtypes import as_bytes, name_of
 from ._evaluate import evaluate
 from ._plan import Plan
 from ._program import Program
+from ._ready import for_cpu
 
 # The module and the function that make a library's array of a result, by the package of that array's type.
 TAKERS = {
@@ -75,7 +76,9 @@ def call(
     reals: Sequence[float],
     integers: Sequence[int],
 ) -> list[Any]:
-    run = partial(_on_cpu, traced(read_definition(text))) if all(map(is_numpy, arrays)) else _on_gpu
+    is_on_cpu = all(map(is_numpy, arrays))
+    text = for_cpu(text, reals, integers) if is_on_cpu else text
+    run = partial(_on_cpu, traced(read_definition(text))) if is_on_cpu else _on_gpu
 
     def plan_for(own: Sequence[Any]) -> Plan:
         plan = plan_call(text, axes, is_batch_invariant, [(name_of(each.dtype), tuple(each.shape)) for each in own])

@@ -47,6 +47,7 @@ class Source:
     source: str
     name: str
     returns: Sequence[Result] | None
+    is_ready: bool  # it is one of `sw.ops`, and so has a formula for the CPU
 
 
 @lru_cache(maxsize=4096)
@@ -56,9 +57,8 @@ def read_definition(text: str) -> Program | Source:
     fields = from_text(head)
     if "source" in fields:
         returns = fields["returns"] and [Result(*each) for each in fields["returns"]]
-        return Source(
-            fields["title"], [Operand(*json.loads(each)) for each in lines], fields["source"], fields["name"], returns
-        )
+        operands = [Operand(*json.loads(each)) for each in lines]
+        return Source(fields["title"], operands, fields["source"], fields["name"], returns, fields.get("ready", False))
     inputs = [Operand(*each) for each in fields["inputs"]]
     return Program(**{**fields, "inputs": inputs, "nodes": [Node(*each) for each in fields["nodes"]]})
 

@@ -327,7 +327,14 @@ class Part(NamedTuple):
 
 class SourceOperator(Operator):
     def __init__(
-        self, source: str, name: str, returns: Sequence[Result] | None, axes: Axes, batch_invariant: bool
+        self,
+        source: str,
+        name: str,
+        returns: Sequence[Result] | None,
+        axes: Axes,
+        batch_invariant: bool,
+        *,
+        is_ready: bool = False,
     ) -> None:
         super().__init__(name.rpartition("::")[2], axes, batch_invariant)
         self.__name__, self.source = self._title, source
@@ -337,7 +344,9 @@ class SourceOperator(Operator):
         ]
         self._returned = sum((each.updates is None) + bool(each.format) for each in returns) if returns else 1
         self._has_updates = any(each.updates is not None for each in returns or ())
-        self._text = to_text({"title": self._title, "source": source, "name": name, "returns": results})
+        self._text = to_text(
+            {"title": self._title, "source": source, "name": name, "returns": results, "ready": is_ready}
+        )
 
     def _read(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         """A line of the definition is a `_plan.Operand` in JSON."""

@@ -1,75 +1,59 @@
-"""The ready functors. A GPU runs their C++, and the CPU evaluates the formula here that has the same name."""
+"""The ready functors on the CPU. Each formula here has a functor's name, and takes its inputs and its members."""
 
 import inspect
 import math
-import numbers
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import lru_cache
 from typing import Any
 
 from . import _functions as sw
 from ._array import Array, Joined
-from ._arrays import is_numpy
-from ._definition import Result
-from ._operator import FunctionOperator, Part, SourceOperator
-from ._shortcut import is_tensor
+from ._definition import Source, read_definition
+from ._plan import to_text
+from ._trace import trace
 
 # The members that the C++ refuses outside 0 to 1, and whether each may be 1.
 SHARES = {"p": True, "smoothing": True, "beta": True, "beta1": False, "beta2": False}
 
 
-def _is_on_cpu(value: Any) -> bool:
-    if isinstance(value, (list, Part)):
-        return len(value) > 0 and _is_on_cpu(value[-1])
-    return bool(value.is_cpu) if is_tensor(value) else is_numpy(value)
+def for_cpu(text: str, reals: Sequence[float] = (), integers: Sequence[int] = ()) -> str:
+    """A ready functor's definition becomes its formula's, which takes the same arrays and scalars."""
+    definition = read_definition(text)
+    if not isinstance(definition, Source) or not definition.is_ready:
+        return text
+    scalars = [each for each in definition.inputs if each.kind in ("scalar", "member")]
+    names = [each.name for each in sorted(scalars, key=lambda each: each.dtype != "float64")]
+    for name, value in zip(names, [*reals, *integers], strict=False):
+        if name in SHARES and not (0 <= value < 1 or (value == 1 and SHARES[name])):
+            end = "1" if SHARES[name] else "below 1"
+            raise ValueError(f"Stridewise: {name} is {value}; expected a number from 0 to {end}")
+    return _traced(definition)
 
 
-def _kind_of(value: Any) -> str:
-    if isinstance(value, Array):
-        return str(value._value or "bits")  # or an index's axis
-    if isinstance(value, numbers.Real):
-        return "int" if isinstance(value, numbers.Integral) else "float"
-    return value.split if isinstance(value, Part) else "array"
+@lru_cache(maxsize=4096)
+def _traced(functor: Source) -> str:
+    def function(**given: Array) -> Any:
+        inputs: list[Array] = []
+        for each in functor.inputs:
+            if each.kind == "index":
+                inputs.append(sw.index(each.axis))
+            elif each.kind == "drawn":
+                inputs.append(sw.random_bits())
+            elif each.kind != "member":
+                inputs += sw.halves(given[each.name]) if each.split else [given[each.name]]
+        members = {each.name: given[each.name] for each in functor.inputs if each.kind == "member"}
+        return globals()[functor.title](*inputs, **members)
 
-
-@cache
-def _traced(title: str, axes: tuple[int, ...], kinds: tuple[str, ...], members: tuple[str, ...]) -> FunctionOperator:
-    """It takes the arrays and the numbers among the inputs, and then the members."""
-    taken = [each for each in kinds if each in ("array", "halves", "int", "float")]
-
-    def function(*parameters: Array) -> Any:
-        given, inputs = iter(parameters), list[Array]()
-        for kind in kinds:
-            if kind in taken:
-                inputs += sw.halves(next(given)) if kind == "halves" else [next(given)]
-            else:
-                inputs.append(sw.random_bits() if kind == "bits" else sw.index(int(kind)))
-        count = len(inputs) - len(members)
-        return globals()[title](*inputs[:count], **dict(zip(members, inputs[count:], strict=True)))
-
-    way = inspect.Parameter.POSITIONAL_ONLY
-    parameters = [inspect.Parameter(f"argument{k}", way, annotation=each) for k, each in enumerate(taken)]
-    function.__name__ = title
-    vars(function)["__signature__"] = inspect.Signature(parameters)
-    return FunctionOperator(function, axes or None, False)
-
-
-class Ready(SourceOperator):
-    def __init__(self, name: str, returns: Sequence[Result] | None, source: str) -> None:
-        super().__init__(source, name if source else f"sw::ops::{name}", returns, -1, False)
-
-    def _call(self, axes: tuple[int, ...], args: Sequence[Any], members: dict[str, Any]) -> Any:
-        if not hasattr(args[0], "dtype") and not isinstance(args[0], Part) and isinstance(args[0], Iterable):
-            args = [list(args[0]), *args[1:]]
-        if not _is_on_cpu(args[0]):
-            return super()._call(axes, args, members)
-        for name, value in members.items():
-            if name in SHARES and not (0 <= value < 1 or (value == 1 and SHARES[name])):
-                end = "1" if SHARES[name] else "under 1"
-                raise ValueError(f"Stridewise: {self._title}(): {name} is {value}; expected from 0 to {end}")
-        values = [*args, *members.values()]
-        operator = _traced(self._title, axes, tuple(map(_kind_of, values)), tuple(members))
-        return operator(*[x.array if isinstance(x, Part) else x for x in values if not isinstance(x, Array)])
+    way = inspect.Parameter.KEYWORD_ONLY
+    vars(function)["__signature__"] = inspect.Signature(
+        [
+            inspect.Parameter(each.name, way, annotation="" if each.kind == "array" else each.dtype.removesuffix("64"))
+            for each in functor.inputs
+            if each.kind not in ("index", "drawn")
+        ]
+    )
+    return to_text(asdict(trace(function, functor.title)[0]))
 
 
 def relu(x: Array) -> Array:

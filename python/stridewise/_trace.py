@@ -218,9 +218,7 @@ def _list_program(lister: _Lister, returned: Sequence[Any], arrays: Sequence[Par
 def _check_selection(program: Program) -> None:
     title, nodes = program.title, program.nodes
     if program.formats or any(each.kind in ("offsets", "table") for each in program.inputs):
-        refuse(
-            f"{title} has a top-k or a cutoff, and so cannot quantise, write through ids, or take sw.Segments or sw.total"
-        )
+        refuse(f"{title} has a top-k or a cutoff, and so cannot quantise, scatter, or take sw.Segments or sw.total")
     if program.top_k is None:
         return
     narrowing = [k for k, each in enumerate(nodes) if each.operation in (*TOP_K, "kept")]

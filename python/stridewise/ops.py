@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 
 from ._definition import Result
 from ._functions import index, random_bits
-from ._operator import Axes, Part
-from ._ready import Ready
+from ._operator import Axes, Part, SourceOperator
 
 Tensor = TypeVar("Tensor", bound=Any)
 
@@ -19,7 +18,7 @@ _ROWS, _COLUMNS = index(-2), index(-1)
 
 
 def _ready(name: str, returns: Sequence[Result] | None = None, source: str = "") -> Any:
-    return Ready(name, returns, source)
+    return SourceOperator(source, name if source else f"sw::ops::{name}", returns, -1, False, is_ready=True)
 
 
 _relu, _leaky_relu, _sigmoid, _tanh = _ready("relu"), _ready("leaky_relu"), _ready("sigmoid"), _ready("tanh")

@@ -22,6 +22,7 @@ from ._dtypes import name_of
 from ._evaluate import evaluate
 from ._passes import Pass
 from ._plan import Plan, Shape, read_plan
+from ._ready import for_cpu
 from ._with_torch import PyTorch
 
 _DEFINITION = "str definition, int[] axes, bool batch_invariant"
@@ -216,6 +217,8 @@ def _call(
             title = read_definition(text).title
             raise ValueError(f"Stridewise: {title}() has tensors on {device} and on {each.device}")
     has_kernels, positions = _has_kernels(device), _lists.at_positions(tensors, lengths)
+    if device.type == "cpu" or not has_kernels:
+        text = for_cpu(text, reals, integers)
     if not has_kernels:
         traced(read_definition(text))
     find = _launch.cached_for(tensors, _plan)
@@ -268,6 +271,8 @@ def plan_for_shortcut(
 ) -> Plan | None:
     """None, unless the call is only a launch."""
     if not _has_kernels(tensors[0].device) or any(each.device != tensors[0].device for each in tensors):
+        return None
+    if tensors[0].is_cpu and for_cpu(text) != text:
         return None
     plan = _plan(text, axes, is_batch_invariant, True, *[(each.dtype, each.shape) for each in tensors]).plan
     return None if plan.updates or len(plan.arrays) > len(tensors) else plan

@@ -247,14 +247,17 @@ def test_the_ready_functors_that_update(device):
     assert_close(*(torch.autograd.grad(each.sin().sum(), x) for each in (actual, expected)))
 
 
-def test_ready_functors_are_traced(gpu):
+def test_ready_functors_are_traced(device):
     def step(x, weight, first, second):
         sw.ops.adamw_step([weight], [sw.ops.rms_norm(x, eps=0.5).sum(0)], [first], [second], 0.1, 1)
         return sw.ops.dropout(sw.ops.swiglu(x * weight), 0.0)
 
-    ours = [torch.randn(3, 8, device=gpu), *(torch.rand(8, device=gpu) for _ in range(3))]
+    ours = [torch.randn(3, 8, device=device), *(torch.rand(8, device=device) for _ in range(3))]
     theirs = [each.clone() for each in ours]
-    assert_close([torch.compile(step, fullgraph=True, dynamic=True)(*ours), ours], [step(*theirs), theirs])
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    assert_close(
+        [torch.compile(step, fullgraph=True, dynamic=True, backend=backend)(*ours), ours], [step(*theirs), theirs]
+    )
 
 
 def assign(key, value):

@@ -76,8 +76,8 @@ def test_a_whole_function_is_prepared():
     assert weight.grad is None
     with pytest.raises(TypeError, match="is an architecture"):
         sw.prepare(step, weight)
-    with pytest.raises(ValueError, match="runs only on a GPU"):
-        sw.ops.relu(weight.to("meta"))
+    with pytest.raises(ValueError, match="runs only on a GPU"):  # meta tensors no longer stand for a GPU's
+        sw.op(source="", name="sw::ops::relu")(weight.to("meta"))
 
 
 def test_a_compile_error_has_the_line_of_the_source():

@@ -120,7 +120,7 @@ class host_reduction {
 
   /// Evaluates the mapping at one place, and moves on along the fastest reduced axis.
   results_t<Map> take(offsets<K>& at) const {
-    const auto term = fetched_inputs<Map, 1>(map_, operands_, at).evaluate(map_);
+    const auto term = detail::evaluate_at(map_, operands_, at);
     if (detail::writes<Map>(operands_)) detail::store(map_, operands_, at, term);
     for (int k = 0; k < term_operands<Map>; ++k) at[k] += step(k);
     return term[0];

@@ -24,9 +24,8 @@ void scan_row_on_host(const Call& call, const scan_params<uint64_t>& p, const Re
     for (size_t i = earlier.size(); i-- > 0;) state = reducer.merge(earlier[i][0], state);
     for (const uint64_t stop = std::min(end, next + leaf_steps); next < stop; ++next) {
       const auto at = p.steps.locate<Records::size>(operands, batch<uint64_t, 1>{p.in_memory(next)}, base)[0];
-      const auto term = fetched_inputs<map_of<Call>, 1>(call.map, operands, at).evaluate(call.map);
-      using Operands = decltype(reducer.operands);
-      const auto extras = fetched_inputs<Operands, 1>(reducer.operands, operands, at).evaluate(reducer.operands);
+      const auto term = detail::evaluate_at(call.map, operands, at);
+      const auto extras = detail::evaluate_at(reducer.operands, operands, at);
       const auto position = static_cast<int64_t>(next - first);
       own = reducer.add(own, term, {position, 1});
       detail::store(reducer.operands, operands, at,

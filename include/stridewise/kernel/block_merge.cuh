@@ -18,6 +18,13 @@ __device__ State shuffle(const State& state, Exchange exchange) {
   return detail::from_bytes<State>(words);
 }
 
+/// The state of one lane in each group of `width`. The whole warp calls it.
+template <class State>
+__device__ State from_lane(const State& state, uint32_t lane, uint32_t width = warp_threads) {
+  return detail::shuffle(
+      state, [=](uint32_t bits) { return __shfl_sync(~0U, bits, static_cast<int>(lane), static_cast<int>(width)); });
+}
+
 /// Merges each aligned group of `lanes` states, a power of two, into its first. The other lanes merge too, which
 /// spares a branch, but in another order, and so perhaps to other bits.
 template <class Reducer, class State>
@@ -33,6 +40,18 @@ __device__ void merge_in_warp(const Reducer& reducer, State& state, uint32_t lan
     STRIDEWISE_DETAIL_ROLLED
     for (auto half = static_cast<int>(lanes / 2); half > 0; half /= 2) merge_across(half);
   }
+}
+
+/// Merges the states of several warps' first lanes, through `shared`, into `lane` 0 or else `InEveryWarp`'s first.
+/// The whole block calls it.
+template <bool InEveryWarp, class Reducer, class State, class TakesPart>
+__device__ void merge_warps(const Reducer& reducer, State& state, State* shared, uint32_t warps, uint32_t lane,
+                            const TakesPart& takes_part) {
+  if (lane % warp_threads == 0 && takes_part()) shared[lane / warp_threads] = state;
+  __syncthreads();
+  if (InEveryWarp || (lane < warps && takes_part())) state = shared[InEveryWarp ? lane & (warps - 1) : lane];
+  __syncthreads();
+  if (InEveryWarp || lane < warp_threads) detail::merge_in_warp(reducer, state, warps);
 }
 
 /// One lane's share of `count` states in global memory, with `U` in flight. `locate` turns their numbers into offsets.
@@ -88,11 +107,7 @@ class thread_coord {
     merge_in_warp(reducer, state, warps == 0 ? layout_.lanes : warp_threads);
     if (warps <= 1) return;
     State* const shared = reinterpret_cast<State*>(shared_memory()) + result_ * warps;
-    if (lane_ % warp_threads == 0 && is_taken()) shared[lane_ / warp_threads] = state;
-    __syncthreads();
-    if (lane_ < warps && is_taken()) state = shared[lane_];
-    __syncthreads();
-    if (lane_ < warp_threads) merge_in_warp(reducer, state, warps);
+    detail::merge_warps<false>(reducer, state, shared, warps, lane_, [this] { return is_taken(); });
   }
 
   /// Halves the lanes at each step.

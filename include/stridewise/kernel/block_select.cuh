@@ -21,22 +21,12 @@ __device__ State* warp_states() {
   return reinterpret_cast<State*>(shared_memory() + selection_header_bytes);
 }
 
-template <class State>
-__device__ State from_lane(const State& state, uint32_t lane) {
-  return detail::shuffle(state, [lane](uint32_t bits) { return __shfl_sync(~0U, bits, static_cast<int>(lane), 32); });
-}
-
 /// Every thread gets the same bits.
 template <class Reducer, class State>
 __device__ State merge_in_block(const Reducer& reducer, State state) {
   detail::merge_in_warp(reducer, state, warp_threads);
-  if (const uint32_t warps = blockDim.x / warp_threads; warps > 1) {
-    if (threadIdx.x % warp_threads == 0) warp_states<State>()[threadIdx.x / warp_threads] = state;
-    __syncthreads();
-    state = warp_states<State>()[threadIdx.x & (warps - 1)];
-    __syncthreads();
-    detail::merge_in_warp(reducer, state, warps);
-  }
+  if (const uint32_t warps = blockDim.x / warp_threads; warps > 1)
+    detail::merge_warps<true>(reducer, state, warp_states<State>(), warps, threadIdx.x, [] { return true; });
   return detail::from_lane(state, 0);
 }
 

@@ -105,8 +105,7 @@ __device__ State merge_row(const Reducer& reducer, State state, const Exchange& 
                            uint32_t first_warp, uint32_t stage = 0) {
   const auto merge_and_share = [&](uint32_t width) {
     detail::merge_in_warp(reducer, state, width);
-    state =
-        detail::shuffle(state, [width](uint32_t bits) { return __shfl_sync(~0U, bits, 0, static_cast<int>(width)); });
+    state = detail::from_lane(state, 0, width);
   };
   merge_and_share(lanes < warp_threads ? lanes : warp_threads);
   const uint32_t warps = lanes / warp_threads;

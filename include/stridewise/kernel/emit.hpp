@@ -42,7 +42,7 @@ STRIDEWISE_FN void emit(const bound_output<Inner, Operands>& reducer,
                         const cstd::array<typename Inner::state, N>& states, int64_t count, const Records& memory,
                         const Offsets& at) {
   if (!detail::writes<Operands>(memory)) return;
-  const auto extras = fetched_inputs<Operands, N>(reducer.operands, memory, at).evaluate(reducer.operands);
+  const auto extras = detail::evaluate_at<N>(reducer.operands, memory, at);
   detail::store(reducer.operands, memory, at,
                 detail::tabulate<N>([&](int j) { return reducer.finish(states[j], count, extras[j]); }));
 }

@@ -136,6 +136,12 @@ STRIDEWISE_FN auto fetch(const Map& map, const Memory& memory, const cstd::array
   return detail::fetch<fetched_inputs<Map, N, Fetched>>(map, memory, at, make_indices<U>{});
 }
 
+/// The first two steps at once, where nothing is to overlap the loads.
+template <int N = 1, class Map, class Memory, class Offsets>
+STRIDEWISE_FN batch<results_t<Map>, N> evaluate_at(const Map& map, const Memory& memory, const Offsets& at) {
+  return fetched_inputs<Map, N>(map, memory, at).evaluate(map);
+}
+
 /// It leaves out the quantised outputs.
 template <int O = 0, class Map, class Memory, class Offsets, class Results>
 STRIDEWISE_FN void store([[maybe_unused]] const Map& map, const Memory& memory, const Offsets& at,

@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(max_threads)
     if (blockIdx.x == 0 && threadIdx.x < p.tail) {
       const auto at = operands.step_from(offsets<Map::end>{}, int64_t{p.packs} * N + threadIdx.x);
       await_predecessor();
-      detail::store(bound.map, operands, at, fetched_inputs<Map, 1>(bound.map, operands, at).evaluate(bound.map));
+      detail::store(bound.map, operands, at, detail::evaluate_at(bound.map, operands, at));
     }
   }
 }

@@ -104,7 +104,7 @@ class tile_quantizer {
       const uint32_t x = first_x + (i & p_.cell_log2[0]);
       const uint32_t y = first_y + (i >> p_.cell_log2[0]);
       const auto at = tile_.at(operands_, x, y);
-      visit(x, y, i, at, fetched_inputs<Map, 1>(call_.map, operands_, at).evaluate(call_.map));
+      visit(x, y, i, at, detail::evaluate_at(call_.map, operands_, at));
     }
   }
 

@@ -15,7 +15,7 @@ namespace stridewise::detail {
 /// Lane 0 comes to the row's first element before it can have replaced it.
 template <class RowOutputs, class Map, class Records, class Offsets>
 __device__ void store_per_row(const Map& map, const Records& memory, const Offsets& start) {
-  detail::store(RowOutputs{}, memory, start, fetched_inputs<Map, 1>(map, memory, start).evaluate(map));
+  detail::store(RowOutputs{}, memory, start, detail::evaluate_at(map, memory, start));
 }
 
 /// A thread's place. The grid takes the rows in order, whether a row has part of a warp or several blocks.
@@ -56,11 +56,10 @@ __global__ void __launch_bounds__(max_row_threads)
   await_predecessor(has_reduced_outputs);
   share.stage_inputs();
   const auto reduce = [&](auto stage, const auto& reducer, const auto& terms) {
-    using Terms = cstd::decay_t<decltype(terms)>;
     constexpr bool is_first = decltype(stage)::value == 0;
     auto state = reducer.identity();
     const auto add_element = [&](const auto& at) {
-      state = reducer.add(state, fetched_inputs<Terms, 1>(terms, operands, at).evaluate(terms), {at[position], 1});
+      state = reducer.add(state, detail::evaluate_at(terms, operands, at), {at[position], 1});
     };
     if constexpr (is_first && has_one_term<decltype(Operands::f)>) {
       if (is_row_start) add_element(share.start());
@@ -69,8 +68,7 @@ __global__ void __launch_bounds__(max_row_threads)
       share.for_each_end(add_element);
       if constexpr (is_first) cp_async_wait_all();
       share.for_each_pack([&](const auto& packs, const auto& at) {
-        state = reducer.add(state, fetched_inputs<Terms, N>(terms, packs, at).evaluate(terms),
-                            {at[position], operands.step(position)});
+        state = reducer.add(state, detail::evaluate_at<N>(terms, packs, at), {at[position], operands.step(position)});
       });
     }
     return detail::merge_row(reducer, state, exchange, me.row_lane, p.row_lanes, me.first_warp, decltype(stage)::value);
@@ -81,7 +79,7 @@ __global__ void __launch_bounds__(max_row_threads)
   if (RowOutputs::output_count > 0 && is_row_start) detail::store_per_row<RowOutputs>(map, operands, share.start());
   const auto map_share = [&](const auto& take) {
     const auto map_at = [&](auto width, const auto& memory, const auto& at) {
-      const auto results = fetched_inputs<Map, decltype(width)::value>(map, memory, at).evaluate(map);
+      const auto results = detail::evaluate_at<decltype(width)::value>(map, memory, at);
       detail::store(map, memory, at, results);
       take(results);
     };
@@ -100,7 +98,7 @@ __global__ void __launch_bounds__(max_row_threads)
     share.for_each_turn([&](const auto& packs, const auto& at, bool has_pack) {
       packs_to_quantize<bound_t<Call>, N> values;
       if (has_pack) {
-        const auto results = fetched_inputs<Map, N>(map, packs, at).evaluate(map);
+        const auto results = detail::evaluate_at<N>(map, packs, at);
         detail::store(map, packs, at, results);
         values.take(bound, results);
       }
@@ -155,11 +153,9 @@ __global__ void __launch_bounds__(max_row_threads, 1)
     cp_async_wait<1>();
     const Share share = share_of(row, buffer);
     const auto reduce = [&](auto stage, const auto& reducer, const auto& terms) {
-      using Terms = cstd::decay_t<decltype(terms)>;
       auto state = reducer.identity();
       share.template for_each_numbered_pack<Packs>([&](int, const auto& packs, const auto& at) {
-        state = reducer.add(state, fetched_inputs<Terms, N>(terms, packs, at).evaluate(terms),
-                            {at[position], operands.step(position)});
+        state = reducer.add(state, detail::evaluate_at<N>(terms, packs, at), {at[position], operands.step(position)});
       });
       // Each buffer has its own half of the exchange, so that one barrier a stage is enough.
       const uint32_t first_warp = (buffer * blockDim.x + (threadIdx.x & -p.lanes)) / warp_threads;
@@ -170,7 +166,7 @@ __global__ void __launch_bounds__(max_row_threads, 1)
     if (RowOutputs::output_count > 0 && lane == 0 && row < p.set_rows)
       detail::store_per_row<RowOutputs>(map, operands, share.start());
     share.template for_each_numbered_pack<Packs>([&](int u, const auto& packs, const auto& at) {
-      const auto results = fetched_inputs<Map, N>(map, packs, at).evaluate(map);
+      const auto results = detail::evaluate_at<N>(map, packs, at);
       detail::store(map, packs, at, results);
       STRIDEWISE_DETAIL_UNROLL
       for (int j = 0; j < N; ++j)

@@ -101,7 +101,7 @@ struct tile_rows {
 
   template <class Map, class Places>
   __device__ auto of_pack(const Map& map, const Places& at) const {
-    return fetched_inputs<Map, N>(map, staged, at[0]).evaluate(map);
+    return detail::evaluate_at<N>(map, staged, at[0]);
   }
 };
 

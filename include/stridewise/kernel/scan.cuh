@@ -235,7 +235,7 @@ __global__ void __launch_bounds__(max_threads, Columns > 1 ? 2 : 3)
     if (u % run == 0) state = reach_of(u) > in_warp(u) ? lanes.merge(prefix, before[u / run]) : before[u / run];
     if (reach_of(u) == 0) state = lanes.identities();
     const auto at = p.steps.template locate<Records::size>(operands, batch<Index, 1>{p.in_memory(step_of(u))}, base)[0];
-    auto extras = fetched_inputs<Operands, N>(reducer.operands, operands, at).evaluate(reducer.operands);
+    auto extras = detail::evaluate_at<N>(reducer.operands, operands, at);
     detail::reverse_if(along > 1 && p.is_reversed, extras);
     auto results = detail::tabulate<N>(
         [&](int j) { return reducer.step(state[j % Columns], terms[u][j], first_term(u) + j / Columns, extras[j]); });

@@ -33,8 +33,7 @@ class scan_lanes {
 
   /// Another lane's. The whole warp calls it.
   __device__ states of_lane(const states& own, uint32_t lane) const {
-    const auto source = static_cast<int>((lane << width_log2_ | column()) % warp_threads);
-    return detail::shuffle(own, [source](uint32_t bits) { return __shfl_sync(~0U, bits, source, warp_threads); });
+    return detail::from_lane(own, (lane << width_log2_ | column()) % warp_threads);
   }
 
   /// Merges in those of the lanes before this one, as far back as its row reaches.

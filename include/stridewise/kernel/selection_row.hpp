@@ -13,11 +13,6 @@ STRIDEWISE_FN auto keys_of(const Call& call, const Inputs& inputs) {
   return mapping<decltype(call.top.f), tuple<>, Inputs, map_of<Call>::first_input>{call.top.f, inputs};
 }
 
-template <class Map, class Records, class Offsets>
-STRIDEWISE_FN auto evaluate_at(const Map& map, const Records& operands, const Offsets& at) {
-  return fetched_inputs<Map, 1>(map, operands, at).evaluate(map);
-}
-
 /// Through any `.of`.
 template <class Cutoff, class Item>
 STRIDEWISE_FN auto cutoff_term(const Cutoff& cutoff, const Item& item, int64_t position = 0) {

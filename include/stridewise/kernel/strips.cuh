@@ -35,7 +35,7 @@ class strip<N, Map, Records, indices<I...>> {
       auto inputs = cstd::make_tuple(get<I>(packs)[u]...);
       using Step = mapping<const decltype(Map::f)&, typename Map::output_types, decltype(inputs)>;
       const Step step{f_, inputs};
-      const auto results = fetched_inputs<Step, N>(step, operands_, at[u]).evaluate(step);
+      const auto results = detail::evaluate_at<N>(step, operands_, at[u]);
       if (detail::writes<Map>(operands_)) detail::store(step, operands_, at[u], results);
       return results;
     });

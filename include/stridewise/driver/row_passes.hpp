@@ -3,6 +3,7 @@
 
 #include "map.hpp"
 #include "reduce.hpp"
+#include "rehearsal.hpp"
 #include "rows.hpp"
 
 namespace stridewise::detail {
@@ -10,28 +11,6 @@ namespace stridewise::detail {
 inline bool is_row_output(const operand& each) {
   return each.kind == role::output && each.group == 0;
 }
-
-/// For the passes of a call that has checked its pointers and taken its scratch.
-class pass_sink : public launch_sink {
- public:
-  pass_sink(launch_sink& whole, void* scratch)
-      : launch_sink(whole.is_batch_invariant), whole_(whole), scratch_(scratch) {}
-
-  bool is_host() const override { return whole_.is_host(); }
-  gpu device() override { return whole_.device(); }
-  void* take_scratch(int64_t) override { return scratch_; }
-  void send(const kernel_source& source, const launch& work) override { whole_.send(source, work); }
-
-  bool fits_clusters(const kernel_source& source, kernel_kind kind, const launch_shape& shape) override {
-    return whole_.fits_clusters(source, kind, shape);
-  }
-
- protected:
-  launch_sink& whole_;
-
- private:
-  void* scratch_;
-};
 
 /// A pass for each stage, and then the map. They alternate in direction, so each starts with what is still in L2.
 struct row_passes {
@@ -41,45 +20,36 @@ struct row_passes {
   const row_sources& sources;
   const tuning& tune;
 
-  /// A call asks for scratch once, so the passes are rehearsed to learn how much.
-  int64_t scratch_bytes(launch_sink& sink) const {
-    const int64_t saved = saved_bytes(stages());
-    explain_sink rehearsal(sink.device(), sink.is_batch_invariant);
-    if (!sink.is_host()) drive(rehearsal, unused_address<char>());
-    return saved + static_cast<int64_t>(rehearsal.explained()->scratch_bytes);
-  }
+  int64_t scratch_bytes(launch_sink& sink) const { return rehearse(sink, *this).total(); }
+  void run(launch_sink& sink) const { run_rehearsed<pass_sink>(sink, *this); }
 
-  void run(launch_sink& sink) const {
-    char* const memory = static_cast<char*>(sink.take_scratch(scratch_bytes(sink)));
-    pass_sink passes(sink, memory + saved_bytes(stages()));
-    drive(passes, memory);
+  void operator()(launch_sink& sink, arena& memory) const {
+    const int64_t count = count_elements(rows.kept());
+    saved_rows saved{};
+    for (int stage = 0; count > 0 && stage < stages(); ++stage) {
+      const int64_t each = sources.stages[stage]->facts().saved_row.bytes;
+      if (count > (max_span - memory.used()) / each)
+        fail("the call has ", count, " rows, whose results would overflow memory");
+      saved[stage] = memory.take<char>(count * each);
+    }
+    drive(sink, saved);
   }
 
  private:
+  using saved_rows = batch<char*, max_stages>;  // the results of each stage
+
   int stages() const { return sources.on_chip.facts().reducer.stages; }
 
-  /// Of the results of the first stages.
-  int64_t saved_bytes(int stage_count) const {
-    const int64_t count = count_elements(rows.kept());
-    int64_t bytes = 0;
-    for (int stage = 0; stage < stage_count; ++stage) {
-      const int64_t each = sources.stages[stage]->facts().saved_row.bytes;
-      if (count > (max_span - bytes) / each) fail("the call has ", count, " rows, whose results would overflow memory");
-      bytes += round_up(count * each, chunk_bytes);
-    }
-    return bytes;
-  }
-
-  void add_saved(call_operands& to, int stage, role kind, char* memory) const {
+  void add_saved(call_operands& to, int stage, role kind, const saved_rows& memory) const {
     const type_facts saved = sources.stages[stage]->facts().saved_row;
     describe_array(to.add_operand(0, kind == role::output ? 0 : whole_shape), kind,
-                   to.layouts.add(layout(rows.kept(), static_cast<size_t>(saved.bytes))), memory + saved_bytes(stage),
+                   to.layouts.add(layout(rows.kept(), static_cast<size_t>(saved.bytes))), memory[stage],
                    saved.alignment);
   }
 
   /// The outputs that `is_wanted` picks, the inputs, and the results of the first stages.
   void describe(call_operands& pass, const kernel_source& source, bool (*is_wanted)(const operand&), int stage_count,
-                char* memory) const {
+                const saved_rows& memory) const {
     pass.continues_reduction = true;
     int inputs = 0;
     for (const operand& each : described) {
@@ -93,7 +63,7 @@ struct row_passes {
     }
   }
 
-  void drive(launch_sink& sink, char* memory) const {
+  void drive(launch_sink& sink, const saved_rows& memory) const {
     // With no elements no row is needed, though a reduced output may be.
     if (count_elements(rows.shape) > 0) {
       for (int stage = 0; stage < stages(); ++stage) {

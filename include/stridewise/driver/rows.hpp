@@ -26,6 +26,14 @@ inline void line_up_per_row_inputs(call_operands& operands, const row_shape& row
   }
 }
 
+/// Adds the inputs that the binder put after the caller's, each of which counts along a row. Returns whether there are
+/// any.
+inline bool add_row_counters(call_operands& operands, const row_shape& rows, const call_facts& facts) {
+  const auto missing = facts.mapped - std::count_if(operands.begin(), operands.end(), is_ungrouped);
+  for (int i = 0; i < missing; ++i) describe_operand(operands.add(), position_input{rows.axes}, role::input);
+  return missing > 0;
+}
+
 /// With leading axes of 1, up to `rank`.
 inline dims padded(const dims& shape, int rank) {
   dims extents;
@@ -58,11 +66,9 @@ struct derivative_operands {
     if (along.segments && by_extras != 0) fail("along sw::segments there is no derivative by an input of .then");
     if (extras > 0 && !along.segments) line_up_extras(operands, rows, inputs);
     if (!has_rows && !along.segments) line_up_per_row_inputs(operands, rows);  // else the driver does
-    if (std::count_if(operands.begin(), operands.end(), is_ungrouped) < facts.mapped) {
-      if (by_extras != 0 && rows.length() == 0 && count_elements(rows.kept()) > 0)
-        fail("the derivative by an input of .then needs a term for each result, but the shape is ", rows.shape);
-      describe_operand(operands.add(), position_input{rows.axes}, role::input);
-    }
+    if (add_row_counters(operands, rows, facts) && by_extras != 0 && rows.length() == 0 &&
+        count_elements(rows.kept()) > 0)
+      fail("the derivative by an input of .then needs a term for each result, but the shape is ", rows.shape);
     return rows.length();
   }
 

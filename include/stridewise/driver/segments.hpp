@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../array/segments.hpp"
-#include "rehearsal.hpp"
+#include "row_passes.hpp"
 #include "segment_pass.hpp"
 
 namespace stridewise::detail {

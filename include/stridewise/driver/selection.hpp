@@ -56,8 +56,7 @@ void drive_selection(call_operands& operands, any_axes along, int64_t k, const k
   }
   const row_shape found = find_rows(operands, along, selection.state_input < 0 ? max_operands : selection.state_input);
   line_up_per_row_inputs(operands, found);
-  while (std::count_if(operands.begin(), operands.end(), is_ungrouped) < facts.mapped)
-    describe_operand(operands.add(), position_input{found.axes}, role::input);
+  add_row_counters(operands, found, facts);
   operands.add_counters();
   check_positions(operands, facts.positions, whole_shape, found.length());
   for (int i = 0; i < facts.mapped; ++i) {

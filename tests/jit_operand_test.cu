@@ -277,6 +277,8 @@ TEST_CASE("a top-k, whose k is set for each call" * doctest::test_suite("slow"))
   const jit::functor top = compiled("constexpr auto top = sw::top_k(1);", "top");
   jit::reduce(stream, top.with("k", 3), sw::axes{0}, {best.view(), positions.view()}, {x.in()});
   check_equal(positions.doubles(), {1, 3, 2});
+  jit::reduce(stream, top.with(sw::top_k(3)), sw::axes{0}, {best.view(), positions.view()}, {x.in().flip(0)});
+  check_equal(positions.doubles(), {2, 0, 1});
   CHECK_REFUSED(jit::reduce(stream, top.with("k", 5), sw::axes{0}, {best.view(), positions.view()}, {x.in()}),
                 "out of range");
 }

@@ -34,16 +34,13 @@ class call_text {
   }
 
   std::string spell(const functor_text& f) {
-    std::string spelled = f.expression;
-    for (const untyped_operand& each : f.values) spelled.replace(spelled.find('$'), 1, spell(each));
-    return spelled;
+    return f.filled(f.expression, [this](const untyped_operand& each) { return spell(each); });
   }
 
   /// The type of `expression`, which is `f`'s own or the one before its last step.
-  static std::string spell_type(const functor_text& f, std::string expression) {
-    for (const untyped_operand& each : f.values)
-      expression.replace(expression.find('$'), 1, "cstd::declval<" + each.spelled() + ">()");
-    return "decltype(" + expression + ')';
+  static std::string spell_type(const functor_text& f, const std::string& expression) {
+    const auto of_type = [](const untyped_operand& each) { return "cstd::declval<" + each.spelled() + ">()"; };
+    return "decltype(" + f.filled(expression, of_type) + ')';
   }
 
   /// What a functor sees of the first `count` inputs.

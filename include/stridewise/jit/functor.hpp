@@ -48,15 +48,26 @@ struct functor_text {
     return source->evaluate<member_facts>("", "facts_of_member(" + named + '.' + checked_name(name, "member") + ')');
   }
 
+  /// `part` is the expression, or the one before its last step. `spell(value)` takes the place of each $.
+  template <class Spell>
+  std::string filled(std::string part, const Spell& spell) const {
+    for (const untyped_operand& each : values) {
+      const std::string spelled = spell(each);
+      part.replace(part.find('$'), 1, spelled);
+    }
+    return part;
+  }
+
   /// Of a functor that `keeps_top_k`. Floating members count as 0, or each new value would cost a compile.
   int64_t top_k_count() const {
-    std::string spelled = step == derivation::none ? expression : before_step;
-    for (const auto& [name, value] : members) {
-      const auto whole = [](auto number) {
-        return std::is_integral_v<decltype(number)> ? static_cast<int64_t>(number) : 0;
-      };
-      spelled.replace(spelled.find('$'), 1, std::to_string(std::visit(whole, value)));
-    }
+    const auto as_constant = [](const untyped_operand& value) {
+      const auto* const scalar = value.as<scalar_bytes>();
+      if (!scalar || value.type == "float" || value.type == "double") return value.spelled() + "{}";
+      std::string bytes;
+      for (const char each : scalar->bytes) append(bytes, std::to_string(static_cast<unsigned char>(each)));
+      return text("cstd::bit_cast<", value.type, ">(batch<unsigned char, ", scalar->bytes.size(), ">{", bytes, "})");
+    };
+    const std::string spelled = filled(step == derivation::none ? expression : before_step, as_constant);
     return source->evaluate<batch<int64_t, 1>>("", "batch<int64_t, 1>{top_k_count(" + spelled + ")}")[0];
   }
 

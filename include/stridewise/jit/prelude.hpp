@@ -1,6 +1,8 @@
 // What a generated program is written in: the binders and the kernels of typed calls, and the few words here.
 #pragma once
 
+#include <cuda/std/bit>
+
 #include "../bind/derivatives.hpp"
 #include "../bind/op_checks.hpp"
 #include "../bind/row_passes.hpp"

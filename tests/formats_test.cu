@@ -4,6 +4,7 @@
 #include <stridewise/ops/norms.cuh>
 
 #include "../examples/formats.cuh"
+#include "../examples/functors.cuh"
 #include "support/compact_runner.cuh"
 #include "support/formats.cuh"
 
@@ -13,13 +14,6 @@ namespace {
 
 struct Same {
   STRIDEWISE_FN float operator()(float x) const { return x; }
-};
-
-struct Square {
-  template <class T>
-  STRIDEWISE_FN T operator()(T x) const {
-    return x * x;
-  }
 };
 
 struct HalfInt4 : Int4 {

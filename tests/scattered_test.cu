@@ -1,6 +1,7 @@
 // sw::scattered in every layout, against a reference that goes through the ids in order.
 #include <stridewise/gradients.cuh>
 
+#include "../examples/functors.cuh"
 #include "support/compact_runner.cuh"
 #include "support/formats.cuh"
 #include "support/indexed.cuh"
@@ -13,10 +14,6 @@ namespace {
 
 struct Greater {
   STRIDEWISE_FN float operator()(float a, float b) const { return sw::maximum(a, b); }
-};
-
-struct Plus {
-  STRIDEWISE_FN float operator()(float sum, float old) const { return sum + old; }
 };
 
 struct Thrice {
@@ -161,7 +158,7 @@ TEST_CASE("any reducer, .then in place, and an ordinary reduced output in one ca
   const array<float> columns(layout{2});
   compact_runner::elementwise(
       Thrice{},
-      sw::outputs(sw::reduced(sw::sum.then(Plus{}, table.in()), sw::scattered(table.view(), 0, ids.in())),
+      sw::outputs(sw::reduced(sw::sum.then(Add{}, table.in()), sw::scattered(table.view(), 0, ids.in())),
                   sw::reduced(sw::max, columns.view()),
                   sw::reduced(sw::argmax, sw::scattered(where.view(), 0, ids.in()).if_empty(-1))),
       x.in());

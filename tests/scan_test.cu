@@ -76,7 +76,7 @@ std::vector<double> recurrence(const std::vector<int64_t>& rows, bool is_reverse
 }  // namespace
 
 TEST_CASE("a recurrence keeps its order along any axes of any layout") {
-  const auto kernels = for_seeds(is_simulated ? 60 : 600, [](dice& roll, runner& run) {
+  const auto kernels = for_seeds(is_slow() ? 60 : 600, [](dice& roll, runner& run) {
     run.tune.scan = roll.small_scan_tuning();
     const reduction r(roll);
     const std::vector<double> a = factors(roll, r.shape);
@@ -92,7 +92,7 @@ TEST_CASE("a recurrence keeps its order along any axes of any layout") {
 }
 
 TEST_CASE("long rows, forward and flipped, with several results and an input of .then") {
-  const auto kernels = for_seeds(is_simulated ? 6 : 60, [](dice& roll, runner& run) {
+  const auto kernels = for_seeds(is_slow() ? 6 : 60, [](dice& roll, runner& run) {
     run.tune.scan = roll.small_scan_tuning();
     run.tune.scan.threads = 32;
     const sw::dims shape{roll.pick({1, 2}), roll.pick({520, 1031, 4400}), roll.pick({1, 1, 3})};
@@ -123,7 +123,7 @@ TEST_CASE("long rows, forward and flipped, with several results and an input of 
 }
 
 TEST_CASE("segments, each from its own starting state, in both directions") {
-  const auto kernels = for_seeds(is_simulated ? 30 : 300, [](dice& roll, runner& run) {
+  const auto kernels = for_seeds(is_slow() ? 30 : 300, [](dice& roll, runner& run) {
     run.tune.scan = roll.small_scan_tuning();
     const ragged r(roll);
     const std::vector<double> a = factors(roll, r.shape);
@@ -362,6 +362,7 @@ struct Periodic {
 
 TEST_CASE("the same bits on every run, on a few SMs and beside other streams" *
           doctest::test_suite("not_on_the_host")) {
+  if (is_light) return;
   constexpr int64_t count = 1 << 23;
   const memory held(5 * count * sizeof(float));
   const auto part = [&](int which, int64_t columns) {
@@ -385,6 +386,7 @@ TEST_CASE("the same bits on every run, on a few SMs and beside other streams" *
 }
 
 TEST_CASE("2^30 terms stay within the bounds" * doctest::test_suite("not_on_the_host")) {
+  if (is_light) return;
   constexpr int64_t count = 1 << 30;
   const memory held(count * sizeof(float));
   const sw::view results(held.as<float>(), {count});

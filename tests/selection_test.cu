@@ -136,7 +136,7 @@ struct AmongFive {
 /// Checks the tokens' counts to five deviations. `draw` gets rows that are all `logits`.
 template <class Draw>
 void check_distribution(const std::vector<float>& logits, std::vector<double> odds, const Draw& draw) {
-  const int64_t rows = is_simulated && on_gpu ? 40 : on_gpu ? 8000 : 1500;
+  const int64_t rows = is_slow() && on_gpu ? 40 : on_gpu ? 8000 : 1500;
   const array<float> x(logits);
   const array<int32_t> tokens(layout{rows});
   draw(sw::per_row(tokens.view()), x.in().broadcast_to({rows, static_cast<int64_t>(logits.size())}));
@@ -153,8 +153,8 @@ void check_distribution(const std::vector<float>& logits, std::vector<double> od
 }  // namespace
 
 TEST_CASE("top_k along any axis of any layout") {
-  const auto kernels = for_seeds(is_simulated ? 30 : 400, [](dice& roll, runner& run) {
-    sw::dims shape = roll.shape(is_simulated ? 300 : 6000);
+  const auto kernels = for_seeds(is_slow() ? 30 : 400, [](dice& roll, runner& run) {
+    sw::dims shape = roll.shape(is_slow() ? 300 : 6000);
     if (shape.size() == 0 || size_of(shape) == 0) shape = {2, 8};
     const auto axis = static_cast<int>(roll.one_in(2) ? shape.size() - 1 : roll.below(shape.size()));
     const int64_t k = 1 + roll.below(std::min<int64_t>(shape[axis], roll.pick({4, 2048})));
@@ -164,12 +164,12 @@ TEST_CASE("top_k along any axis of any layout") {
 }
 
 TEST_CASE("top_k of long rows, in splits, up to the greatest k") {
-  for_seeds(is_simulated ? 6 : 60, [](dice& roll, runner& run) {
+  for_seeds(is_slow() ? 6 : 60, [](dice& roll, runner& run) {
     run.tune.selection.top_k_threads = roll.pick({32, 64, 256});
     run.tune.selection.split_terms = roll.pick({512, 16384});
     run.tune.selection.split_terms_per_kept = 1;
-    const sw::dims shape{roll.pick({1, 2}), roll.pick({2048, 4099, 5000}) * (is_simulated ? 1 : roll.pick({1, 50}))};
-    const int64_t k = roll.pick({1, 7, 50, is_simulated ? 130 : 2048});
+    const sw::dims shape{roll.pick({1, 2}), roll.pick({2048, 4099, 5000}) * (is_slow() ? 1 : roll.pick({1, 50}))};
+    const int64_t k = roll.pick({1, 7, 50, is_slow() ? 130 : 2048});
     if (roll.one_in(3)) check_top_k<double>(roll, run, shape, shape, 1, k);
     else check_top_k<bfloat16>(roll, run, shape, shape, 1, k);
   });
@@ -180,9 +180,9 @@ TEST_CASE("top_k of long rows, in splits, up to the greatest k") {
 }
 
 TEST_CASE("cutoff over any axes of any layout") {
-  const auto kernels = for_seeds(is_simulated ? 20 : 400, [](dice& roll, runner& run) {
+  const auto kernels = for_seeds(is_slow() ? 20 : 400, [](dice& roll, runner& run) {
     run.tune.selection.tiles = roll.pick({1, 2});
-    sw::dims shape = roll.one_in(4) ? sw::dims{2, is_simulated ? 1200 : 70000} : roll.shape(is_simulated ? 100 : 6000);
+    sw::dims shape = roll.one_in(4) ? sw::dims{2, is_slow() ? 1200 : 70000} : roll.shape(is_slow() ? 100 : 6000);
     if (size_of(shape) == 0) shape = {3};
     sw::dims kept = shape;
     sw::dims along;

@@ -22,7 +22,9 @@ void test::skip(const char* reason) {
 }
 
 int main(int argc, char** argv) {
-  test::on_gpu = std::find(argv, argv + argc, std::string_view("--gpu")) != argv + argc;
+  const auto has = [&](std::string_view flag) { return std::find(argv, argv + argc, flag) != argv + argc; };
+  test::on_gpu = has("--gpu");
+  test::is_light = has("--light");
   int devices = 0;
   if (test::on_gpu && (cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0)) {
     const char* const required = std::getenv("STRIDEWISE_REQUIRE_GPU");

@@ -13,6 +13,10 @@ inline constexpr bool is_simulated = true;  // and so slow
 inline constexpr bool is_simulated = false;
 #endif
 
+inline bool is_slow() {
+  return is_simulated || is_light;
+}
+
 class dice {
  public:
   explicit dice(int seed) : engine_(static_cast<unsigned>(seed)), is_tidy_(one_in(3)) {}

@@ -6,6 +6,9 @@ namespace test {
 
 inline bool on_gpu = false;
 
+/// With `--light`, scans and selection take only the simulator's cases, which are few and small but reach each kernel.
+inline bool is_light = false;
+
 /// For a case that this GPU cannot run, which then returns. Unless another case fails, the program shows as skipped.
 void skip(const char* reason);
 

@@ -82,15 +82,10 @@ class best_entries {
   __device__ void offer(const Each& each) {
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t taken = 0;; sort()) {
-      bool is_full = false;
-      each([&](int number, entry own) {
-        if (!admits(own) || (taken >> number & 1) != 0) return;
-        const uint32_t slot = atomicAdd(&selection_header::get().count, 1U);
-        is_full |= slot >= capacity_;
-        if (slot >= capacity_) return;
-        list_[slot] = own;
-        taken |= 1U << number;
-      });
+      uint32_t waiting = 0;
+      each([&](int number, entry own) { waiting |= admits(own) ? 1U << number : 0; });
+      waiting &= ~taken;
+      const bool is_full = waiting != 0 && !append(each, waiting, taken);
       if (__syncthreads_or(is_full) == 0) return;
     }
   }
@@ -108,6 +103,21 @@ class best_entries {
   __device__ entry& operator[](uint32_t rank) const { return list_[rank]; }
 
  private:
+  /// Takes room for all that are `waiting` at once, and adds those that fit to `taken`. Returns whether all did.
+  template <class Each>
+  __device__ bool append(const Each& each, uint32_t waiting, uint32_t& taken) const {
+    const auto count = static_cast<uint32_t>(__popc(waiting));
+    uint32_t slot = atomicAdd(&selection_header::get().count, count);
+    const uint32_t end = slot + count;
+    STRIDEWISE_DETAIL_ROLLED
+    for (uint32_t last = end; last > capacity_ && waiting != 0; --last) waiting &= waiting - 1;
+    taken |= waiting;
+    each([&](int number, entry own) {
+      if ((waiting >> number & 1) != 0) list_[slot++] = own;
+    });
+    return end <= capacity_;
+  }
+
   __device__ void sort_by_counting(uint32_t count) const {
     const bool has_one = threadIdx.x < count;
     const entry own = has_one ? list_[threadIdx.x] : 0;

@@ -109,7 +109,8 @@ struct call_facts {
                : static_cast<int>(floor_pow2(chunk_bytes / larger(widest_input, 1)));
   }
   constexpr int selection_unroll(int pack) const {
-    return static_cast<int>(floor_pow2(smaller(smaller(16 / pack, 8), 64 / (pack * larger(all_inputs, 1)))));
+    const int most = has_random_bits ? 4 : 8;  // each place then holds a counter too
+    return static_cast<int>(floor_pow2(smaller(smaller(16 / pack, most), 64 / (pack * larger(all_inputs, 1)))));
   }
 
   /// A stage's pass leaves these to the strips, which it needs anyway.

@@ -9,6 +9,33 @@
 
 namespace stridewise::detail {
 
+template <class Operand, int N>
+struct fetched_or_drawn : fetched<Operand, N> {
+  using fetched<Operand, N>::fetched;
+};
+
+/// Random bits wait for their own pack's turn, since the registers would not hold a generator for each of `U` packs.
+template <class Seen, int N>
+struct fetched_or_drawn<philox_input<Seen>, N> : fetch_steps {
+  template <class Memory>
+  __device__ fetched_or_drawn(const philox_input<Seen>& input, const Memory& memory, int k, int64_t offset)
+      : input_(input), counter_{{{nullptr, memory.step(k)}}}, offset_(memory.count(k, offset)) {}
+
+  __device__ void draw() {  // NOLINT(bugprone-derived-method-shadowing-base-method)
+    fetched<philox_input<Seen>, N> bits(input_, counter_, 0, offset_);
+    bits.draw();
+    values_ = detail::tabulate<N>([&](int j) { return bits[j]; });
+  }
+
+  __device__ Seen operator[](int j) const { return values_[j]; }
+
+ private:
+  const philox_input<Seen>& input_;
+  records<global_operand, 1> counter_;
+  int64_t offset_;
+  batch<Seen, N> values_{};
+};
+
 /// A thread's packs of a row, `U` at a time.
 template <int N, int U, class Params, class Records>
 struct whole_row {
@@ -32,7 +59,7 @@ struct whole_row {
     STRIDEWISE_DETAIL_ROLLED
     for (uint32_t pack = threadIdx.x; pack < p.packs; pack += U * blockDim.x) {
       const auto at = locate(pack, p.packs);
-      auto inputs = detail::fetch<N>(map, operands, at);
+      auto inputs = detail::fetch<N, fetched_or_drawn>(map, operands, at);
       STRIDEWISE_DETAIL_UNROLL
       for (int u = 0; u < U; ++u) {
         if (pack + u * blockDim.x < p.packs) visit(inputs[u].evaluate(map), at[u]);

@@ -28,11 +28,11 @@ struct sample {
                        Bits random) const {
     static_assert(::cuda::std::is_integral_v<Bits>, "Stridewise: sample takes sw::random_bits last");
     const T log_ratio = (x - greatest) * sharpness(temperature);
-    if (x < least || log_ratio < stridewise::log(minimum(min_p, T{1})))
-      return -::cuda::std::numeric_limits<T>::infinity();
+    const T least_log_ratio = minimum(fast::log(min_p), T{0});
+    if (x < least || log_ratio < least_log_ratio) return -::cuda::std::numeric_limits<T>::infinity();
     if (is_greedy(temperature)) return x;
     const float uniform = minimum((static_cast<float>(random) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
-    return log_ratio - fast::log(-stridewise::log1p(-uniform));
+    return log_ratio - fast::log(exponential(uniform));
   }
 
   template <class T, class... Inputs>
@@ -47,9 +47,17 @@ struct sample {
     return temperature < T(1e-5);
   }
 
+  /// -log(1 - u). The short times decide the draw, and the fast logarithm's error would swamp those.
+  STRIDEWISE_FN static float exponential(float u) {
+    const float series = u * (1 + u * (1 / 2.0F + u * (1 / 3.0F + u * (1 / 4.0F + u * (1 / 5.0F)))));
+    return u < 1 / 16.0F ? series : -fast::log(1 - u);
+  }
+
+  /// With no branch, such as a precise division has, the logits of a pack share it.
   template <class T>
   STRIDEWISE_FN static T sharpness(T temperature) {
-    return is_greedy(temperature) ? 1 : 1 / minimum(temperature, T(1e30));  // 0 would make NaN of -inf
+    const T finite = temperature > T(1e30) ? T(1e30) : temperature;  // 0 would make NaN of -inf
+    return fast::divide(T{1}, is_greedy(temperature) ? T{1} : finite);
   }
 };
 

@@ -186,7 +186,9 @@ class ResidualBlock(nn.Module):  # type: ignore[misc]
         if not self.is_ours:
             return nn.functional.silu(norm(x if shift is None else x + shift))
         weight, bias = (each.view(GROUPS, -1, 1, 1) for each in (norm.weight, norm.bias))
-        shift = None if shift is None else shift.unflatten(1, (GROUPS, -1))
+        if shift is not None:
+            # Parameters that are broadcast alike get their gradients from one pass.
+            weight, bias, shift = torch.broadcast_tensors(weight, bias, shift.unflatten(1, (GROUPS, -1)))
         return group_norm_silu(x.unflatten(1, (GROUPS, -1)), weight, bias, shift).flatten(1, 2)
 
     def forward(self, x: Tensor, time: Tensor) -> Tensor:

@@ -178,6 +178,8 @@ class _Evaluation:
         return xp.moveaxis(moved, tuple(range(-len(axes), 0)), axes)
 
     def recurrence(self, a: Any, b: Any, start: Any = None) -> Any:
+        if start is None:  # the first factor has nothing to multiply, and may not be finite
+            a = self.xp.where(self.library.arange(a.shape[-1]) == 0, 1, a)
         cuts = range(a.shape[-1] + 1)
         states = [0 if start is None else start[..., :1]]
         for factor, term in zip(self.library.split(a, cuts, -1), self.library.split(b, cuts, -1), strict=True):

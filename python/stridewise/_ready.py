@@ -154,7 +154,9 @@ def batch_norm(x: Array, weight: Array, bias: Array, mean: Array, variance: Arra
 
 
 def _of_target(loss: Array, target: Array, column: Array, ignored: Array) -> Array:
-    return sw.where(sw.any(target == ignored), 0, loss * sw.where(sw.any(column == target), 1, math.nan))
+    """An ignored row must not meet the NaN, which would reach its gradient."""
+    is_ignored = sw.any(target == ignored)
+    return sw.where(is_ignored, 0, loss * sw.where(is_ignored | sw.any(column == target), 1, math.nan))
 
 
 def cross_entropy(x: Array, target: Array, column: Array, ignored: Array) -> Array:
@@ -173,7 +175,7 @@ def regularized_cross_entropy(
 
 def _expected(log_p: Array, value: Array) -> Array:
     """A class with the probability 0 adds nothing."""
-    return sw.sum(sw.exp(log_p) * sw.where(log_p == -math.inf, 0, value))
+    return sw.sum(sw.exp(log_p) * sw.where(sw.exp(log_p) == 0, 0, value))
 
 
 def log_prob_entropy(x: Array, target: Array, column: Array, ignored: Array) -> tuple[Array, Array]:

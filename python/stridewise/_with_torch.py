@@ -35,6 +35,13 @@ def dtype_named(name: str) -> Any:
     return getattr(torch, in_library(name))
 
 
+def _logcumsumexp(rows: Any) -> Any:
+    """PyTorch's gradient is NaN where a result is infinite. There it is the greatest term, as in the kernels."""
+    greatest = rows.cummax(-1).values
+    others = torch.where(rows.isinf(), torch.finfo(rows.dtype).min, rows).logcumsumexp(-1)
+    return torch.where(greatest.isinf(), greatest, others)
+
+
 def _constants(*tensors: Any) -> list[Any]:
     return [None if each is None else each.detach() for each in tensors]
 
@@ -55,7 +62,7 @@ class PyTorch:
         return REDUCTIONS[name](rows) if name in REDUCTIONS else getattr(rows, name)(-1)
 
     def scan(self, name: str, rows: Any) -> Any:
-        results = getattr(rows, name)(-1)
+        results = _logcumsumexp(rows) if name == "logcumsumexp" else getattr(rows, name)(-1)
         return results.values if name in ("cummax", "cummin") else results
 
     def order(self, rows: Any) -> Any:

@@ -35,6 +35,24 @@ def test_exclusive_reversed_and_integers(device):
     assert least.tolist() == [2**63 - 1, 5, 5]
 
 
+@pytest.mark.parametrize("first", [torch.inf, torch.nan])
+def test_a_first_factor_is_not_used(first, device):
+    a, b = (torch.tensor(each, device=device, requires_grad=True) for each in ([first, 3], [2.0, 1]))
+    forward = sw.op(lambda a, b: sw.linear_recurrence(a, b))
+    backward = sw.op(lambda a, b: sw.linear_recurrence(a, b, reverse=True))
+    for h in forward(a, b), backward(a.flip(0), b.flip(0)).flip(0):
+        assert [each.tolist() for each in (h, *torch.autograd.grad(h.sum(), (a, b)))] == [[2, 7], [0, 2], [4, 1]]
+    assert forward(np.array([first, 3]), np.array([2.0, 1])).tolist() == [2, 7]
+
+
+def test_the_gradient_of_logcumsumexp_where_the_first_terms_are_minus_infinity(device):
+    x = torch.tensor([0.0, 0, 1, 0, 3], device=device).log().requires_grad_()
+    y = sw.op(lambda x: sw.logcumsumexp(x))(x)
+    assert_close(y.exp(), x.new_tensor([0, 0, 1, 1, 4]))
+    y.backward(x.new_tensor([1, 2, 4, 8, 16]))
+    assert_close(x.grad, x.new_tensor([1, 2, 4 + 8 + 16 / 4, 0, 16 * 3 / 4]))
+
+
 def test_advantages(device):
     rewards, values, next_values = torch.randn(3, 7, 2, device=device)
     dones = torch.rand(7, 2, device=device) < 0.3

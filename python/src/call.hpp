@@ -77,12 +77,14 @@ class call {
         inputs_(std::move(inputs)),
         outputs_(std::move(outputs)),
         is_batch_invariant_(is_batch_invariant) {
-    // A traced function has all its integers in 64 bits. Its positions are stored so too, unless it casts them.
+    // A traced function has all its integers in 64 bits, even after a cast, so Python checks its positions.
     f_.casts_results = true;
     for (const operand_form& each : inputs_) {
       if (each.kind == operand_kind::member) members_.push_back(f_.facts_of_member(each.name));
     }
   }
+
+  void check_positions() { f_.casts_results = false; }
 
   verb kind() const { return kind_; }
   const operand_forms& inputs() const { return inputs_; }

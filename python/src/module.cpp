@@ -140,6 +140,7 @@ void add_calls(nb::module_& scope) {
   nb::class_<call>(scope, "Call")
       .def("__init__", make)
       .def_rw("keeps_top_k", &call::keeps_top_k)
+      .def("check_positions", &call::check_positions)
       .def("describe", describe, without_gil())
       .def("state_bytes", state_bytes, without_gil())
       .def("adapted", adapt);

@@ -75,6 +75,7 @@ class _Call:
     inputs: tuple[Operand, ...]
     shapes: dict[int, Shape]  # of the arrays among those, in which an extent is 1 or else 2
     axes: tuple[int, ...]
+    labels: tuple[int, ...] = ()  # the arrays that name a position in each row
 
     def float_dtype(self, is_per_row: bool) -> str:
         plain = [k for k in self.shapes if self.inputs[k].dtype in FLOATS and not self.inputs[k].format]
@@ -84,11 +85,14 @@ class _Call:
         return promoted_float(names + ["float32"] * is_per_row)
 
     def is_constant(self, k: int) -> bool:
-        """Whether an input is the same along a row of more than one element."""
+        """Whether an input is the same along a row. If rows have one element, extents cannot tell, but its use may."""
         if self.inputs[k].kind != "array" or any(each.kind == "offsets" for each in self.inputs):
             return self.inputs[k].kind == "scalar"
         has_length = not all(is_constant_along(each, self.axes) for each in self.shapes.values())
-        return has_length and is_constant_along(self.shapes[k], self.axes)
+        if has_length:
+            return is_constant_along(self.shapes[k], self.axes)
+        of_rows = {i for i, shape in self.shapes.items() if i in self.labels or len(shape) < -max(self.axes, default=0)}
+        return k in of_rows and len(of_rows) < len(self.shapes)
 
     @property
     def rank(self) -> int:
@@ -184,10 +188,42 @@ def _plan_update(program: Program, call: _Call, k: int, roots: Sequence[int]) ->
     return call.update_of(k, not target.split and all(map(call.is_constant, needed)))
 
 
+def _with_labels(program: Program, call: _Call) -> _Call:
+    """Refuses one that lies along its own axis only because broadcasting lines up the last axes."""
+    labels = program.labels(call.inputs)
+    for k, axis in labels:
+        if len(call.shapes[k]) < call.rank and not is_constant_along(call.shapes[k], [axis]):
+            raise ValueError(
+                f"Stridewise: {program.title}(): {call.inputs[k].name} is compared with sw.index({axis}), but has "
+                f"rank {len(call.shapes[k])} of {call.rank}, so it broadcasts with its elements along that very axis; "
+                "give it an extent of 1 there, as [N, 1] has, or if that is meant, leading axes of 1"
+            )
+    return replace(call, labels=tuple(k for k, axis in labels if axis in call.axes))
+
+
+def _narrow_positions(program: Program, call: _Call, results: Sequence[Operand]) -> tuple[int, ...]:
+    """The updates that store a position with no cast, in a dtype that may not hold it."""
+    types = program.types(call.inputs)
+
+    def is_whole(number: int) -> bool:
+        return types[number].result == "int" and program.nodes[number].operation != "cast"
+
+    return tuple(
+        o
+        for o, (own, (_, roots)) in enumerate(zip(results, program.results, strict=False))
+        if own.updates is not None
+        and not own.is_summed
+        and own.dtype not in ("int64", "float64")
+        and all(map(is_whole, roots))
+        and any(program.nodes[k].operation in ("argmax", "argmin") for k in program.reached_from(roots, is_whole))
+    )
+
+
 def _plan_program(program: Program, call: _Call, is_batch_invariant: bool) -> Plan:
     casts = [each.value for each in program.nodes if each.operation == "cast"]
     if "uint64" in [*casts, *(each.dtype for each in call.inputs)]:
         raise TypeError(f"Stridewise: {program.title}() works in int64, which cannot hold uint64; use int64")
+    call = _with_labels(program, call)
     types, returned = program.types(call.inputs), len(program.results) - len(program.updated)
     results = [_plan_result(program, call, *each) for each in program.results[:returned]]
     for k, (_, roots) in zip(program.updated, program.results[returned:], strict=True):
@@ -228,6 +264,7 @@ def _plan_program(program: Program, call: _Call, is_batch_invariant: bool) -> Pl
         is_batch_invariant,
         order,
         program.top_k,
+        positions=_narrow_positions(program, call, results),
     )
     lean = _as_reducer(program, plan) or _without_unread(program, call, plan)
     return replace(plan, lean=lean.text) if lean else plan
@@ -269,7 +306,7 @@ def _plan_source(
         raise TypeError(
             f"Stridewise: {given.title} is a reducer, whose results cannot be constant, quantised or update an array"
         )
-    results, smooth, first = [], [], 0
+    results, smooth, first, narrows = [], [], 0, False
     for number, each in enumerate(returns):
         usual, is_smooth = facts[first]
         is_per_row = each.per_row or verb == "reduce"
@@ -283,6 +320,7 @@ def _plan_source(
             )
         results.append(own if each.updates is None else call.update_of(each.updates, is_per_row))
         smooth += [number] * (is_smooth and not each.constant and each.updates is None)
+        narrows |= usual == "int64" and results[-1].dtype != usual
         first += own.parts
     order: list[int] = []
     for o, each in enumerate(returns):
@@ -304,6 +342,7 @@ def _plan_source(
         call.axes,
         is_batch_invariant,
         tuple(order),
+        checks_positions=narrows,
     )
 
 
@@ -348,8 +387,6 @@ def _plan(
         )
     if plan.top_k is not None and len(plan.axes) != 1:
         raise ValueError(f"Stridewise: {title}() has a top-k, which goes along one axis; its axes are {plan.axes}")
-    if plan.top_k is not None and any(plan.results[o].is_per_row for o in plan.smooth):
-        raise TypeError(f"Stridewise: {title}(): after a top-k, a result for each row has no gradient; sw.detach it")
     if plan.offsets is not None and len(plan.axes) != 1:
         raise ValueError(f"Stridewise: {title}() has segments, which lie along one axis; its axes are {plan.axes}")
     of_tensors = {each.tensor_scale for each in (*plan.inputs, *plan.results) if each.tensor_scale is not None}

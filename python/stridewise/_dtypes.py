@@ -53,6 +53,12 @@ def range_of(name: str) -> tuple[int, int]:
     return (0, 2**bits - 1) if name.startswith("u") else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
+def greatest_exact(name: str) -> int:
+    """The greatest position that the headers let an element of this dtype hold."""
+    digits = {"float8_e5m2": 3, "float8_e4m3": 4, "bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
+    return (1 << digits[name]) - 1 if name in FLOATS else range_of(name)[1]
+
+
 def promoted_float(names: Iterable[str]) -> str:
     given = set(names)
     widest = [each for each in given if bits_of(each) == max(map(bits_of, given))]

@@ -203,6 +203,8 @@ def native_call(step: Pass, dtypes: Sequence[str], per_row: Sequence[int], summe
     typed = [each._replace(dtype=dtype) for each, dtype in zip(later + outputs, dtypes[len(positions) :], strict=True)]
     call = native().Call(plan.verb, functor, inputs + typed[: len(later)], typed[len(later) :], plan.is_batch_invariant)
     call.keeps_top_k = plan.top_k is not None
+    if plan.checks_positions:
+        call.check_positions()
     return call
 
 

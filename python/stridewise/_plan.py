@@ -1,12 +1,14 @@
 """An operator for one set of dtypes and ranks. It is all that a pass needs to know, and a saved program holds it."""
 
 import json
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
+from ._dtypes import greatest_exact
 from ._formats import Format, read_format
 from ._formats import Shape as Shape
 
@@ -95,6 +97,8 @@ class Plan:
     returned: tuple[int, ...]  # the results that the caller gets, in order
     top_k: int | None = None  # the elements that it keeps of each row
     lean: str = ""  # the text of a plan for the same arrays, whose forward pass moves fewer bytes
+    positions: tuple[int, ...] = ()  # a traced function's results that store one, in a dtype that may be too narrow
+    checks_positions: bool = False  # whether the native module must find those, as it does for C++ text
 
     @cached_property
     def arrays(self) -> tuple[Operand, ...]:
@@ -220,6 +224,13 @@ class Plan:
             )
         for o in self.quantized:
             self.results[o].blocks.codes_shape(self.title, whole)
+        for o in self.positions:
+            own, length = self.results[o], math.prod(whole[axis] for axis in self.axes)
+            if length > (most := greatest_exact(own.dtype) + 1):
+                raise ValueError(
+                    f"Stridewise: {self.title}(): {self.arrays[own.updates or 0].name} takes positions among {length} "
+                    f"terms, but {own.dtype} is too narrow for more than {most}; use a wider dtype, or sw.cast them"
+                )
         updates = {k: o for k, o in self.updates.items() if not self.results[o].is_total}
         for k, o in updates.items():
             result = self.results[o]

@@ -96,6 +96,24 @@ class Program:
     def inputs_of(self, nodes: Sequence[int]) -> set[int]:
         return {self.nodes[each].value[0] for each in nodes if self.nodes[each].operation == "input"}
 
+    def integers_in(self, roots: Sequence[int], types: Sequence[Typed]) -> list[int]:
+        """These nodes and the integers that they are made of, up to reductions."""
+        reached = set(roots)
+        for number in range(max(roots), -1, -1):
+            if number in reached and self.nodes[number].operation not in REDUCTIONS:
+                reached.update(each for each in self.nodes[number].operands if types[each].result == "int")
+        return sorted(reached)
+
+    def labels(self, inputs: Sequence[Operand]) -> list[tuple[int, int]]:
+        """Each integer array that is compared with the positions along one axis, as a target is; and that axis."""
+        types, found = self.types(inputs), []
+        for number, node in enumerate(self.nodes):
+            if node.operation in COMPARISONS:
+                compared = sorted(self.inputs_of(self.integers_in([number], types)))
+                axes = {inputs[k].axis for k in compared if inputs[k].kind == "index"}
+                found += [(k, min(axes)) for k in compared if len(axes) == 1 and inputs[k].kind == "array"]
+        return found
+
     def usual_inputs(self) -> list[Operand]:
         """Arrays hold floats, unless only integers or bools could go where one does."""
         inputs = [each._replace(dtype="float32") if each.kind == "array" else each for each in self.inputs]

@@ -153,9 +153,19 @@ class _Call(NamedTuple):
     def evaluate(self, text: str, plan: Plan, tensors: Sequence[Tensor]) -> list[Tensor]:
         if plan.scatters and has_derivatives(tensors):
             return _indexed.scatter_afterwards(plan, tensors, partial(self.evaluate, text))
+        if plan.offsets is not None and not _has_values(tensors[plan.offsets]):
+            raise NotImplementedError(  # at which `torch.compile` breaks its graph, if it may
+                f"Stridewise: {plan.title}() has segments, so off a GPU it must read its offsets, and these have no "
+                "values, as under torch.compile or torch.export; compile without fullgraph=True, or use a GPU"
+            )
         program, scalars = traced(read_definition(text)), plan.scalars(self.reals, self.integers)
         results = evaluate(program, plan, PyTorch(self.device), _before_updates(plan, tensors), scalars)
         return plan.deliver(tensors, _with_slopes_of_codes(plan, results))
+
+
+def _has_values(offsets: Tensor) -> bool:
+    """A tracer's tensor gives symbols."""
+    return not offsets.is_meta and not any(isinstance(each, torch.SymInt) for each in offsets.tolist())
 
 
 def _has_tangent(tensor: Tensor) -> bool:
@@ -251,6 +261,12 @@ def _call(
     return [each for own in results for each in own]
 
 
+def _untraced_call(*arguments: Any) -> list[Tensor]:
+    """After a break in its graph, `torch.compile` would go on to trace the planning."""
+    run: Any = torch.compiler.disable(_call) if torch.compiler.is_dynamo_compiling() else _call
+    return list(run(*arguments))
+
+
 def _update(*arguments: Any) -> None:
     """`torch.export` cannot load a call that returns an empty list."""
     _call(*arguments)
@@ -258,7 +274,7 @@ def _update(*arguments: Any) -> None:
 
 _library = torch.library.Library("stridewise", "FRAGMENT")
 for _name, _type, _returns, _kernel in [
-    ("call", "Tensor[]", "Tensor[]", _call),
+    ("call", "Tensor[]", "Tensor[]", _untraced_call),
     ("call_", "Tensor(a!)[]", "Tensor[]", _call),
     ("update_", "Tensor(a!)[]", "()", _update),
 ]:

@@ -56,6 +56,12 @@ def test_text_with_a_member_halves_and_random_bits():
     assert explained.startswith("packed: shape [9, 32]")
 
 
+def test_text_whose_result_is_too_narrow_for_positions():
+    place = sw.op(source="", name="sw::argmax", returns=[sw.Result(dtype="int8")])
+    with pytest.raises(ValueError, match="takes positions among 129 terms"):
+        place.explain(np.zeros((2, 129), "f4"))
+
+
 def test_a_step_over_lists_is_prepared_as_one_launch():
     members = [np.zeros(each, "f4") for each in [(3, 8), (100,)]]
     step = sw.op(source="", name="sw::ops::adamw_step", returns=[sw.Result(updates=k) for k in (0, 2, 3)])

@@ -120,6 +120,33 @@ extern "C" void reduce(double* spreads, int64_t* counts, const double* x, const 
 """
 
 
+SCAN_AND_SELECT = """
+extern "C" void recur(double* h, const double* a, const double* b) {
+  sw::scan(sw::host, RecurOp, sw::axes{0}, sw::view(h, {4}), sw::view(a, {4}), sw::view(b, {4}));
+}
+
+extern "C" void mass_of_best(double* mass, double* dx, const double* x, const double* dy) {
+  sw::state_of<MassOfBestOp, double> states[2];
+  const sw::view state(states, {1, 2});
+  const sw::view row(x, {1, 4});
+  sw::rowwise(sw::host, sw::saving(MassOfBestOp{}), sw::axes{1}, sw::outputs(sw::per_row(sw::view(mass, {1})), state),
+              row);
+  sw::rowwise(sw::host, sw::backward(MassOfBestOp{}), sw::axes{1}, sw::view(dx, {1, 4}), row, state,
+              sw::per_row(sw::view(dy, {1})));
+}
+"""
+
+
+@sw.op
+def recur(a, b):
+    return sw.linear_recurrence(a, b)
+
+
+@sw.op
+def mass_of_best(x):
+    return sw.logsumexp(sw.top_k(x, 2)[0])
+
+
 @sw.op(axes=0)
 def of_columns(x, n):
     mean, variance = sw.moments(x * n, 1)
@@ -148,7 +175,7 @@ def library(operators, tmp_path_factory):
             f'extern "C" void run{seed}(double** a, int64_t* n, double s) {{ run<{plan.name}, {flags}>(a, n, s); }} }}'
         )
     columns = plan_call(of_columns._traces[0].text, [0], False, [arrays[0], arrays[2]])
-    source += DRAW + read_plan(columns.lean).source + REDUCE
+    source += DRAW + read_plan(columns.lean).source + REDUCE + recur.source + mass_of_best.source + SCAN_AND_SELECT
     folder = tmp_path_factory.mktemp("functors")
     (folder / "all.cpp").write_text(source, "utf-8")
     cuda = Path(shutil.which("nvcc")).resolve().parents[1] / "include"
@@ -194,6 +221,16 @@ def test_a_plain_reduction_as_a_reducer_on_the_host(library):
     actual = [torch.zeros_like(each) for each in expected]
     library.reduce(*(ctypes.c_void_p(each.data_ptr()) for each in (*actual, x, n)))
     assert_close(actual, expected)
+
+
+def test_a_scan_and_a_top_k_on_the_host(library):
+    a, b, h, dx = torch.tensor([[torch.inf, 2, 3, 4], [1, 5, 2, 3], [0] * 4, [1] * 4], dtype=torch.float64)
+    library.recur(*(ctypes.c_void_p(each.data_ptr()) for each in (h, a, b)))
+    assert h.tolist() == [1, 7, 23, 95]
+    mass, dy = b.new_tensor([0, 10])
+    library.mass_of_best(*(ctypes.c_void_p(each.data_ptr()) for each in (mass, dx, b, dy)))
+    kept = b.where(b > 2, -torch.inf)
+    assert_close([mass, dx], [kept.logsumexp(0), 10 * kept.softmax(0)])
 
 
 def test_a_plain_reduction_as_a_reducer_on_the_gpu(gpu):

@@ -33,6 +33,12 @@ def test_the_manual(device):
     assert_close(names["cross_entropy"](logits, target[:, None]), expected)
     expected = functional.kl_div(logits.log_softmax(-1), teacher.softmax(-1), reduction="none").sum(-1)
     assert_close(names["kl"](logits, teacher), expected)
+    assert names["cross_entropy"](logits, target.new_tensor([[9], [-1], [0], [-100]])).isnan().tolist() == [1, 1, 0, 0]
+    masked = [functional.pad(each, (0, 1), value=-torch.inf).requires_grad_() for each in (logits, teacher)]
+    for student in masked[0], functional.pad(logits, (0, 1)).requires_grad_():
+        divergence = names["kl"](student, masked[1])
+        assert_close(divergence, expected + student.logsumexp(-1) - logits.logsumexp(-1))
+        assert_close(torch.autograd.grad(divergence.sum(), student)[0], student.softmax(-1) - masked[1].softmax(-1))
     assert_close(names["centered"](logits[..., None, None]), (logits - logits.mean(0))[..., None, None])
     assert_close(names["weight"].detach(), 1 - 0.1 * names["velocities"][0])
     images, running_mean = logits[..., None, None], torch.zeros(9, 1, 1, device=device)

@@ -43,6 +43,72 @@ def test_importing_it_imports_no_array_library():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def test_a_target_that_would_lie_along_the_classes_is_refused(run):
+    logits, target = torch.randn(4, 4), torch.tensor([3, 0, 0, 1])
+    shifted = sw.op(lambda x, target: sw.sum(sw.where(sw.index() + 2 == sw.maximum(target, 0), x, 0)))
+    masked = sw.op(lambda x, target: sw.where(sw.index() < target, x, 0))
+    for operator, x in [(loss, logits), (loss, logits[:, :1]), (shifted, logits), (masked, logits)]:
+        with pytest.raises(ValueError, match=r"target is compared with sw.index\(-1\), but has rank 1 of 2"):
+            run(operator, x, target)
+    assert_close(run(masked, logits, target[None]), logits * (torch.arange(4) < target))
+    assert_close(run(loss, logits[0], target[0]), -logits[0].log_softmax(0)[3])
+    of_columns = sw.op(lambda x, target: sw.sum(sw.where(sw.index(0) == target, x, 0)), axes=0)
+    assert_close(run(of_columns, logits, target), logits.gather(0, target[None])[0])
+
+
+def test_rows_of_one_element_keep_the_shapes_of_longer_ones(run):
+    x, target = torch.randn(4, 1), torch.tensor([[0], [-100], [0], [0]])
+    assert_close(run(loss, x, target), torch.nn.functional.cross_entropy(x, target[:, 0], reduction="none"))
+    assert_close(run(sw.op(lambda x, scale: sw.sum(x) * scale), x, torch.tensor(2.0)), 2 * x[:, 0])
+    assert_close(run(sw.op(lambda x, weight: sw.sum(x) * sw.max(weight)), x, x), x[:, 0] ** 2)
+    assert_close(run(sw.op(lambda x: x - sw.mean(x)), x), 0 * x)
+
+
+@pytest.mark.parametrize(("dtype", "most"), [(torch.int8, 128), (torch.uint8, 256), (torch.float16, 2048)])
+def test_an_update_that_is_too_narrow_for_positions(dtype, most):
+    @sw.op
+    def place(x, out):
+        out[...] = sw.where(sw.any(x), sw.argmax(x), 0)
+
+    @sw.op
+    def low_bits(x, out):
+        out[...] = sw.cast(sw.argmax(x), "int8")
+
+    x, out = torch.arange(most + 1.0), torch.ones(1, dtype=dtype)
+    with pytest.raises(ValueError, match=f"out takes positions among {most + 1} terms.* more than {most};"):
+        place(x, out)
+    assert out == 1
+    place(x[:most], out)
+    assert out.item() == most - 1
+    low_bits(x, out)
+    assert out == torch.tensor(most).to(torch.int8).to(dtype)
+
+
+@pytest.mark.parametrize("options", [{}, {"smoothing": 0.1}, {"z_loss": 0.1, "soft_cap": 3.0}])
+def test_an_ignored_row_of_the_ready_loss_has_no_gradient(options):
+    logits = torch.randn(2, 3, requires_grad=True)
+    sw.ops.cross_entropy(logits, torch.tensor([-100, 1]), **options).sum().backward()
+    assert logits.grad[0].tolist() == [0, 0, 0]
+
+
+def test_a_probability_that_underflows_adds_nothing_to_the_ready_divergence():
+    assert sw.ops.kl_divergence(torch.tensor([0, -torch.inf]), torch.tensor([0, -200.0])) == 0
+
+
+def test_segments_break_a_compiled_graph_or_say_why():
+    @sw.op(axes=0)
+    def pool(x, offsets: sw.Segments):
+        return sw.mean(x)
+
+    x, offsets = torch.randn(5, 2), torch.tensor([0, 2, 5])
+    expected = torch.stack([x[:2].mean(0), x[2:].mean(0)])
+    assert_close(torch.compile(lambda: 2 * pool(x, offsets), backend="eager")(), 2 * expected)
+    with pytest.raises(Exception, match="has segments, so off a GPU it must read its offsets"):
+        torch.compile(lambda: pool(x, offsets), backend="eager", fullgraph=True)()
+    slopes = torch.func.grad(lambda x: pool(x, offsets).sum())(x)
+    assert_close(slopes[:, 0], 1 / torch.tensor([2.0, 2, 3, 3, 3]))
+
+
 def test_a_variadic_function(run):
     @sw.op(variadic=3)
     def polynomial(x, *coefficients, scale: float = 1.0):

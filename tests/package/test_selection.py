@@ -37,6 +37,18 @@ def test_a_router_in_both_modes(device):
     )
 
 
+@sw.op
+def best_and_mass(x):
+    best, places = sw.top_k(x, 3)
+    return best * best, places, sw.logsumexp(best)
+
+
+def test_the_gradient_of_a_result_for_each_row(device):
+    (x,) = leaves(device, (4, 7))
+    (squares, _, mass), best = best_and_mass(x), x.topk(3).values
+    assert_same_step(squares.sum(1) * mass, best.square().sum(1) * best.logsumexp(1), [x])
+
+
 def test_vmap_and_compile(device):
     (x,) = leaves(device, (3, 6))
     squares = sw.op(lambda x: sw.top_k(x * x, 2)[0])

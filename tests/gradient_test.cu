@@ -4,6 +4,7 @@
 #include <stridewise/ops/cross_entropy.cuh>
 #include <stridewise/ops/norms.cuh>
 
+#include "../examples/functors.cuh"
 #include "support/compact_runner.cuh"
 #include "support/reduction.cuh"
 
@@ -334,4 +335,13 @@ TEST_CASE("a reducer that is not saved takes no room in the state, wherever it s
   const double e = std::exp(1.0);
   check_close(y.doubles(), {3 * 7 + 5 + 3 + std::log(1 + e)}, 1e-6);
   check_close(dx.doubles(), {3 + 0.6 + 1 / (1 + e), 3 + 0.8 + e / (1 + e)}, 1e-6);
+}
+
+TEST_CASE("a gradient that needs a state that was not saved is NaN") {
+  constexpr auto squared = sw::sum.unsaved().then(Square{});
+  const array<float> x(std::vector<float>{3, 4});
+  const array<sw::state_of<decltype(squared), float>> state(scalar());
+  const array<float> dx(x.shape(), std::vector<float>{1, 1});
+  compact_runner::reduce(sw::backward(squared), sw::all_axes, dx.view(), x.in(), state.in(), 1.0F);
+  check_equal(dx.doubles(), {NAN, NAN});
 }

@@ -112,8 +112,10 @@ struct bound_leaf {
     else return {};
   }
 
+  /// No slope may depend on a state that is not saved. With NaN in its place, one that does shows.
   STRIDEWISE_FN final_state restore([[maybe_unused]] const kept& k) const {
     if constexpr (is_saved) return k;
+    else if constexpr (cstd::is_floating_point_v<final_state>) return cstd::numeric_limits<final_state>::quiet_NaN();
     else return detail::condensed(reducer, identity(), 0);
   }
 

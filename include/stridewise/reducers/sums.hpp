@@ -75,7 +75,7 @@ struct unsaved_sum_reducer : summing<unsaved_sum_reducer> {
 };
 
 struct sum_reducer : summing<sum_reducer> {
-  /// `sw::saving` leaves this one out, and derivatives see 0. That is right where no slope depends on its value.
+  /// `sw::saving` leaves this one out, and derivatives see NaN. That is right where no slope depends on its value.
   STRIDEWISE_FN constexpr unsaved_sum_reducer unsaved() const { return {}; }
 };
 

@@ -200,6 +200,7 @@ BAD_OUTS = [
     (lambda a: Dlpack(read_only(a)), ValueError, "is read-only"),
     (OldDlpack, ValueError, "is read-only"),
     (lambda a: with_interface(OldDlpack(a), version=2, data=(a.ctypes.data, True)), ValueError, "is read-only"),
+    (lambda a: with_interface(Dlpack(a), version=2, data=(a.ctypes.data, True)), ValueError, "is read-only"),
     (lambda a: Interface(a[:5]), ValueError, r"has shape \[5, 10\]; expected \[6, 10\]"),
     (lambda a: Interface(a.view(np.int32)), TypeError, "has dtype int32; expected float32"),
     (lambda a: Interface(a, strides=(0, 4)), ValueError, "may overlap itself"),

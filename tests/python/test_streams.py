@@ -74,6 +74,18 @@ def test_a_call_follows_its_arrays_and_leaves_the_default_stream_alone(producer,
     assert out == 8
 
 
+def test_an_out_that_names_no_stream_is_written_before_the_call_returns(side, other):
+    out = poisoned()
+    stall(side)
+    sim.total(naming(on_gpu(np.ones(8)), side), out=Dlpack(out, other))
+    assert out == 8
+    stall(side)
+    sim.total(naming(on_gpu(np.ones(3)), side), out=Dlpack(out, other), stream=side)
+    assert out == 8, "the call waited, though the caller chose the stream"
+    sim.synchronize(side)
+    assert out == 3
+
+
 def test_out_is_written_after_its_pending_work(side, other):
     out = poisoned()
     fill_later(other, out, -1)

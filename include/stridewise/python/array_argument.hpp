@@ -22,7 +22,7 @@ class array_argument {
     const auto interface = find_interface(has_dlpack);
     if (interface) {
       stream_ = interface->stream;
-      is_known_writable_ = !interface->read_only;
+      is_writable_ = !interface->read_only;
     }
     // An interface that names a stream says all there is, and CuPy's DLPack rounds strides that this refuses.
     if (interface && (!has_dlpack || (interface->view && stream_))) {
@@ -43,8 +43,8 @@ class array_argument {
   /// The second step. A producer whose stream is unknown makes `consumer` wait.
   void open(cudaStream_t consumer) {
     if (!view_) {
-      dlpack_tensor tensor = dlpack_producer(owner_.object, name_)
-                                 .take(stream_ ? std::nullopt : std::optional(consumer), is_known_writable_);
+      dlpack_tensor tensor =
+          dlpack_producer(owner_.object, name_).take(stream_ ? std::nullopt : std::optional(consumer), is_writable_);
       owner_.tensor = std::move(tensor.owner);
       view_ = tensor.view;
     }
@@ -97,7 +97,7 @@ class array_argument {
   std::optional<any_view> view_;
   std::optional<int> device_;
   std::optional<cudaStream_t> stream_;
-  bool is_known_writable_ = false;
+  std::optional<bool> is_writable_;  // by its interface
   bool must_be_kept_ = false;
 };
 

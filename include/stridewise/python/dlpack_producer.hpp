@@ -64,9 +64,9 @@ class dlpack_producer {
     return ask_producer(ask, name_);
   }
 
-  /// The producer makes `consumer` wait, if there is one. A legacy capsule cannot say whether it may be written,
-  /// and JAX's may not, so that is up to `is_known_writable`.
-  dlpack_tensor take(std::optional<cudaStream_t> consumer, bool is_known_writable) const {
+  /// The producer makes `consumer` wait, if there is one. `is_writable` is what an array's interface says. A legacy
+  /// capsule cannot say that, and JAX's may not be written.
+  dlpack_tensor take(std::optional<cudaStream_t> consumer, std::optional<bool> is_writable) const {
     // PyTorch exports such a view with its signs wrong.
     if (nb::hasattr(object_, "is_neg") && object_.attr("is_neg")().is(nb::bool_(true)))
       refuse_value(name_, " has its negative bit set; call resolve_neg() first");
@@ -81,7 +81,7 @@ class dlpack_producer {
 
     nb::ndarray<> writable;
     nb::ndarray<nb::ro> tensor;
-    if ((is_versioned || is_known_writable) && nb::try_cast(capsule, writable, false))
+    if (is_writable.value_or(is_versioned) && nb::try_cast(capsule, writable, false))
       tensor = nb::ndarray<nb::ro>(writable);
     else if (!nb::isinstance<nb::capsule>(capsule) || !nb::try_cast(capsule, tensor, false))
       refuse_value(name_, ".__dlpack__() gave ", repr_of(capsule), "; expected an unused DLPack capsule");

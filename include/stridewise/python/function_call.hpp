@@ -33,7 +33,13 @@ class function_call {
     for (array_argument& each : arrays) each.open(where.stream);
     call_.stream = &where;
     stream_order order(where.stream, arrays);
-    return signature_.has_lists() ? run_lists(order) : run_arrays(order);
+    nb::object results = signature_.has_lists() ? run_lists(order) : run_arrays(order);
+    // No stream of that array's can be made to wait, so the host does, unless the caller has taken charge of the order.
+    if (writes_with_no_stream_ && given_.stream.is_none() && !order.is_captured()) {
+      const nb::gil_scoped_release released;
+      check_cuda(cudaStreamSynchronize(where.stream), "waiting for an array to be written");
+    }
+    return results;
   }
 
  private:
@@ -128,7 +134,8 @@ class function_call {
     return keeps_axes ? shapes.kept : shapes.of(traits);
   }
 
-  static void check_out(const array_argument& out, dtype type, const dims& shape) {
+  void check_out(const array_argument& out, dtype type, const dims& shape) {
+    writes_with_no_stream_ |= !out.stream();
     const any_view& view = out.view();
     if (view.read_only()) refuse_value(out.name(), " is read-only");
     if (view.dtype() != type) refuse_type(call_inputs::wrong_dtype(out, {type}));
@@ -138,7 +145,7 @@ class function_call {
   }
 
   /// One that is per row is still read after its new values are known, so those are copied over it afterwards.
-  static void check_updated(const array_argument& array, const tensor_parameter& traits, const call_shapes& shapes) {
+  void check_updated(const array_argument& array, const tensor_parameter& traits, const call_shapes& shapes) {
     check_out(array, array.view().dtype(), shapes.of(traits));
     const layout& own = layout_of(array.view());
     if (traits.is_per_row && (own.begin_byte() != 0 || own.end_byte() != own.size() * own.element_size()))
@@ -223,6 +230,7 @@ class function_call {
   std::vector<std::optional<size_t>> outs_;  // for each of those, its place among the arrays if it was given
   std::list<scratch> temporaries_;
   int device_ = 0;
+  bool writes_with_no_stream_ = false;
   op_call call_{op_pass::forward, nullptr, {}, {}};
 };
 

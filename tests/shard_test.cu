@@ -117,6 +117,23 @@ TEST_CASE("states of shards merge into the results of the whole") {
   });
 }
 
+TEST_CASE("shards that are all empty give the identity, no position, and a count of 0") {
+  constexpr auto reducer = sw::fuse(sw::max, sw::argmax).with_count();
+  const array<float> x(std::vector<float>{1});
+  const array<sw::partial_of<decltype(reducer), float>> states(layout{2});
+  for (const int i : {0, 1})
+    reduce(sw::partial(reducer), sw::axes{0}, states.view().slice(0, i, i + 1), x.in().slice(0, 0, 0));
+  const array<float> greatest(scalar());
+  const array<int32_t> place(scalar());
+  const array<int64_t> count(scalar());
+  const auto outputs = sw::outputs(greatest.view(), place.view(), count.view());
+  if (on_gpu) sw::merge(cudaStream_t{}, reducer, outputs, states.in());
+  else sw::merge(sw::host, reducer, outputs, states.in());
+  check_equal(greatest.doubles(), {-infinity});
+  check_equal(place.doubles(), {-1});
+  check_equal(count.doubles(), {0});
+}
+
 TEST_CASE("every rank gets the same bits, and the global index" * doctest::test_suite("not_on_the_host")) {
   const sharded data;
   const auto run = [&](ncclComm_t comm, const auto& outputs, const sw::view<const float>& shard) {

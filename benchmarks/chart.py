@@ -87,7 +87,7 @@ def main() -> None:
 
     pyplot.rcParams.update({"font.size": 9, "svg.hashsalt": "stridewise"})
     figure, plots = pyplot.subplots(1, COLUMNS, figsize=(10.5, 1 + 0.19 * height), layout="constrained")
-    legend = {}
+    legend: dict[str, Any] = {}
     for plot, lines in zip(plots, columns, strict=True):
         draw(plot, lines, height)
         legend |= {label: handle for handle, label in zip(*plot.get_legend_handles_labels(), strict=True)}

@@ -19,5 +19,5 @@ def per_dtype(make: Callable[[Any], Operator]) -> dict[Any, Operator]:
 def autocast_dtype(like: Tensor, dtype: Any) -> Any:
     """What a matrix product would now convert an operand of that dtype to, on the device of `like`."""
     kind = like.device.type
-    is_cast = dtype != torch.float64 and torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    is_cast = dtype != torch.float64 and kind != "meta" and torch.is_autocast_enabled(kind)
     return torch.get_autocast_dtype(kind) if is_cast else dtype

@@ -147,7 +147,8 @@ class call {
 
   const functor_text& functor_of(const bound& made) const { return made.with_members ? *made.with_members : f_; }
 
-  static any_axes axes_of(const bound& made, const axes& along) {
+  any_axes axes_of(const bound& made, const axes& along) const {
+    if (kind_ == verb::reduce && any_of(inputs_, std::mem_fn(&operand_form::is_list))) return all_axes;
     return made.segments ? any_axes(*made.segments) : any_axes(along);
   }
 

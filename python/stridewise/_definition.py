@@ -266,15 +266,18 @@ def _plan_program(program: Program, call: _Call, is_batch_invariant: bool) -> Pl
         program.top_k,
         positions=_narrow_positions(program, call, results),
     )
-    lean = _as_reducer(program, plan) or _without_unread(program, call, plan)
+    # Along other axes than the last, a row call would put its reductions in scratch, and then copy them out.
+    lean = (plan.axes not in [(), (-1,)] and _as_reducer(program, plan)) or _without_unread(program, call, plan)
     return replace(plan, lean=lean.text) if lean else plan
 
 
 def _as_reducer(program: Program, plan: Plan) -> Plan | None:
-    """Along other axes than the last, a row call would put its reductions in scratch, and then copy them out."""
+    """If its results are made of one stage's reductions alone."""
+    if plan.verb != "rowwise":
+        return None
     last = program.reached_from([root for _, roots in program.results for root in roots])
     is_plain = max(program.stages) == 1 and all(each.operation != "cutoff" for each in program.nodes)
-    if not is_plain or plan.axes in [(), (-1,)] or plan.is_batch_invariant or plan.updates or program.inputs_of(last):
+    if not is_plain or plan.is_batch_invariant or plan.updates or program.inputs_of(last):
         return None
     if not all(each.is_per_row for each in plan.results):
         return None
@@ -398,6 +401,27 @@ def _plan(
                 "which would give the elements another axis; squeeze it"
             )
     return read_plan(plan.text)  # so that equal plans are one object
+
+
+@lru_cache(maxsize=4096)
+def _shared_plan(text: str, plan: Plan, rank: int) -> Plan | None:
+    if plan.has_formats or plan.has_ids or any(each.kind == "seeds" for each in plan.inputs):
+        return None
+    if any(each.split or each.is_total for each in (*plan.inputs, *plan.results)):
+        return None
+    if plan.verb == "elementwise":
+        return plan
+    if len(plan.axes) < rank or plan.is_batch_invariant or any(each.kind in ("index", "drawn") for each in plan.inputs):
+        return None
+    definition = read_definition(text)
+    reducer = _as_reducer(definition, plan) if isinstance(definition, Program) else plan
+    return read_plan(replace(reducer, axes=(), lean="").text) if reducer and reducer.verb == "reduce" else None
+
+
+def shared_plans(text: str, plans: Sequence[Plan], ranks: Sequence[int]) -> list[Plan]:
+    """For each position of a call's lists, if they can share launches: it is a map, or it reduces whole arrays."""
+    shared = [_shared_plan(text, plan, rank) for plan, rank in zip(plans, ranks, strict=True)]
+    return [each for each in shared if each] if all(shared) else []
 
 
 def _check_total(plan: Plan, own: Operand, shape: Shape, seen: Sequence[Shape]) -> None:

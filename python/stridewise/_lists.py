@@ -1,4 +1,4 @@
-"""A call that is given lists of arrays runs at each of their positions. Maps of one plan share their launches."""
+"""A call that is given lists of arrays runs at each of their positions. Those of one plan may share launches."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
-from ._plan import Operand, Plan, read_plan
+from ._plan import Operand, Plan, Shape, read_plan
 
 Item = TypeVar("Item")
 
@@ -25,6 +25,11 @@ def at_positions(arrays: Sequence[Item], lengths: Sequence[int]) -> list[Sequenc
 def in_line(operands: Sequence[Operand], positions: Sequence[Sequence[Item]]) -> list[Item]:
     """The reverse of that."""
     return [own[k] for k, each in enumerate(operands) for own in (positions if each.is_list else positions[:1])]
+
+
+def count_positions(plan: Plan, output_shapes: Sequence[Shape]) -> int:
+    """A map has outputs for each position, and a reduction an element of each output."""
+    return output_shapes[0][0] if plan.reduces_lists else len(output_shapes) // len(plan.results)
 
 
 def check_each(check: Callable[[Item], Any], positions: Sequence[Item], lengths: Sequence[int]) -> list[Any]:
@@ -46,27 +51,16 @@ def check_updates(plan: Plan, lengths: Sequence[int]) -> None:
             raise TypeError(f"Stridewise: {plan.title}() updates {plan.arrays[k].name}, which must be a list too")
 
 
-def can_share_launches(plan: Plan) -> bool:
-    return (
-        plan.verb == "elementwise"
-        and not plan.has_formats
-        and not plan.has_ids
-        and all(each.kind != "seeds" for each in plan.inputs)
-        and not any(each.split or each.is_total for each in (*plan.inputs, *plan.results))
-    )
-
-
 @lru_cache(maxsize=4096)
 def _for_lists(plan: Plan, are_lists: tuple[bool, ...]) -> Plan:
     given = iter(are_lists)
     inputs = tuple(each._replace(is_list=each.kind == "array" and next(given)) for each in plan.inputs)
-    return read_plan(
-        replace(plan, inputs=inputs, results=tuple(own._replace(is_list=True) for own in plan.results), lean="").text
-    )
+    results = tuple(own._replace(is_list=plan.verb == "elementwise") for own in plan.results)
+    return read_plan(replace(plan, inputs=inputs, results=results, lean="").text)
 
 
 def by_plan(plans: Sequence[Plan], lengths: Sequence[int]) -> dict[Plan, list[int]]:
-    """Given each position's plan, those for lists, with the positions that each takes."""
+    """Given each position's shared plan, those for lists, with the positions that each takes."""
     groups: dict[Plan, list[int]] = {}
     for position, plan in enumerate(plans):
         groups.setdefault(plan, []).append(position)

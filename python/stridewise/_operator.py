@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, SupportsIndex, overload
 
 from . import _arrays, _lists, _passes
 from ._array import Array, refuse
-from ._definition import Result, plan_call
+from ._definition import Result, plan_call, shared_plans
 from ._dtypes import bits_of, name_of
 from ._formats import Quantized
 from ._generate import generate
@@ -189,8 +189,9 @@ class Operator:
         if not plans:
             return ""
         scalars = plans[0].scalars(given.reals, given.integers)
-        if lengths and _lists.can_share_launches(plans[0]) and not any(wanted):
-            groups = _lists.by_plan(plans, lengths).items()
+        ranks = [max(len(each.shape) for each in own) for own in views]
+        if lengths and not any(wanted) and (shared := shared_plans(given.text, plans, ranks)):
+            groups = _lists.by_plan(shared, lengths).items()
             return "".join(
                 _passes.prepare_lists(plan, [views[k] for k in own], scalars, architecture) for plan, own in groups
             )

@@ -15,7 +15,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ._dtypes import FLOATS, bits_of
-from ._lists import in_line
+from ._lists import count_positions, in_line
 from ._plan import Operand, Plan, Shape, as_seen, broadcast, is_constant_along, read_plan, through_ids
 from ._toolchain import compiler, native
 
@@ -116,10 +116,10 @@ class Pass:
         plan = self.plan
         if plan.lean and self.kind == "forward":
             return Pass(read_plan(plan.lean)).bind(inputs, outputs)
-        if plan.results[0].is_list:
+        if plan.has_lists:
             call = native_call(self, tuple(each.dtype for each in (*plan.arrays, *plan.results)), (), ())
             layouts = [each[1:3] for each in (*inputs, *outputs)]
-            return native().Launcher(call, plan.axes, layouts, len(outputs) // len(plan.results))
+            return native().Launcher(call, plan.axes, layouts, count_positions(plan, [each.shape for each in outputs]))
 
         shapes = [each.shape for each in inputs[: len(plan.arrays)]]
         whole = plan.whole_shape(shapes)
@@ -271,7 +271,10 @@ def prepare(plan: Plan, by: Sequence[int], inputs: Sequence[View], scalars: list
 
 
 def prepare_lists(plan: Plan, positions: Sequence[Sequence[View]], scalars: list[float], architecture: int) -> str:
-    outputs = in_line(plan.results, [_outputs_of(Pass(plan), each) for each in positions])
+    if plan.reduces_lists:
+        outputs = [View(each.dtype, (len(positions),), (1,)) for each in plan.results]
+    else:
+        outputs = in_line(plan.results, [_outputs_of(Pass(plan), each) for each in positions])
     return prepare_pass(Pass(plan), in_line(plan.arrays, positions), outputs, scalars, architecture)
 
 

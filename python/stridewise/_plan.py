@@ -128,6 +128,14 @@ class Plan:
         return any(each.kind in ("ids", "offsets") for each in self.inputs)
 
     @cached_property
+    def has_lists(self) -> bool:
+        return any(each.is_list for each in self.inputs)
+
+    @property
+    def reduces_lists(self) -> bool:
+        return self.has_lists and self.verb == "reduce"
+
+    @cached_property
     def scatters(self) -> bool:
         return any(each.ids is not None for each in self.results)
 

@@ -17,13 +17,13 @@ from torch import Tensor
 from . import _indexed, _launch, _lists, _passes
 from . import _torch_formats as _torch_formats
 from ._autograd import Forward, Step, ThroughCodes, has_derivatives
-from ._definition import plan_call, read_definition, traced
+from ._definition import plan_call, read_definition, shared_plans, traced
 from ._dtypes import name_of
 from ._evaluate import evaluate
 from ._passes import Pass
 from ._plan import Plan, Shape, read_plan
 from ._ready import for_cpu
-from ._with_torch import PyTorch
+from ._with_torch import PyTorch, dtype_named
 
 _DEFINITION = "str definition, int[] axes, bool batch_invariant"
 _SCALARS = "float[] reals, SymInt[] integers"
@@ -48,7 +48,7 @@ def _run(
 
 def _inputs_of(plan: Plan, others: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:
     """The arrays that a forward pass updates are only among its outputs. A list's members are in line."""
-    given, count = iter(others), len(outputs) // len(plan.results)
+    given, count = iter(others), _lists.count_positions(plan, [each.shape for each in outputs])
     inputs: list[Tensor] = []
     for k, each in enumerate(plan.arrays):
         source = iter(outputs[plan.updates[k] * count :]) if k in plan.updates else given
@@ -133,6 +133,13 @@ class _Call(NamedTuple):
         written = _lists.in_line(plan.results, outputs)
         torch.ops.stridewise.run_into.default(plan.text, others, written, self.reals, self.integers)
         return [[own[o] for o in plan.returned] for own in outputs]
+
+    def reduce_lists(self, plan: Plan, positions: Sequence[Sequence[Tensor]]) -> list[list[Tensor]]:
+        """As that. To autograd the results are no views, so each may be changed in place."""
+        outputs = [positions[0][0].new_empty(len(positions), dtype=dtype_named(each.dtype)) for each in plan.results]
+        inputs = _lists.in_line(plan.arrays, positions)
+        torch.ops.stridewise.run_into.default(plan.text, inputs, outputs, self.reals, self.integers)
+        return [[outputs[o][k].detach() for o in plan.returned] for k in range(len(positions))]
 
     def run(self, planned: _Planned, tensors: Sequence[Tensor]) -> list[Tensor]:
         plan = planned.plan
@@ -248,13 +255,14 @@ def _call(
         results = [shared.evaluate(text, each.plan, own) for each, own in zip(planned, positions, strict=True)]
     elif (
         lengths
-        and _lists.can_share_launches(first)
         and all(each.is_in_place for each in planned)
         and not has_derivatives(tensors)
+        and (plans := shared_plans(text, [x.plan for x in planned], [max(x.ndim for x in own) for own in positions]))
     ):
         found: dict[int, list[Tensor]] = {}
-        for plan, chosen in _lists.by_plan([each.plan for each in planned], lengths).items():
-            found.update(zip(chosen, shared.run_in_place(plan, [positions[k] for k in chosen]), strict=True))
+        for plan, chosen in _lists.by_plan(plans, lengths).items():
+            run = shared.reduce_lists if plan.reduces_lists else shared.run_in_place
+            found.update(zip(chosen, run(plan, [positions[k] for k in chosen]), strict=True))
         results = [found[k] for k in range(len(positions))]
     else:
         results = list(map(shared.run, planned, positions))

@@ -2,7 +2,8 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 
 import pytest
 import torch
@@ -42,8 +43,21 @@ def by_reference(step, tensors, scalars):
     return torch.func.vjp(function, *(arrays[k] for k in step.by))[1](list(rates[len(step.along) :]))
 
 
+def reduce_lists(step, tensors, scalars):
+    plan, outputs = step.plan, tensors[-len(step.plan.results) :]
+    lengths = [len(outputs[0]) if each.is_list else -1 for each in plan.arrays]
+    for k, own in enumerate(_lists.at_positions(tensors, lengths)):
+        whole = _passes.Pass(replace(plan, axes=tuple(range(-max(x.ndim for x in own), 0))))
+        with ThreadPoolExecutor(1) as apart:
+            values = apart.submit(by_reference, whole, [x.detach() for x in own], scalars).result()
+        for output, value in zip(outputs, values, strict=True):
+            output.data[k] = value
+
+
 def reference_launcher(step, inputs, outputs):
     plan, count = step.plan, len(inputs)
+    if plan.reduces_lists:
+        return partial(reduce_lists, step)
     lengths = [len(outputs) // len(plan.results) if each.is_list else -1 for each in (*plan.arrays, *plan.results)]
 
     def launch(tensors, scalars):
@@ -61,14 +75,13 @@ def reference_launcher(step, inputs, outputs):
 
 @pytest.fixture(scope="session", autouse=True)
 def _keep_programs():
-    generate = _definition.generate
-
-    def keeping(program, inputs):
+    def keeping(generate, program, inputs):
         source = generate(program, inputs)
         PROGRAMS[source] = program
         return source
 
-    _definition.generate = keeping
+    for name in "generate", "generate_reducer":
+        setattr(_definition, name, partial(keeping, getattr(_definition, name)))
 
 
 @pytest.fixture(scope="session")

@@ -192,6 +192,28 @@ def test_a_map_takes_one_pass_for_its_lists_and_gives_lists(device, passes):
     assert affine([]) == []
 
 
+@sw.op(axes=None)
+def size_and_count(x, least):
+    return sw.norm(x), sw.sum(x > least)
+
+
+def test_whole_members_are_reduced_in_a_pass_for_each_dtype(device, passes, wrap):
+    xs = [*members(device, [torch.bfloat16, *[torch.float32] * 3]), torch.tensor(-3.0, device=device)]
+    xs[3] = xs[3][..., 1:].mT
+    sizes, counts = wrap(size_and_count)(xs, torch.tensor(0.5, device=device))
+    assert_close([sizes, counts], [[x.float().norm() for x in xs], [(x > 0.5).sum() for x in xs]])
+    assert [each.plan.reduces_lists for each in passes] == [True, True]
+    sizes[1] *= torch.tensor(2.0, device=device, requires_grad=True)
+    assert_close(sizes[1:3], [2 * xs[1].norm(), xs[2].norm()])
+
+
+def test_members_that_are_not_reduced_whole(device):
+    xs = [torch.randn(shape, device=device) for shape in [(7,), (3, 5)]]
+    assert_close(sw.op(lambda x: sw.sum(x))(xs), [x.sum(-1) for x in xs])
+    assert_close(sw.op(axes=None)(lambda x: x - sw.max(x))(xs), [x - x.max() for x in xs])
+    assert_close(sw.op(axes=None)(lambda x: sw.argmax(x))(xs), [x.argmax() for x in xs])
+
+
 def test_lists_with_reductions_and_gradients(device):
     xs = [torch.randn(shape, device=device, requires_grad=True) for shape in [(3, 50), (7,), ()]]
     totals = sw.op(axes=None)(lambda x: sw.sum(x * x))(xs)

@@ -68,6 +68,12 @@ def test_a_step_over_lists_is_prepared_as_one_launch():
     assert [each.partition(":")[0] for each in step.explain(*[members] * 4, 0.1, 1).splitlines()] == ["list"]
 
 
+def test_a_reduction_of_lists_is_prepared_as_two_launches():
+    members = [np.zeros(each, "f4") for each in [(3, 8), (100,), ()]]
+    for norm in sw.op(axes=None)(lambda x: sw.norm(x)), sw.op(source="", name="sw::norm", axes=None):
+        assert [each.partition(":")[0] for each in norm.explain(members).splitlines()] == ["list", "merge", "scratch"]
+
+
 def test_a_whole_function_is_prepared():
     def step(x, weight):
         sw.ops.rms_norm(x[:, 8:], weight).backward(torch.empty_like(x[:, 8:]))

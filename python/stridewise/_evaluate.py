@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -269,6 +270,8 @@ class _Evaluation:
         later = _Evaluation(
             self.plan, self.library, self.plan.result_shape(Operand("array"), self.whole)
         )  # after any top-k
+        stored = [[program.stored(k) for k in roots] for _, roots in program.results]
+        uses = Counter(itertools.chain(*stored, *(node.operands for node in program.nodes)))
         for node, (kinds, result) in zip(program.nodes, program.types(self.plan.inputs), strict=True):
             if node.operation == "input":
                 values.append(inputs[node.value[0]][node.value[1]])
@@ -278,7 +281,10 @@ class _Evaluation:
                 operands = [self.as_kind(values[k], kind) for k, kind in zip(node.operands, kinds, strict=True)]
                 narrows = node.operation in (*TOP_K, "kept")
                 values.append(self.narrowed(node, *operands) if narrows else later.node(node, kinds[-1], operands))
-        return later.results([[values[program.stored(k)] for k in roots] for _, roots in program.results], inputs)
+            for k in node.operands:  # each may be as large as the arrays, so none outlives its last use
+                uses[k] -= 1
+                values[k] = values[k] if uses[k] else None
+        return later.results([[values[k] for k in roots] for roots in stored], inputs)
 
     def run_segments(self, program: Program, inputs: Sequence[Any], offsets: Sequence[int]) -> list[Any]:
         """Each is a call of its own. What is empty, or lies outside them all, gives zeros."""

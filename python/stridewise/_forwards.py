@@ -1,12 +1,14 @@
 """What a patched model's modules run. Each maker takes the module's own `forward`, and the model's family."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules import module as all_modules
 from transformers import activations
 from transformers.loss.loss_utils import ForCausalLMLoss
 from transformers.modeling_outputs import CausalLMOutputWithPast
@@ -15,6 +17,8 @@ from . import _layers, losses
 from ._per_dtype import autocast_dtype
 
 Forward = Callable[..., Any]
+
+_ROTATION = "apply_rotary_pos_emb"
 
 GATES = {
     nn.SiLU: _layers.swiglu,
@@ -39,7 +43,9 @@ class Family(NamedTuple):
 def _is_watched(module: Any) -> bool:
     """A fused step does not call the modules that it takes the place of, so it would miss their hooks."""
     hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks
-    return "forward" in module.__dict__ or any(len(each) > 0 for each in hooks)
+    forward = all_modules._global_forward_hooks, all_modules._global_forward_pre_hooks
+    backward = all_modules._global_backward_hooks, all_modules._global_backward_pre_hooks
+    return "forward" in module.__dict__ or any(len(each) > 0 for each in (*hooks, *forward, *backward))
 
 
 def _are_fusable(norms: list[Any]) -> bool:
@@ -64,16 +70,40 @@ def perceptron(original: Forward, _: Family) -> Forward:
     return forward
 
 
-def attention(original: Any, family: Family) -> Forward:
+def has_usual_rotation(forward: Any) -> bool:
+    """If the package `kernels` is installed, it has wrapped that function in a module."""
+    body = inspect.unwrap(forward)
+    if _ROTATION not in body.__code__.co_names:
+        return False
+    rotation = body.__globals__[_ROTATION]
+    owner = rotation.__globals__.get("__name__", "") if inspect.isfunction(rotation) else type(rotation).__module__
+    return owner.partition(".")[0] in ("transformers", "kernels")
+
+
+def _with_our_rotation(original: Any) -> Forward:
     """The same code, with our rotation among its globals. So caches, masks and backends stay `transformers`' own."""
     scope, cells = original.__globals__, original.__closure__
     if inner := getattr(original, "__wrapped__", None):
-        cells = tuple(CellType(attention(inner, family)) if each.cell_contents is inner else each for each in cells)
+        cells = tuple(CellType(_with_our_rotation(inner)) if each.cell_contents is inner else each for each in cells)
     else:
-        scope = {**scope, "apply_rotary_pos_emb": _layers.rotate}
+        scope = {**scope, _ROTATION: _layers.rotate}
         del scope["__name__"]  # by which torch.compile would find the module's own globals
     forward = FunctionType(original.__code__.replace(), scope, "forward", original.__defaults__, cells)
     forward.__kwdefaults__ = original.__kwdefaults__
+    return forward
+
+
+def attention(original: Any, _: Family) -> Forward:
+    if not has_usual_rotation(original):
+        return original  # type: ignore[no-any-return]
+    ours, body = _with_our_rotation(original), inspect.unwrap(original)
+    module = sys.modules[body.__module__]
+    copied = [(name, vars(module)[name]) for name in body.__code__.co_names if name in vars(module)]
+
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        is_current = all(getattr(module, name) is each for name, each in copied)
+        return (ours if is_current else original)(self, *args, **kwargs)
+
     return forward
 
 
@@ -108,6 +138,7 @@ def _needs_only_loss(model: Any, given: dict[str, Any]) -> bool:
         and (model.config.return_dict if is_dict is None else is_dict)
         and model.loss_function is ForCausalLMLoss
         and type(model.lm_head) is nn.Linear
+        and not hasattr(type(model.lm_head.weight), "__tensor_flatten__")  # as a quantised tensor has
         and not _is_watched(model.lm_head)
     )
 
@@ -132,7 +163,7 @@ def language_model(original: Forward, family: Family) -> Forward:
             target.flatten().to(hidden.device),
             self.lm_head.bias,
             ignored=ignored,
-            soft_cap=(family.is_sandwich and self.config.final_logit_softcapping) or 0,
+            soft_cap=self.config.final_logit_softcapping if family.is_sandwich else None,
             reduction="mean" if count is None else "sum",
         )
         if count is not None:

@@ -58,17 +58,33 @@ def _refusal(path: str, why: str) -> ValueError:
     return ValueError(f"Stridewise: patch(): {path or 'the model'} {why}")
 
 
+def _is_wrapped(module: Any) -> bool:
+    """Accelerate's `unwrap_model` leaves the class's own `forward` bound to the instance, which does not count."""
+    if "forward" not in vars(module):
+        return False
+    bound = getattr(module.forward, "__func__", None)
+    return bound is not inspect.unwrap(type(module).forward, stop=lambda each: each is bound)
+
+
+def _set_class(module: Any, new: Any) -> None:
+    if not _is_wrapped(module):
+        vars(module).pop("forward", None)
+    module.__class__ = new
+
+
 def _check(path: str, module: Any, family: Family, kind: str) -> None:
     own, expected = _class_of(module), family.prefix + kind
+    if kind == "ForCausalLM":  # a subclass will do, if it has no forward of its own
+        own = next(each for each in own.__mro__ if "forward" in vars(each))
     if own.__name__ != expected or not own.__module__.startswith("transformers.models."):
-        raise _refusal(path, f"is a {own.__module__}.{own.__name__}; expected the {expected} of transformers")
-    forward = inspect.unwrap(own.forward)
-    if "forward" in vars(module) or forward.__module__ != own.__module__:
+        advice = "pass loss=False" if kind == "ForCausalLM" else "if a library has wrapped it, patch the model first"
+        raise _refusal(path, f"is a {own.__module__}.{own.__name__}, not the {expected} of transformers; {advice}")
+    if _is_wrapped(module) or inspect.unwrap(own.forward).__module__ != own.__module__:
         raise _refusal(path, "has had its forward replaced; patch the model first, and keep it on one device")
     if kind == "MLP" and type(module.act_fn) not in _forwards.GATES:
         raise _refusal(path, f"has the activation {type(module.act_fn).__name__}; expected SiLU or GELU")
-    if kind == "Attention" and "apply_rotary_pos_emb" not in forward.__code__.co_names:
-        raise _refusal(path, "rotates its heads in an unknown way")
+    if kind == "Attention" and not _forwards.has_usual_rotation(own.forward):
+        raise _refusal(path, "rotates its heads in an unknown way, or has had apply_rotary_pos_emb replaced")
 
 
 def _find_model(given: Any) -> Any:
@@ -111,10 +127,13 @@ class Patch:
     def undo(self) -> None:
         """Gives each module its own class again."""
         for path, module in self._modules.items():
-            if "forward" in vars(module) or hasattr(_class_of(module), "unpatched_class"):
-                raise ValueError(f"Stridewise: undo(): {path or 'the model'} has been wrapped since; unwrap it first")
+            if _is_wrapped(module) or hasattr(_class_of(module), "unpatched_class"):
+                raise ValueError(
+                    f"Stridewise: undo(): {path or 'the model'} has been wrapped since; unwrap it first, "
+                    "as Accelerate's unwrap_model(model, keep_fp32_wrapper=False) does"
+                )
         for module in self._modules.values():
-            module.__class__ = _class_of(module)
+            _set_class(module, _class_of(module))
         self._modules, self.swapped = {}, {}
 
 
@@ -127,7 +146,7 @@ def patch(model: Any, *, loss: bool = True) -> Patch:
     for path, each in modules.items():
         _check(path, each, family, kinds[each])
     if not loss:
-        found.__class__ = _class_of(found)
+        _set_class(found, _class_of(found))
     for each, kind in kinds.items():
-        each.__class__ = _subclass(_class_of(each), kind, family)
+        _set_class(each, _subclass(_class_of(each), kind, family))
     return Patch(type(found).__name__, modules, {path: _SWAPS[kinds[each]][1] for path, each in modules.items()})

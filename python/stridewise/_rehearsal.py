@@ -47,6 +47,11 @@ class _Rehearsal(TorchDispatchMode):  # type: ignore[misc]
             outputs = _launch.allocate(step, inputs)
             self._add(step, inputs, outputs, *scalars)
             return outputs
+        if operator.name() == "stridewise::linear_cross_entropy":
+            from .losses import _sum_in_chunks
+
+            with self:
+                return _sum_in_chunks(*args)
         results = operator(*args, **(kwargs or {}))
         shapes = tuple(tuple(x.shape) for x in tree_leaves(results) if isinstance(x, Tensor) and x.is_meta)
         if shapes and _launches(operator):

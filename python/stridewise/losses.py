@@ -18,14 +18,21 @@ _ROW_TILE = 256  # a multiple of the matrix products' tiles
 _MOST_BF16_SUMS = 8  # each of which rounds the weight's gradient once more
 
 
+def _boost(dtype: Any) -> float:
+    """The logits' gradient is stored before any loss scale is known. It is at most 1, so in float16 it is scaled up."""
+    return 2.0**15 if dtype == torch.float16 else 1.0
+
+
 def _row_loss(is_capped: bool, keeps_gradient: bool) -> sw.Operator:
     @sw.op
-    def cross_entropy(logits: sw.Array, target: sw.Array, classes: int, ignored: int, cap: float) -> sw.Array:
+    def cross_entropy(
+        logits: sw.Array, target: sw.Array, classes: int, ignored: int, cap: float, boost: float
+    ) -> sw.Array:
         x = logits
-        slope: sw.Array | int = 1
+        slope: sw.Array | float = boost
         if is_capped:
             ratio = sw.tanh(logits * (1 / cap))
-            x, slope = cap * ratio, 1 - ratio * ratio
+            x, slope = cap * ratio, boost * (1 - ratio * ratio)
         is_target, log_total = sw.index() == target, sw.logsumexp(x)
         chosen = sw.sum(sw.where(is_target, x, 0))
 
@@ -62,7 +69,7 @@ def _add_product(total: Tensor, a: Tensor, b: Tensor, is_first: bool) -> None:
 def _allocate(inputs: Sequence[Tensor], wanted: Sequence[bool], dtype: Any, sum_dtype: Any) -> list[Tensor]:
     """The loss, and then each input's gradient, which is empty unless it is wanted."""
     wide = torch.promote_types(dtype, torch.float32)
-    kinds = zip(inputs, wanted, (dtype, sum_dtype, wide), strict=False)
+    kinds = zip(inputs, wanted, (dtype if _boost(dtype) == 1 else wide, sum_dtype, wide), strict=False)
     gradients = [each.new_empty(each.shape if is_wanted else (0,), dtype=own) for each, is_wanted, own in kinds]
     return [inputs[0].new_zeros((), dtype=wide), *gradients]
 
@@ -92,11 +99,11 @@ def _sum_in_chunks(
             torch.addmm(bias[0], x, weight.T, out=logits)
         else:
             torch.mm(x, weight.T, out=logits)
-        losses.append(row_loss(logits, target[chunk, None], len(weight), ignored, cap))
+        losses.append(row_loss(logits, target[chunk, None], len(weight), ignored, cap, _boost(dtype)))
         if wanted[0]:
-            torch.mm(logits, weight, out=gradients[0][chunk])
+            _add_product(gradients[0][chunk], logits, weight, is_first=True)
         if wanted[1]:
-            _add_product(gradients[1], logits.T, x, first == 0)
+            _add_product(gradients[1], logits.T, x, is_first=first == 0)
         if any(wanted[2:]):
             bias_sums.append(logits.sum(0, dtype=loss.dtype))
     if bias_sums:
@@ -118,7 +125,7 @@ _operator.register_fake(
 
 
 def _keep(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-    ctx.dtypes, ctx.wanted = [each.dtype for each in inputs[0]], inputs[2]
+    ctx.dtypes, ctx.wanted, ctx.boost = [each.dtype for each in inputs[0]], inputs[2], _boost(inputs[3])
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(*output[1:])
 
@@ -127,7 +134,8 @@ def _backward(ctx: Any, given: Sequence[Tensor]) -> tuple[Any, ...]:
     if any(each is not None for each in given[1:]):
         raise NotImplementedError("Stridewise: linear_cross_entropy() has no second derivatives")
     kept = zip(ctx.saved_tensors, ctx.dtypes, ctx.wanted, strict=True)
-    return [_scaled[dtype](x, given[0]) if is_wanted else None for x, dtype, is_wanted in kept], *[None] * 7
+    factor = given[0] if ctx.boost == 1 else given[0] / ctx.boost
+    return [_scaled[dtype](x, factor) if is_wanted else None for x, dtype, is_wanted in kept], *[None] * 7
 
 
 _operator.register_autograd(_backward, setup_context=_keep)
@@ -164,7 +172,7 @@ def linear_cross_entropy(
     bias: Tensor | None = None,
     *,
     ignored: int = -100,
-    soft_cap: float = 0,
+    soft_cap: float | None = None,
     reduction: Literal["mean", "sum"] = "mean",
     chunk_rows: int | None = None,
 ) -> Tensor:
@@ -175,15 +183,18 @@ def linear_cross_entropy(
     if chunk_rows is not None and chunk_rows < 1:
         raise ValueError(f"Stridewise: linear_cross_entropy(): chunk_rows is {chunk_rows}; expected at least 1")
 
-    target, cap = target.reshape(-1).long(), float(soft_cap)
-    inputs = [hidden.reshape(len(target), weight.shape[1]), weight, *([] if bias is None else [bias])]
+    target, cap = target.reshape(-1).long(), float(soft_cap or 0)
+    inputs = [hidden.reshape(target.shape[0], weight.shape[1]), weight, *([] if bias is None else [bias])]
     dtype = autocast_dtype(hidden, torch.promote_types(hidden.dtype, weight.dtype))
     if _is_transformed(inputs):
         logits = torch.nn.functional.linear(*(each.to(dtype) for each in inputs))
-        total = _ROW_LOSSES[cap != 0, False](logits, target[:, None], len(weight), ignored, cap).sum()
+        total = _ROW_LOSSES[cap != 0, False](logits, target[:, None], len(weight), ignored, cap, 1).sum()
     else:
         rows = chunk_rows or max(_CHUNK_BYTES // (max(len(weight), 1) * dtype.itemsize) // _ROW_TILE, 1) * _ROW_TILE
-        sums_in_bf16 = weight.dtype == dtype == torch.bfloat16 and len(target) <= _MOST_BF16_SUMS * rows
+        may_sum_in_bf16 = (
+            weight.dtype == dtype == torch.bfloat16 and not torch.compiler.is_exporting()
+        )  # for any length
+        sums_in_bf16 = may_sum_in_bf16 and target.shape[0] <= _MOST_BF16_SUMS * rows
         sum_dtype = dtype if sums_in_bf16 else torch.promote_types(dtype, torch.float32)
         wanted = [torch.is_grad_enabled() and each.requires_grad for each in inputs]
         total = _operator(inputs, target, wanted, dtype, sum_dtype, rows, ignored, cap)[0]

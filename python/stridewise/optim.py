@@ -119,8 +119,14 @@ def _check_settings(group: dict[str, Any]) -> None:
             raise ValueError(f"Stridewise: AdamW's {name} is {group[name]}; expected 0 or more")
     if len(group["betas"]) != 2 or not all(0 <= each < 1 for each in group["betas"]):
         raise ValueError(f"Stridewise: AdamW's betas are {group['betas']}; expected two, from 0 to less than 1")
-    if group.get("amsgrad"):
-        raise ValueError("Stridewise: AdamW has no amsgrad")
+    for name in "amsgrad", "differentiable":
+        if group.get(name):
+            raise ValueError(f"Stridewise: AdamW has no {name}")
+    if group.get("max_grad_norm") is not None:
+        raise ValueError(
+            "Stridewise: AdamW's max_grad_norm is of all the gradients together, so neither a group nor a shard of "
+            "ZeroRedundancyOptimizer can have one; give it to AdamW itself, or use clip_grad_norm_"
+        )
     if group["weight_decay"] and not group.get("decoupled_weight_decay", True):
         raise ValueError("Stridewise: these settings are Adam's, whose weight decay is not AdamW's")
 
@@ -140,15 +146,22 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.01,
+        amsgrad: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
         max_grad_norm: float | None = None,
         stochastic_rounding: bool = False,
     ) -> None:
+        """It is always fused and capturable, whatever `foreach`, `capturable` and `fused` say."""
         if max_grad_norm is not None and not max_grad_norm > 0:
             raise ValueError(f"Stridewise: AdamW's max_grad_norm is {max_grad_norm}; expected more than 0, or None")
         self.max_grad_norm = max_grad_norm
         defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "maximize": maximize}
+        _check_settings({**defaults, "amsgrad": amsgrad, "differentiable": differentiable})
         super().__init__(params, {**defaults, "stochastic_rounding": stochastic_rounding})
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -199,7 +212,7 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
         update = _STOCHASTIC_UPDATES.get(dtype, _UPDATE) if group["stochastic_rounding"] else _UPDATE
         lists = zip(*(arrays if update is _UPDATE else map(_flattened, arrays)), strict=True)
         corrected = _advance(steps, rate, *(math.log(each) if each else -math.inf for each in betas), group["eps"])
-        settings = *betas, group["weight_decay"], _least_ratio(*betas)
+        settings = *betas, float(group["weight_decay"]), _least_ratio(*betas)
         update(*lists, steps, *corrected, rate, -factor if group["maximize"] else factor, *settings)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -211,6 +224,11 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
             for each in (each for each in group["params"] if each.grad is not None):
                 if each.grad.layout != torch.strided or each.dtype.to_real() not in FLOATS:
                     raise TypeError(f"Stridewise: AdamW has a gradient of {each.grad.layout} and {each.dtype}")
+                if self.max_grad_norm is not None and hasattr(each, "_fsdp_flattened"):
+                    raise ValueError(
+                        "Stridewise: AdamW's max_grad_norm would see only this rank's shards of a "
+                        "FullyShardedDataParallel; use that model's clip_grad_norm_, or fully_shard"
+                    )
                 alike[number, each.device, each.dtype].append(each)
 
         with torch.no_grad():

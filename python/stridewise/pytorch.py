@@ -233,6 +233,11 @@ def _call(
         if each.device != device:
             title = read_definition(text).title
             raise ValueError(f"Stridewise: {title}() has tensors on {device} and on {each.device}")
+    if _IS_REHEARSING.get() and device.type != "meta":
+        raise ValueError(
+            f"Stridewise: sw.prepare() would run {read_definition(text).title}() on tensors that are on {device}; "
+            "pass them as its arguments, or move them to the meta device"
+        )
     has_kernels, positions = _has_kernels(device), _lists.at_positions(tensors, lengths)
     if device.type == "cpu" or not has_kernels:
         text = for_cpu(text, reals, integers)

@@ -39,6 +39,36 @@ def test_the_loss_and_its_gradients(device, chunk_rows, settings):
         assert_close(sw.losses.linear_cross_entropy(*given, chunk_rows=chunk_rows, **settings), loss)
 
 
+def test_a_loss_scale_keeps_small_gradients_in_float16(device):
+    hidden = torch.ones(1, 1, device=device, requires_grad=True)
+    weight = torch.tensor([[18.0], [0.0]], device=device, requires_grad=True)
+    for target in torch.tensor([[0], [1]], device=device):  # the second's gradient is the largest that there is
+        with torch.autocast(device, torch.float16):
+            loss = sw.losses.linear_cross_entropy(hidden, weight, target, soft_cap=None)
+        ours, exact = (
+            torch.autograd.grad(1024 * x, [hidden, weight]) for x in (loss, reference(hidden, weight, target))
+        )
+        assert_close(ours[1][1], exact[1][1], rtol=2e-3, atol=0)
+        assert_close(ours[0], exact[0], rtol=2e-3, atol=1e-3)
+
+
+def test_it_is_exported_for_any_length():
+    class Loss(torch.nn.Module):
+        def forward(self, *given):
+            return sw.losses.linear_cross_entropy(*given[0], chunk_rows=2)
+
+    tokens = {1: torch.export.Dim("tokens")}
+    given, longer = (operands("cpu", torch.bfloat16, rows)[:3] for rows in (3, 20))
+    program = torch.export.export(Loss(), (given,), dynamic_shapes=[((tokens, None, tokens),)])
+    assert_close(program.module()(longer), reference(*longer).float(), rtol=0.01, atol=0)
+
+
+def test_its_kernel_is_prepared():
+    with torch.no_grad():
+        steps = sw.prepare(90, sw.losses.linear_cross_entropy, *operands("cpu", torch.bfloat16))
+    assert [each.name for each in steps if each.kernels] == ["cross_entropy"]
+
+
 def test_a_frozen_weight_and_sliced_operands(device):
     hidden, weight, target, _ = operands(device)
     given = hidden[:, 1:, 1::2], weight.detach()[:, 8:], target[:, 1:].clamp(min=0)

@@ -5,6 +5,8 @@ import pickle
 
 import pytest
 import torch
+from torch.distributed.fsdp import FullyShardedDataParallel
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.testing import assert_close
 
 import stridewise as sw
@@ -157,9 +159,42 @@ def test_a_replayed_graph_takes_further_steps(gpu):
     assert_close(ours, theirs)
 
 
+def test_it_takes_pytorch_s_other_settings():
+    ours, theirs = some_parameters("cpu"), some_parameters("cpu")
+    settings = {**SETTINGS, "weight_decay": torch.tensor(0.25), "amsgrad": False, "foreach": False, "fused": False}
+    give_gradients(1, ours, theirs)
+    sw.optim.AdamW(ours, **settings).step()
+    torch.optim.AdamW(theirs, **settings).step()
+    assert_close(ours, theirs, rtol=1e-6, atol=1e-6)
+
+
+def test_it_refuses_to_clip_by_a_part_of_the_norm(tmp_path):
+    layer = torch.nn.Linear(2, 2)
+    with pytest.raises(ValueError, match="all the gradients together"):
+        sw.optim.AdamW([{"params": layer.parameters(), "max_grad_norm": 1}])
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        with pytest.raises(ValueError, match="all the gradients together"):
+            ZeroRedundancyOptimizer(layer.parameters(), sw.optim.AdamW, max_grad_norm=1)
+        sharded = FullyShardedDataParallel(layer, device_id=torch.device("cpu"))
+        sharded(torch.ones(2)).sum().backward()
+        with pytest.raises(ValueError, match="this rank's shards"):
+            sw.optim.AdamW(sharded.parameters(), max_grad_norm=1).step()
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def test_preparing_takes_no_real_step():
+    parameters, before = some_parameters("cpu"), some_parameters("cpu")
+    give_gradients(1, parameters)
+    with pytest.raises(ValueError, match="meta device"):
+        sw.prepare(90, sw.optim.AdamW(parameters).step)
+    assert_close(parameters, before)
+
+
 def test_refusals():
     parameters = some_parameters("cpu")
-    for wrong in {"lr": -1}, {"eps": float("nan")}, {"betas": (0.9, 1)}, {"max_grad_norm": 0}:
+    for wrong in {"lr": -1}, {"eps": float("nan")}, {"betas": (0.9, 1)}, {"max_grad_norm": 0}, {"amsgrad": 1}:
         with pytest.raises(ValueError, match=next(iter(wrong))):
             sw.optim.AdamW(parameters, **wrong)
     optimizer, before = sw.optim.AdamW(parameters), copy.deepcopy(parameters)

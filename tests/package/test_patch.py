@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pickle
+import types
 
 import pytest
 import torch
@@ -147,6 +148,38 @@ def test_hooks_and_later_changes_are_honoured():
         second.input_layernorm, second.mlp.act_fn = torch.nn.Identity(), torch.nn.Tanh()
         model.lm_head = torch.nn.Sequential(model.lm_head, torch.nn.Tanh())
     assert_near(*(step(each, **batch()) for each in models))
+
+
+def test_global_hooks_are_honoured():
+    models = pair()
+    doubled = [part for each in models for part in (each.lm_head, each.model.layers[0].input_layernorm)]
+    with torch.nn.modules.module.register_module_forward_hook(lambda own, _, y: 2 * y if own in doubled else None):
+        assert_near(*(step(each, **batch()) for each in models))
+
+
+def test_a_replaced_rotation_is_honoured_or_refused(monkeypatch):
+    models = pair()
+    monkeypatch.setattr(inspect.getmodule(type(models[1])), "apply_rotary_pos_emb", lambda q, k, *_: (q, k))
+    assert_near(*(step(each, **batch()) for each in models))
+    with pytest.raises(ValueError, match="apply_rotary_pos_emb replaced"):
+        sw.patch(models[1])
+
+
+def test_a_quantised_head_keeps_its_own_product():
+    quantization, models = pytest.importorskip("torchao.quantization"), pair()
+    for each in models:
+        quantization.quantize_(each, quantization.Int8WeightOnlyConfig(), lambda _, name: name == "lm_head")
+    assert_near(*(each(**batch())[:2] for each in models))
+
+
+def test_a_subclass_and_a_forward_that_was_unwrapped():
+    model, reference = small_model(), small_model()
+    model.__class__ = own = type("Own", (type(model),), {})
+    patch = sw.patch(model)
+    assert_near(*(step(each, **batch()) for each in (model, reference)))
+    model.forward = types.MethodType(type(model).forward, model)
+    patch.undo()
+    assert type(model) is own and model(**batch()).logits is not None
 
 
 def test_it_changes_one_instance_and_is_undone(tmp_path):

@@ -12,8 +12,13 @@ from matplotlib import pyplot
 
 from report import Row
 
-PEERS = {"eager": ("PyTorch", "s"), "compile": ("torch.compile", "D"), "jax": ("JAX", "^"), "cub": ("CUB", "v")}
-PEERS |= {"liger": ("Liger", "P")}
+PEERS = {
+    "eager": ("PyTorch", "s"),
+    "compile": ("torch.compile", "D"),
+    "jax": ("JAX", "^"),
+    "cub": ("CUB", "v"),
+    "liger": ("Liger", "P"),
+}
 COLUMNS = 3
 AHEAD, BEHIND = "#7db4e6", "#f0a050"
 NOISE = 0.01  # of a rate, between runs

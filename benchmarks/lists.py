@@ -5,7 +5,8 @@ import ctypes
 import torch
 
 import binding
-from measure import Measurement, poisoned_like, seconds_on_gpu
+from measure import Measurement, poisoned_like
+from timers import seconds_on_gpu
 
 WIDTH = 768
 LAYER = [

@@ -1,7 +1,6 @@
 """Checks one workload against float64, then times it and its peers."""
 
 import ctypes
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +9,7 @@ import jax
 import torch
 
 import binding
+from timers import seconds_in_graph, seconds_on_gpu
 from workloads import Workload
 
 # The least bytes that the work moves, unless it is too small to have a rate, and each library's seconds.
@@ -18,42 +18,6 @@ Timer = Callable[[Callable[[], object]], float]
 
 # Work on fewer bytes ends before Python has made the next call.
 SMALL_BYTES = 2**27
-
-# Long enough for the host to queue 70 compiled training steps.
-HEAD_START_CYCLES = 500_000_000
-
-
-def seconds_on_gpu(call: Callable[[], object], *, is_queued: bool = False) -> float:
-    """The median of 7 batches of 10 calls. If queued, the GPU waits first, so that a slow host goes untimed."""
-    for _ in range(3):
-        call()
-    events = [torch.Event("cuda", enable_timing=True) for _ in range(8)]
-    if is_queued:
-        torch.cuda._sleep(HEAD_START_CYCLES)
-    events[0].record()
-    for event in events[1:]:
-        for _ in range(10):
-            call()
-        event.record()
-    torch.cuda.synchronize()
-    milliseconds: list[float] = [events[i].elapsed_time(events[i + 1]) for i in range(7)]
-    return statistics.median(milliseconds) / 1e4
-
-
-def seconds_in_graph(call: Callable[[], object]) -> float:
-    """The same for replays of a graph of 100 calls."""
-    call()  # compiling and allocating cannot be captured
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for _ in range(100):
-            call()
-    return seconds_on_gpu(graph.replay) / 100
-
-
-def copy_bytes_per_second() -> float:
-    source = torch.randn(2**28, device="cuda")
-    target = torch.empty_like(source)
-    return 2 * int(source.nbytes) / seconds_on_gpu(lambda: target.copy_(source))
 
 
 def random_tensor(dtype: torch.dtype, shape: Sequence[int]) -> torch.Tensor:

@@ -25,6 +25,7 @@ import report
 import scans
 import selection
 import sweeps
+import timers
 import training
 import workloads
 from report import Row
@@ -142,7 +143,7 @@ def main() -> None:
 
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with PyTorch
     gpu = torch.cuda.get_device_name() if has_gpu else None
-    copy_gbps = measure.copy_bytes_per_second() / 1e9 if has_gpu else None
+    copy_gbps = timers.copy_bytes_per_second() / 1e9 if has_gpu else None
     if has_gpu:
         print(f"{gpu}: a device copy runs at {copy_gbps:.0f} GB/s", flush=True)
     drawn = {work.id: f"  {work.describe()}" for work in chosen if options.sweep is not None}

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch._higher_order_ops.associative_scan import associative_scan
 
 import binding
-from measure import Measurement, poisoned_like, seconds_beside_pytorch, seconds_on_gpu
+from measure import Measurement, poisoned_like, seconds_beside_pytorch
+from timers import seconds_on_gpu
 
 
 def recurrence(a: Tensor, b: Tensor, dim: int) -> Tensor:

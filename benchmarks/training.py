@@ -11,7 +11,8 @@ from torch._functorch import config as autograd_config
 from torch.utils import cpp_extension
 
 import binding
-from measure import as_list, compile_modes, seconds_on_gpu
+from measure import as_list, compile_modes
+from timers import seconds_on_gpu
 
 Formula = Callable[..., Any]
 

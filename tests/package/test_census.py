@@ -12,6 +12,7 @@ import stridewise as sw
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "examples"))
+sys.path.append(str(ROOT / "benchmarks"))
 
 from census import OPERATIONS, SUBJECTS, checking, gallery, planning, runner, timing  # noqa: E402
 

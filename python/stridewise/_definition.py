@@ -150,7 +150,7 @@ def _has_gradient(result: Operand, is_returned: bool) -> bool:
 def _integer_dtype(program: Program, call: _Call, roots: Sequence[int]) -> str:
     """It goes by the integers that the value is made of, and not by those in its conditions."""
     types = program.types(call.inputs)
-    needed = program.reached_from(roots, lambda each: types[each].result == "int")
+    needed = program.reached_from(roots, lambda each: types[each].result == "int", past_reductions=True)
     nodes = [program.nodes[each] for each in needed]
     inputs = [call.inputs[each] for each in program.inputs_of(needed)]
     counts = any(each.operation in ("sum", "cumsum", "argmax", "argmin", "cast", "top_k_position") for each in nodes)
@@ -215,7 +215,10 @@ def _narrow_positions(program: Program, call: _Call, results: Sequence[Operand])
         and not own.is_summed
         and own.dtype not in ("int64", "float64")
         and all(map(is_whole, roots))
-        and any(program.nodes[k].operation in ("argmax", "argmin") for k in program.reached_from(roots, is_whole))
+        and any(
+            program.nodes[k].operation in ("argmax", "argmin")
+            for k in program.reached_from(roots, is_whole, past_reductions=True)
+        )
     )
 
 
@@ -404,23 +407,26 @@ def _plan(
 
 
 @lru_cache(maxsize=4096)
-def _shared_plan(text: str, plan: Plan, rank: int) -> Plan | None:
+def _shared_plan(text: str, plan: Plan) -> Plan | None:
     if plan.has_formats or plan.has_ids or any(each.kind == "seeds" for each in plan.inputs):
         return None
     if any(each.split or each.is_total for each in (*plan.inputs, *plan.results)):
         return None
     if plan.verb == "elementwise":
         return plan
-    if len(plan.axes) < rank or plan.is_batch_invariant or any(each.kind in ("index", "drawn") for each in plan.inputs):
+    if plan.is_batch_invariant or any(each.kind in ("index", "drawn") for each in plan.inputs):
         return None
     definition = read_definition(text)
     reducer = _as_reducer(definition, plan) if isinstance(definition, Program) else plan
     return read_plan(replace(reducer, axes=(), lean="").text) if reducer and reducer.verb == "reduce" else None
 
 
-def shared_plans(text: str, plans: Sequence[Plan], ranks: Sequence[int]) -> list[Plan]:
+def shared_plans(text: str, plans: Sequence[Plan], positions: Sequence[Sequence[Any]]) -> list[Plan]:
     """For each position of a call's lists, if they can share launches: it is a map, or it reduces whole arrays."""
-    shared = [_shared_plan(text, plan, rank) for plan, rank in zip(plans, ranks, strict=True)]
+    for plan, arrays in zip(plans, positions, strict=True):
+        if plan.verb != "elementwise" and any(len(each.shape) > len(plan.axes) for each in arrays):
+            return []
+    shared = [_shared_plan(text, plan) for plan in plans]
     return [each for each in shared if each] if all(shared) else []
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
-from ._plan import Operand, Plan, Shape, read_plan
+from ._plan import Operand, Plan, read_plan
 
 Item = TypeVar("Item")
 
@@ -27,9 +27,9 @@ def in_line(operands: Sequence[Operand], positions: Sequence[Sequence[Item]]) ->
     return [own[k] for k, each in enumerate(operands) for own in (positions if each.is_list else positions[:1])]
 
 
-def count_positions(plan: Plan, output_shapes: Sequence[Shape]) -> int:
+def count_positions(plan: Plan, outputs: Sequence[Any]) -> int:
     """A map has outputs for each position, and a reduction an element of each output."""
-    return output_shapes[0][0] if plan.reduces_lists else len(output_shapes) // len(plan.results)
+    return int(outputs[0].shape[0]) if plan.reduces_lists else len(outputs) // len(plan.results)
 
 
 def check_each(check: Callable[[Item], Any], positions: Sequence[Item], lengths: Sequence[int]) -> list[Any]:

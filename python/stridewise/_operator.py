@@ -189,8 +189,7 @@ class Operator:
         if not plans:
             return ""
         scalars = plans[0].scalars(given.reals, given.integers)
-        ranks = [max(len(each.shape) for each in own) for own in views]
-        if lengths and not any(wanted) and (shared := shared_plans(given.text, plans, ranks)):
+        if lengths and not any(wanted) and (shared := shared_plans(given.text, plans, views)):
             groups = _lists.by_plan(shared, lengths).items()
             return "".join(
                 _passes.prepare_lists(plan, [views[k] for k in own], scalars, architecture) for plan, own in groups

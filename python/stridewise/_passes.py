@@ -119,7 +119,7 @@ class Pass:
         if plan.has_lists:
             call = native_call(self, tuple(each.dtype for each in (*plan.arrays, *plan.results)), (), ())
             layouts = [each[1:3] for each in (*inputs, *outputs)]
-            return native().Launcher(call, plan.axes, layouts, count_positions(plan, [each.shape for each in outputs]))
+            return native().Launcher(call, plan.axes, layouts, count_positions(plan, outputs))
 
         shapes = [each.shape for each in inputs[: len(plan.arrays)]]
         whole = plan.whole_shape(shapes)

@@ -79,13 +79,15 @@ class Program:
     def top_k(self) -> int | None:
         return next((each.value for each in self.nodes if each.operation in TOP_K), None)
 
-    def reached_from(self, roots: Sequence[int], follows: Callable[[int], bool] | None = None) -> list[int]:
-        """The nodes that these need, in order. It goes to the operands that it `follows`, or else up to reductions."""
+    def reached_from(
+        self, roots: Sequence[int], follows: Callable[[int], bool] = lambda _: True, *, past_reductions: bool = False
+    ) -> list[int]:
+        """The nodes that these need, in order. It goes to the operands that it `follows`."""
         reached = set(roots)
         for number in range(max(roots), -1, -1):
             node = self.nodes[number]
-            if number in reached and (follows or node.operation not in REDUCTIONS):
-                reached.update(each for each in node.operands if not follows or follows(each))
+            if number in reached and (past_reductions or node.operation not in REDUCTIONS):
+                reached.update(filter(follows, node.operands))
         return sorted(reached)
 
     def stored(self, root: int) -> int:
@@ -96,20 +98,12 @@ class Program:
     def inputs_of(self, nodes: Sequence[int]) -> set[int]:
         return {self.nodes[each].value[0] for each in nodes if self.nodes[each].operation == "input"}
 
-    def integers_in(self, roots: Sequence[int], types: Sequence[Typed]) -> list[int]:
-        """These nodes and the integers that they are made of, up to reductions."""
-        reached = set(roots)
-        for number in range(max(roots), -1, -1):
-            if number in reached and self.nodes[number].operation not in REDUCTIONS:
-                reached.update(each for each in self.nodes[number].operands if types[each].result == "int")
-        return sorted(reached)
-
     def labels(self, inputs: Sequence[Operand]) -> list[tuple[int, int]]:
         """Each integer array that is compared with the positions along one axis, as a target is; and that axis."""
         types, found = self.types(inputs), []
         for number, node in enumerate(self.nodes):
             if node.operation in COMPARISONS:
-                compared = sorted(self.inputs_of(self.integers_in([number], types)))
+                compared = sorted(self.inputs_of(self.reached_from([number], lambda each: types[each].result == "int")))
                 axes = {inputs[k].axis for k in compared if inputs[k].kind == "index"}
                 found += [(k, min(axes)) for k in compared if len(axes) == 1 and inputs[k].kind == "array"]
         return found
@@ -120,7 +114,9 @@ class Program:
         whole = (*EXACT, *EXACT_ROUNDINGS, *BITWISE, *SHIFTS, *LEAVES, "sum", "max", "min", "where", "detach")
         for number, node in enumerate(self.nodes):
             if node.operation in (*BITWISE, *SHIFTS):
-                reached = self.reached_from([number], lambda each: self.nodes[each].operation in whole)
+                reached = self.reached_from(
+                    [number], lambda each: self.nodes[each].operation in whole, past_reductions=True
+                )
                 are_masks = all(self.nodes[each].operation in (*BITWISE, "input") for each in reached)
                 for k in self.inputs_of(reached):
                     inputs[k] = inputs[k]._replace(

@@ -51,10 +51,13 @@ def key_of(values: Sequence[Any]) -> Key | None:
 
 
 def may_have_derivatives(torch: Any, tensor: Any) -> bool:
-    """What a transform of torch.func has wrapped need not say that it requires a gradient."""
+    return bool(tensor.requires_grad and torch.is_grad_enabled()) or is_transformed(torch, tensor)
+
+
+def is_transformed(torch: Any, tensor: Any) -> bool:
+    """By torch.func, or in forward mode. Such a tensor need not say that it requires a gradient."""
     return bool(
-        (tensor.requires_grad and torch.is_grad_enabled())
-        or torch.func.debug_unwrap(tensor) is not tensor
+        torch.func.debug_unwrap(tensor) is not tensor
         or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
     )
 

@@ -226,7 +226,7 @@ def _check_selection(program: Program) -> None:
     if len(choices) > 1 or any(program.stages[nodes[k].operands[0]] > 0 for k in narrowing):
         refuse(f"{title} may have one sw.top_k, which comes before any reduction")
     roots = [each for _, parts in program.results for each in parts if each not in narrowing]
-    later = program.reached_from(roots, lambda each: each not in narrowing) if roots else []
+    later = program.reached_from(roots, lambda each: each not in narrowing, past_reductions=True) if roots else []
     for k in program.inputs_of(later):
         if program.inputs[k].kind != "scalar":
             refuse(

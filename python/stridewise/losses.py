@@ -9,6 +9,7 @@ from torch import Tensor
 import stridewise as sw
 
 from ._per_dtype import FLOATS, autocast_dtype, per_dtype
+from ._shortcut import is_transformed
 
 __all__ = ["linear_cross_entropy"]
 
@@ -157,14 +158,6 @@ def _check(hidden: Tensor, weight: Tensor, target: Tensor, bias: Tensor | None) 
             raise TypeError(f"{title}: {name} is {each.dtype}; expected {'integers' if name == 'target' else 'floats'}")
 
 
-def _is_transformed(inputs: Sequence[Tensor]) -> bool:
-    """By `torch.func`, or in forward mode. An operator of `torch.library` serves neither."""
-    return not torch.compiler.is_compiling() and any(
-        torch.func.debug_unwrap(each) is not each or torch.autograd.forward_ad.unpack_dual(each).tangent is not None
-        for each in inputs
-    )
-
-
 def linear_cross_entropy(
     hidden: Tensor,
     weight: Tensor,
@@ -186,14 +179,14 @@ def linear_cross_entropy(
     target, cap = target.reshape(-1).long(), float(soft_cap or 0)
     inputs = [hidden.reshape(target.shape[0], weight.shape[1]), weight, *([] if bias is None else [bias])]
     dtype = autocast_dtype(hidden, torch.promote_types(hidden.dtype, weight.dtype))
-    if _is_transformed(inputs):
+    # An operator of `torch.library` serves neither `torch.func` nor forward mode.
+    if not torch.compiler.is_compiling() and any(is_transformed(torch, each) for each in inputs):
         logits = torch.nn.functional.linear(*(each.to(dtype) for each in inputs))
         total = _ROW_LOSSES[cap != 0, False](logits, target[:, None], len(weight), ignored, cap, 1).sum()
     else:
         rows = chunk_rows or max(_CHUNK_BYTES // (max(len(weight), 1) * dtype.itemsize) // _ROW_TILE, 1) * _ROW_TILE
-        may_sum_in_bf16 = (
-            weight.dtype == dtype == torch.bfloat16 and not torch.compiler.is_exporting()
-        )  # for any length
+        # An exported program serves any length.
+        may_sum_in_bf16 = weight.dtype == dtype == torch.bfloat16 and not torch.compiler.is_exporting()
         sums_in_bf16 = may_sum_in_bf16 and target.shape[0] <= _MOST_BF16_SUMS * rows
         sum_dtype = dtype if sums_in_bf16 else torch.promote_types(dtype, torch.float32)
         wanted = [torch.is_grad_enabled() and each.requires_grad for each in inputs]

@@ -183,7 +183,7 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
                     own["step"] = torch.as_tensor(own["step"], dtype=torch.float32, device=parameter.device)
         super().__setstate__(state)
 
-    def _arrays_of(self, parameter: Tensor) -> tuple[list[Tensor], Tensor]:
+    def _arrays_of(self, parameter: Tensor, gradient: Tensor) -> tuple[list[Tensor], Tensor]:
         """The parameter, its gradient and its moments, as plain real tensors; and its count of steps."""
         state = self.state[parameter]
         if not state:
@@ -191,12 +191,14 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
                 raise RuntimeError("Stridewise: AdamW must take a step before its capture, or each replay would be one")
             state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
             state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(parameter), torch.zeros_like(parameter)
-        arrays = [parameter, _gradient_of(parameter), state["exp_avg"], state["exp_avg_sq"]]
+        arrays = [parameter, gradient, state["exp_avg"], state["exp_avg_sq"]]
         if _is_distributed(parameter):
             arrays = [each.to_local() for each in arrays]
         return list(map(torch.view_as_real, arrays)) if parameter.is_complex() else arrays, state["step"]
 
-    def _step_alike(self, group: dict[str, Any], parameters: Sequence[Tensor], clip: Tensor | None) -> None:
+    def _step_alike(
+        self, group: dict[str, Any], parameters: Sequence[Tensor], gradients: Sequence[Tensor], clip: Tensor | None
+    ) -> None:
         """They have one device and one dtype."""
         device, dtype = parameters[0].device, parameters[0].dtype.to_real()
         wide = torch.promote_types(dtype, torch.float32)
@@ -208,7 +210,7 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
 
         rate, factor = on_device(group["lr"]), on_device(1 if clip is None else clip)
         betas = [float(each) for each in group["betas"]]
-        arrays, steps = zip(*map(self._arrays_of, parameters), strict=True)
+        arrays, steps = zip(*map(self._arrays_of, parameters, gradients), strict=True)
         update = _STOCHASTIC_UPDATES.get(dtype, _UPDATE) if group["stochastic_rounding"] else _UPDATE
         lists = zip(*(arrays if update is _UPDATE else map(_flattened, arrays)), strict=True)
         corrected = _advance(steps, rate, *(math.log(each) if each else -math.inf for each in betas), group["eps"])
@@ -232,10 +234,11 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
                 alike[number, each.device, each.dtype].append(each)
 
         with torch.no_grad():
+            gradients = {key: list(map(_gradient_of, own)) for key, own in alike.items()}
             self.grad_norm = clip = None
             if self.max_grad_norm is not None and alike:
-                self.grad_norm = _total_norm([_gradient_of(each) for own in alike.values() for each in own])
+                self.grad_norm = _total_norm([each for own in gradients.values() for each in own])
                 clip = (self.max_grad_norm / (self.grad_norm + 1e-6)).clamp(max=1)
-            for (number, *_), parameters in alike.items():
-                self._step_alike(self.param_groups[number], parameters, clip)
+            for key, parameters in alike.items():
+                self._step_alike(self.param_groups[key[0]], parameters, gradients[key], clip)
         return loss

@@ -48,7 +48,7 @@ def _run(
 
 def _inputs_of(plan: Plan, others: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:
     """The arrays that a forward pass updates are only among its outputs. A list's members are in line."""
-    given, count = iter(others), _lists.count_positions(plan, [each.shape for each in outputs])
+    given, count = iter(others), _lists.count_positions(plan, outputs)
     inputs: list[Tensor] = []
     for k, each in enumerate(plan.arrays):
         source = iter(outputs[plan.updates[k] * count :]) if k in plan.updates else given
@@ -262,7 +262,7 @@ def _call(
         lengths
         and all(each.is_in_place for each in planned)
         and not has_derivatives(tensors)
-        and (plans := shared_plans(text, [x.plan for x in planned], [max(x.ndim for x in own) for own in positions]))
+        and (plans := shared_plans(text, [x.plan for x in planned], positions))
     ):
         found: dict[int, list[Tensor]] = {}
         for plan, chosen in _lists.by_plan(plans, lengths).items():

@@ -180,7 +180,7 @@ TEST_CASE("top_k of long rows, in splits, up to the greatest k") {
 }
 
 TEST_CASE("cutoff over any axes of any layout") {
-  const auto kernels = for_seeds(is_slow() ? 20 : 400, [](dice& roll, runner& run) {
+  const auto kernels = for_seeds(is_slow() ? 32 : 400, [](dice& roll, runner& run) {
     run.tune.selection.tiles = roll.pick({1, 2});
     sw::dims shape = roll.one_in(4) ? sw::dims{2, is_slow() ? 1200 : 70000} : roll.shape(is_slow() ? 100 : 6000);
     if (size_of(shape) == 0) shape = {3};
@@ -201,6 +201,8 @@ TEST_CASE("cutoff over any axes of any layout") {
     const array<float> of_budgets(kept, converted<float>(budgets));
     const array<float> mask(shared);
     const array<float> least(roll.place(kept));
+    run.tune.selection.cutoff_threads = roll.pick({32, 1024});
+    run.tune.selection.split_terms = roll.pick({roll.pick({20, 300}), 16384});
     run.rowwise(Above{}, sw::axes(along), sw::outputs(mask.view(), sw::per_row(least.view())), of_keys.in(),
                 of_weights.in(), sw::per_row(of_budgets.in()));
 
@@ -217,7 +219,46 @@ TEST_CASE("cutoff over any axes of any layout") {
     check_equal(mask.doubles(), expected[0]);
     check_equal(least.doubles(), expected[1]);
   });
-  CHECK(kernels == std::set<std::string>{"selection", "packed selection"});
+  CHECK(kernels == std::set<std::string>{"selection", "packed selection", "selection in clusters",
+                                         "packed selection in clusters"});
+}
+
+TEST_CASE("few long rows take a cluster each, with all their stages and gradients") {
+  for_seeds(is_slow() ? 3 : 24, [](dice& roll, runner& run) {
+    run.tune.selection.cutoff_threads = roll.pick({32, 64});
+    run.tune.selection.split_terms = roll.pick({100, 500});
+    const int64_t length = roll.pick({1000, 1027});
+    std::vector<float> values(length, 1);
+    const int64_t third = roll.below(length - 3);
+    values[third] = values[length - 3] = 2;
+    values[length - 2] = values[length - 1] = 4;
+    const array<float> x(values);
+    const array<float> y(layout{length});
+    const array<sw::state_of<ByMedianSquare, float>> state(scalar());
+    run.rowwise(sw::saving(ByMedianSquare{}), sw::axes{0}, sw::outputs(y.view(), sw::per_row(state.view())), x.in());
+    compact_runner::rowwise(sw::backward(ByMedianSquare{}), sw::axes{0}, y.view(), x.in(), state.in(), 1.0F);
+    std::vector<double> expected(length, 4);
+    expected[third] += 4 * static_cast<double>(length + 8);
+    check_equal(y.doubles(), expected);
+
+    const array<int32_t> token(scalar());
+    values[third] = 40;
+    const array<float> logits(values);
+    run.rowwise(sw::ops::sample{}, sw::axes{0}, sw::per_row(token.view()), logits.in(), 1.0F, 0.9F, 0.0F,
+                sw::random_bits(1, 0));
+    CHECK(token.values()[0] == third);
+  });
+  const auto cluster_for = [](int64_t rows) {
+    const sw::view<float> none(sw::detail::unused_address<float>(), {rows, 1 << 17});
+    const sw::view<int32_t> tokens(sw::detail::unused_address<int32_t>() + none.size(), {rows});
+    return sw::rowwise(sw::explain, sw::ops::sample{}, sw::axes{1}, sw::per_row(tokens), none, 1.0F, 0.9F, 0.0F,
+                       sw::random_bits(1, 0))
+        .launches[0]
+        .cluster;
+  };
+  CHECK(cluster_for(1) == 8);
+  CHECK(cluster_for(60) == 2);
+  CHECK(cluster_for(500) == 1);
 }
 
 TEST_CASE("cutoff of 64-bit keys, with weights at the ends of the range") {

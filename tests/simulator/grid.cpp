@@ -174,6 +174,14 @@ unsigned __clusterSizeInBlocks() {
   return cluster_size;
 }
 
+void* __cluster_map_shared_rank(const void* own, unsigned rank) {
+  if (rank >= cluster_size) stop("there is no such block in the cluster");
+  block& other = block_at(rank);
+  if (other.state == waiting::for_nothing) stop("a load is from a block that has ended");
+  return (&other == &this_block() ? shared_memory() : other.shared.data()) +
+         (static_cast<const char*>(own) - shared_memory());
+}
+
 void __cluster_barrier_arrive() {
   if (threadIdx.x == 0) ++this_block().arrivals;
 }

@@ -51,6 +51,7 @@ inline unsigned atomicAdd(unsigned* word, unsigned value) {
 }
 
 unsigned __clusterSizeInBlocks();
+void* __cluster_map_shared_rank(const void* own, unsigned rank);
 
 /// The whole block must call these together.
 void __cluster_barrier_arrive();

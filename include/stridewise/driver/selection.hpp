@@ -37,7 +37,7 @@ void launch_selection(const problem& work, selection_plan plan, const kernel_sou
   auto made =
       make_selection_params<Index>(work, plan, sink.take_scratch(work.results * plan.candidates() * entry_bytes));
   sink.run(source, work, plan, made);
-  if (plan.splits == 1) return;
+  if (plan.candidates() == 0) return;
   made.params.splits = 1;
   made.params.candidate_count = static_cast<uint32_t>(plan.candidates());
   plan.shape.grid = work.results;
@@ -78,7 +78,10 @@ void drive_selection(call_operands& operands, any_axes along, int64_t k, const k
   }
   sink.check(operands);
   const planning given{facts, tune, sink.device()};
-  selection_plan plan = plan_selection(work, given, k, sink.is_batch_invariant);
+  const auto plan_with = [&](int cluster) { return plan_selection(work, given, k, sink.is_batch_invariant, cluster); };
+  selection_plan plan = plan_with(std::min<int>(given.device.largest_cluster, portable_cluster));
+  while (plan.shape.cluster > 1 && !sink.fits_clusters(source, plan.kernel, plan.shape))
+    plan = plan_with(plan.shape.cluster / 2);
   sink.review(work, given, plan);
   if (plan.pack > 1) launch_selection<uint32_t>(work, plan, source, sink);
   else launch_selection<uint64_t>(work, plan, source, sink);

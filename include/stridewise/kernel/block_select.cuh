@@ -1,7 +1,7 @@
 // A block's two ways to select from a row: a list of the best entries, and a search by digits.
 #pragma once
 
-#include "block_merge.cuh"
+#include "cluster.cuh"
 #include "selection_params.hpp"
 
 namespace stridewise::detail {
@@ -27,6 +27,19 @@ __device__ State merge_in_block(const Reducer& reducer, State state) {
   detail::merge_in_warp(reducer, state, warp_threads);
   if (const uint32_t warps = blockDim.x / warp_threads; warps > 1)
     detail::merge_warps<true>(reducer, state, warp_states<State>(), warps, threadIdx.x, [] { return true; });
+  return detail::from_lane(state, 0);
+}
+
+/// The same among the `blocks` of a cluster, which are a power of two.
+template <class Reducer, class State>
+__device__ State merge_in_cluster(const Reducer& reducer, State state, uint32_t blocks) {
+  state = detail::merge_in_block(reducer, state);
+  if (blocks == 1) return state;
+  if (threadIdx.x == 0) *warp_states<State>() = state;
+  sync_cluster(1);
+  state = detail::in_block(*warp_states<State>(), threadIdx.x & (blocks - 1));
+  sync_cluster(1);
+  detail::merge_in_warp(reducer, state, blocks);
   return detail::from_lane(state, 0);
 }
 
@@ -168,7 +181,7 @@ __device__ inline uint64_t sum_before_thread(uint64_t own) {
 }
 
 /// Shared memory has atomic additions only of 32 bits.
-struct weight_bin {
+struct alignas(uint64_t) weight_bin {
   uint32_t low;
   uint32_t high;
 
@@ -182,10 +195,27 @@ struct weight_bin {
   }
 };
 
+/// Waits for the additions, and gives the weights of a bin and of the one below it, over a cluster of `blocks`.
+__device__ inline batch<uint64_t, 2> weigh_pair(const weight_bin* upper, uint32_t blocks) {
+  if (blocks == 1) {
+    __syncthreads();
+    return {upper[0].total(), upper[-1].total()};
+  }
+  batch<uint64_t, 2> sums{};
+  sync_cluster(1);
+  for (uint32_t block = 0; block < blocks; ++block) {
+    sums[0] += detail::in_block(upper[0], block).total();
+    sums[1] += detail::in_block(upper[-1], block).total();
+  }
+  sync_cluster(1);
+  return sums;
+}
+
 /// A cutoff, a digit at a time from the top. Each round sums the weights of the keys that match so far, in two bins for
-/// each thread. `each(take)` calls `take(key, term)` for a thread's terms.
+/// each thread. `each(take)` calls `take(key, term)` for a thread's terms. All the `blocks` find the same digits.
 template <class Bits, class Weight, class Each>
-__device__ Bits search_digits(weight_bin* bins, const fixed_weights<Weight>& weights, const Each& each) {
+__device__ Bits search_digits(weight_bin* bins, const fixed_weights<Weight>& weights, uint32_t blocks,
+                              const Each& each) {
   const int digit_bits = 32 - __clz(static_cast<int>(blockDim.x));
   const uint32_t own = 2 * (blockDim.x - threadIdx.x) - 1;  // and the bin below it
   selection_header& shared = selection_header::get();
@@ -200,9 +230,8 @@ __device__ Bits search_digits(weight_bin* bins, const fixed_weights<Weight>& wei
     each([&](Bits key, const auto& term) {
       if ((key & known) == found) bins[(key & ~known) >> shift].add(weights(term.weight));
     });
-    __syncthreads();
-    const uint64_t upper = bins[own].total();
-    const uint64_t both = upper + bins[own - 1].total();
+    const auto [upper, lower] = weigh_pair(bins + own, blocks);
+    const uint64_t both = upper + lower;
     const uint64_t above = sum_before_thread(both);
     const bool has_it = above < wanted && wanted <= above + both;
     if (has_it) {
@@ -219,7 +248,7 @@ __device__ Bits search_digits(weight_bin* bins, const fixed_weights<Weight>& wei
 
   const Bits inverted = weights.is_met_at_once() ? 0 : ~Bits{0};
   each([&](Bits key, const auto&) { found = greatest_word{}.merge(found, key ^ inverted); });
-  return detail::merge_in_block(greatest_word{}, found) ^ inverted;
+  return detail::merge_in_cluster(greatest_word{}, found, blocks) ^ inverted;
 }
 
 }  // namespace stridewise::detail

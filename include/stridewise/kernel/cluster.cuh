@@ -32,6 +32,16 @@ __device__ inline void sync_cluster([[maybe_unused]] uint32_t times) {
 #endif
 }
 
+/// What one block of the cluster has at the same place in its shared memory.
+template <class T>
+__device__ const T& in_block(const T& own, [[maybe_unused]] uint32_t block) {
+#ifdef STRIDEWISE_DETAIL_HAS_CLUSTERS
+  return *static_cast<const T*>(__cluster_map_shared_rank(&own, block));
+#else
+  return own;
+#endif
+}
+
 /// Shared memory starts with a barrier for each stage, then a state for each warp of the cluster and each stage. So no
 /// stage waits for the one before to be read. `Room` holds any stage's state. Only code built for sm_90 or newer is
 /// launched with more than one block to a cluster.

@@ -1,5 +1,5 @@
-// The kernel of row functors with an sw::top_k or an sw::cutoff. A block takes a row at a time. A top-k reads it once;
-// any other stage reads it again, from the caches.
+// The kernel of row functors with an sw::top_k or an sw::cutoff. A block takes a row at a time, or a split of one. A
+// top-k reads it once; any other stage reads it again, from the caches.
 #pragma once
 
 #include "block_select.cuh"
@@ -36,15 +36,18 @@ struct fetched_or_drawn<philox_input<Seen>, N> : fetch_steps {
   batch<Seen, N> values_{};
 };
 
-/// A thread's packs of a row, `U` at a time.
+/// A thread's packs of a row, `U` at a time. The blocks of a cluster take turns at its tiles.
 template <int N, int U, class Params, class Records>
 struct whole_row {
   using Index = pack_index<N>;
   const Params& p;
   const Records& operands;
   offsets<Records::size> start;
+  uint32_t split;
 
   __device__ uint32_t length() const { return p.length; }
+  __device__ uint32_t blocks() const { return p.splits; }
+  __device__ bool leads() const { return threadIdx.x == 0 && split == 0; }
   __device__ auto first() const { return start; }
 
   /// Past the end a thread fetches the last pack again, which keeps branches from between the loads.
@@ -57,7 +60,7 @@ struct whole_row {
   template <class Map, class Visit>
   __device__ void for_each(const Map& map, const Visit& visit) const {
     STRIDEWISE_DETAIL_ROLLED
-    for (uint32_t pack = threadIdx.x; pack < p.packs; pack += U * blockDim.x) {
+    for (uint32_t pack = split * U * blockDim.x + threadIdx.x; pack < p.packs; pack += blocks() * U * blockDim.x) {
       const auto at = locate(pack, p.packs);
       auto inputs = detail::fetch<N, fetched_or_drawn>(map, operands, at);
       STRIDEWISE_DETAIL_UNROLL
@@ -77,6 +80,8 @@ struct kept_row {
   Positions position_of;
 
   __device__ uint32_t length() const { return k; }
+  __device__ static uint32_t blocks() { return 1; }
+  __device__ static bool leads() { return threadIdx.x == 0; }
   __device__ auto locate(uint32_t rank) const {
     return detail::locate_kept<Narrow>(operands, start, position_of(rank), rank);
   }
@@ -105,14 +110,14 @@ __device__ auto find_cutoff(const Cutoff& cutoff, const Terms& terms, const Row&
       }
     });
   };
-  const auto found = detail::search_digits<key_bits<Key>>(bins, fixed_weights(state.budget), each);
+  const auto found = detail::search_digits<key_bits<Key>>(bins, fixed_weights(state.budget), row.blocks(), each);
   state.key = detail::from_ordered<Key>(found);
   if constexpr (is_instance<Cutoff, bound_saving>) {
     uint32_t inverted = 0;
     each([&](auto key, const auto& term) {
       inverted = greatest_word{}.merge(inverted, key == found ? ~term.position : 0);
     });
-    state.position = ~detail::merge_in_block(greatest_word{}, inverted);
+    state.position = ~detail::merge_in_cluster(greatest_word{}, inverted, row.blocks());
   }
   return state;
 }
@@ -131,11 +136,11 @@ __device__ void finish_row(const Call& call, const Inputs& inputs, const Params&
       row.for_each(terms, [&](const auto& items, const auto& at) {
         state = reducer.add(state, items, {at[position], operands.step(position)});
       });
-      return detail::merge_in_block(reducer, state);
+      return detail::merge_in_cluster(reducer, state, row.blocks());
     }
   };
   const auto map = detail::run_stages(call, inputs, row.length(), reduce);
-  if (Call::row_outputs::output_count > 0 && threadIdx.x == 0)
+  if (Call::row_outputs::output_count > 0 && row.leads())
     detail::store(typename Call::row_outputs{}, operands, row.start, detail::evaluate_at(map, operands, row.first()));
   if constexpr (map_of<Call>::output_count > 0)
     row.for_each(map, [&](const auto& results, const auto& at) { detail::store(map, operands, at, results); });
@@ -145,12 +150,12 @@ __device__ void finish_row(const Call& call, const Inputs& inputs, const Params&
 /// The second launch takes the splits' entries as its row. Among equal keys, their order there is their positions'.
 template <int N, int U, class Keys, class Params, class Records, class Bits>
 __device__ void find_best(best_entries<Bits>& best, const Keys& keys, const whole_row<N, U, Params, Records>& row,
-                          uint32_t split, const entry_of<Bits>* candidates) {
+                          const entry_of<Bits>* candidates) {
   const Params& p = row.p;
-  const uint32_t begin = split * p.split_packs;
-  const uint32_t end = p.candidate_count > 0  ? p.candidate_count / N
-                       : split + 1 < p.splits ? begin + p.split_packs
-                                              : p.packs;
+  const uint32_t begin = row.split * p.split_packs;
+  const uint32_t end = p.candidate_count > 0      ? p.candidate_count / N
+                       : row.split + 1 < p.splits ? begin + p.split_packs
+                                                  : p.packs;
   STRIDEWISE_DETAIL_ROLLED
   for (uint32_t tile = begin; tile < end; tile += U * blockDim.x) {
     const auto for_each_own = [&](const auto& visit) {
@@ -205,13 +210,13 @@ __global__ void __launch_bounds__(max_selection_threads)
       detail::stop_kernel("Stridewise: sw::top_k(%lld) depends on a floating member\n", bound.top.k);
   }
 #endif
-  await_predecessor(p.splits > 1);
+  await_predecessor(selection.narrows && p.splits > 1);
 
   const uint32_t split = blockIdx.x % p.splits;
   STRIDEWISE_DETAIL_ROLLED
   for (uint64_t number = blockIdx.x / p.splits; number < p.row_count; number += gridDim.x) {
-    const whole_row<N, U, Params, Records> row{p, operands,
-                                               p.rows.locate(operands, static_cast<pack_index<N>>(number))};
+    const whole_row<N, U, Params, Records> row{p, operands, p.rows.locate(operands, static_cast<pack_index<N>>(number)),
+                                               split};
     const auto inputs = detail::inputs_of_row(bound.map, operands, row.start);
     [[maybe_unused]] const auto finish_kept = [&](const auto& position_of) {
       using Row = kept_row<selection_of<bound_t<Call>>.narrow, Records, cstd::decay_t<decltype(position_of)>>;
@@ -231,7 +236,7 @@ __global__ void __launch_bounds__(max_selection_threads)
       auto* const candidates = static_cast<entry_of<Bits>*>(p.candidates) +
                                number * (p.candidate_count > 0 ? p.candidate_count : p.splits * kept);
       best_entries<Bits> best(p);
-      detail::find_best(best, keys, row, split, candidates);
+      detail::find_best(best, keys, row, candidates);
       if (p.splits > 1) {
         for (uint32_t rank = threadIdx.x; rank < kept; rank += blockDim.x)
           candidates[split * kept + rank] = rank < p.k ? best[rank] : 0;

@@ -23,7 +23,8 @@ struct selection_params {
   uint32_t packs;
   uint32_t k;
 
-  // Few long rows take two launches. In the first each split of a row leaves its k best entries in scratch.
+  // Few long rows are split among blocks. With a top-k each leaves its k best entries in scratch, for a second launch.
+  // With none they are a cluster.
   uint32_t splits;
   uint32_t split_packs;  // the last split also takes the rest
   void* candidates;

@@ -21,10 +21,11 @@ struct selection_plan : map_plan {
   int64_t candidates() const { return splits > 1 ? splits * round_up(k, pack) : 0; }
 };
 
-/// The threads follow from the length and k alone, and splits change no result, so a row has the same bits in any
-/// batch.
+/// The threads follow from the length and k alone, and a top-k's splits change no result. A cluster changes the order
+/// of other stages' sums, so a batch-invariant call has none.
 template <class Lazily = void>
-selection_plan plan_selection(const problem& p, const planning& given, int64_t k, bool is_invariant) {
+selection_plan plan_selection(const problem& p, const planning& given, int64_t k, bool is_invariant,
+                              int largest_cluster) {
   const call_facts& facts = given.facts;
   const selection_facts& selection = facts.selection;
   const selection_tuning& tune = given.tune.selection;
@@ -49,13 +50,17 @@ selection_plan plan_selection(const problem& p, const planning& given, int64_t k
     const int64_t least_packs = ceil_div(std::max(tune.split_terms, tune.split_terms_per_kept * k), plan.pack);
     plan.splits = std::max<int64_t>(std::min(blocks / p.results, packs / least_packs), 1);
     plan.split_packs = packs / plan.splits;
+  } else if (!selection.narrows && !is_invariant) {
+    const int64_t wanted = std::min(blocks / p.results, ceil_div(p.terms, tune.split_terms));
+    plan.splits = floor_pow2(std::clamp<int64_t>(wanted, 1, largest_cluster));
   }
   plan.entries_offset =
       selection_header_bytes + round_up(threads / 32 * std::max<int64_t>(facts.reducer.state_bytes, 8), 16);
   plan.bins_offset = plan.entries_offset + plan.capacity * 2 * selection.key_bytes;
   const int64_t rows_each = std::clamp<int64_t>(std::min(tune.block_terms / p.terms, p.results / blocks), 1, 64);
   plan.shape = {std::min(ceil_div(p.results, rows_each), usual_tuning.max_grid) * plan.splits, threads,
-                plan.bins_offset + (selection.has_cutoff ? 2 * threads * 8 : 0)};
+                plan.bins_offset + (selection.has_cutoff ? 2 * threads * 8 : 0),
+                selection.narrows ? 1 : static_cast<int>(plan.splits)};
   if (plan.shape.shared_bytes > given.device.shared_bytes)
     fail("sw::top_k(", k, ") of these keys needs ", plan.shape.shared_bytes, " bytes of shared memory; the GPU has ",
          given.device.shared_bytes);

@@ -108,6 +108,7 @@ TEST_CASE("a kernel is compiled once, by any number of threads, and then comes f
   CHECK(prepare(jit::compiler(box.options())) == read_one);
 
   const fs::path entry = box.entries().at(0);
+  CHECK(sw::detail::read_file(entry).find("#pragma once") == std::string::npos);  // headers would fill the folder
   CHECK(fs::status(box.cache).permissions() == fs::perms::owner_all);
   CHECK(fs::status(entry).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
 

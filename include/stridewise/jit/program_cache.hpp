@@ -113,11 +113,12 @@ class program_cache {
     return std::to_string(architecture) + '\0' + source + '\0' + included_by(source);
   }
 
-  /// All that decides a binary, but its name.
+  /// All that decides a binary, but its name. The headers are hashed, since each entry holds its key, and they would be
+  /// most of it.
   std::string read_toolchain() const {
     std::string all = text(nvrtc_version(), ' ', cuda_.version, '\0');
     for (const std::string& flag : flags_) all += flag + '\0';
-    for (const fs::path& header : headers_) all += read_file(header) + '\0';
+    for (const fs::path& header : headers_) all += text(std::hash<std::string>{}(read_file(header)), ' ');
     return all;
   }
 

@@ -37,6 +37,8 @@ class pack {
     }
   }
 
+  STRIDEWISE_FN uint32_t& first_register() { return registers_[0]; }
+
   /// Sets element `j`, or from `j` on as many as `value` holds. Elements are set in order.
   /// From a reference into global memory, `memcpy` would load a byte at a time.
   template <class Value>

@@ -65,6 +65,13 @@ __device__ inline void prefetch_to_l2([[maybe_unused]] const void* address) {
 #endif
 }
 
+/// It claims to change `word`. So where the compiler drops a load of that as unused, it drops the prefetch too.
+__device__ inline void prefetch_to_l2([[maybe_unused]] const void* address, [[maybe_unused]] uint32_t& word) {
+#ifdef __CUDA_ARCH__
+  asm("prefetch.global.L2 [%1];" : "+r"(word) : "l"(address));
+#endif
+}
+
 __device__ inline void cp_async_wait_all() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");

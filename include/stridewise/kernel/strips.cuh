@@ -26,11 +26,11 @@ class strip<N, Map, Records, indices<I...>> {
   template <int U, class Add>
   __device__ void take(uint32_t first, const Add& add) const {
     const auto at = detail::tabulate<U>([&](int u) { return place(first + u * p_.block_layout.lanes); });
-    [[maybe_unused]] const auto packs = cstd::make_tuple(read(get<I>(inputs_), Map::first_input + I, at)...);
+    [[maybe_unused]] auto packs = cstd::make_tuple(read(get<I>(inputs_), Map::first_input + I, at)...);
     // Few threads fit an SM, and have no registers for more loads in flight. So L2 gets those of two turns ahead.
     const uint32_t ahead = first + 2 * p_.splits * U * p_.block_layout.lanes;
     if (U > 1 && ahead + (U - 1) * p_.block_layout.lanes < p_.step_count)
-      (prefetch<U>(get<I>(inputs_), Map::first_input + I, ahead), ...);
+      (prefetch<U>(get<I>(inputs_), get<I>(packs), Map::first_input + I, ahead), ...);
     const auto terms = detail::tabulate<U>([&](int u) {
       auto inputs = cstd::make_tuple(get<I>(packs)[u]...);
       using Step = mapping<const decltype(Map::f)&, typename Map::output_types, decltype(inputs)>;
@@ -69,11 +69,15 @@ class strip<N, Map, Records, indices<I...>> {
     }
   }
 
-  template <int U, class Input>
-  __device__ void prefetch(const Input&, [[maybe_unused]] int k, [[maybe_unused]] uint32_t first) const {
+  /// A stage's pass has all the inputs, though its terms may need few.
+  template <int U, class Input, class Held>
+  __device__ void prefetch(const Input&, [[maybe_unused]] Held& held, [[maybe_unused]] int k,
+                           [[maybe_unused]] uint32_t first) const {
     if constexpr (is_instance<Input, array_input>) {
       if (operands_[k].stride == 0) return;
-      for (int u = 0; u < U; ++u) prefetch_to_l2(operands_.address(k, place(first + u * p_.block_layout.lanes)[k]));
+      for (int u = 0; u < U; ++u)
+        prefetch_to_l2(operands_.address(k, place(first + u * p_.block_layout.lanes)[k]),
+                       held[u].values.first_register());
     }
   }
 

@@ -60,6 +60,18 @@ TEST_CASE("lists of views and of scalars") {
   CHECK_REFUSED(jit::operand(sw::list<jit::operand>{a.in(), 2.0}), "position 1", "not a view");
 }
 
+TEST_CASE("lists with inputs of rank 0, for all members or for each") {
+  const array<float> a({9}, {1, 2, 3, 4, 5, 6, 7, 8, 9});
+  const array<float> b({2, 2}, {1, 2, 3, 4});
+  const array<float> two(scalar(), {2});
+  const array<float> ten(scalar(), {10});
+  const sw::list<sw::any_view> both{a.view(), b.view().permute({1, 0})};
+  jit::elementwise(stream, compiled(source, "Times"), {both}, {both, sw::list<sw::any_view>{two.in(), ten.in()}});
+  jit::elementwise(stream, compiled(source, "Times"), {both}, {both, two.in()});
+  check_equal(a.doubles(), {4, 8, 12, 16, 20, 24, 28, 32, 36});
+  check_equal(b.doubles(), {20, 40, 60, 80});
+}
+
 TEST_CASE("a list of mixed dtypes, with an output that is reduced" * doctest::test_suite("slow")) {
   const array<float> a(std::vector<float>{0x1p24F, 1});
   const array<double> b(std::vector<double>{0.5, 0.5});

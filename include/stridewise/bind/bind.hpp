@@ -199,7 +199,7 @@ auto bound_if_it_fits([[maybe_unused]] const Map& map, [[maybe_unused]] const Re
   else return refused{};
 }
 
-/// Only a derivative has `PerRowInputs` in an elementwise call.
+/// Only a derivative, or a run-time call with lists, has `PerRowInputs` in an elementwise call.
 template <bool IsCompact, bool PerRowInputs = false, class F, class... Outputs, class... Inputs>
 auto bind_elementwise(const F& f, const tuple<const Outputs&...>& outputs, const Inputs&... inputs) {
   if constexpr (!check_outputs<Outputs...>() ||

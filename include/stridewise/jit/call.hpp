@@ -26,6 +26,7 @@ class untyped_call final : list_members {
     for (size_t i = 0; i < inputs.size(); ++i) check_kind(inputs[i], role::input, i);
     if (has_lists_) check_lists();
     if (any_of(outputs, is_paired) || any_of(inputs, is_paired)) take_out_pairs();
+    if (has_lists_ && kind == verb::elementwise) read_scalars_once();
     if (const size_t count = outputs_->size() + inputs_->size(); count > max_jit_operands)
       fail("the call has ", count, " operands; the limit for a jit::functor is ", max_jit_operands);
   }
@@ -156,6 +157,18 @@ class untyped_call final : list_members {
     inputs_ = &(own_inputs_ = without_pairs(*inputs_, !is_compact_));
   }
 
+  /// An optimiser has several inputs of rank 0, each of which would take the registers of a whole pack.
+  void read_scalars_once() {
+    const auto is_scalar = [](const untyped_operand& each) {
+      return each.as<any_view>() && each.as<any_view>()->shape().size() == 0;
+    };
+    inputs_ = &(own_inputs_ = jit::operands(*inputs_));
+    for (jit::operand& each : own_inputs_) {
+      if (!each.seen.empty() || each.has_mixed_items()) continue;  // an sw::per_row takes no cast
+      each.is_per_row = is_scalar(each) && (!each.is_list() || all_of(*each.items, is_scalar));
+    }
+  }
+
   generated_call generate(call_text& text, int architecture) {
     generated_call call{*f_.source,
                         architecture,
@@ -232,6 +245,7 @@ class untyped_call final : list_members {
     const std::string row_length = takes_state() ? ", " + text.reserve("int64_t", sizeof(int64_t)) : "";
     std::string all = takes_state() ? "bind_derivative<" : binders[static_cast<int>(kind_)];
     all += is_compact_ ? "true" : "false";
+    if (has_lists_ && kind_ == verb::elementwise) all += ", true";  // which admits inputs that are read once
     all += !takes_state() ? ">(" : kind_ == verb::rowwise ? ", true>(" : ", false>(";
     all += text.spell(f_);
     std::string outputs;

@@ -61,14 +61,14 @@ TEST_CASE("lists of views and of scalars") {
 }
 
 TEST_CASE("lists with inputs of rank 0, for all members or for each") {
-  const array<float> a({9}, {1, 2, 3, 4, 5, 6, 7, 8, 9});
-  const array<float> b({2, 2}, {1, 2, 3, 4});
-  const array<float> two(scalar(), {2});
-  const array<float> ten(scalar(), {10});
+  const array<bfloat16> a({4100}, converted<bfloat16>(std::vector<double>(4100, 3)));
+  const array<bfloat16> b({2, 2}, converted<bfloat16>({1, 2, 3, 4}));
+  const array<double> two(scalar(), {2});  // which is too wide for those packs, but has no say in them
+  const array<double> ten(scalar(), {10});
   const sw::list<sw::any_view> both{a.view(), b.view().permute({1, 0})};
   jit::elementwise(stream, compiled(source, "Times"), {both}, {both, sw::list<sw::any_view>{two.in(), ten.in()}});
   jit::elementwise(stream, compiled(source, "Times"), {both}, {both, two.in()});
-  check_equal(a.doubles(), {4, 8, 12, 16, 20, 24, 28, 32, 36});
+  check_equal(a.doubles(), std::vector<double>(4100, 12));
   check_equal(b.doubles(), {20, 40, 60, 80});
 }
 

@@ -276,7 +276,7 @@ class untyped_call final : list_members {
       for (const untyped_operand& given : *some) {
         const untyped_operand& each = given.member(text.position());
         if (some == outputs_ && each.as<std::monostate>()) continue;
-        if (const auto* const view = each.as<any_view>())
+        if (const auto* const view = each.as<any_view>(); view && !given.is_per_row)
           facts.add_array(layout_of(*view).element_size(), some == outputs_);
         if (const auto* const array = each.as<pair_array>())
           facts.add_array(array->pairs.element_size(), some == outputs_);

@@ -9,22 +9,22 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from . import _passes
+from . import _launch, _passes
 from ._dtypes import name_of
 from ._formats import Format
 from ._passes import Pass
 from ._plan import Operand, Plan
-from ._shortcut import may_have_derivatives
+from ._shortcut import are_transformed
 from ._with_torch import PyTorch, dtype_named
 
 _Function: Any = torch.autograd.Function
 
 
 def has_derivatives(tensors: Sequence[Tensor]) -> bool:
-    return any(may_have_derivatives(torch, each) for each in tensors)
+    return (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)) or are_transformed(torch, tensors)
 
 
-def _with_signature(forward: Any) -> Any:
+def with_signature(forward: Any) -> Any:
     """`apply` inspects it in each call."""
     forward.__signature__ = inspect.signature(forward)
     return forward
@@ -41,9 +41,11 @@ class Step:
 
     def run(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
         own = self.of
-        outputs = torch.ops.stridewise.run.default(
-            own.plan.text, own.kind, own.along, own.by, tensors, self.reals, self.integers
-        )
+        if _launch.are_unobserved(tensors):
+            outputs = _launch.run(own, tensors, self.reals, self.integers)
+        else:
+            arguments = own.plan.text, own.kind, own.along, own.by, tensors, self.reals, self.integers
+            outputs = torch.ops.stridewise.run.default(*arguments)
         for o in self.dense:
             outputs[o] = outputs[o].new_zeros(outputs[o].shape)
         return tuple(outputs)
@@ -61,7 +63,7 @@ class Step:
         rates = list((tangents or {}).values())
         for o, given in zip(plan.smooth, gradients or (), strict=False):
             rates.append(_zeros(plan, plan.results[o], primals) if given is None else given)
-        inputs = [*primals, *(each.to(_rate_dtype(plan, each.dtype)) for each in rates)]
+        inputs = [*primals, *(_as_rate(plan, each) for each in rates)]
         step = Step(Pass(plan, kind, tuple(tangents or ()), tuple(by)), self.reals, self.integers)
         return _Derivative.apply(step, *inputs) if has_derivatives(inputs) else step.run(inputs)
 
@@ -69,6 +71,11 @@ class Step:
 @lru_cache(maxsize=4096)
 def _rate_dtype(plan: Plan, dtype: Any) -> Any:
     return dtype_named(_passes.rate_dtype(plan, name_of(dtype)))
+
+
+def _as_rate(plan: Plan, given: Tensor) -> Tensor:
+    dtype = _rate_dtype(plan, given.dtype)
+    return given if given.dtype == dtype else given.to(dtype)
 
 
 def _zeros(plan: Plan, result: Operand, primals: Sequence[Tensor]) -> Tensor:
@@ -125,7 +132,7 @@ def _run_batched(function: Any, info: Any, axes: Sequence[int | None], step: Ste
 
 class _Pass(_Function):  # type: ignore[misc]
     @staticmethod
-    @_with_signature
+    @with_signature
     def forward(step: Step, *tensors: Tensor) -> tuple[Tensor, ...]:
         return step.run(tensors)
 
@@ -155,6 +162,12 @@ class Forward(_Pass):
     @staticmethod
     def vmap(info: Any, axes: Sequence[int | None], *inputs: Any) -> Any:
         return _run_batched(Forward, info, axes, *inputs)
+
+
+def apply_forward(step: Step, tensors: Sequence[Tensor]) -> Any:
+    """PyTorch's own `apply` first binds the arguments to a signature, which takes longer than the launch."""
+    apply = super(_Function, Forward).apply if _launch.are_unobserved(tensors) else Forward.apply
+    return apply(step, *tensors)
 
 
 class _Derivative(_Pass):

@@ -27,6 +27,21 @@ def cached_for(tensors: Sequence[Tensor], function: Any) -> Any:
     return function
 
 
+def are_unobserved(tensors: Sequence[Tensor]) -> bool:
+    """Whether a launch on these may skip the dispatcher: no mode, tracer or subclass would see it there."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.overrides.has_torch_function(tensors):
+        return False
+    if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
+        return False
+    try:
+        for each in tensors:
+            if type(each) not in (Tensor, torch.nn.Parameter) or each.is_neg() or not each.data_ptr():
+                return False
+    except RuntimeError:  # a transform's wrapper has no memory
+        return False
+    return True
+
+
 def _zeros_allocator(output: Output, is_returned: bool) -> Allocator:
     """They all lie in one element, which is left as it is unless the caller gets them."""
     dtype, strides = dtype_named(output.dtype), [0] * len(output.shape)
@@ -90,3 +105,9 @@ def _bind(step: Pass, device: int, inputs: tuple[Any, ...], outputs: tuple[Any, 
 def launcher(step: Pass, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Launcher:
     """It serves any tensors that have these dtypes, layouts and device."""
     return _bind(step, inputs[0].get_device(), _layouts_of(inputs), _layouts_of(outputs))
+
+
+def run(step: Pass, inputs: Sequence[Tensor], reals: Sequence[float], integers: Sequence[int]) -> list[Tensor]:
+    outputs = allocate(step, inputs)
+    launcher(step, inputs, outputs)([*inputs, *outputs], step.plan.scalars(reals, integers))
+    return outputs

@@ -9,12 +9,13 @@ from torch import Tensor
 import stridewise as sw
 
 from ._per_dtype import FLOATS, autocast_dtype, per_dtype
-from ._shortcut import is_transformed
+from ._shortcut import are_transformed
 
 __all__ = ["linear_cross_entropy"]
 
 _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
-_CHUNK_BYTES = 512 << 20
+_CHUNK_ROWS = 2048  # as far as these allow:
+_LEAST_CHUNK_BYTES, _MOST_CHUNK_BYTES = 128 << 20, 512 << 20
 _ROW_TILE = 256  # a multiple of the matrix products' tiles
 _MOST_BF16_SUMS = 8  # each of which rounds the weight's gradient once more
 
@@ -142,6 +143,11 @@ def _backward(ctx: Any, given: Sequence[Tensor]) -> tuple[Any, ...]:
 _operator.register_autograd(_backward, setup_context=_keep)
 
 
+def _usual_rows(row_bytes: int) -> int:
+    rows = min(max(_CHUNK_ROWS, _LEAST_CHUNK_BYTES // row_bytes), _MOST_CHUNK_BYTES // row_bytes)
+    return max(rows // _ROW_TILE, 1) * _ROW_TILE
+
+
 def _check(hidden: Tensor, weight: Tensor, target: Tensor, bias: Tensor | None) -> None:
     title = "Stridewise: linear_cross_entropy()"
     given = {"hidden": hidden, "weight": weight, "target": target, **({} if bias is None else {"bias": bias})}
@@ -180,11 +186,11 @@ def linear_cross_entropy(
     inputs = [hidden.reshape(target.shape[0], weight.shape[1]), weight, *([] if bias is None else [bias])]
     dtype = autocast_dtype(hidden, torch.promote_types(hidden.dtype, weight.dtype))
     # An operator of `torch.library` serves neither `torch.func` nor forward mode.
-    if not torch.compiler.is_compiling() and any(is_transformed(torch, each) for each in inputs):
+    if not torch.compiler.is_compiling() and are_transformed(torch, inputs):
         logits = torch.nn.functional.linear(*(each.to(dtype) for each in inputs))
         total = _ROW_LOSSES[cap != 0, False](logits, target[:, None], len(weight), ignored, cap, 1).sum()
     else:
-        rows = chunk_rows or max(_CHUNK_BYTES // (max(len(weight), 1) * dtype.itemsize) // _ROW_TILE, 1) * _ROW_TILE
+        rows = chunk_rows or _usual_rows(max(len(weight), 1) * dtype.itemsize)
         # An exported program serves any length.
         may_sum_in_bf16 = weight.dtype == dtype == torch.bfloat16 and not torch.compiler.is_exporting()
         sums_in_bf16 = may_sum_in_bf16 and target.shape[0] <= _MOST_BF16_SUMS * rows

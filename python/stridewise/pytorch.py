@@ -16,7 +16,7 @@ from torch import Tensor
 
 from . import _indexed, _launch, _lists, _passes
 from . import _torch_formats as _torch_formats
-from ._autograd import Forward, Step, ThroughCodes, has_derivatives
+from ._autograd import Step, ThroughCodes, apply_forward, has_derivatives
 from ._definition import plan_call, read_definition, shared_plans, traced
 from ._dtypes import name_of
 from ._evaluate import evaluate
@@ -40,10 +40,7 @@ def _run(
     reals: list[float],
     integers: list[int],
 ) -> list[Tensor]:
-    step = Pass(read_plan(plan), kind, tuple(along), tuple(by))
-    outputs = _launch.allocate(step, tensors)
-    _launch.launcher(step, tensors, outputs)([*tensors, *outputs], step.plan.scalars(reals, integers))
-    return outputs
+    return _launch.run(Pass(read_plan(plan), kind, tuple(along), tuple(by)), tensors, reals, integers)
 
 
 def _inputs_of(plan: Plan, others: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:
@@ -154,7 +151,7 @@ class _Call(NamedTuple):
             plan, inputs = _indexed.spread(plan, inputs)
         dense = plan.quantized if plan.quantized and any(map(_has_tangent, inputs)) else ()
         step = Step(_passes.forward_pass(plan, by, has_derivatives=is_derived), self.reals, self.integers, dense)
-        results = Forward.apply(step, *_before_updates(plan, inputs)) if is_derived else step.run(inputs)
+        results = apply_forward(step, _before_updates(plan, inputs)) if is_derived else step.run(inputs)
         return plan.deliver(inputs, _with_slopes_of_codes(plan, results))
 
     def evaluate(self, text: str, plan: Plan, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -298,12 +295,14 @@ for _name, _type, _returns, _kernel in [
 def plan_for_shortcut(
     text: str, axes: Sequence[int], is_batch_invariant: bool, tensors: Sequence[Tensor]
 ) -> Plan | None:
-    """None, unless the call is only a launch."""
+    """None, unless the call is only a launch, and so is any backward pass."""
     if not _has_kernels(tensors[0].device) or any(each.device != tensors[0].device for each in tensors):
         return None
     if tensors[0].is_cpu and for_cpu(text) != text:
         return None
     plan = _plan(text, axes, is_batch_invariant, True, *[(each.dtype, each.shape) for each in tensors]).plan
+    if has_derivatives(tensors) and (plan.has_formats or not plan.sums_gradients):
+        return None
     return None if plan.updates or len(plan.arrays) > len(tensors) else plan
 
 

@@ -100,6 +100,8 @@ def gpu():
 @pytest.fixture(params=["reference", "cuda"])
 def device(request, monkeypatch):
     torch.manual_seed(0)
+    test, key_of = request.node.nodeid, _operator.key_of  # a shortcut keeps this test's launchers
+    monkeypatch.setattr(_operator, "key_of", lambda values: (key := key_of(values)) and (*key, test))
     if request.param == "cuda":
         return request.getfixturevalue("gpu")
     request.getfixturevalue("reference_kernels")

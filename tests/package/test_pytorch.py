@@ -191,6 +191,26 @@ def test_a_repeated_call_is_still_seen_by_tracers_and_transforms(device):
     assert square(x.requires_grad_()).requires_grad
 
 
+def test_a_repeated_call_follows_which_inputs_need_gradients(device):
+    given = [each.detach() for each in leaves(device, (7, 33), (33,))]
+    for wanted, eps in [((0, 1), 0.5), ((1,), 2.0), ((0,), 3), ((0, 1), 2.0)]:
+        inputs = [each.detach().requires_grad_(k in wanted) for k, each in enumerate(given)]
+        losses = [f(*inputs, eps)[0].square().sum() for f in (norm, norm_in_torch)]
+        assert_close(*(torch.autograd.grad(each, [inputs[k] for k in wanted]) for each in losses))
+        with torch.no_grad():
+            assert not norm(*inputs, eps)[0].requires_grad
+
+
+def test_a_tracer_of_real_tensors_sees_both_passes_of_a_repeated_call(device):
+    def slopes(f, x, weight):
+        return torch.autograd.grad(f(x, weight)[0].square().sum(), (x, weight))
+
+    first, second = (leaves(device, (7, 33), (33,)) for _ in range(2))
+    slopes(norm, *first)
+    traced = make_fx(lambda x, weight: slopes(norm, x, weight))(*first)
+    assert_close(traced(*(each.detach() for each in second)), slopes(norm_in_torch, *second))
+
+
 def test_a_detached_result_has_no_gradient(device):
     inputs = leaves(device, (3, 4))
     y, mean = sw.op(lambda x: (x * sw.mean(x), sw.detach(sw.mean(x))))(*inputs)

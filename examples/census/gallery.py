@@ -77,6 +77,7 @@ class Operation:
     by_hand: int = 1  # the passes of a hand-written kernel
     updates: Sequence[int] = ()  # the inputs that are read and written; they count as the last results,
     fills: Sequence[int] = ()  # as do those that are only written
+    rereads: Sequence[int] = ()  # the inputs that any kernel must read twice
     observe: Function | None = None  # turns the results into what the reference gives
     tolerance: float = 0  # beyond rounding
 

@@ -50,7 +50,7 @@ def shard_statistics(logits: Array, target: Array, first: int) -> tuple[Array, A
 
 @sw.op
 def shard_gradient(logits: Array, target: Array, first: int, log_total: Array) -> Array:
-    return sw.exp(logits - log_total) - (sw.index() + first == target)
+    return sw.fast.exp(logits - log_total) - (sw.index() + first == target)
 
 
 def sharded_loss(logits: Tensor, target: Tensor, first: int, others: Tensor) -> tuple[Tensor, Tensor]:
@@ -80,13 +80,14 @@ subject.add(
     inputs=_last_shard,
     reference=_unsharded_loss,
     by_hand=2,
+    rereads=[0],
 )
 
 
 @sw.op
 def distances(log_p: Array, log_q: Array) -> tuple[Array, ...]:
-    p, q = sw.exp(log_p), sw.exp(log_q)
-    log_m = sw.log(sw.maximum((p + q) / 2, 1e-37))
+    p, q = sw.fast.exp(log_p), sw.fast.exp(log_q)
+    log_m = sw.fast.log(sw.maximum((p + q) / 2, 1e-37))
     return sw.sum(p * (log_p - log_q)), sw.sum(p * (log_p - log_m) + q * (log_q - log_m)) / 2, sw.sum(abs(p - q)) / 2
 
 
@@ -150,8 +151,8 @@ subject.add("GRPO loss", "clipped, with a KL penalty", grpo, inputs=_rollout, re
 def focal_loss(logits: Array, target: Array, alpha: float) -> Array:
     is_target = sw.index() == target
     error = sw.where(is_target, -logits, logits)
-    loss = sw.maximum(error, 0) + sw.log1p(sw.exp(-abs(error)))
-    return sw.sum(sw.where(is_target, alpha, 1 - alpha) * sw.sigmoid(error) ** 2 * loss)
+    loss = sw.maximum(error, 0) + sw.fast.log(1 + sw.fast.exp(-abs(error)))
+    return sw.sum(sw.where(is_target, alpha, 1 - alpha) * sw.fast.sigmoid(error) ** 2 * loss)
 
 
 def _focal_loss(logits: Tensor, target: Tensor, alpha: float) -> Tensor:

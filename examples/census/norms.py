@@ -143,6 +143,7 @@ subject.add(
         *reversed(torch.var_mean(x, (0, 2, 3), correction=0)),
     ],
     by_hand=2,
+    rereads=[0],
 )
 
 

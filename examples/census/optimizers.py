@@ -87,6 +87,7 @@ subject.add(
     updates=[0, 2, 3],
     reference=_by_lamb,
     by_hand=2,
+    rereads=[0, 2, 3],
 )
 
 

@@ -100,6 +100,7 @@ subject.add(
     inputs=lambda make: [make.hidden()],
     reference=lambda x: [x * 448 / x.abs().max(), x.abs().max() / 448],
     by_hand=2,
+    rereads=[0],
 )
 
 

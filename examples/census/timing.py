@@ -18,9 +18,10 @@ def _bytes_of(x: Tensor) -> int:
 
 
 def bytes_to_move(operation: Operation, inputs: list[object]) -> int:
-    """Each input is read once, and each result is written once."""
-    read = tensors_in([each for k, each in enumerate(inputs) if k not in operation.fills])
-    return sum(map(_bytes_of, read + results_of(operation, inputs)))
+    """Each input is read once, or twice if no kernel could keep it on the chip. Each result is written once."""
+    read = [each for k, each in enumerate(inputs) if k not in operation.fills]
+    again = [inputs[k] for k in operation.rereads]
+    return sum(map(_bytes_of, tensors_in([read, again]) + results_of(operation, inputs)))
 
 
 def share(operation: Operation) -> float:

@@ -85,7 +85,11 @@ def test_only_launches_over_the_data_count(kernels, sizes):
 
 @pytest.mark.parametrize(
     ("name", "moved"),
-    [("add and RMS norm", 4 * 24 * 8192 + 8192), ("permute tokens", (24 + 3) * 8192 + 24 * 8)],
+    [
+        ("add and RMS norm", 4 * 24 * 8192 + 8192),
+        ("fp8 with a tensor's own scale", 5 * 24 * 4096 + 4),
+        ("permute tokens", (24 + 3) * 8192 + 24 * 8),
+    ],
 )
 def test_the_bytes_that_must_move(name, moved):
     assert timing.bytes_to_move(BY_NAME[name], BY_NAME[name].inputs(gallery.Maker("cpu", is_large=False))) == moved

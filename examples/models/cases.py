@@ -17,6 +17,8 @@ import stridewise as sw
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
 
+RATE = 1e-5 if HAS_GPU else 3e-3  # with no warm-up, a greater one makes the large models' losses chaotic
+
 Step = Callable[[], Tensor]  # gives what the variants must agree on
 
 
@@ -85,10 +87,10 @@ SMALL_LLAMA = Decoder("llama", 1024, 2816, 8, 16, 8, 32000, (8, 1024))
 
 def trainer(model: Any, variant: Variant, loss_of_next: Step) -> Step:
     """Each variant clips its gradients, and steps with the fastest AdamW that it has."""
-    parameters, rate = list(model.parameters()), 1e-4 if HAS_GPU else 3e-3
+    parameters = list(model.parameters())
     is_ours = variant.layers == "Stridewise"
     make = partial(sw.optim.AdamW, max_grad_norm=1) if is_ours else partial(torch.optim.AdamW, fused=True)
-    optimizer = make(parameters, lr=rate)
+    optimizer = make(parameters, lr=RATE)
 
     def step() -> Tensor:
         loss = loss_of_next()
@@ -135,12 +137,12 @@ def replayed(step: Step) -> Step:
 
 
 @contextlib.contextmanager
-def decoding(decoder: Decoder, variant: Variant, steps: int) -> Iterator[Step]:
+def decoding(decoder: Decoder, dtype: Any, variant: Variant, steps: int) -> Iterator[Step]:
     """One token for each of 8 sequences, after a prompt. The tokens are given, so that the variants stay together."""
     decoder = decoder.fitted()
     prompt = decoder.batch[1] // 4
     tokens, slots = decoder.tokens(8, prompt + steps), torch.arange(prompt + steps, device=DEVICE)
-    with decoder.model(variant, torch.bfloat16) as model, torch.no_grad():
+    with decoder.model(variant, dtype) as model, torch.no_grad():
         cache = transformers.StaticCache(model.config, max_cache_len=len(slots))
 
         def logits_at(forward: Any, positions: Tensor) -> Tensor:
@@ -215,10 +217,13 @@ def diffusion(variant: Variant, steps: int) -> Iterator[Step]:
     yield trainer(block, variant, loss_of_next)
 
 
+Start = Callable[[Variant, int], contextlib.AbstractContextManager[Step]]
+
+
 @dataclass(frozen=True)
 class Case:
-    start: Callable[[Variant, int], contextlib.AbstractContextManager[Step]]
-    tolerance: float = 2**-7  # relative: a unit in bf16's last place
+    start: Start
+    in_float32: Start | None = None  # shows bf16's noise, in results that no mean has smoothed
 
 
 CASES = {
@@ -227,6 +232,6 @@ CASES = {
     "qwen": Case(partial(training, QWEN, torch.bfloat16)),
     "qwen_autocast": Case(partial(training, QWEN, torch.float32)),
     "small_llama": Case(partial(training, SMALL_LLAMA, torch.bfloat16)),
-    "decoding": Case(partial(decoding, LLAMA), 2**-4),  # of logits, which no mean has smoothed
+    "decoding": Case(partial(decoding, LLAMA, torch.bfloat16), partial(decoding, LLAMA, torch.float32)),
     "diffusion": Case(diffusion),
 }

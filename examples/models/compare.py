@@ -71,6 +71,15 @@ def missed_targets(runs: dict[str, Run]) -> list[str]:
     return misses
 
 
+def noise(case: Case, eager: Run, steps: int) -> float:
+    """How far apart two right runs may be: a unit in bf16's last place, or twice as far as eager is from float32."""
+    if not case.in_float32:
+        return 2**-7
+    distance = eager.distance(measure(Case(case.in_float32), VARIANTS["eager"], steps))
+    print(f"  Eager itself is {distance:.2%} off float32.")
+    return 2 * distance
+
+
 def compare(title: str, variants: list[str], steps: int) -> bool:
     """Whether our results are eager's."""
     print(f"\n{title:<16}{'ms a step':>10}{'peak MiB':>10}{'off eager':>11}", flush=True)
@@ -84,7 +93,8 @@ def compare(title: str, variants: list[str], steps: int) -> bool:
         print(f"  {name:<14}{1e3 * run.seconds:>10.2f}{peak:>10}{run.distance(runs['eager']):>11.2%}", flush=True)
     for miss in missed_targets(runs) if HAS_GPU else ():
         print(f"  A target is missed: {miss}.")
-    return all(run.distance(runs["eager"]) <= case.tolerance for name, run in runs.items() if "ours" in name)
+    tolerance = noise(case, runs["eager"], steps)
+    return all(run.distance(runs["eager"]) <= tolerance for name, run in runs.items() if "ours" in name)
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from . import _layers, losses
 from ._per_dtype import autocast_dtype
+from ._shortcut import are_transformed
 
 Forward = Callable[..., Any]
 
@@ -61,11 +62,26 @@ def norm(_: Forward, family: Family) -> Forward:
     return forward
 
 
+def _is_plain_linear(module: Any) -> bool:
+    is_dense = type(module) is nn.Linear and not hasattr(type(module.weight), "__tensor_flatten__")  # not quantised
+    return is_dense and not _is_watched(module)
+
+
+def _is_worth_recomputing(gate: Tensor, up: Tensor, linear: Any) -> bool:
+    """Whether autograd would keep the activation beside its inputs. A compiler decides that for itself."""
+    if torch.compiler.is_compiling() or not gate.requires_grad or not _is_plain_linear(linear):
+        return False
+    return linear.weight.requires_grad and linear.bias is None and not are_transformed(torch, [gate, up, linear.weight])
+
+
 def perceptron(original: Forward, _: Family) -> Forward:
     def forward(self: Any, x: Tensor) -> Any:
         if type(self.act_fn) not in GATES or _is_watched(self.act_fn):
             return original(self, x)
-        return self.down_proj(GATES[type(self.act_fn)](self.gate_proj(x), self.up_proj(x)))
+        activation, gate, up = GATES[type(self.act_fn)], self.gate_proj(x), self.up_proj(x)
+        if _is_worth_recomputing(gate, up, self.down_proj):
+            return _layers.project_gated(activation, gate, up, self.down_proj.weight)
+        return self.down_proj(activation(gate, up))
 
     return forward
 
@@ -137,9 +153,7 @@ def _needs_only_loss(model: Any, given: dict[str, Any]) -> bool:
         and (isinstance(kept, int) and kept == 0)
         and (model.config.return_dict if is_dict is None else is_dict)
         and model.loss_function is ForCausalLMLoss
-        and type(model.lm_head) is nn.Linear
-        and not hasattr(type(model.lm_head.weight), "__tensor_flatten__")  # as a quantised tensor has
-        and not _is_watched(model.lm_head)
+        and _is_plain_linear(model.lm_head)
     )
 
 

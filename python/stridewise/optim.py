@@ -36,9 +36,8 @@ def _rounded(x: sw.Array, dtype: Any, uniform: sw.Array) -> sw.Array:
 
 
 @sw.op
-def _advance(step: sw.Array, rate: sw.Array, log_beta1: float, log_beta2: float, eps: float) -> tuple[sw.Array, ...]:
+def _corrected(step: sw.Array, rate: sw.Array, log_beta1: float, log_beta2: float, eps: float) -> tuple[sw.Array, ...]:
     """Folds the bias corrections into the rate and `eps`, once for each parameter and not for each element."""
-    step[...] = step + 1
     root = sw.sqrt(-sw.expm1(step * log_beta2))
     return rate * root / -sw.expm1(step * log_beta1), eps * root
 
@@ -50,7 +49,6 @@ def _update(rounded_to: Any) -> sw.Operator:
         gradient: sw.Array,
         first: sw.Array,
         second: sw.Array,
-        step: sw.Array,
         size: sw.Array,
         eps: sw.Array,
         rate: sw.Array,
@@ -59,13 +57,14 @@ def _update(rounded_to: Any) -> sw.Operator:
         beta2: float,
         decay: float,
         least_ratio: float,
+        step: sw.Array | None,
     ) -> None:
         scaled = gradient * factor
         # A second moment that has underflowed its array was at least what the first implies.
         old_second = sw.where(second == 0, least_ratio * first * first, second)
         mean, square = beta1 * first + (1 - beta1) * scaled, beta2 * old_second + (1 - beta2) * scaled * scaled
-        new = parameter * (1 - rate * decay) - size * mean / (sw.sqrt(square) + eps)
-        if rounded_to is not None:
+        new = parameter * (1 - rate * decay) - size * sw.fast.divide(mean, sw.sqrt(square) + eps)
+        if rounded_to is not None and step is not None:
             u, v = _noise(step)
             new, mean, square = (_rounded(x, rounded_to, own) for x, own in ((new, u), (mean, v), (square, v)))
         parameter[...], first[...], second[...] = new, mean, square
@@ -213,9 +212,12 @@ class AdamW(torch.optim.Optimizer):  # type: ignore[misc]
         arrays, steps = zip(*map(self._arrays_of, parameters, gradients), strict=True)
         update = _STOCHASTIC_UPDATES.get(dtype, _UPDATE) if group["stochastic_rounding"] else _UPDATE
         lists = zip(*(arrays if update is _UPDATE else map(_flattened, arrays)), strict=True)
-        corrected = _advance(steps, rate, *(math.log(each) if each else -math.inf for each in betas), group["eps"])
+        torch._foreach_add_(steps, 1)
+        logs = (math.log(each) if each else -math.inf for each in betas)
+        sizes, eps = (each.unbind() for each in _corrected(torch.stack(steps).to(wide), rate, *logs, group["eps"]))
         settings = *betas, float(group["weight_decay"]), _least_ratio(*betas)
-        update(*lists, steps, *corrected, rate, -factor if group["maximize"] else factor, *settings)
+        factor = -factor if group["maximize"] else factor
+        update(*lists, sizes, eps, rate, factor, *settings, None if update is _UPDATE else steps)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Steps each parameter that has a gradient. It returns what `closure` does, which runs first."""

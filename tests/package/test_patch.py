@@ -124,6 +124,21 @@ def test_the_arguments_of_the_loss():
     assert_near(*(each(**given, output_hidden_states=True).hidden_states for each in models))
 
 
+def test_a_perceptron_keeps_only_the_gate_and_the_up_projection(device):
+    ours, theirs = (each.model.layers[0].mlp for each in pair("llama", device))
+    x, kept = torch.randn(2, 3, ours.hidden_size, device=device, requires_grad=True), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda saved: kept.append(saved) or saved, lambda saved: saved):
+        ours(x)
+    wide = {each.data_ptr() for each in kept if each.numel() == 6 * ours.intermediate_size}
+    assert len(wide) == 2
+
+    def second_order(perceptron):
+        (first,) = torch.autograd.grad(perceptron(x).square().sum(), perceptron.down_proj.weight, create_graph=True)
+        return torch.autograd.grad(first.square().sum(), [x, *perceptron.parameters()])
+
+    assert_near(second_order(ours), second_order(theirs))
+
+
 def test_checkpointing(device):
     models = pair("llama", device)
     models[0].gradient_checkpointing_enable()

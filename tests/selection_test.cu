@@ -364,6 +364,7 @@ TEST_CASE("the samplers' distributions") {
   check_distribution(logits, {0, 8, 0, 2, 0, 4, 0, 0}, sample(1, 0.8F, 0));
   check_distribution(logits, {0, 64, 0, 4, 0, 16, 0, 0}, sample(0.5F, 1, 0.05F));
   check_distribution(logs({0, 1, 9, 0}), {0, 1, 1, 0}, sample(INFINITY, 1, 0));
+  check_distribution(logs({1, INFINITY, 2, INFINITY}), {0, 1, 0, 1}, sample(1, 0.3F, 0.1F));
   check_distribution(logs({1, 2, 2, 1}), {0, 1, 0, 0}, sample(0, 0.9F, 0));
   check_distribution(logs({3, 3, 3, 3}), {1, 1, 1, 1}, sample(2, 0.1F, 1));
   check_distribution(logs({0, 0, 0, 0, 0, 1e-30F, 0}), {0, 0, 0, 0, 0, 1, 0}, sample(1, 0, 0));

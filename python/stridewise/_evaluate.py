@@ -165,7 +165,7 @@ class _Evaluation:
         rows = [self.library.converted(self.rows_of(x), "float64" if kind == "float" else "int64") for x in terms]
         rows = [xp.flip(each, (-1,)) if is_reversed else each for each in rows]
         if rows[0].shape[-1] == 0:
-            results = rows[0]
+            results = sum(rows[1:], rows[0])  # so that each has a gradient
         elif node.operation == "linear_recurrence":
             results = self.recurrence(*rows)
         else:

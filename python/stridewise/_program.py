@@ -21,6 +21,7 @@ EXACT_REDUCTIONS = ("sum", "max", "min", "argmax", "argmin")
 FLOAT_REDUCTIONS = ("mean", "prod", "logsumexp", "norm", "root_mean_square", "moments_mean", "variance")
 
 # Each scan's reducer. Its node's value says whether it is exclusive, and whether it is reversed.
+_OF_MASKS = ("add", "multiply", "abs", "maximum", "minimum", "max", "min", *BITWISE)
 SCANS = {"cumsum": "sum", "cumprod": "prod", "cummax": "max", "cummin": "min", "logcumsumexp": "logsumexp"}
 SCANS |= {"linear_recurrence": "linear_recurrence"}
 
@@ -126,11 +127,19 @@ class Program:
 
     def types(self, inputs: Sequence[Operand]) -> list[Typed]:
         types: list[Typed] = []
-        for node in self.nodes:
+        masks: set[int] = set()  # bools, and the integers that NumPy and PyTorch would keep as bools
+        for number, node in enumerate(self.nodes):
             if node.operation == "input":
                 types.append(Typed((), kind_of(inputs[node.value[0]].seen)))
             else:
                 types.append(self._type(node, [types[each].result for each in node.operands]))
+            is_of_masks = masks.issuperset(node.operands)
+            if node.operation == "not" and is_of_masks and types[-1].result != "bool":
+                raise TypeError(
+                    f"Stridewise: {self.title}(): arithmetic on bools gives integers, whose ~ is no mask; use == 0"
+                )
+            if types[-1].result == "bool" or (is_of_masks and SCANS.get(node.operation, node.operation) in _OF_MASKS):
+                masks.add(number)
         return types
 
     def _type(self, node: Node, given: Sequence[Kind]) -> Typed:

@@ -194,7 +194,7 @@ def js_divergence(student: Array, teacher: Array, beta: Array) -> Array:
 
 def sample(x: Array, temperature: Array, top_p: Array, min_p: Array, bits: Array) -> Array:
     is_greedy = temperature < 1e-5
-    log_ratio = (x - sw.max(x)) / sw.where(is_greedy, 1, sw.minimum(temperature, 1e30))
+    log_ratio = sw.where(x == math.inf, 0, x - sw.max(x)) / sw.where(is_greedy, 1, sw.minimum(temperature, 1e30))
     least = sw.cutoff(x, sw.exp(log_ratio - sw.logsumexp(log_ratio)), sw.where(top_p < 1, top_p, math.inf))
     is_dropped = (x < least) | (log_ratio < sw.log(sw.minimum(min_p, 1)))
     noise = sw.log(-sw.log1p(-sw.minimum((bits + 0.5) * 2.0**-32, 1 - 2.0**-24)))

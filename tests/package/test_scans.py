@@ -35,6 +35,19 @@ def test_exclusive_reversed_and_integers(device):
     assert least.tolist() == [2**63 - 1, 5, 5]
 
 
+def test_an_empty_recurrence_has_empty_gradients(device):
+    inputs = leaves(device, (2, 0), (2, 0), (2, 1))
+    sw.op(lambda a, b, start: sw.linear_recurrence(a, b, start))(*inputs).sum().backward()
+    assert_close([each.grad for each in inputs], [torch.zeros_like(each) for each in inputs])
+
+
+@pytest.mark.parametrize("mask", [sw.cummax, sw.max, lambda x: sw.minimum(x, x) * x])
+def test_a_mask_that_has_become_integers_is_not_inverted(mask):
+    with pytest.raises(TypeError, match="use == 0"):
+        sw.op(lambda x: ~mask(x > 0))
+    assert sw.op(lambda x: mask(x > 0) == 0)(torch.zeros(1, 1)).all()
+
+
 @pytest.mark.parametrize("first", [torch.inf, torch.nan])
 def test_a_first_factor_is_not_used(first, device):
     a, b = (torch.tensor(each, device=device, requires_grad=True) for each in ([first, 3], [2.0, 1]))

@@ -74,6 +74,11 @@ def test_the_sampler_on_cuda():
     assert ops.sample(logits, top_p=0.7).unique().tolist() == [1, 2]
 
 
+def test_infinite_logits_share_the_draws():
+    logits = torch.tensor([0, torch.inf, 1, torch.inf], device="cuda" if torch.cuda.is_available() else "cpu")
+    assert ops.sample(logits.expand(200, 4), top_p=0.3).unique().tolist() == [1, 3]
+
+
 def test_the_kernels_compile_with_nvrtc():
     x = torch.empty(64, 256, dtype=torch.bfloat16, device="meta", requires_grad=True)
     kernels = [each.partition(":")[0] for each in DOCS["route"].explain(x, x[0].detach()).splitlines()]

@@ -27,7 +27,7 @@ struct sample {
   STRIDEWISE_FN T term(T greatest, T /*log_sum*/, T least, T x, T temperature, T /*top_p*/, T min_p,
                        Bits random) const {
     static_assert(::cuda::std::is_integral_v<Bits>, "Stridewise: sample takes sw::random_bits last");
-    const T log_ratio = (x - greatest) * sharpness(temperature);
+    const T log_ratio = x == ::cuda::std::numeric_limits<T>::infinity() ? 0 : (x - greatest) * sharpness(temperature);
     const T least_log_ratio = minimum(fast::log(min_p), T{0});
     if (x < least || log_ratio < least_log_ratio) return -::cuda::std::numeric_limits<T>::infinity();
     if (is_greedy(temperature)) return x;

@@ -227,6 +227,7 @@ TEST_CASE("few long rows take a cluster each, with all their stages and gradient
   for_seeds(is_slow() ? 3 : 24, [](dice& roll, runner& run) {
     run.tune.selection.cutoff_threads = roll.pick({32, 64});
     run.tune.selection.split_terms = roll.pick({100, 500});
+    run.tune.selection.cutoff_cluster = roll.pick({2, 8});
     const int64_t length = roll.pick({1000, 1027});
     std::vector<float> values(length, 1);
     const int64_t third = roll.below(length - 3);
@@ -256,7 +257,7 @@ TEST_CASE("few long rows take a cluster each, with all their stages and gradient
         .launches[0]
         .cluster;
   };
-  CHECK(cluster_for(1) == 8);
+  CHECK(cluster_for(1) == 2);
   CHECK(cluster_for(60) == 2);
   CHECK(cluster_for(500) == 1);
 }

@@ -79,7 +79,7 @@ void drive_selection(call_operands& operands, any_axes along, int64_t k, const k
   sink.check(operands);
   const planning given{facts, tune, sink.device()};
   const auto plan_with = [&](int cluster) { return plan_selection(work, given, k, sink.is_batch_invariant, cluster); };
-  selection_plan plan = plan_with(std::min<int>(given.device.largest_cluster, portable_cluster));
+  selection_plan plan = plan_with(std::min(given.device.largest_cluster, tune.selection.cutoff_cluster));
   while (plan.shape.cluster > 1 && !sink.fits_clusters(source, plan.kernel, plan.shape))
     plan = plan_with(plan.shape.cluster / 2);
   sink.review(work, given, plan);

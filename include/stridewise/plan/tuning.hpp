@@ -222,15 +222,16 @@ struct scan_tuning {
   int64_t packed_width = 16;  // of a tile, in packs of columns
   int64_t row_bytes = 128;    // of the states of that width
   int64_t least_radix = 4;    // a warp with more lanes for a column waits for a state in each
-  int64_t tiles_ahead = 2;    // for each SM, that tiles which wait prefetch into L2
+  int64_t tiles_ahead = 1;    // for each SM, that tiles which wait prefetch into L2
 };
 
 struct selection_tuning {
   int64_t top_k_threads = 128;  // unless k needs more
   int64_t cutoff_threads = 1024;
-  int64_t tiles = 2;                  // that a row should have, before it gets more threads
-  int64_t block_terms = 1024;         // a block takes several rows that are shorter
-  int64_t split_terms = 16384;        // at least, and
+  int cutoff_cluster = 2;       // each block reads all the others' bins, which costs larger ones more than they gain
+  int64_t tiles = 2;            // that a row should have, before it gets more threads
+  int64_t block_terms = 1024;   // a block takes several rows that are shorter
+  int64_t split_terms = 16384;  // at least, and
   int64_t split_terms_per_kept = 64;  // so many for each of the k
 };
 

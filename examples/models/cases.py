@@ -46,10 +46,10 @@ class Decoder:
         return self if HAS_GPU else Decoder(self.family, 64, 96, 2, 4, 2, 250, (2, 16))
 
     def tokens(self, *shape: int) -> Tensor:
-        """A few are common, so there is something to learn."""
+        """A few are common, so there is something to learn. A GPU's draws would differ from run to run."""
         torch.manual_seed(0)
-        frequencies = 1 / torch.arange(1, self.vocabulary + 1, device=DEVICE)
-        return frequencies.multinomial(torch.Size(shape).numel(), replacement=True).view(shape)
+        frequencies = 1 / torch.arange(1, self.vocabulary + 1, device="cpu")
+        return frequencies.multinomial(torch.Size(shape).numel(), replacement=True).view(shape).to(DEVICE)
 
     @contextlib.contextmanager
     def model(self, variant: Variant, dtype: Any) -> Iterator[Any]:

@@ -18,7 +18,8 @@ from census import OPERATIONS, SUBJECTS, checking, gallery, planning, runner, ti
 
 PAGE = (ROOT / "docs/census.md").read_text("utf-8")
 BY_NAME = {each.name: each for each in OPERATIONS}
-ROWS = {cells[0]: cells for cells in re.findall(r"^\| (.+) \| (.+)" + r" \| (\d+)" * 4 + r" \|$", PAGE, re.MULTILINE)}
+LINES = re.findall(r"^\| (.+) \| (.+)" + r" \| (\d+)" * 4 + r" \| (\d\.\d\d) \|$", PAGE, re.MULTILINE)
+ROWS = {cells[0]: cells[:-1] for cells in LINES}
 
 
 def documented(name):
@@ -50,6 +51,12 @@ def test_the_page_lists_the_gallery():
     assert f"{79 - len(behind)} of the 79" in PAGE
     explained = PAGE.partition("## More passes")[2].partition("\n## ")[0]
     assert re.findall(r"^\| (.+?) \|", explained, re.MULTILINE)[2:] == behind
+
+
+def test_the_page_explains_each_low_share():
+    low = [name for name, *_, share in LINES if float(share) < 0.7]
+    assert f"{79 - len(low)} reach a share of 0.70" in PAGE
+    assert re.findall(r"^\| (.+?) \|", PAGE.partition("## Under 0.70")[2], re.MULTILINE)[2:] == low
 
 
 def test_the_gallery_uses_only_public_names():

@@ -38,7 +38,7 @@ __device__ const T& in_block(const T& own, [[maybe_unused]] uint32_t block) {
 #ifdef STRIDEWISE_DETAIL_HAS_CLUSTERS
   return *static_cast<const T*>(__cluster_map_shared_rank(&own, block));
 #else
-  return own;
+  return own;  // NOLINT(bugprone-return-const-ref-from-parameter): it is in shared memory
 #endif
 }
 

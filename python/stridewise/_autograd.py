@@ -63,7 +63,7 @@ class Step:
         rates = list((tangents or {}).values())
         for o, given in zip(plan.smooth, gradients or (), strict=False):
             rates.append(_zeros(plan, plan.results[o], primals) if given is None else given)
-        inputs = [*primals, *(_as_rate(plan, each) for each in rates)]
+        inputs = [*primals, *(each.to(_rate_dtype(plan, each.dtype)) for each in rates)]
         step = Step(Pass(plan, kind, tuple(tangents or ()), tuple(by)), self.reals, self.integers)
         return _Derivative.apply(step, *inputs) if has_derivatives(inputs) else step.run(inputs)
 
@@ -71,11 +71,6 @@ class Step:
 @lru_cache(maxsize=4096)
 def _rate_dtype(plan: Plan, dtype: Any) -> Any:
     return dtype_named(_passes.rate_dtype(plan, name_of(dtype)))
-
-
-def _as_rate(plan: Plan, given: Tensor) -> Tensor:
-    dtype = _rate_dtype(plan, given.dtype)
-    return given if given.dtype == dtype else given.to(dtype)
 
 
 def _zeros(plan: Plan, result: Operand, primals: Sequence[Tensor]) -> Tensor:

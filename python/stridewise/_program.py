@@ -19,9 +19,10 @@ EXACT = ("add", "subtract", "multiply", "negative", "abs", "sign", "maximum", "m
 EXACT_ROUNDINGS = ("floor", "ceil", "trunc", "rint", "floor_divide", "floor_mod", "fmod")
 EXACT_REDUCTIONS = ("sum", "max", "min", "argmax", "argmin")
 FLOAT_REDUCTIONS = ("mean", "prod", "logsumexp", "norm", "root_mean_square", "moments_mean", "variance")
+# Of bools, NumPy and PyTorch give bools for these.
+_OF_MASKS = ("add", "multiply", "abs", "maximum", "minimum", "max", "min", *BITWISE)
 
 # Each scan's reducer. Its node's value says whether it is exclusive, and whether it is reversed.
-_OF_MASKS = ("add", "multiply", "abs", "maximum", "minimum", "max", "min", *BITWISE)
 SCANS = {"cumsum": "sum", "cumprod": "prod", "cummax": "max", "cummin": "min", "logcumsumexp": "logsumexp"}
 SCANS |= {"linear_recurrence": "linear_recurrence"}
 

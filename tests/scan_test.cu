@@ -262,11 +262,16 @@ TEST_CASE("derivatives of sum, prod with a zero, logsumexp and max") {
   check_derivatives(sw::max.of(Term{}), of_terms([](double a, double b) { return std::max(a, b); }));
 }
 
-TEST_CASE("derivatives through an exclusive scan's .then, and a row functor with a starting state") {
+TEST_CASE("derivatives through .then, in an exclusive scan too, and a row functor with a starting state") {
   check_derivatives(sw::exclusive(sw::sum.of(Term{})).then(Wave{}, 0.5), [](const auto& in) {
     std::vector<double> sums = of_terms(std::plus{})(in);
     for (size_t i = 0; i < sums.size(); ++i) sums[i] = std::sin(0.5 * (sums[i] - Term{}(in[0][i], in[1][i], in[2][i])));
     return sums;
+  });
+  check_derivatives(sw::prod.of(Term{}).then(Wave{}, 0.5), [](const auto& in) {
+    std::vector<double> products = of_terms(std::multiplies{})(in);
+    for (double& each : products) each = std::sin(0.5 * each);
+    return products;
   });
   check_derivatives(Gated{}, [](const auto& in) {
     std::vector<double> gates;
@@ -290,6 +295,51 @@ TEST_CASE("derivatives of a product that starts or ends with infinity") {
   };
   check_equal(product({infinity, 2}).tangents, {1, infinity});
   check_equal(product({2, infinity}).gradients[0], {infinity, 2});
+}
+
+TEST_CASE("derivatives of a product whose runs leave the range") {
+  const auto check = [](const auto& f, const std::vector<double>& terms, const std::vector<double>& rate,
+                        const std::vector<double>& gradients, const std::vector<double>& tangents) {
+    const std::vector<double> ones(terms.size(), 1);
+    const derivatives found(f, {static_cast<int64_t>(terms.size())}, {terms, ones, std::vector<double>(terms.size())},
+                            rate);
+    check_close(found.gradients[0], gradients, 1e-14);
+    check_close(found.tangents, tangents, 1e-14);
+  };
+  const auto product = sw::prod.of(Term{});
+  check(product, {1e-200, 1e-200, 1e200, 1e200}, {0, 0, 0, 1}, {1e200, 1e200, 1e-200, 1e-200}, {0, 0, 0, 1e-200});
+  check(product, {1e200, 1e200, 1e-200, 1e-200}, {0, 0, 0, 1}, {1e-200, 1e-200, 1e200, 1e200}, {0, 0, 0, 1e200});
+  check(product, {1, 0, 1e200, 1e200}, {1, 0, 0, 1}, {1, infinity, 0, 0}, {1, 0, 0, 0});
+  check(sw::exclusive(product), {1e200, 1e200, 1e-200, 1e-200, 5}, {1, 0, 0, 0, 1}, {1e-200, 1e-200, 1e200, 1e200, 0},
+        {0, 1, 1e200, 1, 1e-200});
+}
+
+TEST_CASE("the gradient of a long product in float, which falls far out of range and comes back") {
+  constexpr int64_t half = 1100;
+  std::vector<double> terms(half, 0x1p-100);
+  terms.resize(2 * half, 0x1p100);
+  std::vector<float> last(2 * half);
+  last.back() = 1;
+  const array<float> x(converted<float>(terms));
+  const array<float> dy(last);
+  const array<float> out(x.shape());
+  const array<sw::state_of<decltype(sw::running(sw::prod)), float>> state(x.shape());
+  runner().scan(sw::saving(sw::prod), sw::axes{0}, sw::outputs(out.view(), state.view()), x.in());
+  runner().scan(sw::backward(sw::prod), sw::axes{0}, out.view(), x.in(), state.in(), dy.in());
+  check_equal(out.doubles(), {terms.rbegin(), terms.rend()});
+
+  for (const int64_t exponent : {int64_t{-3}, (int64_t{5} << 32) + 7, -(int64_t{90} << 31) - 7}) {
+    const auto kept = sw::detail::before_product<float>::from({-0.75F, exponent}).product();
+    CHECK((kept.fraction == -0.75F && kept.exponent == exponent));
+  }
+}
+
+TEST_CASE("derivatives of logsumexp beside terms so large that the logarithm is rounded away") {
+  for (const double each : {-1e18, 1e300}) {
+    const derivatives found(sw::logsumexp.of(Term{}), {3}, {{each, each, each}, {1, 1, 1}, {0, 0, 0}}, {0, 0, 3});
+    check_close(found.gradients[0], {1, 1, 1}, 1e-14);
+    check_close(found.tangents, {0, 0, 1}, 1e-14);
+  }
 }
 
 TEST_CASE("derivatives of a recurrence whose first factor is NaN") {

@@ -2,82 +2,11 @@
 // a linear recurrence does, so each derivative is a scan of that, between two functors.
 #pragma once
 
-#include "../reducers/exponentials.hpp"
-#include "../reducers/product.hpp"
-#include "../reducers/recurrence.hpp"
 #include "../reducers/running.hpp"
 #include "derived.hpp"
+#include "scan_steps.hpp"
 
 namespace stridewise::detail {
-
-struct add_exponentials {
-  template <class T>
-  STRIDEWISE_FN T operator()(T a, T b) const {
-    return a == b ? a + static_cast<T>(0.6931471805599453)
-                  : stridewise::maximum(a, b) + stridewise::log1p(stridewise::exp(-stridewise::abs(a - b)));
-  }
-
-  /// Of equal infinities the result is the later one, as in `max`. So the identity takes no share from a first term.
-  template <class T>
-  STRIDEWISE_FN tuple<T, T> derivative(T a, T b) const {
-    const T lead = a == b && stridewise::isinf(a) ? -cstd::numeric_limits<T>::infinity() : a - b;
-    return {stridewise::sigmoid(lead), stridewise::sigmoid(-lead)};
-  }
-};
-
-// A leaf's result after one more term.
-
-template <class Self, class T>
-STRIDEWISE_FN T advance(const summing<Self>&, bool /*is_first*/, T before, T term) {
-  return before + term;
-}
-
-template <class T>
-STRIDEWISE_FN T advance(prod_reducer, bool /*is_first*/, T before, T term) {
-  return before * term;
-}
-
-template <class T>
-STRIDEWISE_FN T advance(logsumexp_reducer, bool /*is_first*/, T before, T term) {
-  return stridewise::call(add_exponentials{}, before, term);
-}
-
-/// Of equal terms the last one has the derivative, as in PyTorch.
-template <bool Greatest, class T>
-STRIDEWISE_FN T advance(extremum_reducer<Greatest>, bool /*is_first*/, T before, T term) {
-  return (Greatest ? term >= before : term <= before) || stridewise::isnan(term) ? term : before;
-}
-
-template <class T>
-STRIDEWISE_FN T advance(recurrence_reducer, bool is_first, T before, T a, T b) {
-  return (is_first ? T(1) : a) * before + b;
-}
-
-template <class T>
-STRIDEWISE_FN T advance(recurrence_reducer, bool is_first, T before, T a, T b, T start) {
-  return a * (is_first ? start : before) + b;
-}
-
-/// The result of a scan's one leaf before a term, from which its derivatives work out that step again.
-/// With `MarksStart` it is -0 at a row's first term and nowhere else, which takes no more memory.
-template <class T, bool MarksStart>
-struct before_step {
-  T value;
-
-  STRIDEWISE_FN bool starts() const {
-    if constexpr (MarksStart) return value == 0 && cstd::signbit(value);
-    else return false;
-  }
-};
-
-template <class Leaf, class T>
-STRIDEWISE_FN auto before_step_of(const bound_leaf<Leaf, T>& leaf, const typename bound_leaf<Leaf, T>::state& before,
-                                  int64_t position) {
-  const auto value = get<0>(leaf.finish(before, position, tuple<>{}));
-  using Value = cstd::decay_t<decltype(value)>;
-  if constexpr (!bound_leaf<Leaf, T>::needs_positions) return before_step<Value, false>{value};
-  else return before_step<Value, true>{position == 0 ? -Value(0) : value + Value(0)};
-}
 
 template <class Reducer>
 inline constexpr bool is_linked = is_instance<Reducer, mapped> || is_instance<Reducer, finished>;
@@ -103,33 +32,50 @@ STRIDEWISE_FN constexpr bool check_scan_derivative() {
 
 /// One step of a scan, as a plain functor: from the leaf's result before it, the `N` inputs and those of `.then`, to
 /// the leaf's result after it and the scan's results.
+///
+/// A product's slopes may be out of range, so its multiplication is left out. The first parameter is then the leaf's
+/// result that the scan gives, and the first result is the term.
 template <class Scan, int N, class Kept>
 struct scan_step {
+  static constexpr bool is_exclusive = (Scan::options & scan_option::exclusive) != 0;
+  static constexpr bool is_product = is_instance<Kept, before_product>;
   const Scan& scan;
   Kept kept;
 
-  /// A leaf of integers has no slope, so it goes by what was kept.
   template <class T, class... Args>
   STRIDEWISE_FN auto operator()(const T& before, const Args&... arguments) const {
     const tuple<Args...> all(arguments...);
-    if constexpr (cstd::is_integral_v<decltype(Kept::value)>)
-      return cstd::tuple_cat(tuple<T>(before), get<1>(take(kept.value, all)));
-    else
-      return cstd::apply([](const T& after, const auto& results) { return cstd::tuple_cat(tuple<T>(after), results); },
-                         take(before, all));
+    const auto terms = term_of(scan.inner, detail::part<0, N>(all));
+    if constexpr (is_product) {
+      const auto term = static_cast<T>(get<0>(terms));
+      const auto factor = decltype(kept.product())::from(static_cast<decltype(kept.value())>(detail::value_of(term)));
+      return with_results(term, is_exclusive ? before : detail::moved_to(before, (kept.product() * factor).rounded()),
+                          all);
+    } else if constexpr (cstd::is_integral_v<decltype(kept.value())>) {  // which has no slope
+      return with_results(before, is_exclusive ? kept.value() : after(kept.value(), terms), all);
+    } else {
+      const T next = after(before, terms);
+      return with_results(next, is_exclusive ? before : next, all);
+    }
   }
 
  private:
-  template <class T, class All>
-  STRIDEWISE_FN auto take(const T& before, const All& all) const {
-    const auto inputs = detail::part<0, N>(all);
+  template <class T, class Terms>
+  STRIDEWISE_FN T after(const T& before, const Terms& terms) const {
     const auto advance = [&](const auto&... term) {
-      return detail::advance(detail::leaf_within(scan.inner), kept.starts(), before, static_cast<T>(term)...);
+      return detail::advance(detail::leaf_within(scan.inner), kept, before, static_cast<T>(term)...);
     };
-    const T after = cstd::apply(advance, term_of(scan.inner, inputs));
-    const auto results = results_of(scan.inner, (Scan::options & scan_option::exclusive) != 0 ? before : after, all);
-    if constexpr (cstd::is_same_v<decltype(Scan::after), as_they_are>) return cstd::make_tuple(after, results);
-    else return cstd::make_tuple(after, after_results(scan.after, cstd::tuple_cat(results, inputs)));
+    return cstd::apply(advance, terms);
+  }
+
+  template <class First, class T, class All>
+  STRIDEWISE_FN auto with_results(const First& first, const T& of_leaf, const All& all) const {
+    const auto results = results_of(scan.inner, of_leaf, all);
+    if constexpr (cstd::is_same_v<decltype(Scan::after), as_they_are>)
+      return cstd::tuple_cat(tuple<First>(first), results);
+    else
+      return cstd::tuple_cat(tuple<First>(first),
+                             after_results(scan.after, cstd::tuple_cat(results, detail::part<0, N>(all))));
   }
 
   template <class Reducer, class Inputs>
@@ -204,11 +150,14 @@ struct scan_slopes {
     STRIDEWISE_FN auto operator()(const Args&... arguments) const {
       const auto [step, at, rates] = take_apart(scan, tuple<Args...>(arguments...));
       using Real = element_t<0, cstd::decay_t<decltype(at)>>;
-      const auto slopes = detail::push_forward(step, at, indices<0>{}, batch<rate<Real>, 1>{rate<Real>{1, true}});
-      rate<Real> offset{};
-      if constexpr (is_backward) offset = detail::pull_back(step, at, indices<0>{}, joined({}, rates))[0];
-      else offset = detail::push_forward(step, at, shifted<1>(By{}), rates)[0];
-      return tuple<Real, Real>(slopes[0].total(), offset.total());
+      const Real offset = offset_of<Real>(step, at, rates);
+      if constexpr (decltype(step)::is_product) {
+        const auto factor = scaled_number<Real>::from(get<0>(cstd::apply(step, at)));
+        return cstd::make_tuple(factor, scaled_offset(step, factor, offset));
+      } else {
+        const auto slopes = detail::push_forward(step, at, indices<0>{}, batch<rate<Real>, 1>{rate<Real>{1, true}});
+        return tuple<Real, Real>(slopes[0].total(), offset);
+      }
     }
   };
 
@@ -216,13 +165,52 @@ struct scan_slopes {
   STRIDEWISE_FN auto operator()(const Carried& carried, const Args&... arguments) const {
     const auto [step, at, rates] = take_apart(scan, tuple<Args...>(arguments...));
     using Real = element_t<0, cstd::decay_t<decltype(at)>>;
-    const auto all = joined(detail::given<Real, true>(carried), rates);
+    const auto all = joined(detail::given<Real, true>(first_rate<Real>(carried, step, at, rates)), rates);
     if constexpr (is_backward) {
       return detail::amounts_of(detail::pull_back(step, at, shifted<1>(By{}), all));
     } else {
       const auto tangents = detail::amounts_of(detail::push_forward(step, at, with_before(By{}), all));
       return detail::part<1, length_of<decltype(tangents)>>(tangents);
     }
+  }
+
+  /// What a step's own rates bring: the gradient of its first parameter, or the tangent of its first result.
+  template <class Real, class Step, class At, class Rates>
+  STRIDEWISE_FN static Real offset_of(const Step& step, const At& at, const Rates& rates) {
+    if constexpr (is_backward) return detail::pull_back(step, at, indices<0>{}, joined({}, rates))[0].total();
+    else return detail::push_forward(step, at, shifted<1>(By{}), rates)[0].total();
+  }
+
+  /// The same through a product's multiplication.
+  template <class Step, class Real>
+  STRIDEWISE_FN static scaled_number<Real> scaled_offset(const Step& step, const scaled_number<Real>& factor,
+                                                         Real offset) {
+    const auto own = scaled_number<Real>::from(offset);
+    if constexpr (!is_backward) return times(own, step.kept.product());
+    else return Step::is_exclusive ? own : times(own, factor);
+  }
+
+  /// The gradient of a step's first result, or the tangent of its first parameter.
+  template <class Real, class Carried, class Step, class At, class Rates>
+  STRIDEWISE_FN static auto first_rate(const Carried& carried, [[maybe_unused]] const Step& step,
+                                       [[maybe_unused]] const At& at, [[maybe_unused]] const Rates& rates) {
+    if constexpr (!Step::is_product) {
+      return carried;
+    } else {
+      const auto own = Carried::from(Step::is_exclusive ? 0 : offset_of<Real>(step, at, rates));
+      if constexpr (is_backward) {
+        return times(carried + own, step.kept.product()).rounded();
+      } else {
+        const auto factor = Carried::from(Step::is_exclusive ? 1 : get<0>(cstd::apply(step, at)));
+        return (times(carried, factor) + times(own, step.kept.product())).rounded();
+      }
+    }
+  }
+
+  /// A rate of 0 is none, whatever it is multiplied by.
+  template <class Scaled>
+  STRIDEWISE_FN static Scaled times(const Scaled& rate, const Scaled& factor) {
+    return rate.is_zero() ? rate : rate * factor;
   }
 
   template <class All>
@@ -234,7 +222,7 @@ struct scan_slopes {
         return before_step<Real, false>{};
       else return get<N>(all).state;
     }();
-    const auto at = cstd::tuple_cat(tuple<Real>(static_cast<Real>(kept.value)), detail::part<0, N>(all),
+    const auto at = cstd::tuple_cat(tuple<Real>(static_cast<Real>(kept.value())), detail::part<0, N>(all),
                                     detail::part<first_extra, length_of<All>>(all));
     return cstd::make_tuple(scan_step<Scan, N, cstd::decay_t<decltype(kept)>>{scan, kept}, at,
                             detail::given_rates<Real>(detail::part<N + 1, first_extra>(all)));

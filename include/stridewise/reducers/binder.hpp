@@ -72,6 +72,8 @@ struct refused_reducer : reducer<refused_reducer> {
 
 template <class Reducer>
 using differentiable_t = decltype(cstd::declval<const Reducer&>().differentiable());
+template <class Reducer>
+using for_scans_t = decltype(cstd::declval<const Reducer&>().for_scans());
 
 /// A reducer that wraps another may bind itself.
 template <class Reducer, class Arguments>
@@ -120,6 +122,8 @@ struct reducer_binder<Accumulation, tuple<Args...>, FirstExtra> {
     } else if constexpr (Accumulation::is_differentiable && cstd::is_floating_point_v<term> &&
                          compiles<differentiable_t, Reducer>) {
       return make(reducer.differentiable());
+    } else if constexpr (Accumulation::is_in_order && compiles<for_scans_t, Reducer>) {
+      return make(reducer.for_scans());
     } else if constexpr (!adds<Reducer, state_for<Reducer, T>, T>) {
       static_assert(never<Reducer>,
                     "Stridewise: a reducer's add must be const, and take the state that its identity gives and a "

@@ -58,7 +58,22 @@ struct max_and_log {
   T log_sum;
 };
 
+/// A scan takes a logarithm for each term, and the fast one is well within its bound.
+struct running_logsumexp_reducer : exponential<running_logsumexp_reducer> {
+  template <class T>
+  STRIDEWISE_FN max_and_log<T> condense(scaled_sum<T> state, int64_t /*count*/) const {
+    return {state.greatest, detail::log_of_normal(state.sum)};
+  }
+
+  template <class T>
+  STRIDEWISE_FN T finish(max_and_log<T> row) const {
+    return row.greatest + row.log_sum;
+  }
+};
+
 struct logsumexp_reducer : exponential<logsumexp_reducer> {
+  STRIDEWISE_FN constexpr running_logsumexp_reducer for_scans() const { return {}; }
+
   template <class T>
   STRIDEWISE_FN max_and_log<T> condense(scaled_sum<T> state, int64_t /*count*/) const {
     return {state.greatest, stridewise::log(state.sum)};

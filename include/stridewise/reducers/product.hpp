@@ -18,7 +18,7 @@ STRIDEWISE_FN T times_power_of_two(T x, int64_t exponent) {
 template <class T>
 struct scaled_number {
   T fraction;  // near 1 in size, unless it is 0 or not finite
-  int64_t exponent;
+  int64_t exponent = 0;
 
   /// `x` times 2 to that power.
   STRIDEWISE_FN static scaled_number from(T x, int64_t power = 0) {
@@ -36,6 +36,16 @@ struct scaled_number {
     return from(fraction * other.fraction, exponent + other.exponent);
   }
 
+  STRIDEWISE_FN scaled_number operator+(const scaled_number& other) const {
+    if (is_zero()) return other;
+    if (other.is_zero()) return *this;
+    const int64_t power = stridewise::maximum(exponent, other.exponent);
+    return from(detail::times_power_of_two(fraction, exponent - power) +
+                    detail::times_power_of_two(other.fraction, other.exponent - power),
+                power);
+  }
+
+  STRIDEWISE_FN bool is_zero() const { return fraction == 0; }
   STRIDEWISE_FN T rounded() const { return detail::times_power_of_two(fraction, exponent); }
 };
 

@@ -4,6 +4,7 @@
 #include <cuda/std/complex>
 
 #include "bound.hpp"
+#include "product.hpp"
 
 namespace stridewise {
 namespace detail {
@@ -29,6 +30,10 @@ template <class A, class B, class C>
 struct in_one_type<tuple<A, B, C>>
     : type_tag<tuple<common_number<A, B, C>, common_number<A, B, C>, common_number<A, B, C>>> {};
 
+/// The slopes of a scan of `prod` pass along it as scaled numbers.
+template <class T>
+struct in_one_type<tuple<scaled_number<T>, scaled_number<T>>> : type_tag<tuple<scaled_number<T>, scaled_number<T>>> {};
+
 struct recurrence_reducer : reducer<recurrence_reducer> {
   static constexpr bool is_commutative = false;
 
@@ -38,13 +43,13 @@ struct recurrence_reducer : reducer<recurrence_reducer> {
   template <class T>
   STRIDEWISE_FN auto identity() const {
     using Value = element_t<0, decltype(detail::as_tuple(T{}))>;
-    return affine<Value>{Value(1), Value(0)};
+    return affine<Value>{Value{1}, Value{0}};
   }
 
   /// With no starting state, the first factor has nothing to multiply. Times 0, an infinite one would give NaN.
   template <class T>
   STRIDEWISE_FN affine<T> add(affine<T> so_far, const tuple<T, T>& term, int64_t position) const {
-    return followed_by(so_far, position == 0 ? T(1) : get<0>(term), get<1>(term));
+    return followed_by(so_far, position == 0 ? T{1} : get<0>(term), get<1>(term));
   }
 
   template <class T>
@@ -56,8 +61,8 @@ struct recurrence_reducer : reducer<recurrence_reducer> {
   /// A product of factors may overflow where the recurrence, which has 0 to multiply by them, does not.
   template <class T>
   STRIDEWISE_FN affine<T> merge(affine<T> first, affine<T> second) const {
-    return {first.factor == T(0) ? first.factor : second.factor * first.factor,
-            first.offset == T(0) ? second.offset : second.factor * first.offset + second.offset};
+    return {is_zero(first.factor) ? first.factor : second.factor * first.factor,
+            is_zero(first.offset) ? second.offset : second.factor * first.offset + second.offset};
   }
 
   template <class T>
@@ -66,6 +71,12 @@ struct recurrence_reducer : reducer<recurrence_reducer> {
   }
 
  private:
+  template <class T>
+  STRIDEWISE_FN static bool is_zero(const T& x) {
+    if constexpr (is_instance<T, scaled_number>) return x.is_zero();
+    else return x == T{0};
+  }
+
   template <class T>
   STRIDEWISE_FN static affine<T> followed_by(affine<T> so_far, T a, T b) {
     return {a * so_far.factor, a * so_far.offset + b};

@@ -11,18 +11,6 @@ namespace detail {
 template <class T>
 inline constexpr bool is_approximated = cstd::is_same_v<T, float>;
 
-// One instruction each: CUDA's intrinsics spend three more on subnormal numbers.
-#define STRIDEWISE_DETAIL_APPROXIMATE(name, instruction) \
-  __device__ inline float name(float x) {                \
-    asm(instruction " %0, %0;" : "+f"(x));               \
-    return x;                                            \
-  }
-STRIDEWISE_DETAIL_APPROXIMATE(hardware_exp2, "ex2.approx.ftz.f32")
-STRIDEWISE_DETAIL_APPROXIMATE(hardware_log2, "lg2.approx.ftz.f32")
-STRIDEWISE_DETAIL_APPROXIMATE(hardware_reciprocal, "rcp.approx.ftz.f32")
-STRIDEWISE_DETAIL_APPROXIMATE(hardware_tanh, "tanh.approx.f32")
-#undef STRIDEWISE_DETAIL_APPROXIMATE
-
 #define STRIDEWISE_DETAIL_IF_APPROXIMATED(...)                  \
   if constexpr (detail::is_approximated<T>) return __VA_ARGS__; \
   else

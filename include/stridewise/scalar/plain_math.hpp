@@ -16,6 +16,47 @@ namespace detail {
 template <class T>
 using fractional = cstd::conditional_t<cstd::is_integral_v<T>, double, T>;
 
+#ifdef __CUDA_ARCH__
+// One instruction each: CUDA's intrinsics spend three more on subnormal numbers.
+#define STRIDEWISE_DETAIL_APPROXIMATE(name, instruction) \
+  __device__ inline float name(float x) {                \
+    asm(instruction " %0, %0;" : "+f"(x));               \
+    return x;                                            \
+  }
+STRIDEWISE_DETAIL_APPROXIMATE(hardware_exp2, "ex2.approx.ftz.f32")
+STRIDEWISE_DETAIL_APPROXIMATE(hardware_log2, "lg2.approx.ftz.f32")
+STRIDEWISE_DETAIL_APPROXIMATE(hardware_reciprocal, "rcp.approx.ftz.f32")
+STRIDEWISE_DETAIL_APPROXIMATE(hardware_tanh, "tanh.approx.f32")
+#undef STRIDEWISE_DETAIL_APPROXIMATE
+
+/// The normal distribution's tail beyond `z`, in half of the instructions that `normcdff` takes.
+/// It is 2^(k z²) (1 + p) / (2z + 2), where p is a minimax fit over [0, 14.2] that also makes up for k's rounding.
+__device__ inline float normal_tail(float z) {
+  constexpr float k = -0.721347511F;
+  constexpr float log_of_2 = 0.693147181F;
+  if (z > 15) z = 15;  // where the tail is 0
+  const float q = 1 - 6 * hardware_reciprocal(z + 3);
+  float p = -1.30930915e-4F;
+  p = p * q - 9.00233281e-4F;
+  p = p * q - 5.28658915e-4F;
+  p = p * q + 5.99152129e-3F;
+  p = p * q + 2.2555606e-3F;
+  p = p * q - 4.54604551e-2F;
+  p = p * q + 9.03359577e-2F;
+  p = p * q - 3.28645222e-2F;
+  p = p * q - 1.93054065e-1F;
+  p = p * q - 2.7888475e-2F;
+
+  // The power would magnify what its exponent loses in rounding, so p takes that in.
+  const float square = z * z;
+  const float exponent = k * square;
+  const float lost = ::fmaf(k, ::fmaf(z, z, -square), ::fmaf(k, square, -exponent));
+  p = ::fmaf(p * log_of_2 + log_of_2, lost, p);
+  const float inverse = hardware_reciprocal(2 * z + 2);
+  return ::exp2f(exponent) * ::fmaf(inverse, p, inverse);
+}
+#endif
+
 }  // namespace detail
 
 STRIDEWISE_DETAIL_BEGIN_USER_CALLS
@@ -129,8 +170,12 @@ STRIDEWISE_FN auto normal_cdf(Number number) {
   using T = detail::fractional<Number>;
   const auto x = static_cast<T>(number);
 #ifdef __CUDA_ARCH__
-  if constexpr (::cuda::std::is_same_v<T, float>) return ::normcdff(x);
-  else return ::normcdf(x);
+  if constexpr (::cuda::std::is_same_v<T, float>) {
+    const float tail = detail::normal_tail(::fabsf(x));
+    return x < 0 ? tail : 1 - tail;
+  } else {
+    return ::normcdf(x);
+  }
 #else
   // The tail magnifies the argument's rounding by x², so the argument is formed in a wider type.
   return static_cast<T>(::erfcl(x * -0.707106781186547524401L) / 2);

@@ -121,8 +121,8 @@ struct alignas(Results) saved_row {
   word words[sizeof(Results) / sizeof(word)];
 };
 
-/// A pack of wider ones would take too many registers, and so narrow the other operands' packs.
-inline constexpr int max_packed_saved_bytes = 8;
+/// A pack of wider ones would take too many registers, and so narrow the packs of 16-bit operands.
+inline constexpr int max_packed_saved_bytes = 4;
 
 /// A term or the map in such a pass. Its last inputs are the saved results of so many stages.
 template <class F, int Stages>

@@ -50,6 +50,15 @@ inline term_order invariant_row_order(const row_shape& rows, int pack) {
   }
 }
 
+/// With the largest clusters that fit. `planner` takes a limit for their size, and gives an optional plan.
+template <class Planner>
+auto plan_with_clusters(const Planner& planner, int largest, const kernel_source& source, launch_sink& sink) {
+  auto plan = planner(largest);
+  while (plan && plan->shape.cluster > 1 && !sink.fits_clusters(source, plan->kernel, plan->shape))
+    plan = planner(plan->shape.cluster / 2);
+  return plan;
+}
+
 /// Chooses among the row kernels, the tiled ones and several passes, and runs the first that has a plan.
 class row_driver {
  public:
@@ -82,7 +91,10 @@ class row_driver {
 
   template <class Planner, class MakeParams>
   bool run_in_rows(Planner planner, MakeParams make_params) const {
-    const auto plan = plan_within_scratch([&](const planning& own) { return plan_with_clusters(planner, own); });
+    const auto plan = plan_within_scratch([&](const planning& own) {
+      const auto with = [&](int cluster) { return planner(work_, own, cluster); };
+      return detail::plan_with_clusters(with, own.device.largest_cluster, source_, sink_);
+    });
     if (!plan) return false;
     sink_.review_rows(work_, *plan);
     // What sw::explain asks for must also do for a lesser GPU, which may take tiles or several passes.
@@ -152,15 +164,6 @@ class row_driver {
 
   std::optional<tiled_groups_plan> plan_groups() const {
     return plan_within_scratch([&](const planning& own) { return plan_tiled_groups(work_, own); });
-  }
-
-  /// With the largest clusters that fit.
-  template <class Planner>
-  auto plan_with_clusters(Planner planner, const planning& own) const {
-    auto plan = planner(work_, own, own.device.largest_cluster);
-    while (plan && plan->shape.cluster > 1 && !sink_.fits_clusters(source_, plan->kernel, plan->shape))
-      plan = planner(work_, own, plan->shape.cluster / 2);
-    return plan;
   }
 
   /// Whether a GPU with the least shared memory has a plan too, with clusters and without.

@@ -78,10 +78,11 @@ void drive_selection(call_operands& operands, any_axes along, int64_t k, const k
   }
   sink.check(operands);
   const planning given{facts, tune, sink.device()};
-  const auto plan_with = [&](int cluster) { return plan_selection(work, given, k, sink.is_batch_invariant, cluster); };
-  selection_plan plan = plan_with(std::min(given.device.largest_cluster, tune.selection.cutoff_cluster));
-  while (plan.shape.cluster > 1 && !sink.fits_clusters(source, plan.kernel, plan.shape))
-    plan = plan_with(plan.shape.cluster / 2);
+  const auto with = [&](int cluster) {
+    return std::optional(plan_selection(work, given, k, sink.is_batch_invariant, cluster));
+  };
+  const int largest = std::min(given.device.largest_cluster, tune.selection.cutoff_cluster);
+  const selection_plan plan = *detail::plan_with_clusters(with, largest, source, sink);  // NOLINT(*-optional-access)
   sink.review(work, given, plan);
   if (plan.pack > 1) launch_selection<uint32_t>(work, plan, source, sink);
   else launch_selection<uint64_t>(work, plan, source, sink);

@@ -16,6 +16,10 @@ SHARED_SOURCE(
     }
   };
 
+  struct Times {
+    STRIDEWISE_FN float operator()(float x, float by) const { return x * by; }
+  };
+
   struct Scale {
     static constexpr auto reducer = sw::mean;
     float eps = 0.5F;
@@ -26,12 +30,11 @@ SHARED_SOURCE(
 // clang-format on
 
 namespace {
-
-template <class Tuning>
-void run_late(const sw::context& where, const Tuning& tune, verb kind, const jit::functor& f, const sw::axes& along,
-              const jit::operands& outputs, const jit::operands& inputs) {
-  sw::detail::run_untyped(where, {kind, text_of(f), along, outputs, inputs, Tuning::is_compact}, tune);
-}
+  template <class Tuning>
+  void run_late(const sw::context& where, const Tuning& tune, verb kind, const jit::functor& f, const sw::axes& along,
+                const jit::operands& outputs, const jit::operands& inputs) {
+    sw::detail::run_untyped(where, {kind, text_of(f), along, outputs, inputs, Tuning::is_compact}, tune);
+  }
 
 }  // namespace
 
@@ -46,7 +49,9 @@ TEST_CASE("an elementwise call is the same, with members, scalars and an index")
     if (shape.size() == 0) continue;
     const layout place = roll.place(shape);
     const any_array x(roll, dtype::bfloat16, roll.place(shape));
-    const any_array w(roll, dtype::float32, roll.place(roll.narrowed(shape)));
+    sw::dims of_w = roll.narrowed(shape);
+    if (of_w.size() == 0) of_w.push_back(1);  // only the run-time compiler can know of rank 0, and gives it other packs
+    const any_array w(roll, dtype::float32, roll.place(of_w));
     const bool flips = roll.one_in(2);
     const double scale = 5.0 + seed;
     const auto ahead = [&](const auto& where, const output_list& y) {
@@ -61,6 +66,34 @@ TEST_CASE("an elementwise call is the same, with members, scalars and an index")
                                 check_parity([&] { return output_list{{roll, dtype::float32, place}}; }, ahead, late)));
   }
   CHECK(kernels == map_kernels());
+}
+
+TEST_CASE("an input of rank 0 acts as its number does, in each kernel of a map") {
+  const jit::functor times = compiled(source, "Times");
+  const array<float> by(scalar(), {3});
+  const array<int32_t> ids(std::vector<int32_t>{2, 0, 1});
+  for (int seed = 0; seed < 24; ++seed) {
+    CAPTURE(seed);
+    dice roll(seed);
+    const tuning tune = roll.small_tuning();
+    const sw::dims shape{3, 32, 64};
+    const auto place = [&](const sw::dims& own) { return seed < 4 ? layout(own) : roll.place(own); };
+    const any_array x(roll, dtype::bfloat16, place(shape));
+    const layout of_y = place(shape);
+    const layout of_scales = place(seed % 4 == 2 ? sw::dims{3, 32, 2} : sw::dims{3, 1, 64});
+    const auto bits_with = [&](const jit::operand& factor) {
+      const array<uint8_t> y(of_y);
+      const array<uint8_t> scales(of_scales);
+      const jit::operand outputs[] = {y.view(), sw::scattered(y.view(), 0, sw::unique(ids.in()))};
+      const auto run = [&](const jit::operand& output) {
+        run_late(cudaStream_t{}, tune, verb::elementwise, times, {}, {output}, {x.view(), factor});
+      };
+      if (seed % 4 < 2) run(outputs[seed % 4]);
+      else run(sw::quantized(sw::mxfp8.along(seed % 4 == 2 ? 2 : 1), y.view(), scales.view()));
+      return std::pair(y.values(), scales.values());
+    };
+    CHECK(bits_with(by.in()) == bits_with(3.0F));
+  }
 }
 
 TEST_CASE("a reduction is the same, with positions") {

@@ -1,32 +1,24 @@
-// What the typed verbs do at compile time, at run time: checks the arguments' kinds, spells the call for its binder,
-// and describes the operands to its driver.
+// Spells a call at run time for its binder, and describes the operands to its driver.
 #pragma once
 
 #include <deque>
 #include <list>
 
 #include "../driver/indirect.hpp"
-#include "../driver/list.hpp"
 #include "../driver/scan.hpp"
 #include "../driver/selection.hpp"
-#include "call_text.hpp"
+#include "checked_call.hpp"
 #include "source.hpp"
 
 namespace stridewise::detail {
 
-class untyped_call final : list_members {
+class untyped_call final : checked_call {
  public:
   untyped_call(verb kind, const functor_text& f, any_axes along, const jit::operands& outputs,
                const jit::operands& inputs, bool is_compact = false)
-      : kind_(kind), f_(f), along_(along), outputs_(&outputs), inputs_(&inputs), is_compact_(is_compact) {
-    if (outputs.empty()) fail("a call needs an output");
-    if (inputs.empty() && kind != verb::elementwise) fail("jit::reduce and jit::rowwise need an input");
-    check_states();
-    for (size_t o = 0; o < outputs.size(); ++o) check_kind(outputs[o], role::output, o);
-    for (size_t i = 0; i < inputs.size(); ++i) check_kind(inputs[i], role::input, i);
-    if (has_lists_) check_lists();
+      : checked_call(kind, f, along, outputs, inputs), is_compact_(is_compact) {
     if (any_of(outputs, is_paired) || any_of(inputs, is_paired)) take_out_pairs();
-    if (has_lists_ && kind == verb::elementwise) read_scalars_once();
+    if (kind == verb::elementwise && (has_lists_ || !has_reduced_outputs())) read_scalars_once();
     if (const size_t count = outputs_->size() + inputs_->size(); count > max_jit_operands)
       fail("the call has ", count, " operands; the limit for a jit::functor is ", max_jit_operands);
   }
@@ -35,7 +27,6 @@ class untyped_call final : list_members {
   untyped_call& operator=(const untyped_call&) = delete;
 
   void run(launch_sink& sink, int architecture, const tuning& tune) {
-    const auto is_reduced = [](const jit::operand& each) { return static_cast<bool>(each.reducer); };
     if (has_split_pairs_ && sink.is_batch_invariant && (kind_ != verb::elementwise || all_of(*outputs_, is_reduced)))
       refuse_split_pairs();
     if (has_lists_) return run_lists(sink, architecture, tune);
@@ -86,67 +77,8 @@ class untyped_call final : list_members {
     }
   }
 
-  bool is_backward() const { return f_.step == derivation::backward; }
-  bool takes_state() const { return kind_ != verb::elementwise && (is_backward() || f_.step == derivation::tangent); }
-  bool is_map() const { return kind_ == verb::elementwise || (kind_ == verb::reduce && is_backward()); }
-  bool has_results() const { return kind_ == verb::reduce && !takes_state(); }
-  static bool is_state(const untyped_operand& each) { return each.as<state_array>() != nullptr; }
-
-  int state_input() const {
-    return static_cast<int>(std::find_if(inputs_->begin(), inputs_->end(), is_state) - inputs_->begin());
-  }
-
-  void check_states() const {
-    const bool saves = f_.step == derivation::saving;
-    if (saves && (kind_ == verb::elementwise || !is_state(outputs_->back())))
-      fail("jit::saving is for jit::reduce and jit::rowwise, with a jit::state as the last output");
-    if (takes_state() && (state_input() == 0 || state_input() + 2 > static_cast<int>(inputs_->size())))
-      fail(
-          "the derivative of a reduction or a row functor takes its inputs, the jit::state, then the gradients or "
-          "tangents");
-    const auto count = [](const jit::operands& some) { return std::count_if(some.begin(), some.end(), is_state); };
-    if (count(*outputs_) != (saves ? 1 : 0) || count(*inputs_) != (takes_state() ? 1 : 0))
-      fail(
-          "a jit::state is the last output of a jit::saving, or follows the inputs of a reducer's or a row functor's "
-          "derivative");
-  }
-
-  void check_kind(const untyped_operand& each, role kind, size_t number) {
-    const bool is_output = kind == role::output;
-    const char* const noun = is_output ? "output " : "input ";
-    const auto refuse = [&](const char* why) { fail(noun, number, " is ", why); };
-    const auto* const view = each.as<any_view>();
-    has_indirect_ |= each.is_indirect();
-    if (is_output && each.gathered()) refuse("an sw::gathered, which is an input");
-    if (each.scatter && (!is_output || each.is_per_row || (kind_ == verb::reduce && !is_backward())))
-      refuse("an sw::scattered, which is an output of jit::elementwise or jit::rowwise, and no sw::per_row");
-    if (is_output && along_.segments && (each.is_indirect() || each.reducer))
-      refuse("no plain view, as those along sw::segments are");
-    if (is_output && each.quantized() && has_results()) refuse("an sw::quantized, which no reduction's result can be");
-    if (is_output && !view && !is_state(each) && !each.quantized()) refuse("a scalar or an index; expected a view");
-    if (is_output && view && view->read_only()) refuse("read-only");
-    if (each.is_per_row && (kind_ != verb::rowwise || !view))
-      refuse("an sw::per_row, which takes a view and is for jit::rowwise");
-    const bool may_reduce = is_map() || kind_ == verb::rowwise;
-    if (each.reducer && (!is_output || each.is_per_row || !may_reduce))
-      refuse("a jit::reduced, which is an output of jit::elementwise or jit::rowwise");
-    if (each.reducer && each.reducer->source && each.reducer->source != f_.source)
-      refuse("reduced by a reducer from another source or compiler than the functor's");
-    if (!each.items) return;
-    for (const untyped_operand& item : *each.items) check_kind(item, kind, number);
-    if (each.is_list()) add_list(each.items->size(), noun, static_cast<int>(number));
-    has_lists_ |= each.is_list();
-  }
-
-  void check_lists() const {
-    if (has_indirect_) fail("a call with lists takes no sw::quantized, and no operand with ids or offsets");
-    if (kind_ == verb::rowwise || takes_state()) fail("lists are for jit::elementwise and jit::reduce");
-    if (kind_ == verb::reduce && along_.given) fail("lists are reduced over sw::all_axes");
-    for (const jit::operand& each : *outputs_) {
-      if ((each.is_list() || each.reducer) != (kind_ == verb::elementwise))
-        fail("with lists, each output of jit::elementwise is a list or reduced, and each of jit::reduce is a view");
-    }
-  }
+  static bool is_reduced(const untyped_operand& each) { return each.reducer != nullptr; }
+  bool has_reduced_outputs() const { return any_of(*outputs_, is_reduced); }
 
   /// Outputs that are a reduction's results are always split.
   void take_out_pairs() {
@@ -157,16 +89,20 @@ class untyped_call final : list_members {
     inputs_ = &(own_inputs_ = without_pairs(*inputs_, !is_compact_));
   }
 
-  /// An optimiser has several inputs of rank 0, each of which would take the registers of a whole pack.
+  /// An input of rank 0 would take the registers of a whole pack, and what depends on it alone would be worked out for
+  /// each element.
   void read_scalars_once() {
     const auto is_scalar = [](const untyped_operand& each) {
       return each.as<any_view>() && each.as<any_view>()->shape().size() == 0;
     };
+    const auto is_read_once = [&](const untyped_operand& each) {  // an sw::per_row takes no cast
+      return is_scalar(each) && each.seen.empty() &&
+             (!each.is_list() || (!each.has_mixed_items() && all_of(*each.items, is_scalar)));
+    };
+    reads_once_ = any_of(*inputs_, is_read_once);
+    if (!reads_once_) return;
     inputs_ = &(own_inputs_ = jit::operands(*inputs_));
-    for (jit::operand& each : own_inputs_) {
-      if (!each.seen.empty() || each.has_mixed_items()) continue;  // an sw::per_row takes no cast
-      each.is_per_row = is_scalar(each) && (!each.is_list() || all_of(*each.items, is_scalar));
-    }
+    for (jit::operand& each : own_inputs_) each.is_per_row = is_read_once(each);
   }
 
   generated_call generate(call_text& text, int architecture) {
@@ -196,8 +132,7 @@ class untyped_call final : list_members {
       variants_.push_back(static_cast<size_t>(found - firsts.begin()));
       if (found == firsts.end()) firsts.push_back(position);
     }
-    const bool reduces =
-        has_results() || any_of(*outputs_, [](const untyped_operand& each) { return each.reducer != nullptr; });
+    const bool reduces = has_results() || has_reduced_outputs();
     if (reduces && firsts.size() > 1) share_precision();
 
     std::deque<generated_call> calls;
@@ -245,7 +180,7 @@ class untyped_call final : list_members {
     const std::string row_length = takes_state() ? ", " + text.reserve("int64_t", sizeof(int64_t)) : "";
     std::string all = takes_state() ? "bind_derivative<" : binders[static_cast<int>(kind_)];
     all += is_compact_ ? "true" : "false";
-    if (has_lists_ && kind_ == verb::elementwise) all += ", true";  // which admits inputs that are read once
+    if (reads_once_) all += ", true";  // which admits an sw::per_row
     all += !takes_state() ? ">(" : kind_ == verb::rowwise ? ", true>(" : ", false>(";
     all += text.spell(f_);
     std::string outputs;
@@ -356,18 +291,12 @@ class untyped_call final : list_members {
   size_t variant_at(size_t position) const override { return variants_[position]; }
   void write_values(size_t position, void* to) const override { text_.write_values(position, static_cast<char*>(to)); }
 
-  verb kind_;
-  const functor_text& f_;
-  any_axes along_;
-  const jit::operands* outputs_;
-  const jit::operands* inputs_;
   bool is_compact_;               // then its pairs are split
   bool has_split_pairs_ = false;  // because of where they lie
   jit::operands own_outputs_;     // where the caller's need a change
   jit::operands own_inputs_;
   std::vector<size_t> variants_;  // for each position of the lists
-  bool has_lists_ = false;
-  bool has_indirect_ = false;
+  bool reads_once_ = false;
   mutable std::list<indexed_arrays> targets_;  // of the scattered outputs that have been described
   call_text text_;
   const program_facts* facts_ = nullptr;

@@ -12,6 +12,7 @@ import torch
 from ._dtypes import in_library
 from ._formats import Format
 from ._plan import Shape
+from ._wide_scans import WideScans
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cbrt": lambda x: x.sign() * x.abs() ** (1 / 3),
@@ -35,11 +36,37 @@ def dtype_named(name: str) -> Any:
     return getattr(torch, in_library(name))
 
 
-def _logcumsumexp(rows: Any) -> Any:
-    """PyTorch's gradient is NaN where a result is infinite. There it is the greatest term, as in the kernels."""
-    greatest = rows.cummax(-1).values
-    others = torch.where(rows.isinf(), torch.finfo(rows.dtype).min, rows).logcumsumexp(-1)
-    return torch.where(greatest.isinf(), greatest, others)
+_WIDE = WideScans(torch, torch.detach)
+
+
+class _RunningProduct(torch.autograd.Function):  # type: ignore[misc]
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(rows: Any) -> Any:
+        return _WIDE.product(rows)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        ctx.save_for_backward(*inputs)
+        ctx.save_for_forward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, gradients: Any) -> Any:
+        return _WIDE.gradient_of_product(ctx.saved_tensors[0], gradients)
+
+    @staticmethod
+    def jvp(ctx: Any, tangents: Any) -> Any:
+        return _WIDE.tangent_of_product(ctx.saved_tensors[0], tangents)
+
+
+SCANS: dict[str, Callable[[Any], Any]] = {
+    "cumsum": lambda rows: rows.cumsum(-1),
+    "cumprod": _RunningProduct.apply,
+    "cummax": lambda rows: rows.cummax(-1).values,
+    "cummin": lambda rows: rows.cummin(-1).values,
+    "logcumsumexp": lambda rows: _WIDE.logsumexp(rows, rows.cummax(-1).values),
+}
 
 
 def _constants(*tensors: Any) -> list[Any]:
@@ -62,8 +89,7 @@ class PyTorch:
         return REDUCTIONS[name](rows) if name in REDUCTIONS else getattr(rows, name)(-1)
 
     def scan(self, name: str, rows: Any) -> Any:
-        results = _logcumsumexp(rows) if name == "logcumsumexp" else getattr(rows, name)(-1)
-        return results.values if name in ("cummax", "cummin") else results
+        return SCANS[name](rows)
 
     def order(self, rows: Any) -> Any:
         return rows.argsort(dim=-1, stable=True)

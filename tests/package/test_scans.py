@@ -66,6 +66,31 @@ def test_the_gradient_of_logcumsumexp_where_the_first_terms_are_minus_infinity(d
     assert_close(x.grad, x.new_tensor([1, 2, 4 + 8 + 16 / 4, 0, 16 * 3 / 4]))
 
 
+@pytest.mark.parametrize(("dtype", "large"), [(torch.float32, 2.0**100), (torch.float64, 2.0**900)])
+def test_a_product_that_leaves_the_range_and_comes_back(dtype, large, device):
+    cumprod = sw.op(lambda x: sw.cumprod(x))
+    x = torch.tensor([1 / large] * 20 + [large] * 20, dtype=dtype, device=device, requires_grad=True)
+    y = cumprod(x)
+    assert y[-1] == 1
+    assert cumprod(x.detach().cpu().numpy())[-1] == 1
+    assert_close(torch.autograd.grad(y[-1], x)[0], 1 / x, rtol=0, atol=0)
+
+    x = torch.tensor([3, 0, large, large, torch.inf], dtype=dtype, device=device, requires_grad=True)
+    assert torch.autograd.grad(cumprod(x)[:4].sum(), x)[0].tolist() == [1, torch.inf, 0, 0, 0]
+
+
+def test_the_tangent_of_a_product_with_zeros(device):
+    x, t = torch.tensor([[2.0, 3, 0, 5, 0, 7], [1, 2, 3, 4, 5, 6]], device=device)
+    assert torch.func.jvp(sw.op(lambda x: sw.cumprod(x)), (x,), (t,))[1].tolist() == [1, 7, 18, 90, 0, 0]
+
+
+@pytest.mark.parametrize("term", [-1e9, -3e38, 3e38])
+def test_the_gradient_of_logcumsumexp_beside_large_terms(term, device):
+    x = torch.full((3,), term, device=device, requires_grad=True)
+    (gradient,) = torch.autograd.grad(sw.op(lambda x: sw.logcumsumexp(x))(x)[-1], x)
+    assert_close(gradient, torch.full_like(x, 1 / 3))
+
+
 def test_advantages(device):
     rewards, values, next_values = torch.randn(3, 7, 2, device=device)
     dones = torch.rand(7, 2, device=device) < 0.3

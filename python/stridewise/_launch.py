@@ -107,7 +107,30 @@ def launcher(step: Pass, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) ->
     return _bind(step, inputs[0].get_device(), _layouts_of(inputs), _layouts_of(outputs))
 
 
+class Runner:
+    """Allocates a pass's outputs and launches it. All its calls' inputs have the same dtypes, layouts and device."""
+
+    def __init__(self, step: Pass) -> None:
+        self._step = step
+        self._allocators: list[Allocator] = []
+        self._launch: Launcher | None = None
+
+    def allocate(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        self._allocators = self._allocators or allocators(self._step, inputs)
+        return [each(inputs) for each in self._allocators]
+
+    def launch(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], scalars: list[float]) -> None:
+        self._launch = self._launch or launcher(self._step, inputs, outputs)
+        self._launch([*inputs, *outputs], scalars)
+
+
+@lru_cache(maxsize=1024)
+def _runner(step: Pass, *_: Any) -> Runner:
+    return Runner(step)
+
+
 def run(step: Pass, inputs: Sequence[Tensor], reals: Sequence[float], integers: Sequence[int]) -> list[Tensor]:
-    outputs = allocate(step, inputs)
-    launcher(step, inputs, outputs)([*inputs, *outputs], step.plan.scalars(reals, integers))
+    runner = _runner(step, inputs[0].get_device(), *[(each.dtype, each.shape, each.stride()) for each in inputs])
+    outputs = runner.allocate(inputs)
+    runner.launch(inputs, outputs, step.plan.scalars(reals, integers))
     return outputs

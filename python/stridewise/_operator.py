@@ -17,12 +17,13 @@ from ._generate import generate
 from ._lists import NO_LIST
 from ._plan import Split, to_text
 from ._program import Program
-from ._shortcut import Key, Shortcut, is_tensor, key_of
+from ._shortcut import Key, ListUpdate, Shortcut, is_tensor, key_of, key_of_lists
 from ._trace import is_optional, signature_of, trace
 
 Axes = int | Sequence[int] | None
 MAX_OPTIONAL = 6
 MAX_SHORTCUTS = 1024  # of one operator
+MAX_LIST_UPDATES = 64
 
 
 class Arguments:
@@ -105,9 +106,10 @@ class Operator:
     def __init__(self, title: str, axes: Axes, batch_invariant: bool) -> None:
         self._title, self._axes, self._is_batch_invariant = title, _axes_of(axes), bool(batch_invariant)
         self._shortcuts: dict[Key, Shortcut | None] = {}  # None where a call is more than a launch
+        self._list_updates: dict[Key, ListUpdate | None] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_shortcuts": {}}
+        return {**self.__dict__, "_shortcuts": {}, "_list_updates": {}}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
@@ -242,6 +244,7 @@ class FunctionOperator(Operator):
                 except Exception as failure:
                     self._traces[self._key(absent)] = f"without {' and '.join(absent)} raises {failure!r}"
         self._has_rows = program.has_rows
+        self._only_updates = not any(isinstance(each, _Traced) and each.returned for each in self._traces.values())
         self._parameters = [
             (each.name, each.dtype if each.kind == "scalar" else "", self._key([each.name]) * (each.name in optional))
             for each in program.inputs[: len(self._names)]
@@ -314,8 +317,22 @@ class FunctionOperator(Operator):
                 name = self._title
                 refuse(f"{name} has axes of its own; to reduce over this operator's, call {name}.__wrapped__")
             return self._function(*args, **kwargs)
+        key, in_line = key_of_lists(values) if self._only_updates else (None, [])
+        if key is not None and (update := self._list_updates.get(key)) and update.run(in_line):
+            return None
         given, own = self._sort(values)
-        return own.packed(self._run(given, self._axes, own.returned))
+        results = self._run(given, self._axes, own.returned)
+        if key is not None and key not in self._list_updates:  # now that such a call has passed its checks
+            self._add_list_update(key, in_line, given)
+        return own.packed(results)
+
+    def _add_list_update(self, key: Key, in_line: Sequence[Any], given: Arguments) -> None:
+        from .pytorch import plans_for_list_update
+
+        plans = plans_for_list_update(given.text, self._axes, self._is_batch_invariant, given.lengths, given.arrays)
+        if len(self._list_updates) >= MAX_LIST_UPDATES:
+            self._list_updates.clear()
+        self._list_updates[key] = ListUpdate(plans, given.lengths, in_line) if plans else None
 
 
 class Part(NamedTuple):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from . import _lists
 from ._passes import Pass, forward_pass
 from ._plan import Plan
 
@@ -36,7 +37,7 @@ def key_of(values: Sequence[Any]) -> Key | None:
 
     if torch.compiler.is_compiling():
         return None
-    key: Key = ()
+    key: list[Any] = []
     takes_gradients, tensors = torch.is_grad_enabled(), []
     for each in values:
         kind = type(each)
@@ -46,11 +47,19 @@ def key_of(values: Sequence[Any]) -> Key | None:
             key += each.dtype, each.shape, each.stride(), each.device, takes_gradients and each.requires_grad
             tensors.append(each)
         elif kind in _NUMBERS:
-            key += (kind,)
+            key.append(kind)
         else:
             return None
     is_seen = torch.overrides.has_torch_function(values) or torch.jit.is_tracing() or are_transformed(torch, tensors)
-    return None if is_seen else key
+    return None if is_seen else tuple(key)
+
+
+def key_of_lists(values: Sequence[Any]) -> tuple[Key | None, list[Any]]:
+    """The same for a call with lists, and its values with the lists' members in line."""
+    lengths = [len(each) if type(each) in (list, tuple) else None for each in values]
+    in_line = [x for each, length in zip(values, lengths, strict=True) for x in ([each] if length is None else each)]
+    key = key_of(in_line) if any(lengths) else None
+    return key and (*lengths, key), in_line
 
 
 def are_transformed(torch: Any, tensors: Sequence[Any]) -> bool:
@@ -62,6 +71,13 @@ def are_transformed(torch: Any, tensors: Sequence[Any]) -> bool:
     return forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(each).tangent is not None for each in tensors)
 
 
+def _places(plan: Plan, values: Sequence[Any]) -> tuple[list[int], list[tuple[int, Callable[[Any], float]]]]:
+    """Of the tensors; and of the scalars, with what each is converted to."""
+    numbers = [k for k, each in enumerate(values) if each is not None and type(each) in _NUMBERS]
+    scalars = list(zip(numbers, [_CONVERSIONS[each.dtype] for each in plan.given_scalars], strict=True))
+    return [k for k, each in enumerate(values) if type(each) not in _NUMBERS], scalars
+
+
 class Shortcut:
     """For values that have the key of these."""
 
@@ -70,16 +86,11 @@ class Shortcut:
 
         from . import _autograd, _launch
 
-        self._tensors = [k for k, each in enumerate(values) if type(each) not in _NUMBERS]
-        numbers = [k for k, each in enumerate(values) if each is not None and k not in self._tensors]
-        conversions = [_CONVERSIONS[each.dtype] for each in plan.given_scalars]
-        self._scalars = list(zip(numbers, conversions, strict=True))
-        self._has_scalars = any(each.formula for each in plan.inputs) or bool(numbers)
+        self._tensors, self._scalars = _places(plan, values)
+        self._has_scalars = any(each.formula for each in plan.inputs) or bool(self._scalars)
         self._plan = plan
         self._has_only_tensors = len(self._tensors) == len(values)
-        self._allocators = _launch.allocators(Pass(plan), [values[k] for k in self._tensors])
-        self._bind = partial(_launch.launcher, Pass(plan))
-        self._launch: _launch.Launcher | None = None  # until there are results to see
+        self._runner = _launch.Runner(Pass(plan))
         self._is_tuple = is_tuple or len(plan.returned) > 1
         self._order = plan.returned if plan.quantized else None
         self._plain = torch.Tensor
@@ -98,7 +109,7 @@ class Shortcut:
         tensors = values if self._has_only_tensors else [values[k] for k in self._tensors]
         if self._derived:
             return self._run_with_gradients(self._derived, values, tensors)
-        results = [each(tensors) for each in self._allocators]
+        results = self._runner.allocate(tensors)
         try:
             if type(results[0]) is not self._plain or not results[0].data_ptr():
                 return None
@@ -107,8 +118,39 @@ class Shortcut:
         scalars = (
             self._plan.with_formulas([convert(values[k]) for k, convert in self._scalars]) if self._has_scalars else []
         )
-        self._launch = self._launch or self._bind(tensors, results)
-        self._launch([*tensors, *results], scalars)
+        self._runner.launch(tensors, results, scalars)
         if self._order:
             results = [results[o] for o in self._order]
         return tuple(results) if self._is_tuple else results[0]
+
+
+class ListUpdate:
+    """A call that only updates lists, as an optimiser's does. `plans` has the positions that each of them takes."""
+
+    def __init__(self, plans: dict[Plan, list[int]], lengths: Sequence[int], values: Sequence[Any]) -> None:
+        from . import _launch
+
+        self._tensors, self._scalars = _places(next(iter(plans)), values)
+        positions = _lists.at_positions(range(len(self._tensors)), lengths)
+        self._launches, self._written = [], list[int]()
+        for plan, chosen in plans.items():
+            inputs = _lists.in_line(plan.arrays, [positions[k] for k in chosen])
+            outputs = [positions[k][each.updates or 0] for each in plan.results for k in chosen]
+            given = ([values[self._tensors[k]] for k in some] for some in (inputs, outputs))
+            self._launches.append((plan, _launch.launcher(Pass(plan), *given), inputs + outputs))
+            self._written += outputs
+
+    def run(self, values: Sequence[Any]) -> bool:
+        """Whether it could: a mode may have stepped in."""
+        import torch
+
+        from . import _launch
+
+        tensors = [values[k] for k in self._tensors]
+        if not _launch.are_unobserved(tensors):
+            return False
+        scalars = [convert(values[k]) for k, convert in self._scalars]
+        torch.autograd.graph.increment_version([tensors[k] for k in self._written])
+        for plan, launch, order in self._launches:
+            launch([tensors[k] for k in order], plan.with_formulas(scalars))
+        return True

@@ -282,7 +282,19 @@ def _update(*arguments: Any) -> None:
     _call(*arguments)
 
 
+_run_with_checks = torch.library.get_kernel("stridewise::run", "AutogradCUDA")
+
+
+def _run_at_once(keys: Any, *arguments: Any) -> Any:
+    """A compiled graph calls the operator, and the checks of a `custom_op` would take longer than its launch."""
+    tensors = arguments[4]
+    if _launch.are_unobserved(tensors) and not has_derivatives(tensors):
+        return _run(*arguments)
+    return _run_with_checks.call_boxed(keys, *arguments)
+
+
 _library = torch.library.Library("stridewise", "FRAGMENT")
+_library.impl("run", _run_at_once, "AutogradCUDA", with_keyset=True)
 for _name, _type, _returns, _kernel in [
     ("call", "Tensor[]", "Tensor[]", _untraced_call),
     ("call_", "Tensor(a!)[]", "Tensor[]", _call),
@@ -304,6 +316,20 @@ def plan_for_shortcut(
     if has_derivatives(tensors) and (plan.has_formats or not plan.sums_gradients):
         return None
     return None if plan.updates or len(plan.arrays) > len(tensors) else plan
+
+
+def plans_for_list_update(
+    text: str, axes: Sequence[int], is_batch_invariant: bool, lengths: Sequence[int], tensors: Sequence[Tensor]
+) -> dict[Plan, list[int]]:
+    """Each with the positions that it takes. There are none, unless the call is only their launches."""
+    device, positions = tensors[0].device, _lists.at_positions(tensors, lengths)
+    if not _has_kernels(device) or not _launch.are_unobserved(tensors) or has_derivatives(tensors):
+        return {}
+    planned = [_plan(text, axes, is_batch_invariant, True, *[(x.dtype, x.shape) for x in own]) for own in positions]
+    for plan, is_in_place in planned:
+        if not is_in_place or plan.verb != "elementwise" or len(plan.arrays) > len(lengths):
+            return {}
+    return _lists.by_plan(shared_plans(text, [each.plan for each in planned], positions), lengths)
 
 
 def call(operator: str, *arguments: Any) -> list[Tensor]:

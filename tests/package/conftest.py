@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 import pytest
 import torch
 
-from stridewise import _definition, _launch, _lists, _operator, _passes, pytorch
+from stridewise import _definition, _launch, _lists, _operator, _passes, _shortcut, pytorch
 from stridewise._evaluate import evaluate
 from stridewise._with_torch import PyTorch
 
@@ -100,8 +100,10 @@ def gpu():
 @pytest.fixture(params=["reference", "cuda"])
 def device(request, monkeypatch):
     torch.manual_seed(0)
-    test, key_of = request.node.nodeid, _operator.key_of  # a shortcut keeps this test's launchers
-    monkeypatch.setattr(_operator, "key_of", lambda values: (key := key_of(values)) and (*key, test))
+    test, key_of = request.node.nodeid, _operator.key_of  # shortcuts and runners keep this test's launchers
+    for module in _operator, _shortcut:
+        monkeypatch.setattr(module, "key_of", lambda values: (key := key_of(values)) and (*key, test))
+    monkeypatch.setattr(_launch, "_runner", lru_cache(_launch._runner.__wrapped__))
     if request.param == "cuda":
         return request.getfixturevalue("gpu")
     request.getfixturevalue("reference_kernels")

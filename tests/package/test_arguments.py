@@ -184,6 +184,26 @@ def test_a_step_over_lists_of_mixed_dtypes(device, wrap):
     assert_close([parameters, velocities], [stepped, moved])
 
 
+def test_later_steps_over_lists_take_their_own_tensors_and_numbers(device, passes):
+    @sw.op
+    def move(x, by: float, towards, times: int, rate):
+        x[...] = x + by * times * rate * towards
+
+    dtypes = [torch.bfloat16, torch.float32, torch.float32, torch.bfloat16]
+    for step in range(3):
+        xs, ys, rate = members(device, dtypes), tuple(members(device)), torch.tensor(0.5 + step, device=device)
+        expected = [(x + (step + 1) * step * rate * y).to(x) for x, y in zip(xs, ys, strict=True)]
+        kept = (xs[0].requires_grad_() * xs[0]).sum()
+        with torch.no_grad():
+            move(xs, step + 1.0, ys, step, rate)
+        assert_close(xs, expected)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            kept.backward()
+    assert len(passes) == 6
+    with pytest.raises(ValueError, match="requires a gradient"):
+        move(xs, 1.0, ys, 1, rate)
+
+
 def test_a_map_takes_one_pass_for_its_lists_and_gives_lists(device, passes):
     xs = members(device)
     doubled, signs = sw.op(lambda x, by: (x * by, x > 0))(xs, torch.tensor(2.0, device=device))

@@ -68,6 +68,11 @@ def test_a_step_over_lists_is_prepared_as_one_launch():
     assert [each.partition(":")[0] for each in step.explain(*[members] * 4, 0.1, 1).splitlines()] == ["list"]
 
 
+def test_a_wide_input_of_rank_0_does_not_narrow_the_packs():
+    scaled = sw.op(lambda x, by: sw.cast(x * by, "int8"))
+    assert "packs of 16" in scaled.explain(np.zeros(4096, "f2"), np.zeros((), "f4"))
+
+
 def test_a_reduction_of_lists_is_prepared_as_two_launches():
     members = [np.zeros(each, "f4") for each in [(3, 8), (100,), ()]]
     for norm in sw.op(axes=None)(lambda x: sw.norm(x)), sw.op(source="", name="sw::norm", axes=None):

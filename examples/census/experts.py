@@ -65,25 +65,33 @@ subject.add(
 )
 
 
+@sw.op
+def count_matches(experts: Array, each: Array) -> Array:
+    return sw.cast(sw.sum(experts == each), "int32")
+
+
 @sw.op(axes=None)
-def places_in_order(experts: Array, each: Array) -> Array:
-    """In a matrix with a row for each expert, a running count of the matches is each one's place."""
-    return sw.cast(sw.cumsum(experts == each, exclusive=True), "int32")
+def starts_of(counts: Array) -> Array:
+    return sw.cast(sw.cumsum(counts, exclusive=True), "int32")
 
 
-@sw.op(axes=0)
-def own_place(places: Array, experts: Array) -> Array:
-    return sw.max(sw.where(sw.index(0) == experts, places, 0))
+@sw.op
+def place_in_run(start: Array, own: Array, others: Array) -> Array:
+    return sw.cast(
+        sw.sum(sw.where(sw.index() == 0, start, 0) + ((own == others) & (sw.index() < sw.index(1)))), "int32"
+    )
 
 
 def sort_tokens(experts: Tensor, expert_count: int) -> tuple[Tensor, Tensor]:
-    places = places_in_order(experts, torch.arange(expert_count, device=experts.device)[:, None])
-    return own_place(places, experts), places[:, 0]
+    """A counting sort. Each expert's tokens in each run of 32 start where those of the run before end."""
+    runs, each = experts.view(-1, 32), torch.arange(expert_count, dtype=experts.dtype, device=experts.device)
+    starts = starts_of(count_matches(runs, each[:, None, None]))
+    return place_in_run(starts.T.gather(1, runs)[..., None], runs[..., None], runs[:, None]).flatten(), starts[:, 0]
 
 
 subject.add(
     "sort tokens by expert",
-    "each token's place and each expert's offset, by a count over 64 experts x tokens",
+    "each token's place and each expert's offset, by a counting sort over 64 experts",
     sort_tokens,
     inputs=lambda make: [make.integers(64, CHOSEN * make.tokens, dtype=torch.int32), 64],
     reference=lambda experts, count: [

@@ -59,17 +59,27 @@ subject.add(
 )
 
 
-def adam(parameter: Array, gradient: Array, first: Array, second: Array, step: Array) -> tuple[Array, ...]:
+@sw.op
+def corrections(step: Array) -> tuple[Array, Array]:
+    """Of the moments' bias. Their powers would cost each pack more than the rest of a step does."""
+    return sw.cast(1 / (1 - 0.9**step), "float32"), sw.cast(sw.rsqrt(1 - 0.999**step), "float32")
+
+
+def adam(parameter: Array, gradient: Array, first: Array, second: Array, by: Array, over: Array) -> tuple[Array, ...]:
     first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
-    update = first / (1 - 0.9**step) / (sw.sqrt(second / (1 - 0.999**step)) + 1e-8)
+    update = sw.fast.divide(first * by, sw.sqrt(second) * over + 1e-8)
     return update + 0.01 * parameter, first, second
 
 
-@sw.op(axes=None)
-def lamb(parameter: Array, gradient: Array, first: Array, second: Array, rate: float, step: Array) -> None:
-    update, first[...], second[...] = adam(parameter, gradient, first, second, step)
+@sw.op(axes=None, variadic=2)
+def lamb_step(parameter: Array, gradient: Array, first: Array, second: Array, rate: float, *factors: Array) -> None:
+    update, first[...], second[...] = adam(parameter, gradient, first, second, *factors)
     trust = sw.where(sw.norm(parameter) * sw.norm(update) > 0, sw.norm(parameter) / sw.norm(update), 1)
     parameter[...] = parameter - rate * trust * update
+
+
+def lamb(*arguments: object) -> None:
+    lamb_step(*arguments[:-1], *corrections(arguments[-1]))
 
 
 def _by_lamb(parameters: list[Tensor], *others: list[Tensor]) -> list[list[Tensor]]:
@@ -116,13 +126,15 @@ subject.add(
 STATES = sw.blocks(1, 256)
 
 
-@sw.op
-def adamw_8bit(
-    x: Array, gradient: Array, q1: Array, s1: Array, q2: Array, s2: Array, rate: float, step: Array
-) -> object:
+@sw.op(variadic=2)
+def step_8bit(x: Array, gradient: Array, q1: Array, s1: Array, q2: Array, s2: Array, rate: float, *by: Array) -> object:
     """The second moment is stored as its root, which has half of the range."""
-    update, first, second = adam(x, gradient, sw.dequantized(q1, s1, STATES), sw.dequantized(q2, s2, STATES) ** 2, step)
+    update, first, second = adam(x, gradient, sw.dequantized(q1, s1, STATES), sw.dequantized(q2, s2, STATES) ** 2, *by)
     return x - rate * update, *sw.quantized(first, STATES), *sw.quantized(sw.sqrt(second), STATES)
+
+
+def adamw_8bit(*arguments: object) -> object:
+    return step_8bit(*arguments[:-1], *corrections(arguments[-1]))
 
 
 def _8bit_states(make: Maker) -> list[object]:

@@ -111,33 +111,33 @@ subject.add(
 )
 
 
-@sw.op(axes=1)
-def states(x: Array, delta: Array, a: Array, b: Array) -> Array:
-    return sw.linear_recurrence(sw.exp(delta * a), delta * b * x)
-
-
 @sw.op
+def states(x: Array, delta: Array, a: Array, b: Array) -> Array:
+    return sw.linear_recurrence(sw.fast.exp(delta * a), delta * b * x)
+
+
+@sw.op(axes=2)
 def read_out(h: Array, c: Array) -> Array:
     return sw.sum(h * c)
 
 
 def selective_scan(x: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    """The states have the shape [batch, time, channels, 16]."""
-    return read_out(states(x[..., None], delta[..., None], a, b[:, :, None]), c[:, :, None])
+    """Time is the last axis, as in Mamba. The states have the shape [batch, channels, 16, time]."""
+    return read_out(states(x[:, :, None], delta[:, :, None], a[..., None], b[:, None]), c[:, None])
 
 
 def _sequences(make: Maker) -> list[Tensor]:
-    shape = (make.size(4, 2), make.size(2048, 20), make.size(1024, 8))
-    b, c = (make.floats(*shape[:2], 16) for _ in range(2))
-    return [make.floats(*shape), make.positive(*shape) / 4, -make.positive(shape[2], 16), b, c]
+    batch, channels, time = shape = (make.size(4, 2), make.size(1024, 8), make.size(2048, 20))
+    b, c = (make.floats(batch, 16, time) for _ in range(2))
+    return [make.floats(*shape), make.positive(*shape) / 4, -make.positive(channels, 16), b, c]
 
 
 def _selective_scan(x: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     h, outputs = torch.zeros_like(a), []
-    for t in range(x.shape[1]):
-        h = (delta[:, t, :, None] * a).exp() * h + torch.einsum("bd,bd,bn->bdn", x[:, t], delta[:, t], b[:, t])
-        outputs.append(torch.einsum("bdn,bn->bd", h, c[:, t]))
-    return torch.stack(outputs, 1)
+    for x_t, delta_t, b_t, c_t in zip(*(each.unbind(2) for each in (x, delta, b, c)), strict=True):
+        h = (delta_t[..., None] * a).exp() * h + torch.einsum("bd,bd,bn->bdn", x_t, delta_t, b_t)
+        outputs.append(torch.einsum("bdn,bn->bd", h, c_t))
+    return torch.stack(outputs, 2)
 
 
 subject.add(

@@ -10,7 +10,7 @@ from ._dtypes import as_bytes, in_library
 from ._encode import Codec
 from ._formats import Format
 from ._plan import Shape
-from ._wide_scans import WideScans
+from ._running_product import RunningProduct
 
 
 def _dtype_named(name: str) -> Any:
@@ -70,7 +70,9 @@ class NumPy:
         return np.asarray(REDUCTIONS[name](rows) if name in REDUCTIONS else getattr(rows, name)(-1))
 
     def scan(self, name: str, rows: Any) -> Any:
-        return WideScans(np, np.asarray).product(rows) if name == "cumprod" else SCANS[name].accumulate(rows, -1)
+        return (
+            RunningProduct(np, np.concatenate).values(rows) if name == "cumprod" else SCANS[name].accumulate(rows, -1)
+        )
 
     def order(self, rows: Any) -> Any:
         return np.argsort(rows, -1, kind="stable")

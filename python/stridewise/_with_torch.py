@@ -12,7 +12,7 @@ import torch
 from ._dtypes import in_library
 from ._formats import Format
 from ._plan import Shape
-from ._wide_scans import WideScans
+from ._running_product import RunningProduct
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cbrt": lambda x: x.sign() * x.abs() ** (1 / 3),
@@ -36,7 +36,20 @@ def dtype_named(name: str) -> Any:
     return getattr(torch, in_library(name))
 
 
-_WIDE = WideScans(torch, torch.detach)
+def _logcumsumexp(rows: Any) -> Any:
+    """PyTorch's slopes come from its rounded results, so the terms are moved near 0, with long leaps cut short.
+
+    Where a result is infinite it is the greatest term, as in the kernels.
+    """
+    greatest = rows.gather(-1, rows.detach().cummax(-1).indices)
+    base = greatest.detach()
+    leaps = torch.cat([torch.zeros_like(base[..., :1]), base[..., 1:] - base[..., :-1]], -1)
+    moved = leaps.nan_to_num(0).clamp(max=800).cumsum(-1)  # exp(-800) is 0
+    terms = torch.where((rows - base).isfinite(), rows - base + moved, -1000)
+    return torch.where(base.isinf(), greatest, terms.logcumsumexp(-1) - moved + base)
+
+
+_PRODUCT = RunningProduct(torch, torch.cat)
 
 
 class _RunningProduct(torch.autograd.Function):  # type: ignore[misc]
@@ -44,7 +57,7 @@ class _RunningProduct(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(rows: Any) -> Any:
-        return _WIDE.product(rows)
+        return _PRODUCT.values(rows)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -53,11 +66,12 @@ class _RunningProduct(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, gradients: Any) -> Any:
-        return _WIDE.gradient_of_product(ctx.saved_tensors[0], gradients)
+        return _PRODUCT.gradient(ctx.saved_tensors[0], gradients)
 
     @staticmethod
     def jvp(ctx: Any, tangents: Any) -> Any:
-        return _WIDE.tangent_of_product(ctx.saved_tensors[0], tangents)
+        with torch.autograd.forward_ad._set_fwd_grad_enabled(True):  # or an outer forward mode would see a constant
+            return _PRODUCT.tangent(torch.autograd.forward_ad.unpack_dual(ctx.saved_tensors[0]).primal, tangents)
 
 
 SCANS: dict[str, Callable[[Any], Any]] = {
@@ -65,7 +79,7 @@ SCANS: dict[str, Callable[[Any], Any]] = {
     "cumprod": _RunningProduct.apply,
     "cummax": lambda rows: rows.cummax(-1).values,
     "cummin": lambda rows: rows.cummin(-1).values,
-    "logcumsumexp": lambda rows: _WIDE.logsumexp(rows, rows.cummax(-1).values),
+    "logcumsumexp": _logcumsumexp,
 }
 
 

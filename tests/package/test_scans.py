@@ -91,6 +91,24 @@ def test_the_gradient_of_logcumsumexp_beside_large_terms(term, device):
     assert_close(gradient, torch.full_like(x, 1 / 3))
 
 
+@pytest.mark.parametrize("name", ["cumprod", "logcumsumexp"])
+def test_on_the_cpu_in_batches_nested_and_exported_for_any_length(name):
+    ours, x = sw.op(lambda x: getattr(sw, name)(x)), torch.tensor([2.0, 3, 0, 5])
+
+    def theirs(x):
+        return getattr(torch, name)(x, 0)
+
+    assert_close(*(torch.autograd.functional.jacobian(f, x, vectorize=True) for f in (ours, theirs)))
+    assert_close(*(torch.func.jacfwd(torch.func.jacfwd(f))(x + 1) for f in (ours, theirs)))
+
+    class Scanning(torch.nn.Module):
+        def forward(self, x):
+            return ours(x)
+
+    program = torch.export.export(Scanning(), (x,), dynamic_shapes=({0: torch.export.Dim("n", min=3)},))
+    assert_close(program.module()(x.repeat(2)), theirs(x.repeat(2)))
+
+
 def test_advantages(device):
     rewards, values, next_values = torch.randn(3, 7, 2, device=device)
     dones = torch.rand(7, 2, device=device) < 0.3

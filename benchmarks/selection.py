@@ -55,7 +55,7 @@ def measure_sample(ours: ctypes.CDLL, peers: set[str]) -> Measurement:
     call()
     odds, tokens = nucleus(x.double())
     assert bool((odds * (tokens == drawn)).any(1).all())
-    return x.nbytes, seconds_beside_pytorch(call, sample_top_p, [x], peers - {"compile"})  # which fails on it
+    return x.nbytes, seconds_beside_pytorch(call, sample_top_p, [x], peers & {"eager"})  # torch.compile fails on it
 
 
 WORKLOADS: dict[str, Callable[[ctypes.CDLL, set[str]], Measurement]] = {

@@ -103,8 +103,10 @@ def test_the_gradient_passes_straight_through(place, wrap):
     x = torch.randn(3, 5, 64, device=device, requires_grad=True)
     weights = torch.randn_like(x)
 
+    below = ops.below_in_mxfp4  # its first use defines it, which must not be traced
+
     def loss(x):
-        greatest, q, scales, zeros = ops.below_in_mxfp4(x)
+        greatest, q, scales, zeros = below(x)
         return greatest.sum() + (zeros * weights).sum(), q.view(torch.uint8), scales.view(torch.uint8)
 
     total, q, scales = wrap(loss)(x)

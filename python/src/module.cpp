@@ -7,6 +7,7 @@
 
 #include "adapted.hpp"
 #include "launcher.hpp"
+#include "layouts.hpp"
 #include "nvrtc.hpp"
 
 namespace stridewise::detail::py {
@@ -149,6 +150,8 @@ void add_calls(nb::module_& scope) {
       .def(nb::init<const call&, nb::handle, const nb::list&, size_t>(), nb::keep_alive<1, 2>())
       .def("run", &launcher::run)
       .def("prepare", &launcher::prepare);
+
+  nb::class_<layout_reader>(scope, "LayoutReader").def(nb::init<nb::tuple>()).def("key_of", &layout_reader::key_of);
 
   result_array::add_to(scope);
   release_arrays_at_exit();

@@ -12,16 +12,12 @@ from torch import Tensor
 from . import _launch, _passes
 from ._dtypes import name_of
 from ._formats import Format
+from ._observers import are_unobserved, has_derivatives, need_only_launch
 from ._passes import Pass
 from ._plan import Operand, Plan
-from ._shortcut import are_transformed
 from ._with_torch import PyTorch, dtype_named
 
 _Function: Any = torch.autograd.Function
-
-
-def has_derivatives(tensors: Sequence[Tensor]) -> bool:
-    return (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)) or are_transformed(torch, tensors)
 
 
 def with_signature(forward: Any) -> Any:
@@ -39,16 +35,21 @@ class Step:
     integers: Sequence[int]
     dense: Sequence[int] = ()  # the zeros of quantised results that need their memory, since a tangent lies as they do
 
-    def run(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        own = self.of
-        if _launch.are_unobserved(tensors):
-            outputs = _launch.run(own, tensors, self.reals, self.integers)
-        else:
-            arguments = own.plan.text, own.kind, own.along, own.by, tensors, self.reals, self.integers
-            outputs = torch.ops.stridewise.run.default(*arguments)
+    def _finish(self, outputs: list[Tensor]) -> tuple[Tensor, ...]:
         for o in self.dense:
             outputs[o] = outputs[o].new_zeros(outputs[o].shape)
         return tuple(outputs)
+
+    def launch(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """They are unobserved."""
+        return self._finish(_launch.run(self.of, tensors, self.reals, self.integers))
+
+    def run(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        if are_unobserved(tensors):
+            return self.launch(tensors)
+        own = self.of
+        arguments = own.plan.text, own.kind, own.along, own.by, tensors, self.reals, self.integers
+        return self._finish(torch.ops.stridewise.run.default(*arguments))
 
     def derive(
         self,
@@ -65,6 +66,8 @@ class Step:
             rates.append(_zeros(plan, plan.results[o], primals) if given is None else given)
         inputs = [*primals, *(each.to(_rate_dtype(plan, each.dtype)) for each in rates)]
         step = Step(Pass(plan, kind, tuple(tangents or ()), tuple(by)), self.reals, self.integers)
+        if need_only_launch(inputs):
+            return step.launch(inputs)
         return _Derivative.apply(step, *inputs) if has_derivatives(inputs) else step.run(inputs)
 
 
@@ -159,10 +162,20 @@ class Forward(_Pass):
         return _run_batched(Forward, info, axes, *inputs)
 
 
+class PlainForward(_Function):  # type: ignore[misc]
+    """For unobserved tensors. Given a `setup_context`, `apply` binds the arguments, which is slower than a launch."""
+
+    @staticmethod
+    def forward(ctx: Any, step: Step, *tensors: Tensor) -> tuple[Tensor, ...]:
+        outputs = step.launch(tensors)
+        Forward.setup_context(ctx, (step, *tensors), outputs)
+        return outputs
+
+    backward, jvp = staticmethod(Forward.backward), staticmethod(Forward.jvp)
+
+
 def apply_forward(step: Step, tensors: Sequence[Tensor]) -> Any:
-    """PyTorch's own `apply` first binds the arguments to a signature, which takes longer than the launch."""
-    apply = super(_Function, Forward).apply if _launch.are_unobserved(tensors) else Forward.apply
-    return apply(step, *tensors)
+    return (PlainForward if are_unobserved(tensors) else Forward).apply(step, *tensors)
 
 
 class _Derivative(_Pass):

@@ -14,8 +14,8 @@ from transformers.loss.loss_utils import ForCausalLMLoss
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from . import _layers, losses
+from ._observers import are_transformed
 from ._per_dtype import autocast_dtype
-from ._shortcut import are_transformed
 
 Forward = Callable[..., Any]
 
@@ -71,7 +71,7 @@ def _is_worth_recomputing(gate: Tensor, up: Tensor, linear: Any) -> bool:
     """Whether autograd would keep the activation beside its inputs. A compiler decides that for itself."""
     if torch.compiler.is_compiling() or not gate.requires_grad or not _is_plain_linear(linear):
         return False
-    return linear.weight.requires_grad and linear.bias is None and not are_transformed(torch, [gate, up, linear.weight])
+    return linear.weight.requires_grad and linear.bias is None and not are_transformed([gate, up, linear.weight])
 
 
 def perceptron(original: Forward, _: Family) -> Forward:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ._array import Array, Ids, Parameter
-from ._autograd import has_derivatives
+from ._observers import has_derivatives
 from ._plan import Operand, Plan, array_number, to_text
 from ._trace import trace
 

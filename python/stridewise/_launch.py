@@ -10,6 +10,7 @@ from torch import Tensor
 
 from . import _passes
 from ._dtypes import name_of
+from ._observers import PLAIN
 from ._passes import Output, Pass, View
 from ._with_torch import dtype_named
 
@@ -22,24 +23,9 @@ _background = ThreadPoolExecutor(1, "stridewise")
 def cached_for(tensors: Sequence[Tensor], function: Any) -> Any:
     """A tracer's tensors have symbols in their shapes, which have no hash. So those go past the function's cache."""
     for each in tensors:
-        if type(each) is not Tensor and type(each) is not torch.nn.Parameter:
+        if type(each) not in PLAIN:
             return function.__wrapped__
     return function
-
-
-def are_unobserved(tensors: Sequence[Tensor]) -> bool:
-    """Whether a launch on these may skip the dispatcher: no mode, tracer or subclass would see it there."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.overrides.has_torch_function(tensors):
-        return False
-    if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
-        return False
-    try:
-        for each in tensors:
-            if type(each) not in (Tensor, torch.nn.Parameter) or each.is_neg() or not each.data_ptr():
-                return False
-    except RuntimeError:  # a transform's wrapper has no memory
-        return False
-    return True
 
 
 def _zeros_allocator(output: Output, is_returned: bool) -> Allocator:
@@ -115,13 +101,12 @@ class Runner:
         self._allocators: list[Allocator] = []
         self._launch: Launcher | None = None
 
-    def allocate(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def run(self, inputs: Sequence[Tensor], scalars: list[float]) -> list[Tensor]:
         self._allocators = self._allocators or allocators(self._step, inputs)
-        return [each(inputs) for each in self._allocators]
-
-    def launch(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], scalars: list[float]) -> None:
+        outputs = [each(inputs) for each in self._allocators]
         self._launch = self._launch or launcher(self._step, inputs, outputs)
         self._launch([*inputs, *outputs], scalars)
+        return outputs
 
 
 @lru_cache(maxsize=1024)
@@ -131,6 +116,4 @@ def _runner(step: Pass, *_: Any) -> Runner:
 
 def run(step: Pass, inputs: Sequence[Tensor], reals: Sequence[float], integers: Sequence[int]) -> list[Tensor]:
     runner = _runner(step, inputs[0].get_device(), *[(each.dtype, each.shape, each.stride()) for each in inputs])
-    outputs = runner.allocate(inputs)
-    runner.launch(inputs, outputs, step.plan.scalars(reals, integers))
-    return outputs
+    return runner.run(inputs, step.plan.scalars(reals, integers))

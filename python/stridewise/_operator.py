@@ -310,16 +310,16 @@ class FunctionOperator(Operator):
                 given, own = self._sort(values)
                 if not any(own.groups or ()):
                     shortcut = self._add_shortcut(key, values, given, self._axes, own.groups is not None)
-            if shortcut and (made := shortcut.run(values)) is not None:
-                return made
+            if shortcut:
+                return shortcut.run(values)
         if any(isinstance(each, Array) for each in values):  # another operator is being traced
             if self._has_rows:
                 name = self._title
                 refuse(f"{name} has axes of its own; to reduce over this operator's, call {name}.__wrapped__")
             return self._function(*args, **kwargs)
         key, in_line = key_of_lists(values) if self._only_updates else (None, [])
-        if key is not None and (update := self._list_updates.get(key)) and update.run(in_line):
-            return None
+        if key is not None and (update := self._list_updates.get(key)):
+            return update.run(in_line)
         given, own = self._sort(values)
         results = self._run(given, self._axes, own.returned)
         if key is not None and key not in self._list_updates:  # now that such a call has passed its checks
@@ -415,10 +415,10 @@ class SourceOperator(Operator):
         values = [*given.arrays, *(each for each in (*args, *members.values()) if isinstance(each, numbers.Real))]
         key = key_of(values) if given.positions == NO_LIST else None
         if key is not None:
-            key += given.text, axes
+            key = key, given.text, axes
             shortcut = self._shortcuts[key] if key in self._shortcuts else self._add_shortcut(key, values, given, axes)
-            if shortcut and (made := shortcut.run(values)) is not None:
-                return made
+            if shortcut:
+                return shortcut.run(values)
         results = self._run(given, axes, self._returned)
         return results[0] if len(results) == 1 else tuple(results) if results else None
 

@@ -1,12 +1,12 @@
 """Runs a function on PyTorch's meta tensors, and compiles what its operators would launch on a GPU."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._python_dispatch import TorchDispatchMode  # where PyTorch's manual imports it from
 
 from . import _launch, _passes, pytorch
 from ._operator import Prepared, view_of
@@ -14,8 +14,16 @@ from ._passes import Pass
 from ._plan import read_plan
 
 
-def _on_meta(x: Tensor) -> Tensor:
-    if x.is_meta:
+def _on_meta(x: Any) -> Any:
+    """With the tensors within it replaced."""
+    if isinstance(x, dict):
+        x = copy(x)
+        for key, each in list(x.items()):
+            x[key] = _on_meta(each)
+        return x
+    if isinstance(x, list | tuple):
+        return getattr(x, "_make", type(x))(map(_on_meta, x))
+    if not isinstance(x, Tensor) or x.is_meta:
         return x
     memory = torch.empty(x.untyped_storage().nbytes() // x.element_size(), dtype=x.dtype, device="meta")
     return memory.as_strided(x.shape, x.stride(), x.storage_offset()).detach().requires_grad_(x.requires_grad)
@@ -53,14 +61,15 @@ class _Rehearsal(TorchDispatchMode):  # type: ignore[misc]
             with self:
                 return _sum_in_chunks(*args)
         results = operator(*args, **(kwargs or {}))
-        shapes = tuple(tuple(x.shape) for x in tree_leaves(results) if isinstance(x, Tensor) and x.is_meta)
+        in_line = results if isinstance(results, list | tuple) else [results]
+        shapes = tuple(tuple(x.shape) for x in in_line if isinstance(x, Tensor) and x.is_meta)
         if shapes and _launches(operator):
             self.steps.append(Prepared(operator.name(), "", shapes))
         return results
 
 
 def rehearse(architecture: int, function: Callable[..., Any], args: Any, kwargs: Any) -> list[Prepared]:
-    args, kwargs = tree_map_only(Tensor, _on_meta, (args, kwargs))
+    args, kwargs = _on_meta((args, kwargs))
     before = pytorch._IS_REHEARSING.set(True)
     try:
         with _Rehearsal(architecture) as rehearsal:

@@ -3,15 +3,16 @@
 Sorting its arguments and PyTorch's dispatcher would each take longer than a small launch.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 from . import _lists
 from ._passes import Pass, forward_pass
 from ._plan import Plan
 
-Key = tuple[Any, ...]
+Key = Hashable
 
 _NUMBERS = (float, int, bool, type(None))
 _CONVERSIONS: dict[str, Callable[[Any], float]] = {"float64": float, "int64": int, "bool": bool}
@@ -26,32 +27,20 @@ def is_tensor(array: Any) -> bool:
     return isinstance(array, torch.Tensor)
 
 
+@cache
+def _observers() -> Any:
+    """It imports PyTorch. An import statement would show in a small call's time."""
+    return import_module("._observers", __package__)
+
+
 def key_of(values: Sequence[Any]) -> Key | None:
-    """All that decides a call's launches; or None, if some part of PyTorch must see the call."""
+    """All that decides a call's launches; or None, if it has no tensor or some part of PyTorch must see it."""
     for each in values:
         if hasattr(each, "requires_grad"):
-            break
-    else:
-        return None
-    import torch
+            import torch
 
-    if torch.compiler.is_compiling():
-        return None
-    key: list[Any] = []
-    takes_gradients, tensors = torch.is_grad_enabled(), []
-    for each in values:
-        kind = type(each)
-        if kind is torch.Tensor or kind is torch.nn.Parameter:
-            if each.is_neg():
-                return None
-            key += each.dtype, each.shape, each.stride(), each.device, takes_gradients and each.requires_grad
-            tensors.append(each)
-        elif kind in _NUMBERS:
-            key.append(kind)
-        else:
-            return None
-    is_seen = torch.overrides.has_torch_function(values) or torch.jit.is_tracing() or are_transformed(torch, tensors)
-    return None if is_seen else tuple(key)
+            return None if torch.compiler.is_compiling() else _observers().key_of(values, each)
+    return None
 
 
 def key_of_lists(values: Sequence[Any]) -> tuple[Key | None, list[Any]]:
@@ -60,15 +49,6 @@ def key_of_lists(values: Sequence[Any]) -> tuple[Key | None, list[Any]]:
     in_line = [x for each, length in zip(values, lengths, strict=True) for x in ([each] if length is None else each)]
     key = key_of(in_line) if any(lengths) else None
     return key and (*lengths, key), in_line
-
-
-def are_transformed(torch: Any, tensors: Sequence[Any]) -> bool:
-    """Whether any is, by torch.func or in forward mode. Such a tensor need not say that it requires a gradient."""
-    unwrap, forward_ad = torch.func.debug_unwrap, torch.autograd.forward_ad
-    for each in tensors:
-        if unwrap(each) is not each:
-            return True
-    return forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(each).tangent is not None for each in tensors)
 
 
 def _places(plan: Plan, values: Sequence[Any]) -> tuple[list[int], list[tuple[int, Callable[[Any], float]]]]:
@@ -93,32 +73,24 @@ class Shortcut:
         self._runner = _launch.Runner(Pass(plan))
         self._is_tuple = is_tuple or len(plan.returned) > 1
         self._order = plan.returned if plan.quantized else None
-        self._plain = torch.Tensor
         by = [k for k, at in enumerate(self._tensors) if values[at].requires_grad and torch.is_grad_enabled()]
         self._derived = partial(_autograd.Step, forward_pass(plan, by, has_derivatives=True)) if by else None
-        self._apply = _autograd.apply_forward
+        self._apply = _autograd.PlainForward.apply
 
     def _run_with_gradients(self, step_with: Any, values: Sequence[Any], tensors: Sequence[Any]) -> Any:
         reals = [float(values[k]) for k, convert in self._scalars if convert is float]
         integers = [int(values[k]) for k, convert in self._scalars if convert is not float]
-        results = self._plan.deliver(tensors, self._apply(step_with(reals, integers), tensors))
+        results = self._plan.deliver(tensors, self._apply(step_with(reals, integers), *tensors))
         return tuple(results) if self._is_tuple else results[0]
 
     def run(self, values: Sequence[Any]) -> Any:
-        """The results; or None, if they get no memory, as when a mode or a transform steps in."""
         tensors = values if self._has_only_tensors else [values[k] for k in self._tensors]
         if self._derived:
             return self._run_with_gradients(self._derived, values, tensors)
-        results = self._runner.allocate(tensors)
-        try:
-            if type(results[0]) is not self._plain or not results[0].data_ptr():
-                return None
-        except RuntimeError:  # a transform's wrapper has no memory
-            return None
         scalars = (
             self._plan.with_formulas([convert(values[k]) for k, convert in self._scalars]) if self._has_scalars else []
         )
-        self._runner.launch(tensors, results, scalars)
+        results = self._runner.run(tensors, scalars)
         if self._order:
             results = [results[o] for o in self._order]
         return tuple(results) if self._is_tuple else results[0]
@@ -140,17 +112,11 @@ class ListUpdate:
             self._launches.append((plan, _launch.launcher(Pass(plan), *given), inputs + outputs))
             self._written += outputs
 
-    def run(self, values: Sequence[Any]) -> bool:
-        """Whether it could: a mode may have stepped in."""
+    def run(self, values: Sequence[Any]) -> None:
         import torch
 
-        from . import _launch
-
         tensors = [values[k] for k in self._tensors]
-        if not _launch.are_unobserved(tensors):
-            return False
         scalars = [convert(values[k]) for k, convert in self._scalars]
         torch.autograd.graph.increment_version([tensors[k] for k in self._written])
         for plan, launch, order in self._launches:
             launch([tensors[k] for k in order], plan.with_formulas(scalars))
-        return True

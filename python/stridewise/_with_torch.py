@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -52,6 +52,28 @@ def _logcumsumexp(rows: Any) -> Any:
 _PRODUCT = RunningProduct(torch, torch.cat)
 
 
+class _WithoutTangent(torch.autograd.Function):  # type: ignore[misc]
+    """Forward mode is off within a `jvp`, where an outer one would see a constant. So it is refused, as on a GPU."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(rows: Any, tangents: Any) -> Any:
+        return rows.clone(), tangents.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        """It keeps nothing."""
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        return gradients
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
+        raise NotImplementedError("Stridewise: sw.cumprod has no forward derivative of a forward derivative")
+
+
 class _RunningProduct(torch.autograd.Function):  # type: ignore[misc]
     generate_vmap_rule = True
 
@@ -70,8 +92,7 @@ class _RunningProduct(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def jvp(ctx: Any, tangents: Any) -> Any:
-        with torch.autograd.forward_ad._set_fwd_grad_enabled(True):  # or an outer forward mode would see a constant
-            return _PRODUCT.tangent(torch.autograd.forward_ad.unpack_dual(ctx.saved_tensors[0]).primal, tangents)
+        return _PRODUCT.tangent(*_WithoutTangent.apply(ctx.saved_tensors[0], tangents))
 
 
 SCANS: dict[str, Callable[[Any], Any]] = {

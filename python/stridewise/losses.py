@@ -8,8 +8,8 @@ from torch import Tensor
 
 import stridewise as sw
 
+from ._observers import are_transformed
 from ._per_dtype import FLOATS, autocast_dtype, per_dtype
-from ._shortcut import are_transformed
 
 __all__ = ["linear_cross_entropy"]
 
@@ -186,7 +186,7 @@ def linear_cross_entropy(
     inputs = [hidden.reshape(target.shape[0], weight.shape[1]), weight, *([] if bias is None else [bias])]
     dtype = autocast_dtype(hidden, torch.promote_types(hidden.dtype, weight.dtype))
     # An operator of `torch.library` serves neither `torch.func` nor forward mode.
-    if not torch.compiler.is_compiling() and are_transformed(torch, inputs):
+    if not torch.compiler.is_compiling() and are_transformed(inputs):
         logits = torch.nn.functional.linear(*(each.to(dtype) for each in inputs))
         total = _ROW_LOSSES[cap != 0, False](logits, target[:, None], len(weight), ignored, cap, 1).sum()
     else:

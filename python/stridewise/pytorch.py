@@ -16,10 +16,11 @@ from torch import Tensor
 
 from . import _indexed, _launch, _lists, _passes
 from . import _torch_formats as _torch_formats
-from ._autograd import Step, ThroughCodes, apply_forward, has_derivatives
+from ._autograd import Step, ThroughCodes, apply_forward
 from ._definition import plan_call, read_definition, shared_plans, traced
 from ._dtypes import name_of
 from ._evaluate import evaluate
+from ._observers import has_derivatives, has_tangent, need_only_launch
 from ._passes import Pass
 from ._plan import Plan, Shape, read_plan
 from ._ready import for_cpu
@@ -149,7 +150,7 @@ class _Call(NamedTuple):
         is_derived = has_derivatives(inputs)
         if is_derived and not plan.sums_gradients:
             plan, inputs = _indexed.spread(plan, inputs)
-        dense = plan.quantized if plan.quantized and any(map(_has_tangent, inputs)) else ()
+        dense = plan.quantized if plan.quantized and any(map(has_tangent, inputs)) else ()
         step = Step(_passes.forward_pass(plan, by, has_derivatives=is_derived), self.reals, self.integers, dense)
         results = apply_forward(step, _before_updates(plan, inputs)) if is_derived else step.run(inputs)
         return plan.deliver(inputs, _with_slopes_of_codes(plan, results))
@@ -172,10 +173,6 @@ def _has_values(offsets: Tensor) -> bool:
     return not offsets.is_meta and not any(isinstance(each, torch.SymInt) for each in offsets.tolist())
 
 
-def _has_tangent(tensor: Tensor) -> bool:
-    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
-
-
 def _with_slopes_of_codes(plan: Plan, given: Sequence[Tensor]) -> Sequence[Tensor]:
     """Unless the caller gets a quantised result's zeros, its gradient comes through its codes."""
     results = list(given)
@@ -190,7 +187,7 @@ def _with_slopes_of_codes(plan: Plan, given: Sequence[Tensor]) -> Sequence[Tenso
 
 def _check_constants(plan: Plan, tensors: Sequence[Tensor]) -> None:
     for array, each in zip(plan.arrays, plan.with_drawn(tensors, lambda: None), strict=True):
-        if (array.format or array.is_side) and ((each.requires_grad and torch.is_grad_enabled()) or _has_tangent(each)):
+        if (array.format or array.is_side) and ((each.requires_grad and torch.is_grad_enabled()) or has_tangent(each)):
             raise ValueError(
                 f"Stridewise: {plan.title}(): {array.name} has a derivative, which its format could not hold; "
                 "detach it, or make it with sw.quantized(..., through=True) and add its zeros to what is decoded"
@@ -287,10 +284,7 @@ _run_with_checks = torch.library.get_kernel("stridewise::run", "AutogradCUDA")
 
 def _run_at_once(keys: Any, *arguments: Any) -> Any:
     """A compiled graph calls the operator, and the checks of a `custom_op` would take longer than its launch."""
-    tensors = arguments[4]
-    if _launch.are_unobserved(tensors) and not has_derivatives(tensors):
-        return _run(*arguments)
-    return _run_with_checks.call_boxed(keys, *arguments)
+    return _run(*arguments) if need_only_launch(arguments[4]) else _run_with_checks.call_boxed(keys, *arguments)
 
 
 _library = torch.library.Library("stridewise", "FRAGMENT")
@@ -323,7 +317,7 @@ def plans_for_list_update(
 ) -> dict[Plan, list[int]]:
     """Each with the positions that it takes. There are none, unless the call is only their launches."""
     device, positions = tensors[0].device, _lists.at_positions(tensors, lengths)
-    if not _has_kernels(device) or not _launch.are_unobserved(tensors) or has_derivatives(tensors):
+    if not _has_kernels(device) or not need_only_launch(tensors):
         return {}
     planned = [_plan(text, axes, is_batch_invariant, True, *[(x.dtype, x.shape) for x in own]) for own in positions]
     for plan, is_in_place in planned:

@@ -102,7 +102,7 @@ def device(request, monkeypatch):
     torch.manual_seed(0)
     test, key_of = request.node.nodeid, _operator.key_of  # shortcuts and runners keep this test's launchers
     for module in _operator, _shortcut:
-        monkeypatch.setattr(module, "key_of", lambda values: (key := key_of(values)) and (*key, test))
+        monkeypatch.setattr(module, "key_of", lambda values: (key := key_of(values)) and (key, test))
     monkeypatch.setattr(_launch, "_runner", lru_cache(_launch._runner.__wrapped__))
     if request.param == "cuda":
         return request.getfixturevalue("gpu")

@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import stridewise as sw
@@ -209,6 +210,70 @@ def test_a_tracer_of_real_tensors_sees_both_passes_of_a_repeated_call(device):
     slopes(norm, *first)
     traced = make_fx(lambda x, weight: slopes(norm, x, weight))(*first)
     assert_close(traced(*(each.detach() for each in second)), slopes(norm_in_torch, *second))
+
+
+def test_a_repeated_call_skips_the_planning(device, monkeypatch):
+    inputs = leaves(device, (7, 33), (33,))
+    expected = norm(*inputs)
+    monkeypatch.setattr(sw.Operator, "_run", None)
+    assert_close(norm(*inputs), expected)
+
+
+class Recording(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.names.append(function.name())
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_a_dispatch_mode_sees_a_repeated_call_and_nothing_else(mode, device):
+    square, x = sw.op(lambda x: x * x), torch.rand(5, device=device)
+    with mode():
+        square(x)
+        with Recording() as outer, Recording() as inner:
+            y = square(x)
+    assert outer.names == inner.names == ["stridewise::run"]
+    assert_close(y, x * x)
+
+
+def test_a_tracer_sees_a_repeated_call_within_a_backward_pass(device):
+    """Autograd runs that with the tracer's dispatch mode, but without its function mode."""
+    times = sw.op(lambda x, y: 2 * x * y)
+
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return times(*ctx.saved_tensors, gradient)
+
+    def slope(x):
+        return torch.autograd.grad(Square.apply(x).sum(), x)[0]
+
+    (first,), (second,) = (leaves(device, (5,)) for _ in range(2))
+    slope(first)
+    assert_close(make_fx(slope)(first)(second.detach()), 2 * second)
+
+
+def test_a_repeated_call_finds_the_tangent_of_any_argument(device):
+    times, (x, y, tangent) = sw.op(lambda x, y: x * y), torch.rand(3, 5, device=device)
+    times(x, y)
+    with forward_ad.dual_level():
+        assert_close(forward_ad.unpack_dual(times(x, forward_ad.make_dual(y, tangent))).tangent, x * tangent)
+
+
+def test_a_repeated_call_within_a_transform_of_other_tensors(device):
+    square, (x, batch) = sw.op(lambda x: x * x), leaves(device, (5,), (3, 5))
+    square(x)
+    (gradient,) = torch.autograd.grad(torch.vmap(lambda y: y * square(x))(batch).sum(), x)
+    assert_close(gradient, 2 * x * batch.sum(0))
 
 
 def test_a_detached_result_has_no_gradient(device):

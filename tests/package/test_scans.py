@@ -99,7 +99,8 @@ def test_on_the_cpu_in_batches_nested_and_exported_for_any_length(name):
         return getattr(torch, name)(x, 0)
 
     assert_close(*(torch.autograd.functional.jacobian(f, x, vectorize=True) for f in (ours, theirs)))
-    assert_close(*(torch.func.jacfwd(torch.func.jacfwd(f))(x + 1) for f in (ours, theirs)))
+    for outer, inner in (torch.func.jacfwd, torch.func.jacrev), (torch.func.jacrev, torch.func.jacfwd):
+        assert_close(*(outer(inner(f))(x + 1) for f in (ours, theirs)))
 
     class Scanning(torch.nn.Module):
         def forward(self, x):
@@ -107,6 +108,11 @@ def test_on_the_cpu_in_batches_nested_and_exported_for_any_length(name):
 
     program = torch.export.export(Scanning(), (x,), dynamic_shapes=({0: torch.export.Dim("n", min=3)},))
     assert_close(program.module()(x.repeat(2)), theirs(x.repeat(2)))
+
+
+def test_two_forward_derivatives_of_a_product_are_refused_on_the_cpu():
+    with pytest.raises(NotImplementedError, match="forward derivative of a forward derivative"):
+        torch.func.jacfwd(torch.func.jacfwd(sw.op(lambda x: sw.cumprod(x))))(torch.ones(4))
 
 
 def test_advantages(device):

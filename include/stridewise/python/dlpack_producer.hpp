@@ -7,6 +7,7 @@
 
 #include "../array/any_view.hpp"
 #include "../dlpack/dtype_codes.hpp"
+#include "dlpack_exchange.hpp"
 #include "streams.hpp"
 
 namespace stridewise::detail::py {
@@ -44,17 +45,7 @@ class dlpack_producer {
 
   /// The producer's current stream, if its type has DLPack's C exchange table, as PyTorch's tensor does.
   std::optional<cudaStream_t> stream(int device) const {
-    struct exchange_table {
-      uint32_t major, minor;
-      const exchange_table* older;
-      void (*unused[4])();
-      int (*current_work_stream)(int32_t device_type, int32_t device, void** stream);
-    };
-    constexpr const char* label = "dlpack_exchange_api";
-    const nb::object capsule = nb::getattr(object_.type(), "__dlpack_c_exchange_api__", nb::none());
-    if (!PyCapsule_IsValid(capsule.ptr(), label)) return std::nullopt;
-    const auto* table = static_cast<const exchange_table*>(PyCapsule_GetPointer(capsule.ptr(), label));
-    while (table && table->major != 1) table = table->older;
+    const exchange_table* table = exchange_table_of(object_.type());
     if (!table) return std::nullopt;
     const auto ask = [&] {
       void* current = nullptr;

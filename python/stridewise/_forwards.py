@@ -1,9 +1,7 @@
 """What a patched model's modules run. Each maker takes the module's own `forward`, and the model's family."""
 
 import inspect
-import sys
 from collections.abc import Callable
-from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 import torch
@@ -18,8 +16,6 @@ from ._observers import are_transformed
 from ._per_dtype import autocast_dtype
 
 Forward = Callable[..., Any]
-
-_ROTATION = "apply_rotary_pos_emb"
 
 GATES = {
     nn.SiLU: _layers.swiglu,
@@ -82,43 +78,6 @@ def perceptron(original: Forward, _: Family) -> Forward:
         if _is_worth_recomputing(gate, up, self.down_proj):
             return _layers.project_gated(activation, gate, up, self.down_proj.weight)
         return self.down_proj(activation(gate, up))
-
-    return forward
-
-
-def has_usual_rotation(forward: Any) -> bool:
-    """If the package `kernels` is installed, it has wrapped that function in a module."""
-    body = inspect.unwrap(forward)
-    if _ROTATION not in body.__code__.co_names:
-        return False
-    rotation = body.__globals__[_ROTATION]
-    owner = rotation.__globals__.get("__name__", "") if inspect.isfunction(rotation) else type(rotation).__module__
-    return owner.partition(".")[0] in ("transformers", "kernels")
-
-
-def _with_our_rotation(original: Any) -> Forward:
-    """The same code, with our rotation among its globals. So caches, masks and backends stay `transformers`' own."""
-    scope, cells = original.__globals__, original.__closure__
-    if inner := getattr(original, "__wrapped__", None):
-        cells = tuple(CellType(_with_our_rotation(inner)) if each.cell_contents is inner else each for each in cells)
-    else:
-        scope = {**scope, _ROTATION: _layers.rotate}
-        del scope["__name__"]  # by which torch.compile would find the module's own globals
-    forward = FunctionType(original.__code__.replace(), scope, "forward", original.__defaults__, cells)
-    forward.__kwdefaults__ = original.__kwdefaults__
-    return forward
-
-
-def attention(original: Any, _: Family) -> Forward:
-    if not has_usual_rotation(original):
-        return original  # type: ignore[no-any-return]
-    ours, body = _with_our_rotation(original), inspect.unwrap(original)
-    module = sys.modules[body.__module__]
-    copied = [(name, vars(module)[name]) for name in body.__code__.co_names if name in vars(module)]
-
-    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        is_current = all(getattr(module, name) is each for name, each in copied)
-        return (ours if is_current else original)(self, *args, **kwargs)
 
     return forward
 

@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 from torch import nn
 from transformers import PreTrainedModel
 
-from . import _forwards
+from . import _attention, _forwards
 from ._forwards import Family, Forward
 
 Maker = Callable[[Forward, Family], Forward]
@@ -28,7 +28,7 @@ _FAMILIES = {
 _SWAPS: dict[str, tuple[Maker, str]] = {
     "ForCausalLM": (_forwards.language_model, "cross entropy in chunks"),
     "DecoderLayer": (_forwards.layer, "norms with residual adds"),
-    "Attention": (_forwards.attention, "rotary embedding"),
+    "Attention": (_attention.attention, "rotary embedding and decoding by groups"),
     "MLP": (_forwards.perceptron, "gated activation"),
     "RMSNorm": (_forwards.norm, "RMS norm"),
 }
@@ -83,7 +83,7 @@ def _check(path: str, module: Any, family: Family, kind: str) -> None:
         raise _refusal(path, "has had its forward replaced; patch the model first, and keep it on one device")
     if kind == "MLP" and type(module.act_fn) not in _forwards.GATES:
         raise _refusal(path, f"has the activation {type(module.act_fn).__name__}; expected SiLU or GELU")
-    if kind == "Attention" and not _forwards.has_usual_rotation(own.forward):
+    if kind == "Attention" and not _attention.has_usual_rotation(own.forward):
         raise _refusal(path, "rotates its heads in an unknown way, or has had apply_rotary_pos_emb replaced")
 
 

@@ -4,6 +4,7 @@ import copy
 import inspect
 import pickle
 import types
+from unittest import mock
 
 import pytest
 import torch
@@ -65,6 +66,41 @@ def test_the_loss_the_gradients_and_the_text(device, family):
     with torch.no_grad():
         assert_near(*(each.eval()(**given)[:2] for each in models))
     assert_close(*(each.generate(given["input_ids"][1:], max_new_tokens=3, do_sample=False) for each in models))
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+@pytest.mark.parametrize("family", ["llama", "mistral", "gemma2"])
+def test_decoding_a_padded_batch_repeats_no_keys(device, family, cache, monkeypatch):
+    models, given = pair(family, device, num_attention_heads=8, attn_implementation="sdpa"), batch(device)
+    prompt = {name: given[name].flip(1) for name in ("input_ids", "attention_mask")}
+    settings = {"max_new_tokens": 4, "do_sample": False, "output_logits": True, "return_dict_in_generate": True}
+    settings |= {"cache_implementation": cache, "disable_compile": True}
+    expected = models[1].generate(**prompt, **settings).logits
+    repeat = mock.Mock(wraps=transformers.integrations.sdpa_attention.repeat_kv)
+    monkeypatch.setattr(transformers.integrations.sdpa_attention, "repeat_kv", repeat)
+    assert_near(models[0].generate(**prompt, **settings).logits, expected)
+    assert repeat.call_count == 2 * 2  # for the prompt, the keys and the values of each layer
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("heads", [1, 4])
+def test_a_decoding_step_with_any_mask_and_its_gradients(device, heads, dtype):
+    models, tokens = [each.to(dtype) for each in pair("llama", device, sliding_window=None)], batch(device)["input_ids"]
+    mask = torch.randn(2, heads, 1, 9, device=device, dtype=dtype)
+    results = []
+    for model in models:
+        cache = model(tokens[:, :-1]).past_key_values
+        logits = model(tokens[:, -1:], attention_mask=mask, past_key_values=cache).logits
+        results.append([logits, *torch.autograd.grad(logits.square().sum(), [*model.model.layers[0].parameters()])])
+    assert_near(*results, 1e-4 if dtype == torch.float32 else 0.1)
+
+
+def test_a_replaced_attention_backend_is_honoured(monkeypatch):
+    (model, _), backends = pair(), transformers.modeling_utils.ALL_ATTENTION_FUNCTIONS
+    own = mock.Mock(wraps=backends["sdpa"])
+    monkeypatch.setitem(backends, "sdpa", own)
+    model(torch.ones(1, 1, dtype=torch.int64), attention_mask=torch.zeros(1, 1, 1, 1))
+    assert own.call_count == 2
 
 
 def test_real_weights():
@@ -154,6 +190,17 @@ def test_compiles_whole_beside_an_unpatched_model(device, passes):
     assert {each.plan.title for each in passes} >= {"rotary", "add_then_norm", "swiglu", "cross_entropy"}
 
 
+def test_a_decoding_step_compiles_whole(device):
+    models, tokens = pair("llama", device, num_hidden_layers=1, sliding_window=None), batch(device)["input_ids"]
+    mask, logits = torch.arange(9, device=device).view(1, 1, 1, 9) % 3 > 0, []
+    forwards = torch.compile(models[0], fullgraph=True, backend="aot_eager"), models[1]
+    with torch.no_grad():
+        for model, forward in zip(models, forwards, strict=True):
+            cache = model(tokens[:, :-1]).past_key_values
+            logits.append(forward(tokens[:, -1:], attention_mask=mask, past_key_values=cache).logits)
+    assert_near(*logits)
+
+
 def test_hooks_and_later_changes_are_honoured():
     models = pair()
     for model in models:
@@ -202,7 +249,7 @@ def test_it_changes_one_instance_and_is_undone(tmp_path):
     parameters, classes = list(model.parameters()), [type(each) for each in model.modules()]
     patch = sw.patch(torch.nn.Sequential(model))
     assert patch.swapped["0.model.layers.1.mlp"] == "gated activation"
-    assert "LlamaForCausalLM" in str(patch) and "rotary embedding (2)" in str(patch)
+    assert "LlamaForCausalLM" in str(patch) and "rotary embedding and decoding by groups (2)" in str(patch)
     assert [type(each) for each in other.modules()] == classes and other(**batch()).logits is not None
     assert all(a is b for a, b in zip(parameters, model.parameters(), strict=True))
     assert_close(model.state_dict(), other.state_dict(), rtol=0, atol=0)

@@ -2,9 +2,11 @@
 
 import io
 import operator
+import re
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -274,6 +276,14 @@ def test_a_repeated_call_within_a_transform_of_other_tensors(device):
     square(x)
     (gradient,) = torch.autograd.grad(torch.vmap(lambda y: y * square(x))(batch).sum(), x)
     assert_close(gradient, 2 * x * batch.sum(0))
+
+
+def test_an_operator_uses_no_private_name_of_pytorch():
+    beside_operators = {"dtensor.py", "optim.py"}
+    sources = [each for each in Path(sw.__file__).parent.glob("*.py") if each.name not in beside_operators]
+    private = re.compile(r"\b(?:torch|forward_ad)(?:\.\w+)*\._[A-Za-z]\w*")
+    found = {name for each in sources for name in private.findall(each.read_text("utf-8"))}
+    assert found == {"torch.utils._python_dispatch"}  # from which PyTorch's manual imports TorchDispatchMode
 
 
 def test_a_detached_result_has_no_gradient(device):

@@ -178,6 +178,12 @@ def apply_forward(step: Step, tensors: Sequence[Tensor]) -> Any:
     return (PlainForward if are_unobserved(tensors) else Forward).apply(step, *tensors)
 
 
+def _refuse_second_derivatives(plan: Plan) -> NoReturn:
+    raise NotImplementedError(
+        f"Stridewise: {plan.title} runs as a scan or a reducer, whose kernels have no second derivatives"
+    )
+
+
 class _Derivative(_Pass):
     """The backward and the tangent are linear in their rates, and each is the other's transpose."""
 
@@ -190,7 +196,9 @@ class _Derivative(_Pass):
         step, own, by = ctx.step, ctx.step.of, _wanted(ctx)
         saved = ctx.saved_tensors
         primals, rates = saved[: own.first_rate], saved[own.first_rate :]
-        if own.kind == "second" or (by and own.plan.is_reducer):
+        if by and own.plan.is_reducer:
+            _refuse_second_derivatives(own.plan)
+        if own.kind == "second":
             raise NotImplementedError(f"Stridewise: {own.plan.title} has no derivatives of so high an order")
         is_backward = own.kind == "backward"
         tangents = _present(own.by, given) if is_backward else _present(own.along, rates)
@@ -206,7 +214,9 @@ class _Derivative(_Pass):
         saved = ctx.saved_tensors
         primals, rates = saved[: own.first_rate], saved[own.first_rate :]
         tangents, of_rates = _present(range(len(own.plan.arrays)), given), given[own.first_rate :]
-        if own.kind != "backward" or (tangents and own.plan.is_reducer):
+        if tangents and own.plan.is_reducer:
+            _refuse_second_derivatives(own.plan)
+        if own.kind != "backward":
             raise NotImplementedError(f"Stridewise: {own.plan.title} has no such forward derivative of a derivative")
         parts = [step.derive(primals, tangents, rates, own.by)] if tangents else []
         if any(each is not None for each in of_rates):

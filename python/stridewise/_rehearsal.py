@@ -1,7 +1,9 @@
 """Runs a function on PyTorch's meta tensors, and compiles what its operators would launch on a GPU."""
 
+from collections import UserDict
 from collections.abc import Callable, Sequence
 from copy import copy
+from operator import is_
 from typing import Any
 
 import torch
@@ -16,13 +18,14 @@ from ._plan import read_plan
 
 def _on_meta(x: Any) -> Any:
     """With the tensors within it replaced."""
-    if isinstance(x, dict):
+    if isinstance(x, dict | UserDict):
         x = copy(x)
         for key, each in list(x.items()):
             x[key] = _on_meta(each)
         return x
     if isinstance(x, list | tuple):
-        return getattr(x, "_make", type(x))(map(_on_meta, x))
+        items = list(map(_on_meta, x))
+        return x if all(map(is_, items, x)) else getattr(x, "_make", type(x))(items)
     if not isinstance(x, Tensor) or x.is_meta:
         return x
     memory = torch.empty(x.untyped_storage().nbytes() // x.element_size(), dtype=x.dtype, device="meta")

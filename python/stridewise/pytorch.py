@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -230,7 +230,7 @@ def _call(
     if _IS_REHEARSING.get() and device.type != "meta":
         raise ValueError(
             f"Stridewise: sw.prepare() would run {read_definition(text).title}() on tensors that are on {device}; "
-            "pass them as its arguments, or move them to the meta device"
+            "pass them as its arguments, alone or in tuples, lists and dicts, or move them to the meta device"
         )
     has_kernels, positions = _has_kernels(device), _lists.at_positions(tensors, lengths)
     if device.type == "cpu" or not has_kernels:
@@ -287,7 +287,15 @@ def _run_at_once(keys: Any, *arguments: Any) -> Any:
     return _run(*arguments) if need_only_launch(arguments[4]) else _run_with_checks.call_boxed(keys, *arguments)
 
 
+def _refuse_batches(*_: Any) -> NoReturn:
+    raise NotImplementedError(
+        "Stridewise: on a GPU, an sw.op takes neither is_grads_batched nor vectorize of torch.autograd; "
+        "use vmap, jacrev, jacfwd or hessian of torch.func"
+    )
+
+
 _library = torch.library.Library("stridewise", "FRAGMENT")
+_library.impl("run", _refuse_batches, "Batched")
 _library.impl("run", _run_at_once, "AutogradCUDA", with_keyset=True)
 for _name, _type, _returns, _kernel in [
     ("call", "Tensor[]", "Tensor[]", _untraced_call),
@@ -296,6 +304,7 @@ for _name, _type, _returns, _kernel in [
 ]:
     _library.define(f"{_name}({_DEFINITION}, int[] lengths, {_type} tensors, {_SCALARS}) -> {_returns}")
     _library.impl(_name, _kernel, "CompositeImplicitAutograd")
+    _library.impl(_name, _kernel, "FuncTorchDynamicLayerFrontMode")  # so that a transform sees the passes, as in eager
 
 
 def plan_for_shortcut(
@@ -327,7 +336,7 @@ def plans_for_list_update(
 
 
 def call(operator: str, *arguments: Any) -> list[Tensor]:
-    """The compiler sees one operator, and not the planning."""
-    if torch.compiler.is_compiling():
+    """A compiler sees one operator, and not the planning."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return list(getattr(torch.ops.stridewise, operator)(*arguments) or ())
     return _call(*arguments)

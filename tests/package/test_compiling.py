@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections import UserDict
 
 import numpy as np
 import pytest
@@ -77,6 +78,18 @@ def test_a_reduction_of_lists_is_prepared_as_two_launches():
     members = [np.zeros(each, "f4") for each in [(3, 8), (100,), ()]]
     for norm in sw.op(axes=None)(lambda x: sw.norm(x)), sw.op(source="", name="sw::norm", axes=None):
         assert [each.partition(":")[0] for each in norm.explain(members).splitlines()] == ["list", "merge", "scratch"]
+
+
+def test_prepare_finds_tensors_in_containers_and_leaves_those_alone():
+    class Pair(tuple):
+        def __new__(cls, a, b):
+            return super().__new__(cls, (a, b))
+
+    x, seen = torch.ones(2, 3), []
+    given = UserDict(peak=x.max(0), nested=[{"x": x}], pair=Pair(1, 2))
+    sw.prepare(90, seen.append, given)
+    assert seen[0]["peak"].values.is_meta and seen[0]["nested"][0]["x"].is_meta and seen[0]["pair"] is given["pair"]
+    assert given["nested"][0]["x"] is x
 
 
 def test_a_whole_function_is_prepared():

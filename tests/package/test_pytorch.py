@@ -278,6 +278,30 @@ def test_a_repeated_call_within_a_transform_of_other_tensors(device):
     assert_close(gradient, 2 * x * batch.sum(0))
 
 
+@pytest.mark.parametrize("transform", ["vmap", "grad", "jacfwd"])
+def test_a_transform_compiles_whole(device, transform):
+    x, weight = (each.detach() for each in leaves(device, (3, 5), (5,)))
+
+    def transformed(f):
+        return getattr(torch.func, transform)(lambda x: f(x, weight)[0].sin().sum())
+
+    assert_close(
+        torch.compile(transformed(norm), fullgraph=True, backend="aot_eager")(x), transformed(norm_in_torch)(x)
+    )
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript tracer")
+def test_a_torchscript_trace_has_gradients(device):
+    traced = torch.jit.trace(lambda x, weight: norm(x, weight), tuple(leaves(device, (3, 5), (5,))))
+    inputs = leaves(device, (4, 6), (6,))
+    assert_close(*(torch.autograd.grad(f(*inputs)[0].sin().sum(), inputs) for f in (traced, norm_in_torch)))
+
+
+def test_batched_gradients_are_refused_with_advice(device):
+    with pytest.raises(NotImplementedError, match="jacrev"):
+        torch.autograd.functional.jacobian(sw.op(lambda x: x * x), torch.ones(3, device=device), vectorize=True)
+
+
 def test_an_operator_uses_no_private_name_of_pytorch():
     beside_operators = {"dtensor.py", "optim.py"}
     sources = [each for each in Path(sw.__file__).parent.glob("*.py") if each.name not in beside_operators]

@@ -115,6 +115,13 @@ def test_two_forward_derivatives_of_a_product_are_refused_on_the_cpu():
         torch.func.jacfwd(torch.func.jacfwd(sw.op(lambda x: sw.cumprod(x))))(torch.ones(4))
 
 
+def test_the_kernels_refuse_second_derivatives(device):
+    cumsum = sw.op(lambda x: sw.cumsum(x * x))
+    for outer in torch.func.jacfwd, torch.func.jacrev:
+        with pytest.raises(NotImplementedError, match=r"runs as a scan .* no second derivatives"):
+            outer(torch.func.jacrev(cumsum))(torch.ones(4, device=device))
+
+
 def test_advantages(device):
     rewards, values, next_values = torch.randn(3, 7, 2, device=device)
     dones = torch.rand(7, 2, device=device) < 0.3

@@ -1,6 +1,7 @@
 // jit::functor: source text, and a name in it. Functors made from it are expressions around that name.
 #pragma once
 
+#include "../operator/given_values.hpp"
 #include "operand.hpp"
 
 namespace stridewise {

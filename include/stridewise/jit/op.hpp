@@ -1,6 +1,7 @@
 // jit::make_op: an operator whose kernels are compiled as its calls need them.
 #pragma once
 
+#include "../operator/given_values.hpp"
 #include "../operator/pass_table.hpp"
 #include "call.hpp"
 #include "op_arguments.hpp"

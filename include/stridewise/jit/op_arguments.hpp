@@ -1,6 +1,7 @@
 // Reads the words of `sw::args` into values, for an operator that has no types.
 #pragma once
 
+#include "../operator/given_values.hpp"
 #include "functor.hpp"
 
 namespace stridewise {

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "../bind/derivatives.hpp"
+#include "given_values.hpp"
 #include "signature.hpp"
 
 namespace stridewise::detail {

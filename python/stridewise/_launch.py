@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from . import _passes
 from ._dtypes import name_of
-from ._observers import PLAIN
+from ._observers import PLAIN, key_of_layouts
 from ._passes import Output, Pass, View
 from ._with_torch import dtype_named
 
@@ -58,12 +59,17 @@ def _allocators(step: Pass, *inputs: tuple[Any, Any]) -> list[Allocator]:
     ]
 
 
-def allocators(step: Pass, inputs: Sequence[Tensor]) -> list[Allocator]:
-    return list(cached_for(inputs, _allocators)(step, *[(each.dtype, each.shape) for each in inputs]))
+def allocators(step: Pass, inputs: Sequence[Tensor], is_in_place: bool) -> Sequence[Allocator]:
+    """In place, an update's output is its input."""
+    plan, find = step.plan, cached_for(inputs, _allocators)
+    if not is_in_place:
+        return list(find(step, *[(each.dtype, each.shape) for each in inputs]))
+    new = allocators(step, inputs, False) if plan.returned else []
+    return [new[o] if each.updates is None else itemgetter(each.updates) for o, each in enumerate(plan.results)]
 
 
-def allocate(step: Pass, inputs: Sequence[Tensor]) -> list[Tensor]:
-    return [each(inputs) for each in allocators(step, inputs)]
+def allocate(step: Pass, inputs: Sequence[Tensor], *, is_in_place: bool = False) -> list[Tensor]:
+    return [each(inputs) for each in allocators(step, inputs, is_in_place)]
 
 
 def _layouts_of(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
@@ -96,13 +102,13 @@ def launcher(step: Pass, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) ->
 class Runner:
     """Allocates a pass's outputs and launches it. All its calls' inputs have the same dtypes, layouts and device."""
 
-    def __init__(self, step: Pass) -> None:
-        self._step = step
-        self._allocators: list[Allocator] = []
+    def __init__(self, step: Pass, *, is_in_place: bool = False) -> None:
+        self._step, self._is_in_place = step, is_in_place
+        self._allocators: Sequence[Allocator] = []
         self._launch: Launcher | None = None
 
     def run(self, inputs: Sequence[Tensor], scalars: list[float]) -> list[Tensor]:
-        self._allocators = self._allocators or allocators(self._step, inputs)
+        self._allocators = self._allocators or allocators(self._step, inputs, self._is_in_place)
         outputs = [each(inputs) for each in self._allocators]
         self._launch = self._launch or launcher(self._step, inputs, outputs)
         self._launch([*inputs, *outputs], scalars)
@@ -110,10 +116,11 @@ class Runner:
 
 
 @lru_cache(maxsize=1024)
-def _runner(step: Pass, *_: Any) -> Runner:
+def _runner(step: Pass, _: bytes) -> Runner:
     return Runner(step)
 
 
 def run(step: Pass, inputs: Sequence[Tensor], reals: Sequence[float], integers: Sequence[int]) -> list[Tensor]:
-    runner = _runner(step, inputs[0].get_device(), *[(each.dtype, each.shape, each.stride()) for each in inputs])
+    key = key_of_layouts(inputs, False)
+    runner = _runner(step, key) if key else Runner(step)
     return runner.run(inputs, step.plan.scalars(reals, integers))

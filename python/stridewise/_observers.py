@@ -1,6 +1,6 @@
 """Finds the parts of PyTorch that must see a call: modes, tracers, transforms, subclasses and autograd."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -20,14 +20,16 @@ for _key in "Python", "PreDispatch", "FuncTorchDynamicLayerBackMode", "Tracer":
 _is_observed = torch.ops.stridewise.is_observed.default
 
 PLAIN = (Tensor, torch.nn.Parameter)
-_layouts_of = native().LayoutReader(PLAIN).key_of
+
+# Of the values, and whether gradients are taken. It is None unless each tensor is plain, and its memory holds elements.
+key_of_layouts: Callable[[Sequence[Any], bool], bytes | None] = native().LayoutReader(PLAIN).key_of
 
 
 def key_of(values: Sequence[Any], tensor: Tensor) -> bytes | None:
     """All that decides a call's launches; or None, if more than autograd's reverse mode must see the call."""
     if has_torch_function(values) or _is_observed():
         return None
-    key: bytes | None = _layouts_of(values, torch.is_grad_enabled())
+    key = key_of_layouts(values, torch.is_grad_enabled())
     return None if key is None or _is_in_dual_level(tensor) else key
 
 
@@ -35,7 +37,7 @@ def are_unobserved(tensors: Sequence[Tensor]) -> bool:
     """Whether a launch on these may skip the dispatcher: no mode, tracer or subclass would see it there."""
     if torch.compiler.is_compiling() or has_torch_function(tensors) or _is_observed():
         return False
-    return _layouts_of(tensors, False) is not None
+    return key_of_layouts(tensors, False) is not None
 
 
 def _is_in_dual_level(tensor: Tensor) -> bool:

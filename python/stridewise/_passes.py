@@ -10,7 +10,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -55,8 +54,7 @@ def state_bytes(plan: Plan) -> int:
     return int(_only_types(plan.source, plan.name, plan.inputs).state_bytes())
 
 
-@dataclass(frozen=True)
-class Pass:
+class Pass(NamedTuple):
     plan: Plan
     kind: str = "forward"
     along: tuple[int, ...] = ()

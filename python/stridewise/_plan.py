@@ -109,6 +109,10 @@ class Plan:
         return tuple(each for each in self.inputs if each.kind in ("scalar", "member") and not each.formula)
 
     @cached_property
+    def formulas(self) -> tuple[str, ...]:
+        return tuple(each.formula for each in self.inputs if each.formula)
+
+    @cached_property
     def updates(self) -> dict[int, int]:
         """For each array that is updated, the number of its result."""
         return {each.updates: o for o, each in enumerate(self.results) if each.updates is not None}
@@ -171,13 +175,15 @@ class Plan:
 
     def scalars(self, reals: Sequence[float], integers: Sequence[int]) -> list[float]:
         """In the order of the inputs."""
+        if not integers:
+            return self.with_formulas(list(reals))
         next_real, next_integer = iter(reals).__next__, iter(integers).__next__
         take: Any = {"float64": next_real, "int64": next_integer, "bool": lambda: next_integer() != 0}
         return self.with_formulas([take[each.dtype]() for each in self.given_scalars])
 
     def with_formulas(self, given: list[float]) -> list[float]:
         """Their scalars come after the caller's."""
-        return given + [_work_out(each.formula, given) for each in self.inputs if each.formula]
+        return given + [_work_out(each, given) for each in self.formulas] if self.formulas else given
 
     def whole_shape(self, shapes: Sequence[Shape]) -> Shape:
         """A map's values broadcast to the rows that they are scattered into."""

@@ -67,12 +67,12 @@ class Shortcut:
         from . import _autograd, _launch
 
         self._tensors, self._scalars = _places(plan, values)
-        self._has_scalars = any(each.formula for each in plan.inputs) or bool(self._scalars)
+        self._has_scalars = bool(plan.formulas or self._scalars)
         self._plan = plan
         self._has_only_tensors = len(self._tensors) == len(values)
-        self._runner = _launch.Runner(Pass(plan))
+        self._runner = _launch.Runner(Pass(plan), is_in_place=bool(plan.updates))
         self._is_tuple = is_tuple or len(plan.returned) > 1
-        self._order = plan.returned if plan.quantized else None
+        self._returns_all = not plan.quantized and not plan.updates
         by = [k for k, at in enumerate(self._tensors) if values[at].requires_grad and torch.is_grad_enabled()]
         self._derived = partial(_autograd.Step, forward_pass(plan, by, has_derivatives=True)) if by else None
         self._apply = _autograd.PlainForward.apply
@@ -83,6 +83,13 @@ class Shortcut:
         results = self._plan.deliver(tensors, self._apply(step_with(reals, integers), *tensors))
         return tuple(results) if self._is_tuple else results[0]
 
+    def _deliver(self, results: Sequence[Any]) -> Any:
+        import torch
+
+        torch.autograd.graph.increment_version([results[o] for o in self._plan.updates.values()])
+        returned = tuple([results[o] for o in self._plan.returned])
+        return returned if self._is_tuple else returned[0] if returned else None
+
     def run(self, values: Sequence[Any]) -> Any:
         tensors = values if self._has_only_tensors else [values[k] for k in self._tensors]
         if self._derived:
@@ -91,8 +98,8 @@ class Shortcut:
             self._plan.with_formulas([convert(values[k]) for k, convert in self._scalars]) if self._has_scalars else []
         )
         results = self._runner.run(tensors, scalars)
-        if self._order:
-            results = [results[o] for o in self._order]
+        if not self._returns_all:
+            return self._deliver(results)
         return tuple(results) if self._is_tuple else results[0]
 
 

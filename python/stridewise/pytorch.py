@@ -117,15 +117,7 @@ class _Call(NamedTuple):
         """Each position's results. It takes no derivatives."""
         seeds = [self.draw() for each in plan.arrays if each.kind == "drawn"]
         inputs = [plan.with_drawn(each, iter(seeds).__next__) if seeds else each for each in positions]
-        outputs = []
-        for own in inputs:
-            allocators = _launch.allocators(Pass(plan), own) if plan.returned else []
-            outputs.append(
-                [
-                    allocators[o](own) if each.updates is None else own[each.updates]
-                    for o, each in enumerate(plan.results)
-                ]
-            )
+        outputs = [_launch.allocate(Pass(plan), own, is_in_place=True) for own in inputs]
         read = [k for k in range(len(plan.arrays)) if k not in plan.updates]
         others = _lists.in_line([plan.arrays[k] for k in read], [[own[k] for k in read] for own in inputs])
         written = _lists.in_line(plan.results, outputs)
@@ -315,10 +307,13 @@ def plan_for_shortcut(
         return None
     if tensors[0].is_cpu and for_cpu(text) != text:
         return None
-    plan = _plan(text, axes, is_batch_invariant, True, *[(each.dtype, each.shape) for each in tensors]).plan
-    if has_derivatives(tensors) and (plan.has_formats or not plan.sums_gradients):
+    plan, is_in_place = _plan(text, axes, is_batch_invariant, True, *[(each.dtype, each.shape) for each in tensors])
+    if has_derivatives(tensors) and (plan.updates or plan.has_formats or not plan.sums_gradients):
         return None
-    return None if plan.updates or len(plan.arrays) > len(tensors) else plan
+    if (plan.updates and not is_in_place) or len(plan.arrays) > len(tensors):
+        return None
+    _check_updates(plan, tensors)
+    return plan
 
 
 def plans_for_list_update(

@@ -142,10 +142,40 @@ def test_any_iterable_is_a_list():
 
 def test_autograd_notices_an_update(device):
     x, residual = torch.randn(2, 3, device=device, requires_grad=True), torch.randn(2, 3, device=device)
-    y = x * residual
-    add_and_scale(x.detach(), residual)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        y.sum().backward()
+    for _ in range(2):
+        y = x * residual
+        add_and_scale(x.detach(), residual)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            y.sum().backward()
+
+
+def test_a_repeated_update_skips_the_planning(device, monkeypatch):
+    @sw.op
+    def store(cache, slots, x, scale: float):
+        cache[sw.unique(slots)] = x * scale
+
+    def check(scale):
+        (x, residual), cache = torch.randn(2, 3, 4, device=device), torch.zeros(5, 4, device=device)
+        slots, total = torch.randperm(5, device=device)[:3], x + residual
+        assert store(cache, slots, x, scale) is None
+        assert_close(cache, torch.zeros_like(cache).index_copy(0, slots, x * scale))
+        assert_close([add_and_scale(x, residual), residual], [functional.normalize(total, dim=-1), total])
+
+    check(2.0)
+    monkeypatch.setattr(sw.Operator, "_run", None)
+    check(3.0)
+
+
+def test_a_repeated_update_is_still_checked(device):
+    x, residual = torch.ones(2, 3, 4, device=device)
+    with torch.no_grad():
+        add_and_scale(x, residual.requires_grad_())
+    for _ in range(2):
+        with pytest.raises(ValueError, match="requires a gradient"):
+            add_and_scale(x, residual)
+        with pytest.raises(ValueError, match="is expanded"):
+            add_and_scale(x, residual.detach()[0].expand(3, 4))
+    assert_close(residual, 2 * x)
 
 
 def test_updates_of_pairs_of_integers_and_with_a_rounding(device):

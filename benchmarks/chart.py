@@ -43,7 +43,7 @@ def bars_of_page(text: str) -> Iterator[Bar]:
     """From each section's first table, if it has shares and peers."""
     for section in text.split("\n## ")[1:]:
         table = re.search(r"(^\|.*\n)+", section, re.MULTILINE)
-        lines = [[cell.strip(" ‡") for cell in line.split("|")] for line in table[0].splitlines()] if table else []
+        lines = [[cell.strip() for cell in line.split("|")] for line in table[0].splitlines()] if table else []
         for cells in lines[2:]:
             row = dict(zip(map(str.lower, lines[0]), cells, strict=True))
             if "share" in row and "eager" in row:

@@ -136,7 +136,10 @@ class _Lister:
             if any(each.is_total for each in (taken, self._uses[position])):
                 refuse(f"{self.title} reads {taken.name}, which sw.total replaces; add to it after the call")
             if "table" in (taken.kind, self._uses[position].kind):
-                refuse(f"{self.title} reads and writes {taken.name} by ids; to add by ids, assign through sw.summed")
+                refuse(
+                    f"{self.title} reads and writes {taken.name} by ids; to add by ids, sum into a second array "
+                    "through sw.summed, which replaces it, and add that after the call"
+                )
             refuse(
                 f"{self.title} takes {taken.name} in two ways; use it whole, in halves, in pairs, in one format, "
                 "as seeds, as ids or through one array of ids. An array that is only read can be passed twice"

@@ -299,7 +299,7 @@ def sum_pairs(table, ids, x):
     [
         (lambda: sw.op(lambda table, ids: table[ids + 1]), "indexes by, what is no array parameter"),
         (lambda: sw.op(lambda table, a, b: table[a] + table[b]), "can be passed twice"),
-        (lambda: sw.op(add_rows), "to add by ids"),
+        (lambda: sw.op(add_rows), "to add by ids, sum into a second array"),
         (lambda: sw.op(lambda table, ids: table[sw.summed(ids)]), "is for an assignment"),
         (lambda: sw.op(lambda x: sw.total(x)), "can only be assigned"),
         (lambda: sw.op(lambda x: 2 * sw.total(x)), "can only be assigned"),

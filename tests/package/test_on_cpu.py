@@ -84,6 +84,18 @@ def test_an_update_that_is_too_narrow_for_positions(dtype, most):
     assert out == torch.tensor(most).to(torch.int8).to(dtype)
 
 
+@pytest.mark.parametrize("make", [torch.tensor, np.array])
+def test_an_update_that_overlaps_an_input_reads_the_old_values(make):
+    @sw.op
+    def add(total, x):
+        total[...] = total + x
+        return x
+
+    a = make([1.0, 2.0, 4.0, 8.0])
+    assert add(a[1:], a[:-1]).tolist() == [1, 2, 4]
+    assert a.tolist() == [1, 3, 6, 12]
+
+
 @pytest.mark.parametrize("options", [{}, {"smoothing": 0.1}, {"z_loss": 0.1, "soft_cap": 3.0}])
 def test_an_ignored_row_of_the_ready_loss_has_no_gradient(options):
     logits = torch.randn(2, 3, requires_grad=True)
